@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace unstick::driver {
+
+/// Where the loader would look for `libcuda.so.1`, in its order. The loader itself can't be asked,
+/// since to it that name now means the shim.
+std::vector<std::string> driver_candidates();
+
+}  // namespace unstick::driver

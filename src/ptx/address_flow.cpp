@@ -1,0 +1,128 @@
+#include "ptx/address_flow.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+namespace unstick::ptx {
+namespace {
+
+using NameSet = std::unordered_set<std::string_view>;
+
+bool is_one_of(std::string_view opcode, std::initializer_list<std::string_view> families) {
+  const std::string_view family = opcode.substr(0, opcode.find('.'));
+  return std::find(families.begin(), families.end(), family) != families.end();
+}
+
+bool has_modifier(std::string_view opcode, std::string_view modifier) {
+  return opcode.find(modifier) != std::string_view::npos;
+}
+
+/// Which names each register's value was computed from, whatever the order of the instructions.
+class Tracer {
+ public:
+  Tracer(const Routine& routine, AddressFlow& flow) : flow_(flow) {
+    for (const Instruction& instruction : routine.body) add(instruction);
+  }
+
+  NameSet written() const { return sources_of(written_); }
+  NameSet stored() const { return sources_of(stored_); }
+
+ private:
+  void add(const Instruction& instruction) {
+    const std::string_view opcode = instruction.opcode;
+    const auto& operands = instruction.operands;
+    const bool touches_memory =
+        std::any_of(operands.begin(), operands.end(), [](const Operand& each) { return each.is_address; });
+
+    if (is_one_of(opcode, {"call"})) return add_call(instruction);
+    if (is_one_of(opcode, {"setp", "bra"})) return;
+    if (!touches_memory || (is_one_of(opcode, {"ld"}) && has_modifier(opcode, ".param"))) {
+      for (size_t i = 1; i < operands.size(); ++i) derive(operands[0], operands[i]);
+    } else if (is_one_of(opcode, {"st"}) && has_modifier(opcode, ".param") && operands.size() > 1) {
+      derive(operands[0], operands[1]);
+      append(written_, operands[1]);
+    } else if (!is_one_of(opcode, {"ld", "ldu", "prefetch", "prefetchu", "tex", "tld4"})) {
+      add_write(instruction);
+    }
+  }
+
+  void add_write(const Instruction& instruction) {
+    const std::string_view opcode = instruction.opcode;
+    const bool copies_to_shared = opcode.starts_with("cp.async.c");
+    const bool is_private = has_modifier(opcode, ".local") || has_modifier(opcode, ".shared");
+    if (copies_to_shared) return;
+    for (const Operand& operand : instruction.operands) {
+      append(written_, operand);
+      if (!operand.is_address && !is_private) append(stored_, operand);
+    }
+  }
+
+  void add_call(const Instruction& instruction) {
+    const auto& operands = instruction.operands;
+    const auto target = std::find_if(operands.begin(), operands.end(), [](auto& each) { return !each.is_list; });
+    if (target == operands.end() || target->names.empty()) return;
+    const std::string_view callee = target->names.front();
+    if (callee.starts_with('%')) {
+      flow_.calls_indirectly = true;
+    } else {
+      flow_.callees.emplace(callee);
+    }
+    for (auto argument = target + 1; argument != operands.end() && argument->is_list; ++argument) {
+      append(written_, *argument);
+    }
+  }
+
+  void derive(const Operand& result, const Operand& input) {
+    for (const std::string_view name : result.names) append(inputs_[name], input);
+  }
+
+  static void append(std::vector<std::string_view>& names, const Operand& operand) {
+    names.insert(names.end(), operand.names.begin(), operand.names.end());
+  }
+
+  NameSet sources_of(std::vector<std::string_view> pending) const {
+    NameSet reached;
+    while (!pending.empty()) {
+      const std::string_view name = pending.back();
+      pending.pop_back();
+      const auto inputs = inputs_.find(name);
+      if (reached.insert(name).second && inputs != inputs_.end()) {
+        pending.insert(pending.end(), inputs->second.begin(), inputs->second.end());
+      }
+    }
+    return reached;
+  }
+
+  AddressFlow& flow_;
+  std::unordered_map<std::string_view, std::vector<std::string_view>> inputs_;
+  std::vector<std::string_view> written_;
+  std::vector<std::string_view> stored_;
+};
+
+}  // namespace
+
+AddressFlow trace_addresses(const Routine& routine, const NameSet& symbols) {
+  AddressFlow flow;
+  flow.is_kernel = routine.is_kernel;
+  const Tracer tracer(routine, flow);
+  const NameSet written = tracer.written();
+  const NameSet stored = tracer.stored();
+
+  for (const Instruction& instruction : routine.body) {
+    for (const Operand& operand : instruction.operands) {
+      for (const std::string_view name : operand.names) {
+        if (!symbols.contains(name)) continue;
+        flow.mentioned.emplace(name);
+        if (written.contains(name)) flow.written.emplace(name);
+        if (stored.contains(name)) flow.stored.emplace(name);
+      }
+    }
+  }
+  for (size_t i = 0; i < routine.parameters.size(); ++i) {
+    if (written.contains(routine.parameters[i])) flow.written_parameters.insert(i);
+  }
+  return flow;
+}
+
+}  // namespace unstick::ptx

@@ -1,0 +1,147 @@
+#include "ptx/image.hpp"
+
+#include <elf.h>
+#include <lz4.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "support/bytes.hpp"
+
+namespace unstick::ptx {
+namespace {
+
+constexpr std::string_view wrapper_magic = "\xb1\x43\x62\x46";
+constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
+
+struct Wrapper {
+  uint32_t magic;
+  uint32_t version;
+  const void* fatbin;
+  const void* const* linked;  // In version 2: null-terminated.
+};
+
+struct FatbinHeader {
+  uint32_t magic;
+  uint16_t version;
+  uint16_t header_size;
+  uint64_t body_size;
+};
+
+enum class Kind : uint16_t { ptx = 1, cubin = 2 };
+
+struct EntryHeader {
+  Kind kind;
+  uint16_t version;
+  uint32_t header_size;
+  uint64_t padded_size;
+  uint32_t packed_size;
+  uint32_t unused0;
+  uint32_t code_version;
+  uint32_t architecture;
+  uint64_t unused1;
+  uint64_t flags;
+  uint64_t unused2;
+  uint64_t unpacked_size;
+};
+static_assert(sizeof(EntryHeader) == 64);
+
+constexpr uint64_t packed_with_lz4 = 0x2000;
+constexpr uint64_t packed_with_zstd = 0x8000;
+
+struct Entry {
+  EntryHeader header;
+  std::string_view payload;
+};
+
+// strncmp, because PTX text may be shorter than the magic number.
+bool begins_with(const void* start, std::string_view magic) {
+  return std::strncmp(static_cast<const char*>(start), magic.data(), magic.size()) == 0;
+}
+
+size_t cubin_size(const char* start) {
+  const auto header = load_unaligned<Elf64_Ehdr>(start);
+  const auto section = [&](size_t index) {
+    return load_unaligned<Elf64_Shdr>(start + header.e_shoff + index * sizeof(Elf64_Shdr));
+  };
+  const size_t sections = header.e_shnum == 0 && header.e_shoff != 0 ? section(0).sh_size : header.e_shnum;
+  // NVIDIA's tools put both tables after the sections' contents.
+  return std::max(header.e_shoff + sections * sizeof(Elf64_Shdr),
+                  header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr));
+}
+
+/// The newest entry of this kind that the GPU can run.
+std::optional<Entry> best_entry(std::string_view fatbin, Kind kind, unsigned architecture) {
+  const auto outer = read_at<FatbinHeader>(fatbin, 0);
+  std::optional<Entry> best;
+  for (std::string_view rest = slice(fatbin, outer.header_size, outer.body_size); !rest.empty();) {
+    const auto header = read_at<EntryHeader>(rest, 0);
+    if (header.header_size < sizeof header) throw Malformed("an entry's header is too short");
+    const std::string_view payload = slice(rest, header.header_size, header.padded_size);
+    rest.remove_prefix(header.header_size + payload.size());
+
+    const bool same_family = header.architecture / 10 == architecture / 10;
+    const bool runs = header.architecture <= architecture && (kind == Kind::ptx || same_family);
+    if (header.kind == kind && runs && (!best || header.architecture > best->header.architecture)) {
+      best = Entry{header, payload};
+    }
+  }
+  return best;
+}
+
+std::string unpack(const Entry& entry) {
+  const EntryHeader& header = entry.header;
+  if ((header.flags & (packed_with_lz4 | packed_with_zstd)) == 0) return std::string(entry.payload);
+  if (std::max<uint64_t>(header.unpacked_size, header.packed_size) > largest_unpacked_image) {
+    throw Malformed("it is larger than 1 GiB");
+  }
+  const std::string_view packed = slice(entry.payload, 0, header.packed_size);
+  std::string bytes(header.unpacked_size, '\0');
+  const size_t size = (header.flags & packed_with_zstd) != 0
+                          ? ZSTD_decompress(bytes.data(), bytes.size(), packed.data(), packed.size())
+                          : LZ4_decompress_safe(packed.data(), bytes.data(), static_cast<int>(packed.size()),
+                                                static_cast<int>(bytes.size()));
+  if (size != bytes.size()) throw Malformed("it does not decompress");
+  return bytes;
+}
+
+}  // namespace
+
+std::string_view image_at(const void* start) {
+  const auto* bytes = static_cast<const char*>(start);
+  if (begins_with(start, fatbin_magic)) {
+    const auto header = load_unaligned<FatbinHeader>(start);
+    return {bytes, header.header_size + header.body_size};
+  }
+  return {bytes, begins_with(start, ELFMAG) ? cubin_size(bytes) : std::strlen(bytes) + 1};
+}
+
+std::vector<std::string_view> unwrap(const void* start) {
+  if (!begins_with(start, wrapper_magic)) return {};
+  const auto wrapper = load_unaligned<Wrapper>(start);
+  std::vector images{image_at(wrapper.fatbin)};
+  if (wrapper.version == 2 && wrapper.linked != nullptr) {
+    for (const void* const* part = wrapper.linked; *part != nullptr; ++part) images.push_back(image_at(*part));
+  }
+  return images;
+}
+
+std::optional<std::string> cubin_for(std::string_view image, unsigned architecture) {
+  if (image.starts_with(ELFMAG)) return std::string(image);
+  if (!image.starts_with(fatbin_magic)) return std::nullopt;
+  const auto entry = best_entry(image, Kind::cubin, architecture);
+  return entry ? std::optional(unpack(*entry)) : std::nullopt;
+}
+
+std::optional<std::string> ptx_for(std::string_view image, unsigned architecture) {
+  if (image.starts_with(ELFMAG)) return std::nullopt;
+  if (!image.starts_with(fatbin_magic)) return std::string(image);
+  const auto cubin = best_entry(image, Kind::cubin, architecture);
+  const auto source = best_entry(image, Kind::ptx, cubin ? cubin->header.architecture : architecture);
+  // PTX for another architecture than the cubin's may have been compiled from other code.
+  if (!source || (cubin && source->header.architecture != cubin->header.architecture)) return std::nullopt;
+  return unpack(*source);
+}
+
+}  // namespace unstick::ptx
