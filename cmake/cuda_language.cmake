@@ -1,0 +1,14 @@
+# Only the examples and the GPU tests have .cu files; unstick itself needs just the toolkit's headers.
+
+if(NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Machine code for Hopper, and PTX that the driver compiles for any other GPU of CUDA 13.
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
+endif()
+enable_language(CUDA)
+
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings;-Xcompiler=-Wall,-Wextra,-Werror>")
