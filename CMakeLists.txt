@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+# Not -O3, under which g++ 12 takes longer and warns wrongly about the standard library.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "C++ flags of a release build")
 project(unstick VERSION 0.1.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the simulated driver, the examples and the tests" ON)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace unstick::cli {
+
+/// The statuses with which unstick ends when it has not started the command; as a shell's.
+enum class Status { refused = 2, not_executable = 126, not_found = 127 };
+
+/// Its text is one line, fit to show to the user.
+struct Failure : std::runtime_error {
+  explicit Failure(const std::string& message, Status ending = Status::refused)
+      : std::runtime_error(message), status(ending) {}
+
+  Status status;
+};
+
+}  // namespace unstick::cli
