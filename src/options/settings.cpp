@@ -42,10 +42,11 @@ bool parse_switch(std::string_view text) {
 std::string parse_path(std::string_view text) {
   if (text.empty()) throw BadValue("a file name");
   if (text.starts_with('/')) return std::string(text);
+  std::error_code error;
+  const std::string directory = std::filesystem::current_path(error);
+  if (error) throw BadValue("an absolute path, since the current directory is gone");
   std::string pattern;
-  for (const char letter : std::filesystem::current_path().string()) {
-    pattern.append(letter == '%' ? 2 : 1, letter);
-  }
+  for (const char letter : directory) pattern.append(letter == '%' ? 2 : 1, letter);
   return pattern.append("/").append(text);
 }
 

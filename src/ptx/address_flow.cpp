@@ -60,7 +60,8 @@ class Tracer {
 
   void add_call(const Instruction& instruction) {
     const auto& operands = instruction.operands;
-    const auto target = std::find_if(operands.begin(), operands.end(), [](auto& each) { return !each.is_list; });
+    const auto target =
+        std::find_if(operands.begin(), operands.end(), [](auto& each) { return !each.is_list; });
     if (target == operands.end() || target->names.empty()) return;
     const std::string_view callee = target->names.front();
     if (callee.starts_with('%')) {

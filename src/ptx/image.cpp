@@ -122,7 +122,8 @@ std::vector<std::string_view> unwrap(const void* start) {
   const auto wrapper = load_unaligned<Wrapper>(start);
   std::vector images{image_at(wrapper.fatbin)};
   if (wrapper.version == 2 && wrapper.linked != nullptr) {
-    for (const void* const* part = wrapper.linked; *part != nullptr; ++part) images.push_back(image_at(*part));
+    for (const void* const* part = wrapper.linked; *part != nullptr; ++part)
+      images.push_back(image_at(*part));
   }
   return images;
 }

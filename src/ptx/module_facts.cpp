@@ -24,12 +24,11 @@ ModuleFacts::ModuleFacts(std::vector<std::string_view> images, unsigned architec
     return;
   }
   read_ptx();
-  if (flows_->empty() && variables_.empty()) throw Malformed("it has neither a cubin nor PTX for this GPU");
 }
 
 const Variable* ModuleFacts::variable(std::string_view name) const {
-  const auto found =
-      std::find_if(variables_.begin(), variables_.end(), [&](const Variable& each) { return each.name == name; });
+  const auto found = std::find_if(variables_.begin(), variables_.end(),
+                                  [&](const Variable& each) { return each.name == name; });
   return found == variables_.end() ? nullptr : &*found;
 }
 
@@ -39,6 +38,7 @@ void ModuleFacts::read_ptx() {
   for (const std::string_view image : images_) {
     if (auto text = ptx_for(image, architecture_)) texts.push_back(std::move(*text));
   }
+  if (texts.empty() && !has_cubin_) throw Malformed("it has neither a cubin nor PTX for this GPU");
   std::vector<Program> programs;
   std::unordered_set<std::string_view> symbols;
   programs.reserve(texts.size());
@@ -113,8 +113,9 @@ Effects ModuleFacts::effects_of(std::string_view kernel) {
 bool ModuleFacts::may_write_through(std::string_view kernel, size_t parameter) {
   read_ptx();
   const auto [first, last] = flows_->equal_range(kernel);
-  return first == last ||
-         std::any_of(first, last, [&](auto& each) { return each.second.written_parameters.contains(parameter); });
+  return first == last || std::any_of(first, last, [&](auto& each) {
+           return each.second.written_parameters.contains(parameter);
+         });
 }
 
 }  // namespace unstick::ptx

@@ -9,8 +9,10 @@ namespace unstick::ptx {
 namespace {
 
 size_t number_in(std::string_view token) {
+  const bool is_hexadecimal = token.starts_with("0x") || token.starts_with("0X");
+  if (is_hexadecimal) token.remove_prefix(2);
   size_t number = 0;
-  std::from_chars(token.begin(), token.end(), number);
+  std::from_chars(token.begin(), token.end(), number, is_hexadecimal ? 16 : 10);
   return number;
 }
 
@@ -64,12 +66,20 @@ class Parser {
       Variable variable = shared;
       variable.name = token;
       int depth = 0;
+      bool is_unsized = false;  // As in `a[] = {1, 2}`.
+      size_t initialisers = 1;
       for (token = required(); token != ";" && (token != "," || depth > 0); token = required()) {
         depth += static_cast<int>(token == "{") - static_cast<int>(token == "}");
-        if (token == "[") variable.size *= number_in(required());
+        if (token == "," && depth == 1) ++initialisers;
+        if (token == "[") {
+          token = required();
+          is_unsized |= token == "]";
+          if (token != "]") variable.size *= number_in(token);
+        }
         variable.initialised |= token == "=";
         variable.holds_addresses |= is_identifier(token);
       }
+      if (is_unsized) variable.size *= initialisers;
       program_.variables.push_back(std::move(variable));
       if (token == ";") return;
       token = required();

@@ -9,7 +9,8 @@ namespace unstick::ptx {
 bool is_known_read_only(const Variable& variable) {
   const std::string_view name = variable.name;
   const auto begins = [&](std::initializer_list<std::string_view> prefixes) {
-    return std::any_of(prefixes.begin(), prefixes.end(), [&](auto prefix) { return name.starts_with(prefix); });
+    return std::any_of(prefixes.begin(), prefixes.end(),
+                       [&](auto prefix) { return name.starts_with(prefix); });
   };
   const auto has = [&](std::initializer_list<std::string_view> parts) {
     return std::any_of(parts.begin(), parts.end(), [&](auto part) { return name.find(part) != name.npos; });
@@ -25,9 +26,8 @@ bool is_known_read_only(const Variable& variable) {
   // cuFFT's pointers to its tables, which the host sets.
   if (name == "lut_sp" || name == "lut_dp") return true;
   // Tables of cuRAND, cuBLAS, cuDNN, libcu++, CUTLASS and PyTorch.
-  return variable.initialised &&
-         has({"precalc_xorwow_", "mrg32k3aM", "6cublas8internal15deviceConstants", "3DSE",
-              "_ZZN4cuda3std", "_ZZN7cutlass", "11kTailValues"});
+  return variable.initialised && has({"precalc_xorwow_", "mrg32k3aM", "6cublas8internal15deviceConstants",
+                                      "3DSE", "_ZZN4cuda3std", "_ZZN7cutlass", "11kTailValues"});
 }
 
 }  // namespace unstick::ptx

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <ctime>
 #include <nlohmann/json.hpp>
@@ -23,16 +24,17 @@ std::string utc_timestamp(std::chrono::system_clock::time_point time) {
 }
 
 void add_blame(const Event& event, Json& line) {
+  std::vector<std::string> names;
+  Json launches = Json::array();
+  for (const Suspect& each : event.suspects) {
+    if (std::find(names.begin(), names.end(), each.kernel) == names.end()) names.push_back(each.kernel);
+    launches.push_back(
+        {{"kernel", each.kernel}, {"grid", each.grid}, {"block", each.block}, {"count", each.count}});
+  }
   line["error"] = event.error;
   line["kernel"] = event.kernel ? Json(*event.kernel) : Json();
-  line["suspects"] = Json::array();
-  line["launches"] = Json::array();
-  for (const Suspect& suspect : event.suspects) {
-    Json& names = line["suspects"];
-    if (std::find(names.begin(), names.end(), suspect.kernel) == names.end()) names.push_back(suspect.kernel);
-    line["launches"].push_back(
-        {{"kernel", suspect.kernel}, {"grid", suspect.grid}, {"block", suspect.block}, {"count", suspect.count}});
-  }
+  line["suspects"] = names;
+  line["launches"] = std::move(launches);
   line["suspects_complete"] = event.suspects_complete;
 }
 
