@@ -1,0 +1,29 @@
+# sample.cu is compiled once, to PTX, and every other form of image is made from that.
+set(samples ${CMAKE_CURRENT_BINARY_DIR}/samples)
+file(MAKE_DIRECTORY ${samples})
+
+function(add_sample name source)
+  add_custom_command(OUTPUT ${samples}/${name} DEPENDS ${source} VERBATIM
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${ARGN} ${source} -o ${samples}/${name})
+  target_sources(unit_tests PRIVATE ${samples}/${name})
+endfunction()
+
+add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp)
+target_link_libraries(unit_tests PRIVATE unstick_common nlohmann_json::nlohmann_json GTest::gtest_main)
+target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(unit_tests PRIVATE -O0)
+gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim)
+
+set(ptx ${samples}/sample.ptx)
+set(with_ptx -fatbin -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
+add_sample(sample.ptx ${CMAKE_CURRENT_SOURCE_DIR}/sample.cu
+  -ptx -arch=compute_80 -std=c++20 -lineinfo -Werror=all-warnings)
+add_sample(sm_80.cubin ${ptx} -cubin -arch=sm_80)
+add_sample(sm_120.cubin ${ptx} -cubin -arch=sm_120)
+add_sample(relocatable.cubin ${ptx} -cubin -arch=sm_80 -rdc=true)
+add_sample(raw.fatbin ${ptx} ${with_ptx} --compress-mode=none)
+add_sample(lz4.fatbin ${ptx} ${with_ptx} --compress-mode=speed -Xfatbin=-compress-all)
+add_sample(zstd.fatbin ${ptx} ${with_ptx} --compress-mode=size -Xfatbin=-compress-all)
+add_sample(sass_only.fatbin ${ptx} -fatbin -gencode=arch=compute_80,code=sm_80)
+add_sample(sm_90_and_older_ptx.fatbin ${ptx}
+  -fatbin -gencode=arch=compute_80,code=sm_90 -gencode=arch=compute_80,code=compute_80)

@@ -1,0 +1,150 @@
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "options/settings.hpp"
+#include "report/publish.hpp"
+#include "report/render.hpp"
+#include "scratch_directory.hpp"
+#include "support/files.hpp"
+
+namespace unstick::report {
+namespace {
+
+Event recovered_fault(const std::string& kernel = "blur_rows(float*, int)") {
+  Event event;
+  event.time = std::chrono::system_clock::time_point(std::chrono::milliseconds(1'741'064'767'089));
+  event.pid = 4242;
+  event.device = 1;
+  event.error = "CUDA_ERROR_ILLEGAL_ADDRESS";
+  event.description = "illegal memory access";
+  event.kernel = kernel;
+  event.suspects = {{kernel, {64, 64, 1}, {16, 16, 1}, 1}};
+  event.recovered = true;
+  event.recovery_ms = 190.26;
+  event.buffers_kept = 14;
+  event.bytes_kept = 1'288'490'189;
+  return event;
+}
+
+Event declined_fault() {
+  Event event = recovered_fault();
+  event.kernel.reset();
+  event.suspects.push_back({"sum", {8, 1, 1}, {4, 1, 2}, 3});
+  event.suspects.push_back({"sum", {1, 1, 1}, {32, 1, 1}, 1});
+  event.recovered = false;
+  event.reason = "the program has a graph";
+  event.advice = "destroy it first";
+  return event;
+}
+
+Event drill() {
+  Event event = recovered_fault();
+  event.kind = Event::Kind::drill;
+  event.buffers_kept = 1;
+  event.bytes_kept = 512;
+  event.reset = {"counter"};
+  return event;
+}
+
+// People parse these lines. A change that is more than a new field needs a new version.
+TEST(Json, Version1IsAsStored) {
+  EXPECT_EQ(to_json_line(recovered_fault()) + to_json_line(declined_fault()) + to_json_line(drill()),
+            read_file(FIXTURES "/report_v1.jsonl"));
+}
+
+TEST(Json, ANameComesBackAsItWasIfItIsUtf8) {
+  using namespace std::string_literals;
+  const auto round_trip = [](const std::string& name) {
+    return nlohmann::json::parse(to_json_line(recovered_fault(name))).at("kernel").get<std::string>();
+  };
+  for (const std::string& name : {""s, "\"\\{}"s, "a\nb\0c\x1b"s, "größe<核>"s})
+    EXPECT_EQ(round_trip(name), name);
+  EXPECT_EQ(round_trip("a\xffz"), "a\ufffdz");
+}
+
+TEST(Report, AnyBytesInANameKeepItsShape) {
+  const auto controls = [](const std::string& text) {
+    return std::count_if(text.begin(), text.end(), [](unsigned char byte) { return byte < 0x20; });
+  };
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::string name(random() % 300, '\0');
+    for (char& byte : name) byte = static_cast<char>(random());
+    const std::string line = to_json_line(recovered_fault(name));
+    EXPECT_TRUE(nlohmann::json::accept(line)) << line;
+    EXPECT_EQ(controls(line), 1);
+    EXPECT_EQ(controls(to_paragraph(recovered_fault(name))), 3);
+  }
+}
+
+TEST(Paragraph, SaysWhatHappenedAndWhatWasDone) {
+  EXPECT_EQ(to_paragraph(recovered_fault()),
+            "unstick: illegal memory access on GPU 1 (CUDA_ERROR_ILLEGAL_ADDRESS)\n"
+            "  kernel     blur_rows(float*, int)  grid 64x64, block 16x16\n"
+            "  recovered  in 190 ms; 14 buffers (1.2 GiB) kept as the fault left them\n");
+  EXPECT_EQ(to_paragraph(declined_fault()),
+            "unstick: illegal memory access on GPU 1 (CUDA_ERROR_ILLEGAL_ADDRESS)\n"
+            "  suspects   blur_rows(float*, int)  grid 64x64, block 16x16\n"
+            "             sum  grid 8, block 4x1x2, 3 times\n"
+            "             sum  grid 1, block 32\n"
+            "  stuck      not recovered: the program has a graph\n"
+            "  try        destroy it first\n");
+  EXPECT_EQ(to_paragraph(drill()),
+            "unstick: drill on GPU 1\n"
+            "  switched   in 190 ms; 1 buffer (512 B) kept\n"
+            "  reset      counter\n");
+}
+
+TEST(Paragraph, StaysShortWithManyLongSuspects) {
+  Event event = declined_fault();
+  event.suspects.assign(1000, {std::string(5000, 'k'), {1, 1, 1}, {1, 1, 1}, 1});
+  const std::string text = to_paragraph(event);
+  EXPECT_LT(text.size(), 3000);
+  EXPECT_NE(text.find("992 earlier ones"), std::string::npos);
+}
+
+TEST(Paragraph, ControlsAreEscapedAndOtherTextIsNot) {
+  EXPECT_EQ(printable("a\n\x1b[2J\x7f"), "a\\x0a\\x1b[2J\\x7f");
+  EXPECT_EQ(printable("\xc2\x9b"), "\\u009b");
+  EXPECT_EQ(printable("größe ° 核"), "größe ° 核");
+}
+
+TEST(Paragraph, OnlyCppNamesAreDemangled) {
+  EXPECT_EQ(demangled("_Z9blur_rowsPfi"), "blur_rows(float*, int)");
+  for (const char* name : {"", "f", "triton_poi_0", "_Z", "_Z99short"}) EXPECT_EQ(demangled(name), name);
+}
+
+using CheckWritable = InScratchDirectory;
+
+TEST_F(CheckWritable, MakesTheFileOrKeepsWhatItHolds) {
+  check_writable("new");
+  EXPECT_TRUE(std::filesystem::exists("new"));
+  std::ofstream("old") << "earlier\n";
+  check_writable("old");
+  EXPECT_EQ(read_file("old"), "earlier\n");
+}
+
+TEST_F(CheckWritable, LeavesNoFileForAProcessWithNothingToReport) {
+  check_writable("events-%p");
+  EXPECT_TRUE(std::filesystem::is_empty("."));
+}
+
+TEST_F(CheckWritable, AcceptsADeviceAndAPipeWithNoReaderYet) {
+  ASSERT_EQ(mkfifo("pipe", 0600), 0);
+  EXPECT_NO_THROW(check_writable("pipe"));
+  EXPECT_NO_THROW(check_writable("/dev/null"));
+}
+
+TEST_F(CheckWritable, RefusesWhatCanNotBeAFile) {
+  std::ofstream("file").put('\n');
+  for (const char* path : {".", "missing/events", "missing/%p", "file/events"}) {
+    EXPECT_THROW(check_writable(path), options::BadValue) << path;
+  }
+}
+
+}  // namespace
+}  // namespace unstick::report
