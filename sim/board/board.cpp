@@ -1,0 +1,73 @@
+#include "board/board.hpp"
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/immortal.hpp"
+
+namespace unstick::sim::board {
+namespace {
+
+struct Tripwire {
+  std::string name;  ///< Empty for any call.
+  uint64_t calls_left;
+  Verdict verdict;
+};
+
+struct Script {
+  std::mutex mutex;
+  std::vector<Tripwire> tripwires;
+};
+
+// Relaxed, and the lock is taken only when armed: the board must not order threads that the shim doesn't.
+constexpr auto relaxed = std::memory_order_relaxed;
+std::atomic<bool> armed = false;
+std::atomic<size_t> current_lag = 16;
+std::array<std::atomic<int64_t>, static_cast<size_t>(Live::mapping) + 1> counts;
+
+void arm(Tripwire tripwire) {
+  auto& script = immortal<Script>();
+  const std::lock_guard lock(script.mutex);
+  script.tripwires.push_back(std::move(tripwire));
+  armed.store(true, relaxed);
+}
+
+}  // namespace
+
+void set_lag(size_t items) { current_lag.store(items, relaxed); }
+size_t lag() { return current_lag.load(relaxed); }
+
+void fail_call(uint64_t nth, int error) { arm({"", nth, {.failure = error}}); }
+void fail_next(std::string_view name, int error) { arm({std::string(name), 1, {.failure = error}}); }
+void fault_at_call(uint64_t nth, int error) { arm({"", nth, {.fault = error}}); }
+
+bool disarm() {
+  auto& script = immortal<Script>();
+  const std::lock_guard lock(script.mutex);
+  script.tripwires.clear();
+  return armed.exchange(false, relaxed);
+}
+
+Verdict begin_call(std::string_view name) {
+  if (!armed.load(relaxed)) return {};
+  auto& script = immortal<Script>();
+  const std::lock_guard lock(script.mutex);
+  Verdict verdict;
+  for (Tripwire& each : script.tripwires) {
+    if (name.starts_with(each.name) && --each.calls_left == 0) verdict = each.verdict;
+  }
+  std::erase_if(script.tripwires, [](const Tripwire& each) { return each.calls_left == 0; });
+  armed.store(!script.tripwires.empty(), relaxed);
+  return verdict;
+}
+
+int64_t count(Live kind) { return add(kind, 0); }
+int64_t add(Live kind, int64_t change) {
+  return counts[static_cast<size_t>(kind)].fetch_add(change, relaxed);
+}
+
+}  // namespace unstick::sim::board

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+/// The one thing that all loaded copies of the simulated driver share, as real copies share the card.
+/// Tests script the driver through it. Errors are `CUresult` values.
+#pragma GCC visibility push(default)
+namespace unstick::sim::board {
+
+/// Work that nothing waits for runs once more than `items` are queued. At 0 it runs as it is queued, and
+/// the call after it is the first to see its fault.
+void set_lag(size_t items);
+
+/// The `nth` driver call from now, counting from 1, does nothing and returns `error`.
+void fail_call(uint64_t nth, int error);
+
+/// The same for the next call whose exported name starts with `name`.
+void fail_next(std::string_view name, int error);
+
+/// The copy that gets the `nth` call from now has faulted just before it.
+void fault_at_call(uint64_t nth, int error);
+
+inline void raise(int error) { fault_at_call(1, error); }
+
+/// Cancels the failures and faults that are still to come, and says whether there were any.
+bool disarm();
+
+enum class Live { copy, context, object, allocation, host_range, reservation, mapping };
+
+/// How many there are, in all copies together. A copy counts once `cuInit` has succeeded in it.
+int64_t count(Live kind);
+
+// The rest is the driver's side.
+
+struct Verdict {
+  int failure = 0;
+  int fault = 0;
+};
+
+Verdict begin_call(std::string_view name);
+size_t lag();
+
+/// Returns the count before the change.
+int64_t add(Live kind, int64_t change);
+
+}  // namespace unstick::sim::board
+#pragma GCC visibility pop

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "machine.hpp"
+
+namespace unstick::sim {
+
+/// A place in the copy's queue of work, counted from 1.
+using Position = uint64_t;
+
+using StorageDestructor = void (*)(CUcontext context, void* key, void* value);
+
+struct Stored {
+  void* value;
+  StorageDestructor destructor;
+};
+
+struct Stream;
+
+/// What a reset takes from a primary context.
+struct ContextState {
+  std::optional<Counted<board::Live::context>> active;
+  unsigned long long id = 0;
+  std::map<CUlimit, size_t> limits;
+  CUfunc_cache cache_config = CU_FUNC_CACHE_PREFER_NONE;
+  std::set<unsigned long long> peer_ids;  ///< The contexts whose plain memory its kernels can reach.
+  std::map<void*, Stored> storage;
+
+  Stream* legacy_stream = nullptr;
+  std::map<int, Stream*> thread_streams;
+  std::set<Stream*> capturing;
+  Position last = 0;
+  Position last_blocking = 0;
+};
+
+struct Context : Object, ContextState {
+  using Handle = CUcontext;
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int retained = 0;
+};
+
+struct Stream : Object {
+  using Handle = CUstream;
+  std::optional<Counted<board::Live::object>> counted;  ///< Default streams aren't.
+  Context* context = nullptr;
+  unsigned flags = 0;
+  int priority = 0;
+  unsigned long long id = next_id();
+  std::map<CUstreamAttrID, CUstreamAttrValue> attributes;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  Position last = 0;
+};
+
+constexpr int greatest_priority = -5;
+
+void create_primary_contexts();
+Context& primary_context(CUdevice device);
+
+/// An active context; a null handle means the calling thread's current one.
+Context& context_of(CUcontext handle);
+
+inline Context& current_context() { return context_of(nullptr); }
+
+/// Also takes the special handles. Null is the legacy stream.
+Stream& stream_of(CUstream handle);
+
+/// What a handle means to the `_ptsz` variant of a call.
+inline CUstream or_per_thread(CUstream handle) { return handle != nullptr ? handle : CU_STREAM_PER_THREAD; }
+
+}  // namespace unstick::sim

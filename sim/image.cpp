@@ -1,0 +1,89 @@
+#include "image.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "machine.hpp"
+
+namespace unstick::sim {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Words words_of(std::string_view line) {
+  constexpr std::string_view separators = " \t\r,;(){}";
+  line = line.substr(0, line.find("//"));
+  Words words;
+  for (size_t start = 0; (start = line.find_first_not_of(separators, start)) != std::string_view::npos;) {
+    words.emplace_back(line.substr(start, line.find_first_of(separators, start) - start));
+    start += words.back().size();
+  }
+  return words;
+}
+
+size_t number(const char* text) { return std::strtoull(text, nullptr, 0); }
+
+struct Declaration {
+  std::string name;
+  size_t alignment = 0;
+  std::string bytes;
+};
+
+/// `[.align N] .type name[count] [= values]`, after any other directives.
+Declaration read_declaration(const Words& words) {
+  Declaration declared;
+  size_t element = 0;
+  size_t at = 0;
+  for (; at + 1 < words.size() && words[at][0] == '.'; ++at) {
+    if (words[at] == ".align") {
+      declared.alignment = number(words[++at].c_str());
+    } else if (const size_t bits = words[at].size() > 2 ? number(&words[at][2]) : 0; bits != 0) {
+      element = bits / 8;
+    }
+  }
+  require(at < words.size() && element != 0 && element <= sizeof(uint64_t), CUDA_ERROR_INVALID_PTX);
+  const size_t bracket = words[at].find('[');
+  const size_t count = bracket == std::string::npos ? 1 : number(&words[at][bracket + 1]);
+  declared.name = words[at].substr(0, bracket);
+  declared.alignment = std::max(declared.alignment, element);
+  for (at += 2; at < words.size(); ++at) {
+    const bool is_float = words[at].starts_with("0f") || words[at].starts_with("0d");
+    const uint64_t value = is_float ? std::strtoull(&words[at][2], nullptr, 16) : number(words[at].c_str());
+    declared.bytes.append(reinterpret_cast<const char*>(&value), element);
+  }
+  declared.bytes.resize(count * element);
+  return declared;
+}
+
+void add_parameter(const Declaration& declared, std::vector<Parameter>& parameters) {
+  const size_t end = parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
+  const size_t offset = (end + declared.alignment - 1) / declared.alignment * declared.alignment;
+  parameters.push_back({offset, declared.bytes.size()});
+}
+
+}  // namespace
+
+Image read_image(const void* ptx) {
+  std::string_view text = &out(static_cast<const char*>(ptx));
+  require(text.find(".version") != std::string_view::npos, CUDA_ERROR_INVALID_IMAGE);
+  Image image;
+  std::vector<Parameter>* parameters = nullptr;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    Words words = words_of(line);
+    if (!words.empty() && (words[0] == ".visible" || words[0] == ".weak")) words.erase(words.begin());
+    if (words.size() >= 2 && words[0] == ".entry") {
+      parameters = &image.entries[words[1]];
+    } else if (!words.empty() && words[0] == ".param" && parameters != nullptr) {
+      add_parameter(read_declaration(words), *parameters);
+    } else if (!words.empty() && (words[0] == ".global" || words[0] == ".const")) {
+      const Declaration declared = read_declaration(words);
+      image.variables[declared.name] = declared.bytes;
+    }
+    if (line.find_first_of("){") != std::string_view::npos) parameters = nullptr;
+  }
+  return image;
+}
+
+}  // namespace unstick::sim

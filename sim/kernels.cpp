@@ -1,0 +1,89 @@
+#include "kernels.hpp"
+
+#include "memory.hpp"
+
+namespace unstick::sim {
+namespace {
+
+/// Every access of a kernel goes through here, and faults where a GPU's would.
+template <class T = unsigned>
+T& at(const Launch& launch, CUdeviceptr base, size_t index = 0) {
+  const CUdeviceptr address = base + index * sizeof(T);
+  require(address % sizeof(T) == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
+  require(kernel_can_reach(*launch.function->module->context, address, sizeof(T)),
+          CUDA_ERROR_ILLEGAL_ADDRESS);
+  return *as_pointer<T*>(address);
+}
+
+/// An element of the array that is the kernel's first argument.
+unsigned& data(const Launch& launch, size_t index = 0) {
+  return at(launch, launch.argument<CUdeviceptr>(0), index);
+}
+
+unsigned& variable(const Launch& launch, const std::string& name) {
+  const auto& variables = launch.function->module->variables;
+  return at(launch, variables.contains(name) ? variables.at(name) : 0);
+}
+
+unsigned value(const Launch& launch, size_t index) { return launch.argument<unsigned>(index); }
+
+void poke(const Launch& launch) { data(launch) = value(launch, 1); }
+
+void fill(const Launch& launch) {
+  for (unsigned i = 0; i < value(launch, 1); ++i) data(launch, i) = value(launch, 2);
+}
+
+void add(const Launch& launch) {
+  for (unsigned i = 0; i < value(launch, 1); ++i) data(launch, i) += value(launch, 2);
+}
+
+void poke_both(const Launch& launch) {
+  data(launch) = value(launch, 2);
+  at(launch, launch.argument<CUdeviceptr>(1)) = value(launch, 2);
+}
+
+void poke_indirect(const Launch& launch) {
+  at(launch, at<CUdeviceptr>(launch, launch.argument<CUdeviceptr>(0))) = value(launch, 1);
+}
+
+void insist(const Launch& launch) { require(value(launch, 0) != 0, CUDA_ERROR_ASSERT); }
+
+void give_up(const Launch&) { throw Error{CUDA_ERROR_LAUNCH_FAILED}; }
+
+void read_settings(const Launch& launch) {
+  data(launch, 0) = variable(launch, "scale");
+  data(launch, 1) = variable(launch, "bias");
+}
+
+void count_launch(const Launch& launch) { data(launch) = ++variable(launch, "launches_counted"); }
+
+struct Entry {
+  std::string_view name;
+  HostKernel kernel;
+};
+
+// The last two pass their value through memory that nothing else can see.
+constexpr std::array entries{
+    Entry{"_ZN8scenario4pokeEPjj", poke},
+    Entry{"fill", fill},
+    Entry{"add", add},
+    Entry{"poke_both", poke_both},
+    Entry{"poke_indirect", poke_indirect},
+    Entry{"insist", insist},
+    Entry{"give_up", give_up},
+    Entry{"read_settings", read_settings},
+    Entry{"count_launch", count_launch},
+    Entry{"poke_through_heap", poke},
+    Entry{"poke_through_shared", poke},
+};
+
+}  // namespace
+
+HostKernel host_kernel(std::string_view entry) {
+  for (const Entry& each : entries) {
+    if (each.name == entry) return each.kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace unstick::sim

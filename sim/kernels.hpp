@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstring>
+
+#include "modules.hpp"
+
+/// The simulator doesn't interpret PTX. For each entry of tests/scenarios/kernels.cu it has a host
+/// function of the same name, which does the work of the whole grid.
+namespace unstick::sim {
+
+/// One launch, as its kernel sees it.
+struct Launch {
+  const Function* function;
+  std::vector<std::string> arguments;
+
+  template <class T>
+  T argument(size_t index) const {
+    T value{};
+    require(index < arguments.size() && arguments[index].size() == sizeof value, CUDA_ERROR_LAUNCH_FAILED);
+    std::memcpy(&value, arguments[index].data(), sizeof value);
+    return value;
+  }
+};
+
+/// Throws `Error` to fault.
+using HostKernel = void (*)(const Launch&);
+
+/// Null if there is none.
+HostKernel host_kernel(std::string_view entry);
+
+}  // namespace unstick::sim

@@ -1,0 +1,108 @@
+#include "machine.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "contexts.hpp"
+#include "queue.hpp"
+#include "support/descriptor.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::sim {
+namespace {
+
+constexpr uintptr_t first_handle = 0x5100'0000'0000;
+constexpr uintptr_t handle_step = 0x40;
+
+struct Machine {
+  std::mutex mutex;
+  std::atomic<pid_t> initialised_in = 0;
+  Descriptor socket;
+  std::vector<std::unique_ptr<Object>> objects;
+  unsigned long long ids = 0;
+};
+
+Machine& machine() { return immortal<Machine>(); }
+
+Descriptor bind_process_socket() {
+  const std::string name = "cuda-uvmfd-0-" + std::to_string(getpid());
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  name.copy(address.sun_path + 1, name.size());
+  const socklen_t length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+  Descriptor bound(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  require(bound && bind(bound.get(), reinterpret_cast<sockaddr*>(&address), length) == 0,
+          CUDA_ERROR_OPERATING_SYSTEM);
+  return bound;
+}
+
+}  // namespace
+
+CUresult enter(const char* name, Needs needs, FunctionRef<void()> body) {
+  // Before the lock, which a thread that the child doesn't have may hold.
+  const pid_t process = machine().initialised_in;
+  if (process == 0 ? needs != Needs::nothing : process != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
+
+  const std::lock_guard lock(machine().mutex);
+  const board::Verdict verdict = board::begin_call(name);
+  if (verdict.failure != 0) return static_cast<CUresult>(verdict.failure);
+  if (verdict.fault != 0) raise_fault(static_cast<CUresult>(verdict.fault));
+  try {
+    if (needs == Needs::health) require_health();
+    body();
+    return CUDA_SUCCESS;
+  } catch (const Error& error) {
+    return error.code;
+  }
+}
+
+void unlocked(FunctionRef<void()> body) {
+  machine().mutex.unlock();
+  body();
+  machine().mutex.lock();
+}
+
+void adopt(std::unique_ptr<Object> object) {
+  auto& objects = machine().objects;
+  const size_t slot = std::find(objects.begin(), objects.end(), nullptr) - objects.begin();
+  if (slot == objects.size()) objects.emplace_back();
+  object->handle = first_handle + slot * handle_step;
+  objects[slot] = std::move(object);
+}
+
+Object* object_at(uintptr_t handle) {
+  const size_t slot = (handle - first_handle) / handle_step;
+  return handle % handle_step == 0 && slot < machine().objects.size() ? machine().objects[slot].get()
+                                                                      : nullptr;
+}
+
+void destroy(const Object& object) {
+  destroy_owned_by(object);
+  machine().objects[(object.handle - first_handle) / handle_step].reset();
+}
+
+void destroy_owned_by(const Object& owner) {
+  for (const auto& each : machine().objects) {
+    if (each && std::count(each->owners.begin(), each->owners.end(), &owner) != 0) destroy(*each);
+  }
+}
+
+unsigned long long next_id() { return ++machine().ids; }
+
+SIM_API cuInit(unsigned flags) {
+  return enter(__func__, Needs::nothing, [&] {
+    require(flags == 0);
+    if (machine().initialised_in != 0) return;
+    machine().socket = bind_process_socket();
+    // Shifts the handles, so that objects made in the same order don't get the last copy's values.
+    for (int64_t shift = board::add(board::Live::copy, 1) % 3; shift > 0; --shift) create<Object>({});
+    create_primary_contexts();
+    machine().initialised_in = getpid();
+  });
+}
+
+}  // namespace unstick::sim

@@ -1,0 +1,216 @@
+#include "memory.hpp"
+
+#include <sys/mman.h>
+
+#include "queue.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::sim {
+namespace {
+
+using Kind = Region::Kind;
+
+struct Memory {
+  std::map<CUdeviceptr, Region> regions;
+  std::array<size_t, device_count> used{};
+};
+
+size_t& used(CUdevice device) { return immortal<Memory>().used[device]; }
+size_t aligned(size_t size) { return (size + 511) / 512 * 512; }
+
+/// Unmapped when freed, so that a shim which kept the address of a dead copy's memory crashes.
+struct Pages {
+  explicit Pages(size_t bytes)
+      : size(bytes), start(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages() { munmap(start, size); }
+
+  size_t size;
+  void* start;
+  std::optional<Charge> on_device;
+  std::optional<Counted<board::Live::host_range>> on_host;
+};
+
+Region& add(Kind kind, const void* start, size_t size, const Context& context,
+            std::shared_ptr<void> backing) {
+  const Region region{.kind = kind,
+                      .base = address_of(start),
+                      .size = size,
+                      .context = &context,
+                      .device = context.device,
+                      .backing = std::move(backing)};
+  return regions().emplace(region.base, region).first->second;
+}
+
+void free_when_idle(const Region& region) {
+  wait_for(queue_end());
+  regions().erase(CUdeviceptr{region.base});
+}
+
+void* pin(size_t size, unsigned flags) {
+  require(flags <= (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED));
+  const Context& context = current_context();
+  if (size == 0) return nullptr;
+  Region& region = allocate(Kind::pinned, size, context);
+  region.host_flags = flags;
+  return as_pointer(region.base);
+}
+
+const Region& host_region(const void* pointer) {
+  current_context();
+  const Region* region = region_at(address_of(pointer));
+  if (region == nullptr || !region->is_host()) throw Error{CUDA_ERROR_INVALID_VALUE};
+  return *region;
+}
+
+}  // namespace
+
+Charge::Charge(CUdevice device, size_t bytes) : device_(device), bytes_(aligned(bytes)) {
+  require(bytes <= device_memory - used(device), CUDA_ERROR_OUT_OF_MEMORY);
+  used(device) += bytes_;
+}
+
+Charge::~Charge() { used(device_) -= bytes_; }
+
+std::map<CUdeviceptr, Region>& regions() { return immortal<Memory>().regions; }
+
+Region* region_at(CUdeviceptr address) {
+  auto after = regions().upper_bound(address);
+  if (after == regions().begin()) return nullptr;
+  Region& region = (--after)->second;
+  return address < region.end() ? &region : nullptr;
+}
+
+bool overlaps_a_region(CUdeviceptr base, size_t size) {
+  return region_at(base) != nullptr || regions().lower_bound(base) != regions().lower_bound(base + size);
+}
+
+Region& region_starting(CUdeviceptr base, Kind kind, CUresult otherwise) {
+  const auto found = regions().find(base);
+  require(found != regions().end() && found->second.kind == kind, otherwise);
+  return found->second;
+}
+
+Region& allocate(Kind kind, size_t size, const Context& context) {
+  require(size != 0);
+  const auto pages = std::make_shared<Pages>(size);
+  if (kind == Kind::pinned) {
+    pages->on_host.emplace();
+  } else {
+    pages->on_device.emplace(context.device, size);
+  }
+  return add(kind, pages->start, size, context, pages);
+}
+
+void free_memory_of(const Context& context) {
+  std::erase_if(regions(), [&](const auto& entry) { return entry.second.context == &context; });
+}
+
+bool covers(CUdeviceptr address, size_t size, FunctionRef<bool(const Region&)> allows) {
+  for (const Region* region = region_at(address); region != nullptr && allows(*region);) {
+    if (size <= region->end() - address) return true;
+    const Region* next = region_at(region->end());
+    if (next == nullptr || region->kind != Kind::mapped || next->kind != Kind::mapped) break;
+    region = next;
+  }
+  return false;
+}
+
+bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size) {
+  return covers(address, size, [&](const Region& region) {
+    if (region.kind == Kind::mapped) return region.granted[context.device];
+    if (region.kind == Kind::pooled) return region.device == context.device;
+    return region.is_host() || region.kind == Kind::managed || region.context == &context ||
+           context.peer_ids.contains(region.context->id);
+  });
+}
+
+SIM_API cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return enter(__func__, [&] {
+    out_if_wanted(free, device_memory - used(current_context().device));
+    out_if_wanted(total, device_memory);
+  });
+}
+
+SIM_API cuMemAlloc_v2(CUdeviceptr* address, size_t size) {
+  return enter(__func__, [&] {
+    require(address != nullptr);
+    *address = allocate(Kind::plain, size, current_context()).base;
+  });
+}
+
+SIM_API cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
+                           unsigned element) {
+  return enter(__func__, [&] {
+    require(address != nullptr && pitch != nullptr && (element == 4 || element == 8 || element == 16));
+    require(width <= device_memory && height <= device_memory, CUDA_ERROR_OUT_OF_MEMORY);
+    *address = allocate(Kind::plain, aligned(width) * height, current_context()).base;
+    *pitch = aligned(width);
+  });
+}
+
+SIM_API cuMemFree_v2(CUdeviceptr address) {
+  return enter(__func__, [&] {
+    if (address == 0) return;
+    const Region* region = region_at(address);
+    const bool is_special =
+        region != nullptr && (region->kind == Kind::managed || region->kind == Kind::pooled);
+    free_when_idle(region_starting(address, is_special ? region->kind : Kind::plain));
+  });
+}
+
+SIM_API cuMemHostAlloc(void** pointer, size_t size, unsigned flags) {
+  return enter(__func__, [&] {
+    require(pointer != nullptr);
+    *pointer = pin(size, flags);
+  });
+}
+
+SIM_API cuMemAllocHost_v2(void** pointer, size_t size) {
+  return enter(__func__, [&] {
+    require(pointer != nullptr);
+    *pointer = pin(size, 0);
+  });
+}
+
+SIM_API cuMemFreeHost(void* pointer) {
+  return enter(__func__, [&] {
+    if (pointer != nullptr) free_when_idle(region_starting(address_of(pointer), Kind::pinned));
+  });
+}
+
+SIM_API cuMemHostRegister_v2(void* pointer, size_t size, unsigned flags) {
+  return enter(__func__, [&] {
+    require(pointer != nullptr && size != 0 && flags < 2 * CU_MEMHOSTREGISTER_READ_ONLY);
+    const Region* known = region_at(address_of(pointer));
+    require(known == nullptr || known->kind == Kind::registered);
+    require(!overlaps_a_region(address_of(pointer), size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    const auto counted = std::make_shared<Counted<board::Live::host_range>>();
+    add(Kind::registered, pointer, size, current_context(), counted).host_flags =
+        flags & CU_MEMHOSTREGISTER_PORTABLE;
+  });
+}
+
+SIM_API cuMemHostUnregister(void* pointer) {
+  return enter(__func__, [&] {
+    require(region_at(address_of(pointer)) != nullptr, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    free_when_idle(region_starting(address_of(pointer), Kind::registered));
+  });
+}
+
+SIM_API cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* pointer, unsigned flags) {
+  return enter(__func__, [&] {
+    require(flags == 0);
+    host_region(pointer);
+    out(address) = address_of(pointer);
+  });
+}
+
+SIM_API cuMemHostGetFlags(unsigned* flags, void* pointer) {
+  return enter(__func__, [&] { out(flags) = host_region(pointer).host_flags | CU_MEMHOSTALLOC_DEVICEMAP; });
+}
+
+}  // namespace unstick::sim

@@ -1,0 +1,242 @@
+#include "modules.hpp"
+
+#include "memory.hpp"
+#include "queue.hpp"
+
+namespace unstick::sim {
+namespace {
+
+constexpr int most_shared_memory = 227 << 10;
+
+Module& load(const Image& image, const Context& context, Library* library) {
+  auto& module = create<Module>({&context, library});
+  module.context = &context;
+  module.library = library;
+  module.image = image;
+  for (const auto& [name, bytes] : image.variables) {
+    // A varying place in its pages, so that the address is new even when the pages are the last load's.
+    const size_t shift = 256 * ((next_id() + board::count(board::Live::copy)) % 15);
+    auto node = regions().extract(allocate(Region::Kind::variable, shift + bytes.size(), context).base);
+    const CUdeviceptr address = node.key() = node.mapped().base += shift;
+    node.mapped().size = bytes.size();
+    regions().insert(std::move(node));
+    bytes.copy(as_pointer<char*>(address), bytes.size());
+    module.variables[name] = address;
+  }
+  return module;
+}
+
+Module& module_in(const Context& context, Library& library) {
+  if (!library.modules.contains(&context))
+    library.modules[&context] = &load(library.image, context, &library);
+  return *library.modules[&context];
+}
+
+Function& function_named(Module& module, const std::string& name) {
+  require(module.image.entries.contains(name), CUDA_ERROR_NOT_FOUND);
+  Function*& function = module.functions[name];
+  if (function == nullptr) {
+    function = &create<Function>({&module});
+    function->module = &module;
+    function->name = name;
+  }
+  return *function;
+}
+
+Kernel& kernel_named(Library& library, const std::string& name) {
+  require(library.image.entries.contains(name), CUDA_ERROR_NOT_FOUND);
+  Kernel*& kernel = library.kernels[name];
+  if (kernel == nullptr) {
+    kernel = &create<Kernel>({&library});
+    kernel->library = &library;
+    kernel->name = name;
+  }
+  return *kernel;
+}
+
+void get_global(CUdeviceptr* address, size_t* size, const Module& module, const char* name) {
+  require(module.variables.contains(&out(name)), CUDA_ERROR_NOT_FOUND);
+  out_if_wanted(address, module.variables.at(name));
+  out_if_wanted(size, module.image.variables.at(name).size());
+}
+
+void get_parameter(const std::vector<Parameter>& parameters, size_t index, size_t* offset, size_t* size) {
+  require(index < parameters.size());
+  out(offset) = parameters[index].offset;
+  out_if_wanted(size, parameters[index].size);
+}
+
+int value_or_default(const Attributes& attributes, CUfunction_attribute attribute) {
+  if (attributes.contains(attribute)) return attributes.at(attribute);
+  switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return 1024;
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return 48 << 10;
+    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+      return CU_SHAREDMEM_CARVEOUT_DEFAULT;
+    default:
+      return 0;
+  }
+}
+
+void set_attribute(Attributes& attributes, CUfunction_attribute attribute, int value) {
+  require(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most_shared_memory);
+  attributes[attribute] = value;
+}
+
+CUresult load_module(const char* name, CUmodule* handle, const void* ptx) {
+  return enter(name, [&] {
+    require(handle != nullptr);
+    *handle = handle_of(load(read_image(ptx), current_context(), nullptr));
+  });
+}
+
+}  // namespace
+
+Module::~Module() {
+  for (const auto& [name, address] : variables) regions().erase(address);
+  if (library != nullptr) library->modules.erase(context);
+}
+
+Function& function_in(const Context& context, const Kernel& kernel) {
+  return function_named(module_in(context, *kernel.library), kernel.name);
+}
+
+int attribute_of(const Function& function, CUfunction_attribute attribute) {
+  const Library* library = function.module->library;
+  if (function.attributes.contains(attribute) || library == nullptr ||
+      !library->kernels.contains(function.name)) {
+    return value_or_default(function.attributes, attribute);
+  }
+  return value_or_default(library->kernels.at(function.name)->attributes[function.module->context->device],
+                          attribute);
+}
+
+SIM_API cuModuleLoadData(CUmodule* module, const void* ptx) { return load_module(__func__, module, ptx); }
+
+SIM_API cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned, CUjit_option*, void**) {
+  return load_module(__func__, module, ptx);
+}
+
+SIM_API cuModuleUnload(CUmodule handle) {
+  return enter(__func__, [&] {
+    const auto& module = get<Module>(handle);
+    require(module.library == nullptr, CUDA_ERROR_NOT_PERMITTED);
+    wait_for(module.context->last);
+    destroy(module);
+  });
+}
+
+SIM_API cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return enter(__func__, [&] { out(function) = handle_of(function_named(get<Module>(module), &out(name))); });
+}
+
+SIM_API cuModuleGetGlobal_v2(CUdeviceptr* address, size_t* size, CUmodule module, const char* name) {
+  return enter(__func__, [&] { get_global(address, size, get<Module>(module), name); });
+}
+
+SIM_API cuFuncGetModule(CUmodule* module, CUfunction function) {
+  return enter(__func__, [&] { out(module) = handle_of(*get<Function>(function).module); });
+}
+
+SIM_API cuFuncGetName(const char** name, CUfunction function) {
+  return enter(__func__, [&] { out(name) = get<Function>(function).name.c_str(); });
+}
+
+SIM_API cuFuncGetParamInfo(CUfunction handle, size_t index, size_t* offset, size_t* size) {
+  return enter(__func__, [&] {
+    const auto& function = get<Function>(handle);
+    get_parameter(function.module->image.entries.at(function.name), index, offset, size);
+  });
+}
+
+SIM_API cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  return enter(__func__, [&] { out(value) = attribute_of(get<Function>(function), attribute); });
+}
+
+SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  return enter(__func__, [&] { set_attribute(get<Function>(function).attributes, attribute, value); });
+}
+
+SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option*, void**, unsigned,
+                          CUlibraryOption*, void**, unsigned) {
+  return enter(__func__, [&] {
+    require(handle != nullptr);
+    Image image = read_image(ptx);
+    auto& library = create<Library>({});
+    library.image = std::move(image);
+    *handle = handle_of(library);
+  });
+}
+
+SIM_API cuLibraryUnload(CUlibrary handle) {
+  return enter(__func__, [&] {
+    const auto& library = get<Library>(handle);
+    for (const auto& [context, module] : library.modules) wait_for(context->last);
+    destroy(library);
+  });
+}
+
+SIM_API cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
+  return enter(__func__, [&] { out(kernel) = handle_of(kernel_named(get<Library>(library), &out(name))); });
+}
+
+SIM_API cuLibraryGetKernelCount(unsigned* count, CUlibrary library) {
+  return enter(__func__, [&] { out(count) = get<Library>(library).image.entries.size(); });
+}
+
+SIM_API cuLibraryEnumerateKernels(CUkernel* kernels, unsigned room, CUlibrary handle) {
+  return enter(__func__, [&] {
+    auto& library = get<Library>(handle);
+    require(kernels != nullptr);
+    for (const auto& [name, parameters] : library.image.entries) {
+      if (room-- == 0) return;
+      *kernels++ = handle_of(kernel_named(library, name));
+    }
+  });
+}
+
+SIM_API cuLibraryGetModule(CUmodule* module, CUlibrary library) {
+  return enter(__func__,
+               [&] { out(module) = handle_of(module_in(current_context(), get<Library>(library))); });
+}
+
+SIM_API cuLibraryGetGlobal(CUdeviceptr* address, size_t* size, CUlibrary library, const char* name) {
+  return enter(__func__,
+               [&] { get_global(address, size, module_in(current_context(), get<Library>(library)), name); });
+}
+
+SIM_API cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  return enter(__func__,
+               [&] { out(function) = handle_of(function_in(current_context(), get<Kernel>(kernel))); });
+}
+
+SIM_API cuKernelGetLibrary(CUlibrary* library, CUkernel kernel) {
+  return enter(__func__, [&] { out(library) = handle_of(*get<Kernel>(kernel).library); });
+}
+
+SIM_API cuKernelGetName(const char** name, CUkernel kernel) {
+  return enter(__func__, [&] { out(name) = get<Kernel>(kernel).name.c_str(); });
+}
+
+SIM_API cuKernelGetParamInfo(CUkernel handle, size_t index, size_t* offset, size_t* size) {
+  return enter(__func__, [&] {
+    const auto& kernel = get<Kernel>(handle);
+    get_parameter(kernel.library->image.entries.at(kernel.name), index, offset, size);
+  });
+}
+
+SIM_API cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkernel kernel, CUdevice device) {
+  return enter(__func__, [&] {
+    out(value) = value_or_default(get<Kernel>(kernel).attributes[checked_device(device)], attribute);
+  });
+}
+
+SIM_API cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel, CUdevice device) {
+  return enter(__func__, [&] {
+    set_attribute(get<Kernel>(kernel).attributes[checked_device(device)], attribute, value);
+  });
+}
+
+}  // namespace unstick::sim

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "contexts.hpp"
+#include "image.hpp"
+
+namespace unstick::sim {
+
+using Attributes = std::map<CUfunction_attribute, int>;
+
+struct Function;
+struct Kernel;
+struct Library;
+
+struct Module : Resource {
+  using Handle = CUmodule;
+  ~Module() override;
+
+  const Context* context = nullptr;
+  Library* library = nullptr;
+  Image image;
+  std::map<std::string, CUdeviceptr> variables;
+  std::map<std::string, Function*> functions;
+};
+
+struct Function : Resource {
+  using Handle = CUfunction;
+  const Module* module = nullptr;
+  std::string name;
+  Attributes attributes;
+};
+
+struct Library : Resource {
+  using Handle = CUlibrary;
+  Image image;
+  std::map<std::string, Kernel*> kernels;
+  std::map<const Context*, Module*> modules;  ///< Loaded into a context when it first needs one.
+};
+
+struct Kernel : Resource {
+  using Handle = CUkernel;
+  Library* library = nullptr;
+  std::string name;
+  std::array<Attributes, device_count> attributes;
+};
+
+Function& function_in(const Context& context, const Kernel& kernel);
+
+/// The function's own setting, else its kernel's on that device, else the default.
+int attribute_of(const Function& function, CUfunction_attribute attribute);
+
+}  // namespace unstick::sim

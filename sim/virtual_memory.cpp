@@ -1,0 +1,202 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <span>
+
+#include "memory.hpp"
+#include "support/descriptor.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::sim {
+namespace {
+
+constexpr size_t granularity = 2 << 20;
+constexpr int inaccessible = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+/// The pages are a file's, so a descriptor keeps them alive for another copy. The file is longer than
+/// they are by the device's ordinal, which is how the importer learns it.
+struct Physical {
+  Physical(Descriptor opened, CUdevice on, size_t bytes)
+      : file(std::move(opened)), device(on), size(bytes), charge(on, bytes) {}
+
+  Descriptor file;
+  CUdevice device;
+  size_t size;
+  Charge charge;
+};
+
+struct PhysicalHandle : Resource {
+  std::shared_ptr<Physical> physical;
+  bool exportable = false;
+};
+
+struct Mapping {
+  std::shared_ptr<Physical> physical;
+  Counted<board::Live::mapping> counted = {};
+};
+
+using Reservations = std::map<CUdeviceptr, Reservation>;
+
+bool is_whole(size_t bytes) { return bytes % granularity == 0; }
+
+PhysicalHandle& physical_of(CUmemGenericAllocationHandle handle) {
+  return get<PhysicalHandle>(as_pointer(handle), CUDA_ERROR_INVALID_VALUE);
+}
+
+CUmemGenericAllocationHandle add_physical(Descriptor file, CUdevice device, size_t size, bool exportable) {
+  auto physical = std::make_shared<Physical>(std::move(file), device, size);
+  auto& made = create<PhysicalHandle>({});
+  made.physical = std::move(physical);
+  made.exportable = exportable;
+  return made.handle;
+}
+
+bool reserve_exactly(CUdeviceptr address, size_t size) {
+  void* start = mmap(as_pointer(address), size, PROT_NONE, inaccessible, -1, 0);
+  if (start != MAP_FAILED && address_of(start) != address) munmap(start, size);
+  return address_of(start) == address;
+}
+
+CUdeviceptr reserve(CUdeviceptr hint, size_t size, size_t alignment) {
+  // One or the other is free under each sanitizer. Both are far from where the kernel puts other
+  // mappings, so a range that is freed stays free until the next copy asks for it.
+  for (const CUdeviceptr address : {hint, CUdeviceptr{0x20'0000'0000}, CUdeviceptr{0x3000'0000'0000}}) {
+    if (address != 0 && address % alignment == 0 && reserve_exactly(address, size)) return address;
+  }
+  void* start = mmap(nullptr, size + alignment, PROT_NONE, inaccessible, -1, 0);
+  require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  const size_t before = -address_of(start) % alignment;
+  if (before != 0) munmap(start, before);
+  munmap(as_pointer(address_of(start) + before + size), alignment - before);
+  return address_of(start) + before;
+}
+
+/// The range must be made of whole mappings.
+std::vector<Region*> mappings_in(CUdeviceptr base, size_t size) {
+  std::vector<Region*> found{&region_starting(base, Region::Kind::mapped)};
+  while (found.back()->end() < base + size) {
+    found.push_back(&region_starting(found.back()->end(), Region::Kind::mapped));
+  }
+  require(found.back()->end() == base + size);
+  return found;
+}
+
+}  // namespace
+
+const Reservation* reservation_at(CUdeviceptr address) {
+  for (const auto& [base, reservation] : immortal<Reservations>()) {
+    if (address - base < reservation.size) return &reservation;
+  }
+  return nullptr;
+}
+
+SIM_API cuMemGetAllocationGranularity(size_t* size, const CUmemAllocationProp* properties,
+                                      CUmemAllocationGranularity_flags) {
+  return enter(__func__, Needs::init, [&] {
+    require(properties != nullptr);
+    out(size) = granularity;
+  });
+}
+
+SIM_API cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t alignment, CUdeviceptr hint,
+                            unsigned long long flags) {
+  return enter(__func__, [&] {
+    require(address != nullptr && size != 0 && is_whole(size) && is_whole(hint) && flags == 0);
+    require((alignment & (alignment - 1)) == 0);
+    *address = reserve(hint, size, std::max(alignment, granularity));
+    immortal<Reservations>()[*address] = {*address, size};
+  });
+}
+
+SIM_API cuMemAddressFree(CUdeviceptr address, size_t size) {
+  return enter(__func__, Needs::init, [&] {
+    const Reservation* reservation = reservation_at(address);
+    require(reservation != nullptr && reservation->base == address && reservation->size == size);
+    require(!overlaps_a_region(address, size));
+    munmap(as_pointer(address), size);
+    immortal<Reservations>().erase(address);
+  });
+}
+
+SIM_API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* properties,
+                    unsigned long long flags) {
+  return enter(__func__, [&] {
+    require(handle != nullptr && properties != nullptr && size != 0 && is_whole(size) && flags == 0);
+    require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
+            properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+    const CUdevice device = checked_device(properties->location.id);
+    Descriptor file(memfd_create("simulated-gpu", MFD_CLOEXEC));
+    require(file && ftruncate(file.get(), static_cast<off_t>(size + device)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+    *handle = add_physical(std::move(file), device, size,
+                           properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  });
+}
+
+SIM_API cuMemRelease(CUmemGenericAllocationHandle handle) {
+  return enter(__func__, Needs::init, [&] { destroy(physical_of(handle)); });
+}
+
+SIM_API cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle,
+                                     CUmemAllocationHandleType type, unsigned long long flags) {
+  return enter(__func__, Needs::init, [&] {
+    require(shareable != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0);
+    require(physical_of(handle).exportable);
+    const int descriptor = fcntl(physical_of(handle).physical->file.get(), F_DUPFD_CLOEXEC, 0);
+    require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+    *static_cast<int*>(shareable) = descriptor;
+  });
+}
+
+SIM_API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shareable,
+                                       CUmemAllocationHandleType type) {
+  return enter(__func__, [&] {
+    require(handle != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    Descriptor file(fcntl(static_cast<int>(address_of(shareable)), F_DUPFD_CLOEXEC, 0));
+    struct stat status {};
+    require(file && fstat(file.get(), &status) == 0, CUDA_ERROR_OPERATING_SYSTEM);
+    const CUdevice device = checked_device(static_cast<int>(status.st_size % granularity));
+    *handle = add_physical(std::move(file), device, status.st_size - device, false);
+  });
+}
+
+SIM_API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                 unsigned long long flags) {
+  return enter(__func__, [&] {
+    const auto& physical = physical_of(handle).physical;
+    const Reservation* reservation = reservation_at(address);
+    require(reservation != nullptr && reservation == reservation_at(address + size - 1));
+    require(is_whole(address) && flags == 0 && !overlaps_a_region(address, size));
+    require(offset == 0 && size == physical->size, CUDA_ERROR_NOT_SUPPORTED);
+    require(mmap(as_pointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                 physical->file.get(), 0) != MAP_FAILED,
+            CUDA_ERROR_OUT_OF_MEMORY);
+    regions().emplace(address, Region{.kind = Region::Kind::mapped,
+                                      .base = address,
+                                      .size = size,
+                                      .device = physical->device,
+                                      .backing = std::make_shared<Mapping>(Mapping{physical})});
+  });
+}
+
+SIM_API cuMemUnmap(CUdeviceptr address, size_t size) {
+  return enter(__func__, Needs::init, [&] {
+    for (const Region* mapping : mappings_in(address, size)) regions().erase(CUdeviceptr{mapping->base});
+    require(mmap(as_pointer(address), size, PROT_NONE, inaccessible | MAP_FIXED, -1, 0) != MAP_FAILED,
+            CUDA_ERROR_OPERATING_SYSTEM);
+  });
+}
+
+SIM_API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* grants, size_t count) {
+  return enter(__func__, [&] {
+    require(grants != nullptr && count != 0);
+    for (Region* mapping : mappings_in(address, size)) {
+      for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+        require(grant.location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+        mapping->granted[checked_device(grant.location.id)] = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+      }
+    }
+  });
+}
+
+}  // namespace unstick::sim
