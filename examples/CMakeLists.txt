@@ -1,0 +1,7 @@
+add_executable(threaded_server threaded_server.cu)
+target_link_libraries(threaded_server PRIVATE Threads::Threads)
+
+add_executable(demo demo.cpp)
+target_link_libraries(demo PRIVATE CUDA::cuda_driver)
+# The toolkit's libcuda.so is a stub to link against; at run time the loader must find a driver.
+set_target_properties(demo PROPERTIES SKIP_BUILD_RPATH ON)
