@@ -32,9 +32,10 @@ size_t count_own(std::span<char* const> arguments) {
     const size_t equals = word.find('=');
     const options::Option* option = option_with_value(word.substr(0, equals));
     if (option == nullptr) continue;
-    const bool has_value = equals != std::string_view::npos
-                               ? equals + 1 < word.size()
-                               : ++own < arguments.size() && !std::string_view(arguments[own]).starts_with("--");
+    const bool has_value =
+        equals != std::string_view::npos
+            ? equals + 1 < word.size()
+            : ++own < arguments.size() && !std::string_view(arguments[own]).starts_with("--");
     if (!has_value) throw Failure(std::string(option->flag) + " needs a value: " + option->value_name);
   }
   return own;

@@ -1,0 +1,17 @@
+import subprocess
+import unittest
+
+from harness import PYTHON, CommandTest
+
+LOAD = "import ctypes; cuda = ctypes.CDLL('libcuda.so.1')"
+HAS_DRIVER = subprocess.run([*PYTHON, LOAD], env={}, capture_output=True).returncode == 0
+
+
+@unittest.skipIf(HAS_DRIVER, "a CUDA driver is installed")
+class MissingDriver(CommandTest):
+    def test_nothing_is_said_before_the_first_call(self):
+        self.assertEqual(self.output_of("run", *PYTHON, LOAD), "")
+
+    def test_calls_fail_and_one_line_says_why(self):
+        program = f"{LOAD}; raise SystemExit(3 if cuda.cuInit(0) and cuda.cuInit(0) else 0)"
+        self.assert_one_line(self.unstick("run", *PYTHON, program), 3, "driver")
