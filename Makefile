@@ -1,0 +1,59 @@
+# Short names for the usual commands. The build itself is CMake's: see CMakePresets.json.
+
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+
+PRESETS := release asan tsan
+# The sanitizers of g++ 12 and 13 can't start under the wide address randomisation of recent kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
+
+.PHONY: all setup demo test gpu-test lint format install clean $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
+.NOTPARALLEL:
+
+all: configure-release
+	$(BUILD_RELEASE)
+
+setup:
+	@scripts/setup
+
+demo: configure-release
+	$(BUILD_RELEASE) --target demo unstick_cli unstick_sim
+	@scripts/demo build/release
+
+test: $(PRESETS:%=test-%)
+
+test-release: all
+	ctest --preset release -j $(JOBS) -LE gpu
+	ctest --preset release -L gpu
+
+test-asan test-tsan: test-%: configure-%
+	$(FIXED_ADDRESSES) cmake --build --preset $* -j $(JOBS)
+	$(FIXED_ADDRESSES) ctest --preset $* -j $(JOBS)
+
+gpu-test: setup
+	@scripts/has-gpu || { echo "gpu-test: no GPU that CUDA can use; 'make test' needs none" >&2; exit 1; }
+	@$(MAKE) --no-print-directory all
+	ctest --preset release -L gpu
+
+lint: configure-release build/venv/ready
+	@JOBS=$(JOBS) scripts/lint
+
+format: build/venv/ready
+	@scripts/lint --format
+
+install: configure-release
+	$(BUILD_RELEASE) --target unstick_cli
+	cmake --install build/release --prefix "$(PREFIX)"
+
+clean:
+	rm -rf $(PRESETS:%=build/%)
+
+$(PRESETS:%=configure-%): configure-%:
+	cmake --preset $* --log-level=WARNING >/dev/null
+
+build/venv/ready: scripts/lint-requirements.txt
+	scripts/setup --lint
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
