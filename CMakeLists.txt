@@ -35,6 +35,8 @@ endif()
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 
+include(cmake/fmt_static.cmake)
+
 add_subdirectory(src)
 if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/CMakeLists.txt)
   add_subdirectory(src/cli)
