@@ -35,7 +35,7 @@ def preprocessor_flags(command: str) -> list[str]:
 
 
 def cuda_flags(build: Path) -> list[str]:
-    """clang 14 can parse CUDA 13 but for the texture references, which the toolkit has dropped."""
+    """What clang 14 needs to parse CUDA 13, which has dropped the texture references that it expects."""
     cache = (build / "CMakeCache.txt").read_text()
     toolkit = Path(re.findall(r"^CUDAToolkit_BIN_DIR:\w+=(.*)", cache, re.MULTILINE)[0]).parent
     stubs = build / "tidy"
@@ -44,7 +44,7 @@ def cuda_flags(build: Path) -> list[str]:
     return [
         *("-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"),
         *("-D__CLANG_CUDA_TEXTURE_INTRINSICS_H__", f"-isystem{stubs}", f"-isystem{toolkit}/include/cccl"),
-        *("-Xclang", "-fcuda-allow-variadic-functions"),
+        *("-Xclang", "-fcuda-allow-variadic-functions", "-D__noinline__=", "-D__nv_tex_surf_handler(...)="),
     ]
 
 

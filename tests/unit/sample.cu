@@ -1,6 +1,6 @@
 // One kernel for each way in which code can use a module's state. Compiled and read, never run.
 
-#include <thrust/execution_policy.h>
+#include <thrust/detail/seq.h>  // A fraction of the size of execution_policy.h.
 
 #include <cassert>
 #include <cstdio>
@@ -39,7 +39,7 @@ __global__ void writes_through_buffer() { buffer[threadIdx.x] = 1; }
 __global__ void prints(int value) { printf("value %d %s\n", value, value > 0 ? "up" : "down"); }
 __global__ void asserts(int value) { assert(value > 0); }
 __global__ void takes_sine(double* value) { *value = sin(*value); }
-__global__ void passes_tag(const void** out) { *out = &thrust::device; }
+__global__ void passes_tag(const void** out) { *out = &thrust::seq; }
 
 __global__ void counts() { ++counter; }
 __global__ void counts_atomically(const int* bins) { atomicAdd(&histogram[bins[threadIdx.x]], 1); }
