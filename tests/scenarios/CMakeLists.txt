@@ -1,0 +1,28 @@
+set(ptx ${CMAKE_CURRENT_BINARY_DIR}/kernels.ptx)
+add_custom_command(OUTPUT ${ptx} DEPENDS kernels.cu VERBATIM
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
+    ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${ptx})
+
+add_executable(scenarios ${ptx} harness.cpp
+  carried_test.cpp declines_test.cpp faults_test.cpp interruptions_test.cpp plain_test.cpp process_test.cpp
+  promises_test.cpp random_walk_test.cpp)
+target_link_libraries(scenarios PRIVATE
+  CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest Threads::Threads)
+target_compile_definitions(scenarios PRIVATE KERNELS_PTX="${ptx}")
+target_compile_options(scenarios PRIVATE -O0)
+# CMake's own run path would include the toolkit's stub of the driver.
+set_target_properties(scenarios PROPERTIES SKIP_BUILD_RPATH ON)
+target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_sim_board>)
+add_dependencies(scenarios unstick_sim unstick_cli)
+
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reports)
+file(GENERATE OUTPUT scenarios.cmake CONTENT "
+set(program [[$<TARGET_FILE:scenarios>]])
+set(unstick [[$<TARGET_FILE:unstick_cli>]])
+set(simulator [[$<TARGET_FILE_DIR:unstick_sim>]])
+set(reports [[${CMAKE_CURRENT_BINARY_DIR}/reports]])
+set(sanitizers [[${UNSTICK_SANITIZE}]])
+set(has_gpu [[${PROJECT_SOURCE_DIR}/scripts/has-gpu]])
+include([[${CMAKE_CURRENT_SOURCE_DIR}/register.cmake]])
+")
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/scenarios.cmake)

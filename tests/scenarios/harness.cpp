@@ -1,0 +1,232 @@
+#include "harness.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+namespace scenario {
+namespace {
+
+std::string report_path() {
+  const char* pattern = std::getenv("UNSTICK_REPORT");
+  std::string path = pattern != nullptr ? pattern : "";
+  if (const size_t at = path.rfind("%p"); at != std::string::npos)
+    path.replace(at, 2, std::to_string(getpid()));
+  return path;
+}
+
+Reported parse_event(const std::string& text) {
+  const auto line = nlohmann::json::parse(text);
+  const bool has_kernel = line.contains("kernel") && !line["kernel"].is_null();
+  return {.event = line.at("event"),
+          .error = line.value("error", ""),
+          .kernel = has_kernel ? line["kernel"].get<std::string>() : "",
+          .reason = line.value("reason", ""),
+          .suspects = line.value("suspects", std::vector<std::string>()),
+          .reset = line.value("reset", std::vector<std::string>()),
+          .recovered = line.at("recovered"),
+          .pid = line.at("pid"),
+          .device = line.at("device")};
+}
+
+}  // namespace
+
+void expect_result(CUresult result, CUresult expected, const char* call, const char* file, int line) {
+  if (result == expected) return;
+  ADD_FAILURE_AT(file, line) << call << " returned " << name_of(result) << ", not " << name_of(expected);
+}
+
+std::string name_of(CUresult result) {
+  const char* name = nullptr;
+  return cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : std::to_string(result);
+}
+
+bool is_simulated() { return board::count(board::Live::copy) != 0; }
+
+void set_option(const char* variable, const char* value) { setenv(variable, value, 1); }
+
+std::string kernels_ptx() {
+  std::string text;
+  std::getline(std::ifstream(KERNELS_PTX), text, '\0');
+  return text;
+}
+
+Gpu::Gpu(CUdevice device) {
+  EXPECT_OK(cuInit(0));
+  EXPECT_OK(cuDevicePrimaryCtxRetain(&context, device));
+  EXPECT_OK(cuCtxSetCurrent(context));
+  load();
+}
+
+void Gpu::load() {
+  context = current_context();
+  EXPECT_OK(cuModuleLoadData(&module, kernels_ptx().c_str()));
+}
+
+CUfunction Gpu::kernel(const char* name) const {
+  CUfunction function = nullptr;
+  EXPECT_OK(cuModuleGetFunction(&function, module, name));
+  return function;
+}
+
+void Gpu::crash(CUstream stream) const { EXPECT_OK(run(poke, stream, nowhere, 1U)); }
+
+void Gpu::crash_now(CUstream stream) const {
+  board::set_lag(0);
+  crash(stream);
+  if (!is_simulated()) usleep(400'000);
+}
+
+void Gpu::fault() const {
+  crash();
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+}
+
+void Gpu::expect_working() const {
+  const CUdeviceptr word = new_word(40);
+  EXPECT_OK(run("add", nullptr, word, 1U, 2U));
+  EXPECT_EQ(read_word(word), 42U);
+  EXPECT_OK(cuMemFree(word));
+}
+
+void expect_stuck(CUresult error) {
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    CUdeviceptr memory = 0;
+    CUstream stream = nullptr;
+    EXPECT_RESULT(cuCtxSynchronize(), error);
+    EXPECT_RESULT(cuMemAlloc(&memory, 4), error);
+    EXPECT_RESULT(cuStreamCreate(&stream, 0), error);
+    EXPECT_RESULT(cuStreamQuery(nullptr), error);
+  }
+}
+
+CUdeviceptr new_word(unsigned value) {
+  CUdeviceptr word = 0;
+  EXPECT_OK(cuMemAlloc(&word, sizeof value));
+  EXPECT_OK(cuMemsetD32(word, value, 1));
+  EXPECT_OK(cuStreamSynchronize(nullptr));
+  return word;
+}
+
+unsigned read_word(CUdeviceptr address) {
+  unsigned value = ~0U;
+  EXPECT_OK(cuMemcpyDtoH(&value, address, sizeof value));
+  return value;
+}
+
+CUstream new_stream(unsigned flags) {
+  CUstream stream = nullptr;
+  EXPECT_OK(cuStreamCreate(&stream, flags));
+  return stream;
+}
+
+CUevent new_event(unsigned flags) {
+  CUevent event = nullptr;
+  EXPECT_OK(cuEventCreate(&event, flags));
+  return event;
+}
+
+CUcontext new_context(unsigned flags, CUdevice device) {
+  CUcontext context = nullptr;
+  EXPECT_OK(cuCtxCreate(&context, nullptr, flags, device));
+  return context;
+}
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  EXPECT_OK(cuCtxGetCurrent(&context));
+  return context;
+}
+
+CUresult poll(const std::function<CUresult()>& query) {
+  for (;;) {
+    if (const CUresult result = query(); result != CUDA_ERROR_NOT_READY) return result;
+  }
+}
+
+std::vector<Reported> report() {
+  std::ifstream file(report_path());
+  std::vector<Reported> events;
+  for (std::string line; std::getline(file, line);) events.push_back(parse_event(line));
+  return events;
+}
+
+void remove_report() { std::remove(report_path().c_str()); }
+
+Reported last_fault() {
+  const std::vector<Reported> events = report();
+  Reported last = events.empty() ? Reported() : events.back();
+  EXPECT_EQ(last.event, "fault");
+  return last;
+}
+
+void expect_recoveries(size_t count) {
+  const std::vector<Reported> events = report();
+  EXPECT_EQ(events.size(), count);
+  for (const Reported& event : events) EXPECT_TRUE(event.recovered) << event.reason;
+}
+
+void expect_declined(const std::string& reason) {
+  const Reported fault = last_fault();
+  EXPECT_FALSE(fault.recovered);
+  EXPECT_PRED2(mentions, fault.reason, reason);
+}
+
+bool mentions(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
+
+Worker::Worker(CUcontext context) {
+  sem_init(&begun_, 0, 0);
+  sem_init(&done_, 0, 0);
+  thread_ = std::thread([this] {
+    for (TEMP_FAILURE_RETRY(sem_wait(&begun_)); task_; TEMP_FAILURE_RETRY(sem_wait(&begun_))) {
+      task_();
+      sem_post(&done_);
+    }
+  });
+  run([context] {
+    if (context != nullptr) EXPECT_OK(cuCtxSetCurrent(context));
+  });
+}
+
+Worker::~Worker() {
+  task_ = nullptr;
+  sem_post(&begun_);
+  thread_.join();
+}
+
+void Worker::run(std::function<void()> task) {
+  task_ = std::move(task);
+  sem_post(&begun_);
+  TEMP_FAILURE_RETRY(sem_wait(&done_));
+}
+
+int in_child(const std::function<int()>& body) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    const int status = body();
+    remove_report();
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : status);
+  }
+  int status = 0;
+  EXPECT_EQ(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+}  // namespace scenario
+
+int main(int count, char** arguments) {
+  testing::InitGoogleTest(&count, arguments);
+  // Process ids come round again, and unstick appends.
+  scenario::remove_report();
+  const int status = RUN_ALL_TESTS();
+  if (status == 0) scenario::remove_report();
+  return status;
+}

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cuda.h>
+#include <gtest/gtest.h>
+#include <semaphore.h>
+
+#include <array>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "board/board.hpp"
+
+/// Each test is a process of its own, and its name says where it runs: see register.cmake. On a GPU a
+/// fault lands when it likes, so a test that runs there asserts only what holds for any timing.
+
+#define EXPECT_RESULT(call, expected) ::scenario::expect_result((call), (expected), #call, __FILE__, __LINE__)
+#define EXPECT_OK(call) ::scenario::expect_result((call), CUDA_SUCCESS, #call, __FILE__, __LINE__)
+
+namespace scenario {
+
+namespace board = unstick::sim::board;
+
+constexpr CUresult illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS;
+constexpr CUdeviceptr nowhere = 0x1000;
+constexpr const char* poke = "_ZN8scenario4pokeEPjj";
+constexpr const char* poke_demangled = "scenario::poke(unsigned int*, unsigned int)";
+
+void expect_result(CUresult result, CUresult expected, const char* call, const char* file, int line);
+std::string name_of(CUresult result);
+
+/// Only once CUDA has been initialised.
+bool is_simulated();
+
+/// Before the first CUDA call.
+void set_option(const char* variable, const char* value);
+
+/// The text of kernels.cu.
+std::string kernels_ptx();
+
+template <class... Arguments>
+CUresult launch(CUfunction function, CUstream stream, Arguments... arguments) {
+  std::array<void*, sizeof...(Arguments) + 1> pointers{&arguments...};
+  return cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, pointers.data(), nullptr);
+}
+
+/// A context with the kernels loaded, made current in the calling thread.
+struct Gpu {
+  /// The primary context.
+  explicit Gpu(CUdevice device = 0);
+
+  /// Loads the kernels into the current context, in place of any it had.
+  void load();
+
+  CUfunction kernel(const char* name) const;
+
+  template <class... Arguments>
+  CUresult run(const char* name, CUstream stream, Arguments... arguments) const {
+    return launch(kernel(name), stream, arguments...);
+  }
+
+  /// Queues an illegal access.
+  void crash(CUstream stream = nullptr) const;
+
+  /// The same, and gives the driver time to notice it, though no call is made that would say so.
+  void crash_now(CUstream stream = nullptr) const;
+
+  /// An illegal access, and the wait that tells of it.
+  void fault() const;
+
+  /// Allocates, launches and reads back.
+  void expect_working() const;
+
+  CUcontext context = nullptr;
+  CUmodule module = nullptr;
+};
+
+/// Calls of every sort return `error`, again and again.
+void expect_stuck(CUresult error);
+
+/// Device memory that holds `value`, with the write waited for.
+CUdeviceptr new_word(unsigned value = 0);
+unsigned read_word(CUdeviceptr address);
+CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
+CUevent new_event(unsigned flags = CU_EVENT_DEFAULT);
+CUcontext new_context(unsigned flags = 0, CUdevice device = 0);
+CUcontext current_context();
+
+inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+/// Repeats a query until it has an answer.
+CUresult poll(const std::function<CUresult()>& query);
+
+/// A line of this process's report. What the line lacks is empty.
+struct Reported {
+  std::string event, error, kernel, reason;
+  std::vector<std::string> suspects, reset;
+  bool recovered = false;
+  int pid = 0;
+  int device = 0;
+};
+
+std::vector<Reported> report();
+void remove_report();
+
+/// The report's last line, which must be a fault's.
+Reported last_fault();
+void expect_recoveries(size_t count);
+void expect_declined(const std::string& reason);
+bool mentions(const std::string& text, const std::string& part);
+
+/// Another thread, which does one thing at a time while its caller waits.
+class Worker {
+ public:
+  /// With a null context the thread makes no CUDA call of its own.
+  explicit Worker(CUcontext context);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  void run(std::function<void()> task);
+
+ private:
+  std::function<void()> task_;
+  sem_t begun_{};
+  sem_t done_{};
+  std::thread thread_;
+};
+
+/// Forks, and returns the child's exit status: 1 if an expectation failed in it, else what `body`
+/// returned. Minus the signal's number if one ended it.
+int in_child(const std::function<int()>& body);
+
+/// Names a parameterised test by its parameter's `name`.
+struct ByName {
+  template <class Info>
+  std::string operator()(const Info& info) const {
+    return info.param.name;
+  }
+};
+
+}  // namespace scenario

@@ -1,0 +1,60 @@
+// The scenarios' kernels, as a GPU runs them. sim/kernels.cpp has a host function for each.
+
+#include <cassert>
+#include <cstdlib>
+
+__constant__ unsigned scale = 3;
+__device__ unsigned bias = 7;
+__device__ unsigned launches_counted;
+
+namespace scenario {
+
+// The one mangled name, for the tests of reports.
+__global__ void poke(unsigned* data, unsigned value) { *data = value; }
+
+}  // namespace scenario
+
+extern "C" {
+
+__global__ void fill(unsigned* data, unsigned count, unsigned value) {
+  for (unsigned i = threadIdx.x; i < count; i += blockDim.x) data[i] = value;
+}
+
+__global__ void add(unsigned* data, unsigned count, unsigned amount) {
+  for (unsigned i = threadIdx.x; i < count; i += blockDim.x) data[i] += amount;
+}
+
+__global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {
+  *first = value;
+  __threadfence_system();
+  *second = value;
+}
+
+__global__ void poke_indirect(unsigned** pointer, unsigned value) { **pointer = value; }
+
+__global__ void insist(unsigned condition) { assert(condition); }
+
+__global__ void give_up() { __trap(); }
+
+__global__ void read_settings(unsigned* data) {
+  data[0] = scale;
+  data[1] = bias;
+}
+
+__global__ void count_launch(unsigned* data) { *data = ++launches_counted; }
+
+__global__ void poke_through_heap(unsigned* data, unsigned value) {
+  auto* cell = static_cast<volatile unsigned*>(malloc(sizeof value));
+  *cell = value;
+  *data = *cell;
+}
+
+// Needs 64 KiB of dynamic shared memory.
+__global__ void poke_through_shared(unsigned* data, unsigned value) {
+  extern __shared__ volatile unsigned cells[];
+  constexpr unsigned last = (64 << 10) / sizeof value - 1;
+  cells[last] = value;
+  *data = cells[last];
+}
+
+}  // extern "C"
