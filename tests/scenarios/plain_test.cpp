@@ -1,5 +1,7 @@
 // With no fault, answers and error codes are the driver's. These run with unstick and without it.
 
+#include <unistd.h>
+
 #include <set>
 
 #include "harness.hpp"
@@ -146,6 +148,39 @@ TEST_F(PlainOnSim, FreedMemoryCanBeAllocatedAgain) {
   EXPECT_RESULT(cuMemAlloc(&second, 800 << 20), CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_OK(cuMemFree(first));
   EXPECT_OK(cuMemAlloc(&second, 800 << 20));
+}
+
+TEST_F(Plain, VirtualMemoryOutlivesItsHandleThroughADescriptor) {
+  constexpr size_t page = 2 << 20;
+  constexpr size_t range = size_t{64} << 30;
+  constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = by_descriptor;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr base = 0;
+  CUmemGenericAllocationHandle handle = 0;
+  const auto add_one_and_release = [&] {
+    EXPECT_OK(cuMemAddressReserve(&base, range, 0, base, 0));
+    EXPECT_OK(cuMemMap(base, page, 0, handle, 0));
+    EXPECT_OK(cuMemSetAccess(base, page, &access, 1));
+    EXPECT_OK(gpu.run("add", nullptr, base, 1U, 1U));
+    const unsigned value = read_word(base);
+    EXPECT_EQ(attribute<size_t>(CU_POINTER_ATTRIBUTE_RANGE_SIZE, base), range);
+    EXPECT_OK(cuMemUnmap(base, page));
+    EXPECT_OK(cuMemRelease(handle));
+    EXPECT_OK(cuMemAddressFree(base, range));
+    return std::pair(base, value);
+  };
+  int descriptor = -1;
+  EXPECT_OK(cuMemCreate(&handle, page, &properties, 0));
+  EXPECT_OK(cuMemExportToShareableHandle(&descriptor, handle, by_descriptor, 0));
+  const auto [first_base, first_value] = add_one_and_release();
+  EXPECT_OK(
+      cuMemImportFromShareableHandle(&handle, reinterpret_cast<void*>(intptr_t{descriptor}), by_descriptor));
+  EXPECT_EQ(add_one_and_release(), std::pair(first_base, first_value + 1));
+  close(descriptor);
 }
 
 TEST_F(Plain, AFreeWaitsForWorkThatUsesTheMemory) {
