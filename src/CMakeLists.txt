@@ -1,11 +1,35 @@
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
 # The parts that know nothing of CUDA.
-add_library(unstick_common STATIC
-  options/settings.cpp
-  ptx/address_flow.cpp ptx/cubin.cpp ptx/image.cpp ptx/module_facts.cpp ptx/program.cpp ptx/tokenizer.cpp
-  ptx/variable.cpp
-  report/json.cpp report/publish.cpp report/text.cpp)
-target_include_directories(unstick_common PUBLIC . PRIVATE ${compression_INCLUDE_DIRS})
-target_link_libraries(unstick_common PUBLIC fmt::fmt-header-only PRIVATE nlohmann_json::nlohmann_json
-  -l:libzstd.a -l:liblz4.a)
+file(GLOB common_sources CONFIGURE_DEPENDS options/*.cpp ptx/*.cpp report/*.cpp)
+add_library(unstick_common STATIC ${common_sources})
+target_include_directories(unstick_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${compression_INCLUDE_DIRS})
+target_link_libraries(unstick_common PUBLIC fmt_static PRIVATE nlohmann_json::nlohmann_json -l:libzstd.a -l:liblz4.a)
 target_link_directories(unstick_common PUBLIC ${compression_LIBRARY_DIRS})
-set_target_properties(unstick_common PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+# The loader takes a preloaded library for any other that has its SONAME, so these two stand in for the
+# driver. Their file names differ from it, so that no search of a directory finds them by accident.
+file(GLOB shim_sources CONFIGURE_DEPENDS driver/*.cpp state/*.cpp launch/*.cpp recovery/*.cpp shim/*.cpp)
+list(FILTER shim_sources EXCLUDE REGEX "/alias\\.cpp$")
+add_library(unstick_shim MODULE ${shim_sources})
+target_link_libraries(unstick_shim PRIVATE unstick_common cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(unstick_shim PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
+  <shared_mutex> <string> <unordered_map> <vector> driver/api.hpp)
+target_link_options(unstick_shim PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete LINKER:--gc-sections
+  LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/exports.map)
+if(NOT UNSTICK_SANITIZE)
+  # The program may bring an older C++ library of its own, or none.
+  target_link_options(unstick_shim PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
+endif()
+
+add_library(unstick_alias MODULE shim/alias.cpp)
+add_dependencies(unstick_alias unstick_shim)
+target_link_options(unstick_alias PRIVATE LINKER:-soname,libcuda.so
+  "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:unstick_shim>,--pop-state,--as-needed")
+
+foreach(part shim alias)
+  set_target_properties(unstick_${part} PROPERTIES OUTPUT_NAME unstick-${part}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/unstick)
+endforeach()
+install(TARGETS unstick_shim unstick_alias LIBRARY DESTINATION lib/unstick)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "driver/call.hpp"
+
+namespace unstick::driver {
+
+/// Makes a context current on this thread for a while.
+class ScopedContext {
+ public:
+  explicit ScopedContext(CUcontext context, const Instance& instance = current()) : instance_(instance) {
+    DRIVER(cuCtxPushCurrent_v2).in(instance).or_throw(context);
+  }
+  ScopedContext(const ScopedContext&) = delete;
+  ScopedContext& operator=(const ScopedContext&) = delete;
+  ~ScopedContext() {
+    CUcontext popped = nullptr;
+    DRIVER(cuCtxPopCurrent_v2).in(instance_)(&popped);
+  }
+
+ private:
+  const Instance& instance_;
+};
+
+/// Lets this thread make calls of unstick's own without ending a capture that the program has open.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() : exchanged_(DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_) == CUDA_SUCCESS) {}
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() {
+    if (exchanged_) DRIVER(cuThreadExchangeStreamCaptureMode)(&mode_);
+  }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool exchanged_;
+};
+
+/// Fails with the sticky error if the current context has one. It waits for nothing.
+inline CUresult probe() {
+  size_t unused = 0;
+  return DRIVER(cuCtxGetLimit)(&unused, CU_LIMIT_STACK_SIZE);
+}
+
+inline int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  DRIVER(cuDeviceGetAttribute).or_throw(&value, attribute, device);
+  return value;
+}
+
+}  // namespace unstick::driver

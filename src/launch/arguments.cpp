@@ -1,0 +1,71 @@
+#include "launch/arguments.hpp"
+
+#include <cstring>
+
+#include "state/variables.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::launch {
+namespace {
+
+/// The one buffer that `extra` may give in place of separate parameters.
+std::string_view packed_in(void* const* extra) {
+  const char* start = nullptr;
+  size_t size = 0;
+  for (; extra != nullptr && *extra != nullptr; extra += 2) {
+    const uint64_t key = address_of(extra[0]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) {
+      start = static_cast<const char*>(extra[1]);
+    } else if (key == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT && extra[1] != nullptr) {
+      size = *static_cast<const size_t*>(extra[1]);
+    } else {
+      return {};
+    }
+  }
+  return start != nullptr ? std::string_view(start, size) : std::string_view();
+}
+
+}  // namespace
+
+Arguments::Arguments(state::Function* function, void** parameters, void** extra)
+    : parameters_(parameters), extra_(extra) {
+  if (function == nullptr || !state::variables::any()) return;
+  const Layout& layout = function->kernel().parameters(*function);
+  const std::string_view packed = parameters == nullptr ? packed_in(extra) : std::string_view();
+  const auto value_of = [&](size_t i) -> const void* {
+    if (parameters != nullptr) return parameters[i];
+    return layout[i].offset + layout[i].size <= packed.size() ? packed.data() + layout[i].offset : nullptr;
+  };
+  for (size_t i = 0; i < layout.size(); ++i) {
+    if (const void* value = value_of(i)) scan(function->kernel(), i, value, layout[i]);
+  }
+  if (!corrections_.empty()) repack(layout, value_of);
+}
+
+void Arguments::scan(state::Kernel& kernel, size_t index, const void* value,
+                     state::Kernel::Parameter parameter) {
+  for (size_t offset = 0; offset + sizeof(uint64_t) <= parameter.size; offset += sizeof(uint64_t)) {
+    const auto word = load_unaligned<uint64_t>(static_cast<const char*>(value) + offset);
+    uint64_t address = word;
+    state::Variable* variable = state::variables::resolve(address);
+    if (variable == nullptr) continue;
+    variable->change_escapes([&](state::Variable::Escapes& escapes) {
+      escapes.passed.insert({&kernel, index});
+    });
+    if (address != word) corrections_.push_back({parameter.offset + offset, address});
+  }
+}
+
+void Arguments::repack(const Layout& layout, FunctionRef<const void*(size_t)> value_of) {
+  packed_.resize(layout.back().offset + layout.back().size);
+  for (size_t i = 0; i < layout.size(); ++i) {
+    pointers_.push_back(&packed_[layout[i].offset]);
+    if (const void* value = value_of(i)) std::memcpy(pointers_.back(), value, layout[i].size);
+  }
+  for (const Correction& each : corrections_)
+    std::memcpy(&packed_[each.offset], &each.address, sizeof each.address);
+  parameters_ = pointers_.data();
+  extra_ = nullptr;
+}
+
+}  // namespace unstick::launch

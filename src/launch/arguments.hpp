@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "state/function.hpp"
+
+namespace unstick::launch {
+
+/// A launch's arguments, with any addresses of module variables among them noted and brought up to date.
+/// Unless there is such an address from an earlier instance, they stay the caller's own.
+class Arguments {
+ public:
+  Arguments(state::Function* function, void** parameters, void** extra);
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  void** parameters() const { return parameters_; }
+  void** extra() const { return extra_; }
+
+ private:
+  struct Correction {
+    size_t offset;
+    uint64_t address;
+  };
+  using Layout = std::vector<state::Kernel::Parameter>;
+
+  void scan(state::Kernel& kernel, size_t index, const void* value, state::Kernel::Parameter parameter);
+  void repack(const Layout& layout, FunctionRef<const void*(size_t)> value_of);
+
+  void** parameters_;
+  void** extra_;
+  std::vector<Correction> corrections_;
+  std::vector<char> packed_;
+  std::vector<void*> pointers_;
+};
+
+}  // namespace unstick::launch

@@ -1,0 +1,115 @@
+#include "launch/progress.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace unstick::launch {
+namespace {
+
+using state::finished_before;
+
+/// `reached` is when the last work known to have run on `timeline` began: the other side of the legacy
+/// stream's implicit order had to finish first.
+void confirm(Timeline& timeline, Tick before, Tick reached) {
+  timeline.finished.raise(before);
+  if (timeline.order == Timeline::Order::legacy) timeline.schedule.ordered_finished.raise(before);
+  if (timeline.order == Timeline::Order::blocking) timeline.schedule.legacy->finished.raise(reached);
+}
+
+void stamp(Timeline& timeline, Tick at) {
+  if (!state::is_unfinished(timeline)) timeline.first_work.raise(at);
+  timeline.last_work.raise(at);
+}
+
+/// Whether it learnt anything.
+bool pass_back(const Timeline& waiter, const Timeline::Dependency& dependency) {
+  const auto source = dependency.on.lock();
+  if (!source || dependency.stamp >= finished_before(waiter) ||
+      dependency.begun <= finished_before(*source)) {
+    return false;
+  }
+  confirm(*source, dependency.begun, dependency.begun);
+  return true;
+}
+
+}  // namespace
+
+Tick note_work(Timeline& timeline, Tick begun) {
+  const Tick at = now();
+  stamp(timeline, at);
+  timeline.last_begun.raise(begun);
+  return at;
+}
+
+void note_record(state::Milestone& event, const std::shared_ptr<Timeline>& timeline, Tick begun) {
+  // Stamped just before its own tick, so that a wait for the event covers the record itself.
+  stamp(*timeline, begun - 1);
+  timeline->last_begun.raise(begun);
+  const std::lock_guard lock(event.mutex);
+  event.position = {timeline, begun, now()};
+  event.pending = true;
+}
+
+void note_loose_record(state::Milestone& event, bool pending) {
+  const std::lock_guard lock(event.mutex);
+  event.position = {nullptr, tick(), now()};
+  event.pending = pending;
+}
+
+void note_dependency(Timeline& waiter, state::Milestone& event) {
+  std::unique_lock event_lock(event.mutex);
+  const state::Position awaited = event.position;
+  const bool is_unseen = event.recorded_unseen;
+  if (!is_unseen &&
+      (!event.pending || (awaited.timeline && awaited.ended < finished_before(*awaited.timeline))))
+    return;
+  event_lock.unlock();
+
+  const Tick at = now();
+  stamp(waiter, at);
+  if (is_unseen || !awaited.timeline || awaited.timeline.get() == &waiter) return;
+  const std::lock_guard lock(waiter.mutex);
+  // One for each stream is enough, once what the older one has shown is passed on.
+  std::erase_if(waiter.dependencies, [&](const Timeline::Dependency& each) {
+    const auto source = each.on.lock();
+    if (source == awaited.timeline) pass_back(waiter, each);
+    return !source || (source == awaited.timeline && each.begun <= awaited.begun);
+  });
+  const auto is_later = [&](const Timeline::Dependency& each) { return each.on.lock() == awaited.timeline; };
+  if (std::none_of(waiter.dependencies.begin(), waiter.dependencies.end(), is_later)) {
+    waiter.dependencies.push_back({awaited.timeline, awaited.begun, at});
+  }
+}
+
+void StreamWait::succeeded() const { confirm(timeline_, begun_, last_begun_); }
+
+EventWait::EventWait(state::Milestone& event) : event_(event) {
+  const std::lock_guard lock(event.mutex);
+  if (event.pending) position_ = event.position;
+}
+
+void EventWait::succeeded() const {
+  const std::lock_guard lock(event_.mutex);
+  // After a new record, there is no knowing which one the driver waited for.
+  if (event_.position.begun != position_.begun || event_.recorded_unseen) return;
+  event_.pending = false;
+  if (position_.timeline) confirm(*position_.timeline, position_.begun, position_.begun);
+}
+
+void draw_conclusions(const std::vector<std::shared_ptr<Timeline>>& timelines) {
+  for (bool learnt = true; std::exchange(learnt, false);) {
+    for (const auto& timeline : timelines) {
+      state::Watermark& ordered = timeline->schedule.ordered_finished;
+      const Tick begun = timeline->last_begun.get();
+      if (timeline->order == Timeline::Order::legacy && !state::is_unfinished(*timeline) &&
+          ordered.get() < begun) {
+        ordered.raise(begun);
+        learnt = true;
+      }
+      const std::lock_guard lock(timeline->mutex);
+      for (const Timeline::Dependency& each : timeline->dependencies) learnt |= pass_back(*timeline, each);
+    }
+  }
+}
+
+}  // namespace unstick::launch

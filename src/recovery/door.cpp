@@ -1,0 +1,60 @@
+#include "recovery/door.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+#include "recovery/poll.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::recovery {
+namespace {
+
+struct Visitors {
+  std::mutex mutex;
+  std::vector<const detail::Visitor*> all;
+};
+
+}  // namespace
+
+detail::Visitor::Visitor() {
+  auto& visitors = immortal<Visitors>();
+  const std::lock_guard lock(visitors.mutex);
+  visitors.all.push_back(this);
+}
+
+detail::Visitor::~Visitor() {
+  auto& visitors = immortal<Visitors>();
+  const std::lock_guard lock(visitors.mutex);
+  std::erase(visitors.all, this);
+}
+
+void detail::Visitor::wait_outside() {
+  while (door_closed) {
+    inside = false;
+    door_closed.wait(true);
+    inside = true;
+  }
+}
+
+ClosedDoor::ClosedDoor() {
+  ++closer_.depth;
+  detail::door_closed = true;
+}
+
+ClosedDoor::~ClosedDoor() {
+  --closer_.depth;
+  detail::door_closed = false;
+  detail::door_closed.notify_all();
+}
+
+bool ClosedDoor::wait_until_empty(std::chrono::seconds patience) const {
+  return poll(patience, [&] {
+    auto& visitors = immortal<Visitors>();
+    const std::lock_guard lock(visitors.mutex);
+    return std::none_of(visitors.all.begin(), visitors.all.end(),
+                        [&](const detail::Visitor* each) { return each != &closer_ && each->inside; });
+  });
+}
+
+}  // namespace unstick::recovery

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "support/per_thread.hpp"
+
+/// Keeps threads out of the driver during a switch. Passing through touches only the thread's own flag.
+namespace unstick::recovery {
+
+namespace detail {
+
+inline std::atomic<bool> door_closed = false;
+
+struct Visitor {
+  Visitor();
+  Visitor(const Visitor&) = delete;
+  Visitor& operator=(const Visitor&) = delete;
+  ~Visitor();
+
+  void wait_outside();
+
+  alignas(64) std::atomic<bool> inside = false;
+  int depth = 0;  // The driver calls back into the program, and the program into the driver again.
+};
+
+}  // namespace detail
+
+/// While it lives, the current instance stays current.
+class Visit {
+ public:
+  Visit() {
+    if (visitor_.depth++ > 0) return;
+    visitor_.inside = true;
+    if (detail::door_closed) [[unlikely]] {
+      visitor_.wait_outside();
+    }
+  }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() {
+    if (--visitor_.depth == 0) visitor_.inside.store(false, std::memory_order_release);
+  }
+
+  bool is_nested() const { return visitor_.depth > 1; }
+
+ private:
+  detail::Visitor& visitor_ = PerThread<detail::Visitor>::get();
+};
+
+/// Whether the calling thread is in the middle of another call, or of a switch.
+inline bool is_inside() { return PerThread<detail::Visitor>::get().depth > 0; }
+
+/// Only one thread at a time may close the door, from outside it. That thread itself still gets in.
+class ClosedDoor {
+ public:
+  ClosedDoor();
+  ClosedDoor(const ClosedDoor&) = delete;
+  ClosedDoor& operator=(const ClosedDoor&) = delete;
+  ~ClosedDoor();
+
+  /// False if some thread is still inside at the end of `patience`.
+  bool wait_until_empty(std::chrono::seconds patience) const;
+
+ private:
+  detail::Visitor& closer_ = PerThread<detail::Visitor>::get();
+};
+
+}  // namespace unstick::recovery

@@ -1,0 +1,171 @@
+#include "recovery/handover.hpp"
+
+#include <fmt/core.h>
+
+#include "launch/log.hpp"
+#include "options/settings.hpp"
+#include "recovery/recovery.hpp"
+#include "state/allocations.hpp"
+#include "state/event.hpp"
+#include "state/program.hpp"
+#include "state/thread.hpp"
+#include "state/uncarried.hpp"
+
+namespace unstick::recovery {
+namespace {
+
+using state::Context;
+using Declined = std::runtime_error;
+
+// How long to wait for other threads and for healthy work, either of which may be waiting for this thread.
+constexpr std::chrono::seconds patience_after_fault{30};
+constexpr std::chrono::seconds patience_in_drill{5};
+
+ledger::Work work_so_far() {
+  ledger::Work work;
+  for (Context* context : Context::all_active()) {
+    const auto timelines = context->schedule.timelines();
+    work.streams.insert(work.streams.end(), timelines.begin(), timelines.end());
+  }
+  for (const auto& event : state::registry<state::Event>().all()) work.events.push_back(&event->milestone);
+  launch::draw_conclusions(work.streams);
+  return work;
+}
+
+bool has_unfinished_work(Context& context) {
+  const auto timelines = context.schedule.timelines();
+  return std::any_of(timelines.begin(), timelines.end(),
+                     [](const auto& each) { return state::is_unfinished(*each); });
+}
+
+/// Lets the contexts that the fault has spared finish their work, and returns the others.
+std::vector<Context*> drain_healthy_contexts() {
+  std::vector<Context*> faulted;
+  for (Context* context : Context::all_active()) {
+    const CUresult result = drain(*context, patience_after_fault);
+    if (result == CUDA_ERROR_NOT_READY) {
+      throw Declined(
+          fmt::format("GPU {} was still busy after {} s", context->device(), patience_after_fault.count()));
+    }
+    if (result != CUDA_SUCCESS) faulted.push_back(context);
+  }
+  return faulted;
+}
+
+/// The driver doesn't say which context faulted. One with work in flight did, likeliest this thread's.
+Context* likely_culprit(std::vector<Context*> faulted) {
+  const Context* own = state::Thread::self().context();
+  std::stable_partition(faulted.begin(), faulted.end(), [&](const Context* each) { return each == own; });
+  std::stable_partition(faulted.begin(), faulted.end(),
+                        [](Context* each) { return has_unfinished_work(*each); });
+  return faulted.empty() ? nullptr : faulted.front();
+}
+
+std::string listed(const state::Obstacles& obstacles) {
+  constexpr size_t most_shown = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(obstacles.size(), most_shown); ++i)
+    text += (i > 0 ? "; " : "") + obstacles[i].what;
+  return obstacles.size() > most_shown ? fmt::format("{}; and {} more", text, obstacles.size() - most_shown)
+                                       : text;
+}
+
+std::string advice_for(const state::Obstacles& obstacles) {
+  if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return !each.resettable; })) {
+    return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
+  }
+  const bool guessed =
+      std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return each.guessed; });
+  return fmt::format("--allow-reset, if that state may start afresh{}",
+                     guessed ? "; or build with PTX, so that unstick can see what each kernel writes" : "");
+}
+
+}  // namespace
+
+void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
+  event.error = driver::error_name(error);
+  event.description = driver::error_in_words(error);
+  wait_for_other_threads(patience_after_fault);
+  if (driver::is_hardware_error(error)) {
+    event.advice = "nvidia-smi -q and the system log, for what failed";
+    throw Declined("this is an error of the hardware, after which the GPU's memory can't be trusted");
+  }
+
+  const std::vector<Context*> faulted = drain_healthy_contexts();
+  const ledger::Work work = work_so_far();
+  launch::blame(work.streams, event);
+  if (Context* culprit = likely_culprit(faulted)) {
+    event.device = culprit->device();
+    // Something ran that unstick never saw queued, and somebody has to be told.
+    if (!has_unfinished_work(*culprit)) launch::note_work(*culprit->schedule.legacy, launch::tick());
+  }
+
+  const options::Settings& settings = options::settings();
+  if (settings.max_recoveries && recoveries_so_far >= *settings.max_recoveries) {
+    throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
+  }
+  check_obstacles(settings.allow_reset);
+  finish(false);
+  ledger::note_fault(work, error);
+}
+
+void Handover::after_reset(CUresult error) {
+  wait_for_other_threads(patience_after_fault);
+  if (stranded_error() == CUDA_SUCCESS) drain_healthy_contexts();
+  const ledger::Work work = work_so_far();
+  check_obstacles(options::settings().allow_reset);
+  finish(false);
+  ledger::note_fault(work, error);
+}
+
+void Handover::as_drill() {
+  event.kind = report::Event::Kind::drill;
+  wait_for_other_threads(patience_in_drill);
+  // Draining would end a capture, so that one obstacle is looked for first.
+  if (state::uncarried::any_capture_open()) check_obstacles(false);
+  for (Context* context : Context::all_active()) {
+    const CUresult result = drain(*context, patience_in_drill);
+    if (result == CUDA_SUCCESS) continue;
+    throw Declined(result == CUDA_ERROR_NOT_READY
+                       ? fmt::format("work was still running after {} s", patience_in_drill.count())
+                       : "waiting for the queued work returned " + driver::error_name(result));
+  }
+  check_obstacles(false);
+  state::Event::save_times();
+  finish(true);
+}
+
+void Handover::wait_for_other_threads(std::chrono::seconds patience) const {
+  if (door_.wait_until_empty(patience)) return;
+  throw Declined(fmt::format("another thread was still inside the driver after {} s", patience.count()));
+}
+
+void Handover::check_obstacles(bool may_reset) {
+  state::Obstacles blocking;
+  std::vector<std::string> given_up;
+  for (state::Obstacle& each : state::obstacles()) {
+    if (may_reset && each.resettable) {
+      given_up.push_back(std::move(each.what));
+    } else {
+      blocking.push_back(std::move(each));
+    }
+  }
+  if (blocking.empty()) {
+    event.reset = std::move(given_up);
+    return;
+  }
+  if (event.kind == report::Event::Kind::fault) event.advice = advice_for(blocking);
+  throw Declined("it would lose " + listed(blocking));
+}
+
+void Handover::finish(bool is_healthy) {
+  switch_instance(is_healthy);
+  const state::allocations::Totals kept = state::allocations::on_devices();
+  event.recovered = true;
+  event.buffers_kept = kept.buffers;
+  event.bytes_kept = kept.bytes;
+  event.recovery_ms =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count();
+}
+
+}  // namespace unstick::recovery

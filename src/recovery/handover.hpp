@@ -1,0 +1,29 @@
+#pragma once
+
+#include "recovery/door.hpp"
+#include "recovery/ledger.hpp"
+#include "recovery/switch.hpp"
+#include "report/event.hpp"
+
+namespace unstick::recovery {
+
+/// One try at a switch, with the door closed for as long as it lives. Each way to begin it fills in
+/// `event`, and throws the reason if it does not succeed.
+class Handover {
+ public:
+  void after_fault(CUresult error, uint64_t recoveries_so_far);
+  void after_reset(CUresult error);
+  void as_drill();
+
+  report::Event event;
+
+ private:
+  void wait_for_other_threads(std::chrono::seconds patience) const;
+  void check_obstacles(bool may_reset);
+  void finish(bool is_healthy);
+
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const ClosedDoor door_;
+};
+
+}  // namespace unstick::recovery

@@ -1,0 +1,269 @@
+#include "recovery/ledger.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "launch/progress.hpp"
+#include "recovery/census.hpp"
+#include "support/function_ref.hpp"
+#include "support/immortal.hpp"
+#include "support/per_thread.hpp"
+
+namespace unstick::recovery::ledger {
+namespace {
+
+using state::Loss;
+using state::Marks;
+using state::Tick;
+using state::Timeline;
+using Losses = std::vector<std::shared_ptr<Loss>>;
+
+struct Lock : std::mutex {};
+
+/// When anything was last lost or dropped. A thread told since then is owed nothing at all.
+state::Watermark latest_loss;
+
+struct Waiter {
+  Tick told = 0;
+  Tick first_seen = launch::tick();  // Names the thread, too: its address may be used again.
+  std::optional<Tick> born_after;
+
+  bool is_owed(const Loss& loss) const { return told < std::max(loss.lost, loss.dropped); }
+
+  bool is_owed(const Marks& marks, bool whenever_born) {
+    if (told >= marks.lost.get()) return false;
+    if (!born_after) born_after = census::born_after();
+    return whenever_born || *born_after < marks.settled.get();
+  }
+};
+
+Waiter& self() { return PerThread<Waiter>::get(); }
+
+void for_each(Cover covered, FunctionRef<void(Marks&)> visit) {
+  if (covered.own != nullptr) visit(*covered.own);
+  if (covered.implied != nullptr) visit(*covered.implied);
+}
+
+/// A stream's marks are repeated in its context's, so that a wait on those need not visit every stream.
+void for_each_holder(Timeline& stream, FunctionRef<void(Marks&)> visit) {
+  visit(stream.marks);
+  visit(stream.schedule.all);
+  if (stream.order != Timeline::Order::independent) visit(stream.schedule.ordered);
+}
+
+bool any_open(Cover covered) {
+  return (covered.own != nullptr && covered.own->any_open) ||
+         (covered.implied != nullptr && covered.implied->any_open);
+}
+
+void add_debt(Marks& marks, Tick lost, Tick settled, CUresult error) {
+  if (lost == 0) return;
+  if (lost > marks.lost.get()) marks.error = error;
+  marks.settled.raise(settled);
+  marks.lost.raise(lost);
+}
+
+void add_open(Marks& marks, const std::shared_ptr<Loss>& loss) {
+  if (std::find(marks.open.begin(), marks.open.end(), loss) == marks.open.end()) marks.open.push_back(loss);
+  marks.any_open = true;
+}
+
+/// The losses still open; those settled since the last look become debts on the way. Needs the lock.
+Losses open_losses(Cover covered) {
+  Losses found;
+  for_each(covered, [&](Marks& marks) {
+    std::erase_if(marks.open, [&](const auto& loss) {
+      if (loss->settled != 0)
+        add_debt(marks, std::max(loss->lost, loss->dropped), loss->settled, loss->error);
+      return loss->settled != 0;
+    });
+    marks.any_open = !marks.open.empty();
+    found.insert(found.end(), marks.open.begin(), marks.open.end());
+  });
+  return found;
+}
+
+/// Needs the lock if `source` has open losses, which `open` then lists.
+void inherit(Marks& heir, Cover source, const Losses& open) {
+  for (const auto& loss : open) add_open(heir, loss);
+  for_each(source,
+           [&](const Marks& from) { add_debt(heir, from.lost.get(), from.settled.get(), from.error); });
+}
+
+void inherit(Timeline& heir, Cover source, const Losses& open) {
+  for_each_holder(heir, [&](Marks& marks) { inherit(marks, source, open); });
+}
+
+/// The open losses, and the lock if there might be any.
+struct Look {
+  explicit Look(Cover covered, bool lock_anyway = false) {
+    if (!lock_anyway && !any_open(covered)) return;
+    lock = std::unique_lock<std::mutex>(immortal<Lock>());
+    open = open_losses(covered);
+  }
+
+  const Loss* first_owed(const Waiter& waiter) const {
+    const auto found =
+        std::find_if(open.begin(), open.end(), [&](auto& each) { return waiter.is_owed(*each); });
+    return found != open.end() ? found->get() : nullptr;
+  }
+
+  std::unique_lock<std::mutex> lock;
+  Losses open;
+};
+
+CUresult owed(Waiter& waiter, Cover covered, const Losses& open) {
+  CUresult error = CUDA_SUCCESS;
+  for_each(covered, [&](const Marks& marks) {
+    if (waiter.is_owed(marks, covered.owed_to_all)) error = marks.error;
+  });
+  for (const auto& loss : open) {
+    if (waiter.is_owed(*loss)) error = loss->error;
+  }
+  return error;
+}
+
+Loss& own_loss(Timeline& stream, CUresult error, Tick lost) {
+  for (const auto& loss : open_losses({&stream.marks})) {
+    if (loss->owner == &stream.marks) return *loss;
+  }
+  const auto made = std::make_shared<Loss>(Loss{.owner = &stream.marks, .error = error, .lost = lost});
+  for_each_holder(stream, [&](Marks& marks) { add_open(marks, made); });
+  return *made;
+}
+
+void clear(Marks& marks) {
+  if (marks.any_open) marks.open.clear();
+  marks.any_open = false;
+  marks.lost.clear();
+  marks.settled.clear();
+}
+
+/// The streams whose lost work `stream`'s own was queued behind.
+std::vector<std::shared_ptr<Timeline>> lost_sources(Timeline& stream) {
+  std::vector<std::shared_ptr<Timeline>> sources;
+  if (stream.order == Timeline::Order::legacy) {
+    sources = stream.schedule.timelines();
+    std::erase_if(sources, [&](const auto& other) {
+      return other->order != Timeline::Order::blocking || !state::is_unfinished(*other) ||
+             other->first_work.get() > stream.last_work.get();
+    });
+  }
+  for (const Timeline::Dependency& each : stream.dependencies) {
+    const auto source = each.on.lock();
+    if (source && each.begun > state::finished_before(*source)) sources.push_back(source);
+  }
+  return sources;
+}
+
+/// So that a failed wait on a stream settles the streams that it was waiting for, at any remove.
+void link_losses(const std::vector<std::shared_ptr<Timeline>>& lost) {
+  for (bool grew = true; std::exchange(grew, false);) {
+    for (const auto& stream : lost) {
+      const size_t before = open_losses({&stream->marks}).size();
+      for (const auto& source : lost_sources(*stream)) {
+        const Cover from =
+            source->order == Timeline::Order::blocking ? cover_of(*source) : Cover{&source->marks};
+        inherit(*stream, from, open_losses(from));
+      }
+      grew |= stream->marks.open.size() > before;
+    }
+  }
+}
+
+void mark_event(state::Milestone& event, CUresult error, Tick now) {
+  const auto& [stream, begun, ended] = event.position;
+  const bool is_finished = !event.pending || (stream && ended < state::finished_before(*stream));
+  event.pending = false;
+  if (is_finished && !event.recorded_unseen) return;
+  event.lost = true;
+  if (stream && state::is_unfinished(*stream)) {
+    inherit(event.marks, cover_of(*stream), open_losses(cover_of(*stream)));
+  } else {
+    add_open(event.marks, std::make_shared<Loss>(Loss{.owner = &event.marks, .error = error, .lost = now}));
+  }
+}
+
+}  // namespace
+
+bool would_drop(Cover covered) { return any_open(covered) && Look(covered).first_owed(self()) != nullptr; }
+
+bool drops(Timeline& stream) {
+  const Cover covered = cover_of(stream);
+  if (!any_open(covered)) return false;
+  Waiter& waiter = self();
+  if (waiter.told >= latest_loss.get()) return false;
+
+  const Look look(covered);
+  const Loss* cause = look.first_owed(waiter);
+  if (cause == nullptr) return false;
+  inherit(stream, covered, look.open);
+  Loss& loss = own_loss(stream, cause->error, cause->lost);
+  loss.dropper = loss.dropped == 0 || loss.dropper == waiter.first_seen ? waiter.first_seen : 0;
+  loss.dropped = launch::tick();
+  latest_loss.raise(loss.dropped);
+  return true;
+}
+
+CUresult peek(Cover covered) { return owed(self(), covered, Look(covered).open); }
+
+CUresult collect(Cover covered) {
+  if (latest_loss.get() == 0) return CUDA_SUCCESS;
+  Waiter& waiter = self();
+  if (waiter.told >= latest_loss.get()) return CUDA_SUCCESS;
+
+  const Look look(covered);
+  const CUresult error = owed(waiter, covered, look.open);
+  if (error == CUDA_SUCCESS) return error;
+
+  waiter.told = launch::tick();
+  if (!look.open.empty()) census::take(waiter.told);
+  for (const auto& loss : look.open) {
+    loss->settled = waiter.told;
+    // The thread whose work was dropped now knows, so those told before need not hear of it again.
+    if (loss->dropper == waiter.first_seen) loss->dropped = 0;
+  }
+  return error;
+}
+
+void note_record(state::Milestone& event, Cover source) {
+  if (latest_loss.get() == 0) return;
+  const Look look(source, event.marks.any_open);
+  clear(event.marks);
+  event.lost = !look.open.empty();
+  inherit(event.marks, source, look.open);
+}
+
+void note_dependency(Timeline& waiter, state::Milestone& event) {
+  if (latest_loss.get() == 0) return;
+  const Look look(cover_of(event));
+  inherit(waiter, cover_of(event), look.open);
+}
+
+void note_fault(const Work& work, CUresult error) {
+  const std::lock_guard lock(immortal<Lock>());
+  const Tick now = launch::tick();
+  latest_loss.raise(now);
+
+  std::vector<std::shared_ptr<Timeline>> lost = work.streams;
+  std::erase_if(lost, [](const auto& stream) { return !state::is_unfinished(*stream); });
+  for (const auto& stream : lost) {
+    Loss& loss = own_loss(*stream, error, now);
+    loss.error = error;
+    loss.lost = now;
+  }
+  link_losses(lost);
+  for (state::Milestone* event : work.events) mark_event(*event, error, now);
+
+  // It is accounted for, and is not to be lost again by the next fault.
+  const Tick end = launch::tick();
+  for (const auto& stream : work.streams) stream->schedule.all_finished.raise(end);
+}
+
+void forgive(state::Schedule& context) {
+  const std::lock_guard lock(immortal<Lock>());
+  for (const auto& stream : context.timelines()) for_each_holder(*stream, [](Marks& marks) { clear(marks); });
+  context.all_finished.raise(launch::tick());
+}
+
+}  // namespace unstick::recovery::ledger

@@ -1,0 +1,113 @@
+#include "recovery/recovery.hpp"
+
+#include <fmt/core.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "options/settings.hpp"
+#include "recovery/handover.hpp"
+#include "report/publish.hpp"
+#include "state/thread.hpp"
+
+namespace unstick::recovery {
+namespace {
+
+struct History {
+  std::mutex switching;
+  std::atomic<CUresult> stuck = CUDA_SUCCESS;
+  uint64_t recoveries = 0;
+  std::atomic<uint64_t> good_waits = 0;
+};
+
+/// Some calls return such an error about themselves alone, and some private ones return no error code at all.
+bool is_faulted() {
+  const std::vector<state::Context*> contexts = state::Context::all_active();
+  for (state::Context* context : contexts) {
+    try {
+      const driver::ScopedContext scope(context->real());
+      if (driver::is_sticky(driver::probe())) return true;
+    } catch (const driver::Failure& failure) {
+      if (driver::is_sticky(failure.code())) return true;
+    }
+  }
+  return contexts.empty();
+}
+
+/// Runs one handover, and notes how it ended.
+report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> steps) {
+  const state::Context* context = state::Thread::self().active_context();
+  handover.event.pid = getpid();
+  handover.event.device = context != nullptr ? context->device() : 0;
+  try {
+    steps();
+    detail::stranded = CUDA_SUCCESS;
+    immortal<History>().stuck = CUDA_SUCCESS;
+  } catch (const Stranded& failure) {
+    handover.event.reason = fmt::format("the switch failed halfway: {}", failure.what());
+    detail::stranded = error;
+    immortal<History>().stuck = error;
+  } catch (const std::exception& failure) {
+    handover.event.reason = failure.what();
+  }
+  return handover.event;
+}
+
+void exit_if_asked() {
+  if (!options::settings().exit_if_stuck) return;
+  // Not exit(): its handlers would call a driver that can only fail, while other threads run on.
+  if (ftrylockfile(stdout) == 0) std::fflush(stdout);
+  _exit(EX_TEMPFAIL);
+}
+
+}  // namespace
+
+bool recover(driver::Generation seen, CUresult error) {
+  auto& history = immortal<History>();
+  const std::lock_guard lock(history.switching);
+  if (driver::generation() != seen) return true;
+  if (is_stuck() || !(driver::is_hardware_error(error) || is_faulted())) return false;
+
+  Handover handover;
+  const report::Event event =
+      conclude(handover, error, [&] { handover.after_fault(error, history.recoveries); });
+  report::publish(event);
+  if (event.recovered) {
+    ++history.recoveries;
+  } else {
+    history.stuck = error;
+    exit_if_asked();
+  }
+  return event.recovered;
+}
+
+bool is_stuck() { return immortal<History>().stuck != CUDA_SUCCESS; }
+
+bool restart() {
+  auto& history = immortal<History>();
+  const std::lock_guard lock(history.switching);
+  const CUresult error = history.stuck;
+  if (error == CUDA_SUCCESS) return true;
+  if (driver::is_hardware_error(error)) return false;
+
+  Handover handover;
+  const report::Event event = conclude(handover, error, [&] { handover.after_reset(error); });
+  report::say(event.recovered ? "the program ended its context, and has a working GPU again"
+                              : "the program ended a context, but the error stays: " + event.reason);
+  return event.recovered;
+}
+
+void note_good_wait() {
+  const uint64_t every = options::settings().drill;
+  auto& history = immortal<History>();
+  if (every == 0 || ++history.good_waits % every != 0) return;
+  const std::lock_guard lock(history.switching);
+  if (is_stuck()) return;
+
+  Handover handover;
+  report::publish(conclude(handover, CUDA_ERROR_UNKNOWN, [&] { handover.as_drill(); }));
+  if (is_stuck()) exit_if_asked();
+}
+
+}  // namespace unstick::recovery

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "state/context.hpp"
+
+/// The move from one instance to the next. All of it needs the door closed.
+namespace unstick::recovery {
+
+/// The switch failed after the old instance was emptied: neither has the program's state.
+struct Stranded : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Waits for all the work of a context, but not for long. Returns its sticky error if it has one, or
+/// `CUDA_ERROR_NOT_READY`.
+CUresult drain(state::Context& context, std::chrono::seconds patience);
+
+/// Throws `Stranded`, or any other exception if the current instance is still as it was.
+/// `is_healthy`: that instance is worth keeping, unless the next is known to have room for its contexts.
+void switch_instance(bool is_healthy);
+
+}  // namespace unstick::recovery

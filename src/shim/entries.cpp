@@ -1,0 +1,89 @@
+// The shim's exported functions, all generated from calls.def.
+
+#include "shim/contexts.hpp"
+#include "shim/events.hpp"
+#include "shim/functions.hpp"
+#include "shim/launches.hpp"
+#include "shim/lookup.hpp"
+#include "shim/memory.hpp"
+#include "shim/modules.hpp"
+#include "shim/pointers.hpp"
+#include "shim/streams.hpp"
+#include "shim/transfers.hpp"
+#include "shim/untyped.hpp"
+
+namespace unstick::shim {
+namespace {
+
+template <class Rule, class... Args>
+[[gnu::noinline]] CUresult enter(driver::Symbol& symbol, bool per_thread, Args... args) {
+  const Mode now = mode();
+  if (now == Mode::broken) [[unlikely]] {
+    // Programs print this without checking.
+    if constexpr (OneOf<const char**, Args...> && std::is_same_v<Rule, Constant>) {
+      if (const char** text = first_of<const char**>(args...)) *text = "unstick could not start";
+    }
+    return start_up_error();
+  }
+  Site site{symbol, per_thread};
+  const Target<Args...> target(site);
+  if (now == Mode::forked) [[unlikely]] {
+    return target.raw(args...);
+  }
+  const auto body = [&] { return Rule::run(target, args...); };
+  return Rule::guards_itself ? caught(body) : guarded(site, Rule::needs, body);
+}
+
+template <driver::Name name, class Rule, class Signature>
+struct Entry;
+
+template <driver::Name name, class Rule, class... Args>
+struct Entry<name, Rule, CUresult(Args...)> {
+  static CUresult call(Args... args) {
+    constexpr std::string_view text = name.text;
+    return enter<Rule>(driver::symbol<name>, text.ends_with("_ptsz") || text.ends_with("_ptds"), args...);
+  }
+};
+
+}  // namespace
+
+#define ROW(name, Signature, ...) \
+  {#name, reinterpret_cast<const void*>(&Entry<#name, __VA_ARGS__, Signature>::call)},
+#define CALL(name, ...) ROW(name, decltype(::name), __VA_ARGS__)
+#define UNDECLARED(name, ...) ROW(name, UntypedSignature, Untyped<__VA_ARGS__>)
+
+extern "C" [[gnu::used]] const Export unstick_exports[] = {
+#include "shim/calls.def"
+};
+
+std::span<const Export> all_exports() { return unstick_exports; }
+
+}  // namespace unstick::shim
+
+// C++ can't define a function of a given type, so each exported name is a jump through its row.
+#undef CALL
+#undef UNDECLARED
+#define CALL(name, ...) "define_export " #name "\n"
+#define UNDECLARED(name, ...) CALL(name, )
+
+static_assert(sizeof(unstick::shim::Export) == 16 && offsetof(unstick::shim::Export, entry) == 8);
+
+asm(R"(
+  .pushsection .text
+  .set row, 0
+  .macro define_export name
+    .globl \name
+    .type \name, @function
+    .balign 16
+    \name:
+    endbr64
+    jmp *(unstick_exports + 16 * row + 8)(%rip)
+    .size \name, . - \name
+    .set row, row + 1
+  .endm
+)"
+#include "shim/calls.def"
+    ".popsection");
+
+/// Tells a shim that is looking for the driver that this library is not it.
+extern "C" [[gnu::visibility("default")]] const bool unstick_shim = true;

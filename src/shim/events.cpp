@@ -1,0 +1,103 @@
+#include "shim/events.hpp"
+
+#include "launch/progress.hpp"
+#include "recovery/ledger.hpp"
+#include "shim/work.hpp"
+
+namespace unstick::shim {
+namespace {
+
+using state::Event;
+namespace ledger = recovery::ledger;
+
+Event* find(CUevent event) { return registry<Event>().find({event}); }
+
+state::Context* context_or_current(CUcontext context) {
+  return context != nullptr ? registry<state::Context>().find({context}) : state::Thread::self().context();
+}
+
+void note_wait(state::Timeline& waiter, Event& event) {
+  launch::note_dependency(waiter, event.milestone);
+  ledger::note_dependency(waiter, event.milestone);
+}
+
+}  // namespace
+
+CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags) {
+  const CUresult result = target.raw(event, flags);
+  state::Context* context = state::Thread::self().active_context();
+  if (result != CUDA_SUCCESS || context == nullptr) return result;
+  *event = registry<Event>().add(std::make_shared<Event>(*event, *context, flags)).held().value;
+  return result;
+}
+
+CUresult destroy_event(Target<CUevent> target, CUevent event) {
+  return registry<Event>().destroy(
+      {event}, [&](CUevent real) { return target.raw(real); }, [](Event&) {});
+}
+
+CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* milliseconds, CUevent start,
+                      CUevent end) {
+  const auto in_driver = [&] { return target(milliseconds, start, end); };
+  Event* first = find(start);
+  Event* last = find(end);
+  return first != nullptr && last != nullptr ? Event::elapsed(milliseconds, *first, *last, in_driver)
+                                             : in_driver();
+}
+
+CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned flags,
+                      FunctionRef<CUresult()> in_driver) {
+  Event* known = find(event);
+  state::Stream* queue = state::Stream::find({stream}, site.per_thread);
+  if (known == nullptr) return in_driver();
+
+  // Unlike other work it is safe to do again, so a sticky error here loses nothing.
+  const state::Tick begun = launch::tick();
+  if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
+  if (queue == nullptr || is_capturing(*queue)) {
+    if ((flags & CU_EVENT_RECORD_EXTERNAL) != 0) known->milestone.recorded_unseen = true;
+    launch::note_loose_record(known->milestone, queue == nullptr);
+    ledger::note_record(known->milestone, {});
+    known->note_recorded(true);
+    return CUDA_SUCCESS;
+  }
+  const ledger::Cover behind = ledger::cover_of(*queue->timeline());
+  launch::note_record(known->milestone, queue->timeline(), begun);
+  ledger::note_record(known->milestone, behind);
+  known->note_recorded(!ledger::would_drop(behind));
+  return CUDA_SUCCESS;
+}
+
+CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream, CUevent event,
+                     unsigned flags) {
+  const CUresult result = target(stream, event, flags);
+  state::Stream* waiter = state::Stream::find({stream}, target.site.per_thread);
+  Event* known = find(event);
+  if (result == CUDA_SUCCESS && waiter != nullptr && known != nullptr && !is_capturing(*waiter)) {
+    note_wait(*waiter->timeline(), *known);
+  }
+  return result;
+}
+
+CUresult record_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event) {
+  const CUresult result = target(context, event);
+  state::Context* source = context_or_current(context);
+  Event* known = find(event);
+  if (result != CUDA_SUCCESS || known == nullptr || source == nullptr) return result;
+  const ledger::Cover behind = ledger::cover_of(source->schedule);
+  launch::note_loose_record(known->milestone, true);
+  ledger::note_record(known->milestone, behind);
+  known->note_recorded(!ledger::would_drop(behind));
+  return result;
+}
+
+CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event) {
+  const CUresult result = target(context, event);
+  state::Context* waiter = context_or_current(context);
+  Event* known = find(event);
+  if (result != CUDA_SUCCESS || known == nullptr || waiter == nullptr) return result;
+  for (const auto& timeline : waiter->schedule.timelines()) note_wait(*timeline, *known);
+  return result;
+}
+
+}  // namespace unstick::shim

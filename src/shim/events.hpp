@@ -1,0 +1,38 @@
+#pragma once
+
+#include "shim/policy.hpp"
+
+namespace unstick::shim {
+
+CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags);
+CUresult destroy_event(Target<CUevent> target, CUevent event);
+CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* milliseconds, CUevent start,
+                      CUevent end);
+
+CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned flags,
+                      FunctionRef<CUresult()> in_driver);
+CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream, CUevent event,
+                     unsigned flags);
+
+CUresult record_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event);
+CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event);
+
+struct RecordsEvent : Policy {
+  template <class... Flags>
+  static CUresult run(Target<CUevent, CUstream, Flags...> target, CUevent event, CUstream stream,
+                      Flags... flags) {
+    return record_event(target.site, event, stream, first_of<unsigned>(flags...),
+                        [&] { return target(event, stream, flags...); });
+  }
+};
+
+/// Arranges for its event to be recorded where unstick won't see it.
+struct RecordsUnseen : Policy {
+  template <class... Args>
+  static CUresult run(Target<Args...> target, Args... args) {
+    to_real_unseen(first_of<CUevent>(args...));
+    return target(args...);
+  }
+};
+
+}  // namespace unstick::shim

@@ -1,0 +1,97 @@
+#include "shim/functions.hpp"
+
+#include <span>
+
+namespace unstick::shim {
+namespace {
+
+using state::Function;
+using state::Library;
+using state::Module;
+
+CUfunction hand_out(const Module& module, const char* name, CUfunction real) {
+  return module.code().function(name, &module.context(), real).held().value;
+}
+
+CUkernel hand_out(const Library& library, const char* name, CUkernel real) {
+  return state::as_kernel(library.code().function(name, nullptr, state::as_function(real)).held().value);
+}
+
+/// The driver fills in as many as there are, and doesn't say how many that was.
+template <class Owner, class Found, class CountCall, class NameCall>
+void hand_out_all(Owner& owner, Found* found, unsigned room, CountCall get_count, NameCall get_name) {
+  unsigned count = 0;
+  get_count.or_throw(&count, owner.real());
+  for (Found& each : std::span(found, std::min(count, room))) {
+    const char* name = nullptr;
+    get_name.or_throw(&name, each);
+    each = hand_out(owner, name, each);
+  }
+}
+
+}  // namespace
+
+CUresult get_module_function(Target<CUfunction*, CUmodule, const char*> target, CUfunction* function,
+                             CUmodule module, const char* name) {
+  const CUresult result = target(function, module, name);
+  const Module* known = registry<Module>().find({module});
+  if (result == CUDA_SUCCESS && known != nullptr) *function = hand_out(*known, name, *function);
+  return result;
+}
+
+CUresult get_library_kernel(Target<CUkernel*, CUlibrary, const char*> target, CUkernel* kernel,
+                            CUlibrary library, const char* name) {
+  const CUresult result = target(kernel, library, name);
+  const Library* known = registry<Library>().find({library});
+  if (result == CUDA_SUCCESS && known != nullptr) *kernel = hand_out(*known, name, *kernel);
+  return result;
+}
+
+CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* function, CUkernel kernel) {
+  const CUresult result = target(function, kernel);
+  const Function* known = registry<Function>().find({state::as_function(kernel)});
+  state::Context* context = state::Thread::self().active_context();
+  if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
+    *function = known->kernel().code().function(known->kernel().name(), context, *function).held().value;
+  }
+  return result;
+}
+
+CUresult list_functions(Target<CUfunction*, unsigned, CUmodule> target, CUfunction* functions, unsigned room,
+                        CUmodule module) {
+  const CUresult result = target(functions, room, module);
+  Module* known = registry<Module>().find({module});
+  if (result == CUDA_SUCCESS && known != nullptr) {
+    hand_out_all(*known, functions, room, DRIVER(cuModuleGetFunctionCount), DRIVER(cuFuncGetName));
+  }
+  return result;
+}
+
+CUresult list_kernels(Target<CUkernel*, unsigned, CUlibrary> target, CUkernel* kernels, unsigned room,
+                      CUlibrary library) {
+  const CUresult result = target(kernels, room, library);
+  Library* known = registry<Library>().find({library});
+  if (result == CUDA_SUCCESS && known != nullptr) {
+    hand_out_all(*known, kernels, room, DRIVER(cuLibraryGetKernelCount), DRIVER(cuKernelGetName));
+  }
+  return result;
+}
+
+CUresult get_function_module(Target<CUmodule*, CUfunction> target, CUmodule* module, CUfunction function) {
+  const CUresult result = target(module, function);
+  const Function* known = registry<Function>().find({function});
+  if (result != CUDA_SUCCESS) return result;
+  const bool has_home = known != nullptr && known->context() != nullptr;
+  *module = (has_home ? known->kernel().code().module_in(*known->context(), *module).held()
+                      : registry<Module>().held_for(*module))
+                .value;
+  return result;
+}
+
+CUresult get_kernel_library(Target<CUlibrary*, CUkernel> target, CUlibrary* library, CUkernel kernel) {
+  const CUresult result = target(library, kernel);
+  if (result == CUDA_SUCCESS) *library = registry<Library>().held_for(*library).value;
+  return result;
+}
+
+}  // namespace unstick::shim

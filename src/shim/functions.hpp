@@ -1,0 +1,54 @@
+#pragma once
+
+#include "shim/policy.hpp"
+
+/// Finding the kernels in loaded code, and setting their attributes.
+namespace unstick::shim {
+
+CUresult get_module_function(Target<CUfunction*, CUmodule, const char*> target, CUfunction* function,
+                             CUmodule module, const char* name);
+CUresult get_library_kernel(Target<CUkernel*, CUlibrary, const char*> target, CUkernel* kernel,
+                            CUlibrary library, const char* name);
+CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* function, CUkernel kernel);
+CUresult list_functions(Target<CUfunction*, unsigned, CUmodule> target, CUfunction* functions, unsigned room,
+                        CUmodule module);
+CUresult list_kernels(Target<CUkernel*, unsigned, CUlibrary> target, CUkernel* kernels, unsigned room,
+                      CUlibrary library);
+
+CUresult get_function_module(Target<CUmodule*, CUfunction> target, CUmodule* module, CUfunction function);
+CUresult get_kernel_library(Target<CUlibrary*, CUkernel> target, CUlibrary* library, CUkernel kernel);
+
+/// Sets an attribute or a preference. It is made again as it was given, with the successor's handle.
+struct ConfiguresFunction : Policy {
+  template <class... Args>
+  static CUresult run(Target<Args...> target, Args... args) {
+    const CUresult result = target(args...);
+    constexpr bool by_kernel = OneOf<CUkernel, Args...>;
+    CUfunction held =
+        by_kernel ? state::as_function(first_of<CUkernel>(args...)) : first_of<CUfunction>(args...);
+    const state::Function* function = registry<state::Function>().find({held});
+    if (result != CUDA_SUCCESS || function == nullptr) return result;
+
+    // A call that takes a CUkernel ends with the device that it is for.
+    uint64_t which = first_of<CUfunction_attribute>(args...);
+    if constexpr (by_kernel) which |= uint64_t(std::get<sizeof...(args) - 1>(std::tuple(args...))) << 32;
+    driver::Symbol& call = target.site.symbol;
+    state::Kernel& kernel = function->kernel();
+    state::Context* context = function->context();
+    kernel.settings.remember({&call, which, context}, [&call, &kernel, context, args...] {
+      CUfunction real = kernel.look_up(context);
+      driver::Call<CUresult(Args...)>(call).or_throw(with_handle(args, real)...);
+    });
+    return result;
+  }
+
+ private:
+  template <class T>
+  static T with_handle(T argument, CUfunction) {
+    return argument;
+  }
+  static CUfunction with_handle(CUfunction, CUfunction real) { return real; }
+  static CUkernel with_handle(CUkernel, CUfunction real) { return state::as_kernel(real); }
+};
+
+}  // namespace unstick::shim

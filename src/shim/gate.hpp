@@ -1,0 +1,50 @@
+#pragma once
+
+#include "driver/call.hpp"
+#include "support/function_ref.hpp"
+
+/// The shim is a guest in the program's process. Code in it may not: run before the program first calls
+/// CUDA; install a signal handler; let an exception out; have a static object with a destructor; or, on
+/// the way to a launch, allocate or take a lock that all threads share.
+namespace unstick::shim {
+
+/// One call by the program.
+struct Site {
+  driver::Symbol& symbol;
+  bool per_thread;  ///< The null stream means the thread's own.
+
+  CUresult result = CUDA_ERROR_UNKNOWN;  ///< The driver's, for arguments that carry results back.
+  bool told = false;                     ///< Its error comes from the ledger, not from a faulted instance.
+  bool waited = false;                   ///< It was a wait, and succeeded.
+};
+
+/// What a call needs of the current instance.
+enum class Needs {
+  state,    ///< The program's memory and handles.
+  nothing,  ///< It may be made after a switch has failed halfway, as the way to a reset must be.
+};
+
+enum class Mode { starting, running, forked, broken };
+
+namespace detail {
+inline std::atomic<Mode> mode = Mode::starting;
+Mode start();
+}  // namespace detail
+
+/// Loads the driver on first use. If that fails it says why, once, and the shim is `broken`.
+/// In a child forked after `cuInit`, where the driver refuses everything, calls go straight to it.
+inline Mode mode() {
+  const Mode now = detail::mode.load(std::memory_order_acquire);
+  return now != Mode::starting ? now : detail::start();
+}
+
+CUresult start_up_error();
+void note_initialised();
+
+/// Runs `body` inside the door. If it meets a sticky error, recovers and runs it again.
+CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body);
+
+/// Turns what `body` throws into an error code.
+CUresult caught(FunctionRef<CUresult()> body);
+
+}  // namespace unstick::shim

@@ -1,0 +1,37 @@
+#include "shim/lookup.hpp"
+
+#include <unordered_map>
+
+#include "shim/untyped.hpp"
+
+namespace unstick::shim {
+namespace {
+
+struct EntriesByOffset : std::unordered_map<uintptr_t, const void*> {
+  EntriesByOffset() {
+    for (const Export& each : all_exports()) emplace(driver::first().offset_of(each.name), each.entry);
+    erase(0);
+  }
+};
+
+}  // namespace
+
+void substitute(const char* name, void*& function) {
+  const uintptr_t offset = address_of(function) - driver::first().base();
+  const auto& entries = immortal<EntriesByOffset>();
+  if (const auto known = entries.find(offset); known != entries.end()) {
+    function = const_cast<void*>(known->second);
+  } else if (driver::first().has_code_at(address_of(function))) {
+    function = as_pointer(thunk_for_unknown(offset, name));
+  }
+}
+
+CUresult get_export_table(Target<const void**, const CUuuid*> target, const void** table, const CUuuid* id) {
+  const CUresult result = target.raw(table, id);
+  if (result == CUDA_SUCCESS && *table != nullptr) {
+    driver::redirect_table(*table, *id, [](driver::PrivateFunction function) { return thunk_for(function); });
+  }
+  return result;
+}
+
+}  // namespace unstick::shim

@@ -1,0 +1,139 @@
+#include "shim/memory.hpp"
+
+#include "shim/work.hpp"
+#include "state/allocations.hpp"
+#include "state/device_memory.hpp"
+#include "state/host_memory.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::shim {
+namespace {
+
+namespace allocations = state::allocations;
+namespace uncarried = state::uncarried;
+using state::Context;
+
+/// As in the driver, a free waits for the context's work. It tells nobody of a fault.
+CUresult reclaim(Context& context) {
+  return allocations::reclaim(context, [&] { return finish_work(context); });
+}
+
+/// From one of unstick's heaps if it can be, and otherwise by the driver.
+CUresult allocate(const Site& site, CUdeviceptr& start,
+                  FunctionRef<std::optional<uint64_t>(Context&)> from_heap,
+                  FunctionRef<CUresult()> in_driver) {
+  if (Context* context = state::Thread::self().active_context()) {
+    // A small allocation may need no driver call, and must not hide a sticky error.
+    if (const CUresult health = driver::probe(); health != CUDA_SUCCESS) return health;
+    const auto try_heap = [&] {
+      const std::optional<uint64_t> made = from_heap(*context);
+      if (made) start = *made;
+      return made ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    };
+    CUresult result = caught(try_heap);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && reclaim(*context) == CUDA_SUCCESS) result = caught(try_heap);
+    if (result != CUDA_ERROR_NOT_SUPPORTED) return result;
+  }
+  const CUresult result = in_driver();
+  if (result == CUDA_SUCCESS) uncarried::hold(Kind::driver_memory, start, site.symbol.name());
+  return result;
+}
+
+/// Nothing if `start` is none of unstick's business.
+std::optional<CUresult> free_own(uint64_t start, bool on_device, bool waits) {
+  const allocations::Place place = allocations::locate(start);
+  if (!place.is_claimed) return std::nullopt;
+  const auto& allocation = place.allocation;
+  if (!allocation || allocation->range.start != start || allocation->on_device != on_device) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  allocations::withdraw(start);
+  const CUresult result = waits ? caught([&] { return reclaim(*allocation->context); }) : CUDA_SUCCESS;
+  // The free is to be made again after a recovery.
+  if (result != CUDA_SUCCESS) allocations::give_back(*allocation);
+  return result;
+}
+
+CUresult note_freed(CUresult result, uint64_t start) {
+  if (result != CUDA_SUCCESS) return result;
+  for (const Kind kind : {Kind::managed_memory, Kind::stream_ordered, Kind::driver_memory})
+    uncarried::release(kind, start);
+  return result;
+}
+
+}  // namespace
+
+CUresult allocate_device(Target<CUdeviceptr*, size_t> target, CUdeviceptr* start, size_t size) {
+  const auto in_driver = [&] { return target.raw(start, size); };
+  if (start == nullptr || size == 0) return in_driver();
+  return allocate(
+      target.site, *start, [&](Context& context) { return state::device_memory::allocate(context, size); },
+      in_driver);
+}
+
+CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned> target, CUdeviceptr* start,
+                          size_t* pitch, size_t width, size_t height, unsigned element_size) {
+  const auto in_driver = [&] { return target.raw(start, pitch, width, height, element_size); };
+  const size_t row = round_up(width, state::Heap::alignment);
+  size_t size = 0;
+  const bool is_valid = start != nullptr && pitch != nullptr && !__builtin_mul_overflow(row, height, &size) &&
+                        size != 0 && (element_size == 4 || element_size == 8 || element_size == 16);
+  if (!is_valid) return in_driver();
+  const auto from_heap = [&](Context& context) {
+    const std::optional<uint64_t> made = state::device_memory::allocate(context, size);
+    *pitch = row;
+    return made;
+  };
+  return allocate(target.site, *start, from_heap, in_driver);
+}
+
+CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start) {
+  if (const auto result = free_own(start, true, true)) return *result;
+  return note_freed(target.raw(start), start);
+}
+
+CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start, CUstream stream) {
+  if (const auto result = free_own(start, true, false)) return *result;
+  return note_freed(target(start, stream), start);
+}
+
+CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
+                         FunctionRef<CUresult()> in_driver) {
+  constexpr unsigned known_flags =
+      CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+  if (start == nullptr || size == 0 || (flags & ~known_flags) != 0) return in_driver();
+  CUdeviceptr made = 0;
+  const CUresult result = allocate(
+      site, made, [&](Context& context) { return state::host_memory::allocate(context, size, flags); },
+      [&] {
+        const CUresult by_driver = in_driver();
+        if (by_driver == CUDA_SUCCESS) made = address_of(*start);
+        return by_driver;
+      });
+  if (result == CUDA_SUCCESS) *start = as_pointer(made);
+  return result;
+}
+
+CUresult free_pinned(Target<void*> target, void* start) {
+  if (const auto result = free_own(address_of(start), false, true)) return *result;
+  return note_freed(target.raw(start), address_of(start));
+}
+
+CUresult register_host(Target<void*, size_t, unsigned> target, void* start, size_t size, unsigned flags) {
+  if (allocations::locate(address_of(start)).is_claimed) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = target.raw(start, size, flags);
+  Context* context = state::Thread::self().active_context();
+  if (result == CUDA_SUCCESS && context != nullptr) {
+    state::host_memory::note_registered(*context, {address_of(start), size}, flags);
+  }
+  return result;
+}
+
+CUresult unregister_host(Target<void*> target, void* start) {
+  if (allocations::locate(address_of(start)).is_claimed) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = target.raw(start);
+  if (result == CUDA_SUCCESS) state::host_memory::note_unregistered(address_of(start));
+  return result;
+}
+
+}  // namespace unstick::shim

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "shim/policy.hpp"
+
+namespace unstick::shim {
+
+CUresult allocate_device(Target<CUdeviceptr*, size_t> target, CUdeviceptr* start, size_t size);
+CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned> target, CUdeviceptr* start,
+                          size_t* pitch, size_t width, size_t height, unsigned element_size);
+CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start);
+CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start, CUstream stream);
+
+CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
+                         FunctionRef<CUresult()> in_driver);
+CUresult free_pinned(Target<void*> target, void* start);
+CUresult register_host(Target<void*, size_t, unsigned> target, void* start, size_t size, unsigned flags);
+CUresult unregister_host(Target<void*> target, void* start);
+
+struct AllocatesPinned : Policy {
+  template <class... Flags>
+  static CUresult run(Target<void**, size_t, Flags...> target, void** start, size_t size, Flags... flags) {
+    return allocate_pinned(target.site, start, size, first_of<unsigned>(flags...),
+                           [&] { return target.raw(start, size, flags...); });
+  }
+};
+
+}  // namespace unstick::shim

@@ -1,0 +1,140 @@
+#include "shim/pointers.hpp"
+
+#include <cstring>
+
+#include "report/publish.hpp"
+#include "state/allocations.hpp"
+
+namespace unstick::shim {
+namespace {
+
+using state::allocations::Allocation;
+
+/// An address as the driver should be asked about it.
+struct Subject {
+  explicit Subject(CUdeviceptr given) {
+    constexpr CUdeviceptr never_allocated = 8;
+    const state::allocations::Place place = state::allocations::locate(given);
+    allocation = place.allocation;
+    address = place.is_claimed && !allocation ? never_allocated : to_real_source(given);
+  }
+
+  std::optional<Allocation> allocation;
+  CUdeviceptr address;
+};
+
+template <class T>
+void store(void* place, T value) {
+  std::memcpy(place, &value, sizeof value);
+}
+
+void correct(const Subject& subject, CUpointer_attribute attribute, void* value) {
+  if (value == nullptr) return;
+  if (!subject.allocation) {
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && state::handles_differ())
+      to_held(*static_cast<CUcontext*>(value));
+    return;
+  }
+  const Allocation& allocation = *subject.allocation;
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      return store(value, allocation.context->held());
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      return store(value, allocation.range.start);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      return store(value, allocation.range.size);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return store(value, allocation.id);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+      return store(value, allocation.sync_memops);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+      return store(value, allocation.on_device);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+      return store(value, CU_MEM_HANDLE_TYPE_NONE);
+    default:
+      return;
+  }
+}
+
+}  // namespace
+
+CUresult get_pointer_attribute(Target<void*, CUpointer_attribute, CUdeviceptr> target, void* value,
+                               CUpointer_attribute attribute, CUdeviceptr address) {
+  const Subject subject(address);
+  const CUresult result = target.raw(value, attribute, subject.address);
+  if (result == CUDA_SUCCESS) correct(subject, attribute, value);
+  return result;
+}
+
+CUresult get_pointer_attributes(Target<unsigned, CUpointer_attribute*, void**, CUdeviceptr> target,
+                                unsigned count, CUpointer_attribute* attributes, void** values,
+                                CUdeviceptr address) {
+  const Subject subject(address);
+  const CUresult result = target.raw(count, attributes, values, subject.address);
+  for (unsigned i = 0; i < count && result == CUDA_SUCCESS; ++i) correct(subject, attributes[i], values[i]);
+  return result;
+}
+
+CUresult set_pointer_attribute(Target<const void*, CUpointer_attribute, CUdeviceptr> target,
+                               const void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  const Subject subject(address);
+  if (!subject.allocation || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || value == nullptr) {
+    return target.raw(value, attribute, subject.address);
+  }
+  const bool wanted = *static_cast<const unsigned char*>(value) != 0;
+  state::allocations::set_sync_memops(address, wanted);
+  if (!wanted) return CUDA_SUCCESS;
+
+  // Memory of this kind has no such attribute, but its context has.
+  const auto set_for_context = [](const driver::Instance& instance) {
+    unsigned flags = 0;
+    DRIVER(cuCtxGetFlags).in(instance).or_throw(&flags);
+    DRIVER(cuCtxSetFlags).in(instance).or_throw((flags & ~CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS);
+  };
+  state::Context& context = *subject.allocation->context;
+  const driver::ScopedContext scope(context.real());
+  set_for_context(driver::current());
+  context.settings.remember({&target.site.symbol}, set_for_context);
+  return CUDA_SUCCESS;
+}
+
+CUresult get_address_range(Target<CUdeviceptr*, size_t*, CUdeviceptr> target, CUdeviceptr* start,
+                           size_t* size, CUdeviceptr address) {
+  const Subject subject(address);
+  const CUresult result = target.raw(start, size, subject.address);
+  if (result != CUDA_SUCCESS || !subject.allocation) return result;
+  if (start != nullptr) *start = subject.allocation->range.start;
+  if (size != nullptr) *size = subject.allocation->range.size;
+  return result;
+}
+
+CUresult get_host_flags(Target<unsigned*, void*> target, unsigned* flags, void* address) {
+  const Subject subject(address_of(address));
+  if (subject.allocation && subject.allocation->on_device) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = target.raw(flags, as_pointer(subject.address));
+  if (result == CUDA_SUCCESS && subject.allocation)
+    *flags = subject.allocation->host_flags | CU_MEMHOSTALLOC_DEVICEMAP;
+  return result;
+}
+
+CUresult get_device_pointer(Target<CUdeviceptr*, void*, unsigned> target, CUdeviceptr* mapped, void* address,
+                            unsigned flags) {
+  const Subject subject(address_of(address));
+  if (subject.allocation && subject.allocation->on_device) return CUDA_ERROR_INVALID_VALUE;
+  return target.raw(mapped, as_pointer(subject.address), flags);
+}
+
+CUresult retain_allocation(Target<CUmemGenericAllocationHandle*, void*> target,
+                           CUmemGenericAllocationHandle* handle, void* address) {
+  if (state::allocations::locate(address_of(address)).is_claimed) return CUDA_ERROR_INVALID_VALUE;
+  return Holds<Kind::virtual_memory>::run(target, handle, address);
+}
+
+CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
+                      CUdeviceptr address) {
+  if (!state::allocations::locate(address).allocation) return Taints<Kind::ipc>::run(target, handle, address);
+  report::say("cuIpcGetMemHandle can't share memory that was allocated under unstick");
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+}  // namespace unstick::shim

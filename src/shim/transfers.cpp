@@ -1,0 +1,121 @@
+#include "shim/transfers.hpp"
+
+#include "launch/progress.hpp"
+#include "state/allocations.hpp"
+#include "state/variables.hpp"
+
+namespace unstick::shim {
+namespace {
+
+using Space = Side::Space;
+
+/// A side, and what is really there.
+struct Found {
+  state::Variable* variable = nullptr;
+  bool fits = true;
+  bool is_host = false;
+  bool is_doubtful = false;  ///< The driver may or may not make a blocking call wait for it.
+};
+
+void ask_driver(uint64_t address, Found& found) {
+  unsigned type = 0;
+  unsigned managed = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  std::array<void*, 2> values{&type, &managed};
+  const CUresult result =
+      DRIVER(cuPointerGetAttributes)(attributes.size(), attributes.data(), values.data(), address);
+  found.is_doubtful = result != CUDA_SUCCESS || managed != 0;
+  found.is_host = !found.is_doubtful && type != CU_MEMORYTYPE_DEVICE;
+}
+
+Found examine(Side& side, bool is_async) {
+  Found found{.is_host = side.space == Space::host};
+  if (side.space == Space::nowhere || side.space == Space::array) return found;
+  if (side.space != Space::host) found.variable = state::variables::resolve(side.address);
+  if (found.variable != nullptr) return found;
+
+  // The driver would check the bounds of an allocation, but sees only the page that this one shares.
+  const state::allocations::Place place = state::allocations::locate(side.address);
+  if (place.is_claimed) {
+    found.fits = place.allocation && side.extent <= place.allocation->range.end() - side.address;
+    const bool is_pinned = place.allocation && !place.allocation->on_device;
+    if (side.space == Space::either) found.is_host = is_pinned;
+    if (side.space == Space::device) found.is_doubtful = is_pinned;
+  } else if (side.space == Space::either && !is_async) {
+    ask_driver(side.address, found);
+  }
+  return found;
+}
+
+void follow_write(state::Variable& variable, Range written, state::Stream* stream) {
+  if (stream != nullptr && !is_capturing(*stream)) return variable.mirror(written, stream->real());
+  variable.change_escapes([](state::Variable::Escapes& escapes) { escapes.written_unseen = true; });
+}
+
+}  // namespace
+
+Side Box::side(CUmemorytype type, const void* host, CUdeviceptr device) const {
+  if (type == CU_MEMORYTYPE_HOST) return {host, extent(), Space::host};
+  if (type == CU_MEMORYTYPE_ARRAY) return {device, extent(), Space::array};
+  return {device, extent(), type == CU_MEMORYTYPE_DEVICE ? Space::device : Space::either};
+}
+
+CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t to, uint64_t from)> submit) {
+  const Found to = examine(transfer.to, transfer.is_async);
+  const Found from = examine(transfer.from, transfer.is_async);
+  if (transfer.to.extent == 0) return submit(transfer.to.address, transfer.from.address);
+  if (!to.fits || !from.fits) {
+    const CUresult health = driver::probe();
+    return health != CUDA_SUCCESS ? health : CUDA_ERROR_INVALID_VALUE;
+  }
+
+  state::Stream* stream = state::Stream::find({transfer.stream}, site.per_thread);
+  const auto in_driver = [&] {
+    const CUresult result = submit(transfer.to.address, transfer.from.address);
+    if (result != CUDA_SUCCESS) return result;
+    if (to.variable != nullptr) follow_write(*to.variable, {transfer.to.address, transfer.to.extent}, stream);
+    if (from.is_host && !to.is_host)
+      state::variables::scan_upload(as_pointer(transfer.from.address), transfer.from.extent);
+    return result;
+  };
+  const bool has_host_side = to.is_host || from.is_host;
+  const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
+  if (!is_wait || stream == nullptr) return queue(stream, in_driver);
+
+  if (const CUresult owed = collect(site, *stream); owed != CUDA_SUCCESS) return owed;
+  const launch::StreamWait earlier_work(*stream->timeline());
+  bool ran = false;
+  // A copy to the host has ended when it returns; one from the host may only have been staged.
+  const auto run = [&] { return ran = true, in_driver(); };
+  const CUresult result = to.is_host ? run() : queue(stream, run);
+  // Another thread's work may have been dropped since, and this copy behind it.
+  if (!ran && result == CUDA_SUCCESS) return collect(site, *stream);
+  site.waited = result == CUDA_SUCCESS && has_host_side;
+  if (site.waited) earlier_work.succeeded();
+  return result;
+}
+
+std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written) {
+  std::vector<CUdeviceptr> batch(addresses, addresses + (addresses != nullptr ? count : 0));
+  for (CUdeviceptr& each : batch) each = are_written ? to_real(each) : to_real_source(each);
+  return batch;
+}
+
+std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_OP* copies, size_t count) {
+  std::vector<CUDA_MEMCPY3D_BATCH_OP> batch(copies, copies + (copies != nullptr ? count : 0));
+  for (CUDA_MEMCPY3D_BATCH_OP& each : batch) {
+    if (each.dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER) each.dst.op.ptr.ptr = to_real(each.dst.op.ptr.ptr);
+    if (each.src.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
+      each.src.op.ptr.ptr = to_real_source(each.src.op.ptr.ptr);
+  }
+  return batch;
+}
+
+std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpParams* operations,
+                                                       size_t count) {
+  std::vector<CUstreamBatchMemOpParams> batch(operations, operations + (operations != nullptr ? count : 0));
+  for (CUstreamBatchMemOpParams& each : batch) translate(each);
+  return batch;
+}
+
+}  // namespace unstick::shim

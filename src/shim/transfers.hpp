@@ -1,0 +1,196 @@
+#pragma once
+
+#include "shim/work.hpp"
+
+/// Copies and fills, in all their shapes. They come down to one `Transfer`.
+namespace unstick::shim {
+
+/// One end of a transfer.
+struct Side {
+  enum class Space { nowhere, host, device, either, array };
+
+  Side() = default;
+  Side(CUdeviceptr start, size_t size, Space in) : address(start), extent(size), space(in) {}
+  Side(const void* start, size_t size, Space) : Side(address_of(start), size, Space::host) {}
+
+  uint64_t address = 0;
+  size_t extent = 0;  ///< From `address` to the last byte touched.
+  Space space = Space::nowhere;
+};
+
+struct Transfer {
+  Side to;
+  Side from;
+  CUstream stream;
+  bool is_async;
+};
+
+/// `submit` is given the two addresses to use.
+CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t to, uint64_t from)> submit);
+
+/// `Async` is the stream parameter, if the call has one.
+template <class... Async>
+CUresult transfer(Site& site, Side to, Side from, FunctionRef<CUresult(uint64_t, uint64_t)> submit,
+                  Async... stream) {
+  return transfer(site, Transfer{to, from, first_of<CUstream>(stream...), sizeof...(stream) > 0}, submit);
+}
+
+inline CUstream real_stream(CUstream held, const Site& site) { return Argument<CUstream>(held, site).real; }
+
+template <class Address>
+Address as_address(uint64_t address) {
+  if constexpr (std::is_pointer_v<Address>) {
+    return as_pointer<Address>(address);
+  } else {
+    return address;
+  }
+}
+
+/// `space` is what a `CUdeviceptr` means to the call.
+template <Side::Space space>
+struct CopiesWithin : Policy {
+  template <class Driver, class To, class From, class... Async>
+  static CUresult run(Driver target, To to, From from, size_t size, Async... stream) {
+    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
+      return target.raw(as_address<To>(real_to), as_address<From>(real_from), size,
+                        real_stream(stream, target.site)...);
+    };
+    return transfer(target.site, {to, size, space}, {from, size, space}, submit, stream...);
+  }
+};
+
+using Copies = CopiesWithin<Side::Space::device>;
+using CopiesAnywhere = CopiesWithin<Side::Space::either>;
+
+struct CopiesToPeer : Policy {
+  template <class Driver, class... Async>
+  static CUresult run(Driver target, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                      CUcontext from_context, size_t size, Async... stream) {
+    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
+      return target.raw(real_to, to_real(to_context), real_from, to_real(from_context), size,
+                        real_stream(stream, target.site)...);
+    };
+    constexpr auto device = Side::Space::device;
+    return transfer(target.site, {to, size, device}, {from, size, device}, submit, stream...);
+  }
+};
+
+/// A box of memory in two or three dimensions.
+struct Box {
+  size_t x = 0, y = 0, z = 0;
+  size_t width = 0, height = 1, depth = 1;
+  size_t pitch = 0, rows_in_layer = 0;
+
+  size_t extent() const {
+    if (width == 0 || height == 0 || depth == 0) return 0;
+    return ((z + depth - 1) * rows_in_layer + y + height - 1) * pitch + x + width;
+  }
+  Side side(CUmemorytype type, const void* host, CUdeviceptr device) const;
+};
+
+struct CopiesBox : Policy {
+  template <class Driver, class Copy, class... Async>
+  static CUresult run(Driver target, const Copy* given, Async... stream) {
+    if (given == nullptr) return target.raw(given, real_stream(stream, target.site)...);
+    Copy copy = *given;
+    Box to{.x = copy.dstXInBytes,
+           .y = copy.dstY,
+           .width = copy.WidthInBytes,
+           .height = copy.Height,
+           .pitch = copy.dstPitch};
+    Box from{.x = copy.srcXInBytes,
+             .y = copy.srcY,
+             .width = to.width,
+             .height = to.height,
+             .pitch = copy.srcPitch};
+    if constexpr (requires { copy.Depth; }) {
+      to.depth = from.depth = copy.Depth;
+      std::tie(to.z, to.rows_in_layer) = std::pair(copy.dstZ, copy.dstHeight);
+      std::tie(from.z, from.rows_in_layer) = std::pair(copy.srcZ, copy.srcHeight);
+    }
+    if constexpr (requires { copy.dstContext; }) {
+      copy.dstContext = to_real(copy.dstContext);
+      copy.srcContext = to_real(copy.srcContext);
+    }
+    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
+      if (copy.dstMemoryType != CU_MEMORYTYPE_HOST) copy.dstDevice = real_to;
+      if (copy.srcMemoryType != CU_MEMORYTYPE_HOST) copy.srcDevice = real_from;
+      return target.raw(&copy, real_stream(stream, target.site)...);
+    };
+    return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
+                    from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...);
+  }
+};
+
+struct Fills : Policy {
+  template <class Driver, class Element, class... Async>
+  static CUresult run(Driver target, CUdeviceptr to, Element value, size_t count, Async... stream) {
+    const auto submit = [&](uint64_t real_to, uint64_t) {
+      return target.raw(real_to, value, count, real_stream(stream, target.site)...);
+    };
+    return transfer(target.site, {to, count * sizeof value, Side::Space::device}, {}, submit, stream...);
+  }
+};
+
+struct FillsBox : Policy {
+  template <class Driver, class Element, class... Async>
+  static CUresult run(Driver target, CUdeviceptr to, size_t pitch, Element value, size_t width, size_t height,
+                      Async... stream) {
+    const auto submit = [&](uint64_t real_to, uint64_t) {
+      return target.raw(real_to, pitch, value, width, height, real_stream(stream, target.site)...);
+    };
+    const Box box{.width = width * sizeof value, .height = height, .pitch = pitch};
+    return transfer(target.site, {to, box.extent(), Side::Space::device}, {}, submit, stream...);
+  }
+};
+
+struct WritesValue : Policy {
+  template <class Driver, class Value>
+  static CUresult run(Driver target, CUstream stream, CUdeviceptr to, Value value, unsigned flags) {
+    const auto submit = [&](uint64_t real_to, uint64_t) {
+      return target.raw(real_stream(stream, target.site), real_to, value, flags);
+    };
+    return transfer(target.site, {to, sizeof value, Side::Space::device}, {}, submit, stream);
+  }
+};
+
+/// A blocking copy between an array and the host.
+struct CopiesArray : Policy {
+  template <class... Args>
+  static CUresult run(Target<Args...> target, Args... args) {
+    const size_t size = std::get<sizeof...(args) - 1>(std::tuple(args...));
+    const Side array{CUdeviceptr{0}, size, Side::Space::array};
+    const auto submit = [&](uint64_t, uint64_t) { return target(args...); };
+    if constexpr (OneOf<void*, Args...>)
+      return transfer(target.site, {first_of<void*>(args...), size, {}}, array, submit);
+    return transfer(target.site, array, {first_of<const void*>(args...), size, {}}, submit);
+  }
+};
+
+/// Batches are rare enough to be queued without checks, once their addresses are translated.
+std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written);
+std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_OP* copies, size_t count);
+std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpParams* operations,
+                                                       size_t count);
+
+struct QueuesBatch : Policy {
+  template <class Driver, class... Rest>
+  static CUresult run(Driver target, CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                      Rest... rest) {
+    return Queues::run(target, translated_batch(to, count, true).data(),
+                       translated_batch(from, count, false).data(), sizes, count, rest...);
+  }
+
+  template <class Driver, class... Rest>
+  static CUresult run(Driver target, size_t count, CUDA_MEMCPY3D_BATCH_OP* copies, Rest... rest) {
+    return Queues::run(target, count, translated_batch(copies, count).data(), rest...);
+  }
+
+  template <class Driver>
+  static CUresult run(Driver target, CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
+                      unsigned flags) {
+    return Queues::run(target, stream, count, translated_batch(operations, count).data(), flags);
+  }
+};
+
+}  // namespace unstick::shim

@@ -1,0 +1,184 @@
+#pragma once
+
+#include <optional>
+#include <type_traits>
+
+#include "launch/arguments.hpp"
+#include "shim/gate.hpp"
+#include "state/event.hpp"
+#include "state/stream.hpp"
+#include "state/uncarried.hpp"
+
+/// Turns the program's arguments into the current instance's, and results back, by their C++ types.
+namespace unstick::shim {
+
+using state::Held;
+using state::registry;
+
+template <class T, class... Options>
+concept OneOf = (std::is_same_v<T, Options> || ...);
+
+inline CUcontext to_real(CUcontext held) { return registry<state::Context>().real_for({held}); }
+inline CUevent to_real(CUevent held) { return registry<state::Event>().real_for({held}); }
+inline CUmodule to_real(CUmodule held) { return registry<state::Module>().real_for({held}); }
+inline CUlibrary to_real(CUlibrary held) { return registry<state::Library>().real_for({held}); }
+inline CUfunction to_real(CUfunction held) { return registry<state::Function>().real_for({held}); }
+inline CUkernel to_real(CUkernel held) { return state::as_kernel(to_real(state::as_function(held))); }
+
+/// An address for a call that doesn't say what it does there. A variable at it can't be followed any more.
+CUdeviceptr to_real(CUdeviceptr address);
+
+/// An address that is only read, or asked about.
+CUdeviceptr to_real_source(CUdeviceptr address);
+
+/// Handles of state that is not carried are the driver's own, and die with their instance.
+template <class T>
+concept UncarriedHandle =
+    OneOf<T, CUgraph, CUgraphExec, CUarray, CUmipmappedArray, CUmemoryPool, CUlinkState, CUexternalMemory,
+          CUexternalSemaphore, CUlogsCallbackHandle, CUasyncCallbackHandle>;
+
+template <UncarriedHandle T>
+T to_real(T handle) {
+  if (!state::uncarried::is_orphan(address_of(handle))) return handle;
+  throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "it ended with its instance");
+}
+
+/// Each of these mends a result in place.
+void to_held(CUcontext& context);
+void to_held(CUevent& event);
+void to_held(CUDA_KERNEL_NODE_PARAMS_v1& node);
+void to_held(CUDA_KERNEL_NODE_PARAMS_v2& node);
+void to_held(CUDA_BATCH_MEM_OP_NODE_PARAMS& node);
+
+/// What a translated structure may have to point to.
+struct Scratch {
+  std::optional<launch::Arguments> arguments;
+  std::vector<CUlaunchAttribute> attributes;
+  std::vector<CUstreamBatchMemOpParams> operations;
+};
+
+/// Each of these translates a copy of the program's structure.
+void translate(CUlaunchConfig& config, const Site& site, Scratch& scratch);
+void translate(CUDA_KERNEL_NODE_PARAMS_v1& node, const Site& site, Scratch& scratch);
+void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site& site, Scratch& scratch);
+void translate(CUDA_MEMCPY3D& copy, const Site& site, Scratch& scratch);
+void translate(CUDA_MEMSET_NODE_PARAMS& node, const Site& site, Scratch& scratch);
+void translate(CUDA_BATCH_MEM_OP_NODE_PARAMS& node, const Site& site, Scratch& scratch);
+void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch);
+void translate(CUDA_GRAPH_INSTANTIATE_PARAMS& parameters, const Site& site, Scratch& scratch);
+void translate(CUstreamBatchMemOpParams& operation);
+
+/// For the structures that carry results as well.
+void copy_back(const CUgraphNodeParams& from, CUgraphNodeParams& to);
+void copy_back(const CUDA_GRAPH_INSTANTIATE_PARAMS& from, CUDA_GRAPH_INSTANTIATE_PARAMS& to);
+
+/// A graph or a launch will record this event, and unstick won't see when.
+CUevent to_real_unseen(CUevent held);
+
+template <class T>
+concept Handle = OneOf<T, CUcontext, CUevent, CUmodule, CUlibrary, CUfunction, CUkernel, CUdeviceptr> ||
+    UncarriedHandle<T>;
+
+template <class T>
+concept Result = requires(T& result) {
+  to_held(result);
+};
+
+template <class T>
+concept Structure = requires(T& copy, const Site& site, Scratch& scratch) {
+  translate(copy, site, scratch);
+};
+
+template <class T>
+concept TwoWayStructure = requires(T& structure) {
+  copy_back(structure, structure);
+};
+
+/// One argument, for the length of one call.
+template <class T>
+struct Argument {
+  static constexpr bool is_plain = true;
+  Argument(T given, const Site&) : real(given) {}
+  T real;
+};
+
+template <Handle T>
+struct Argument<T> {
+  Argument(T held, const Site&) : real(to_real(held)) {}
+  T real;
+};
+
+template <>
+struct Argument<CUstream> {
+  Argument(CUstream held, const Site& site) : real(state::Stream::real_for({held}, site.per_thread)) {}
+  CUstream real;
+};
+
+template <Result T>
+struct Argument<T*> {
+  Argument(T* place, const Site& site) : real(place), site_(site) {}
+  ~Argument() {
+    if (site_.result == CUDA_SUCCESS && real != nullptr && state::handles_differ()) to_held(*real);
+  }
+  T* real;
+
+ private:
+  const Site& site_;
+};
+
+template <Structure T>
+struct Argument<const T*> {
+  Argument(const T* given, const Site& site) {
+    if (given == nullptr) return;
+    real = &copy_.emplace(*given);
+    translate(*real, site, scratch_);
+  }
+  T* real = nullptr;
+
+ private:
+  std::optional<T> copy_;
+  Scratch scratch_;
+};
+
+template <TwoWayStructure T>
+struct Argument<T*> : Argument<const T*> {
+  Argument(T* given, const Site& site) : Argument<const T*>(given, site), given_(given) {}
+  ~Argument() {
+    if (given_ != nullptr) copy_back(*this->real, *given_);
+  }
+
+ private:
+  T* given_;
+};
+
+/// The driver function behind a call.
+template <class... Args>
+class Target {
+ public:
+  explicit Target(Site& called) : site(called) {}
+
+  /// Takes the program's arguments.
+  CUresult operator()(Args... args) const {
+    site.result = CUDA_ERROR_UNKNOWN;
+    return site.result = raw(Argument<Args>(args, site).real...);
+  }
+
+  /// Takes the current instance's.
+  CUresult raw(Args... args) const { return driver::Call<CUresult(Args...)>(site.symbol)(args...); }
+
+  Site& site;
+};
+
+/// The first argument of type `T`, or `T()` if there is none.
+template <class T, class... Args>
+T first_of(Args... args) {
+  T found{};
+  [[maybe_unused]] const auto take = [&]<class Arg>([[maybe_unused]] Arg arg) {
+    if constexpr (std::is_same_v<Arg, T>) found = arg;
+    return std::is_same_v<Arg, T>;
+  };
+  static_cast<void>((take(args) || ...));
+  return found;
+}
+
+}  // namespace unstick::shim

@@ -1,0 +1,103 @@
+#include "shim/work.hpp"
+
+#include "launch/progress.hpp"
+#include "recovery/ledger.hpp"
+
+namespace unstick::shim {
+namespace {
+
+namespace ledger = recovery::ledger;
+
+CUresult tell(Site& site, ledger::Cover covered) {
+  const CUresult owed = ledger::collect(covered);
+  site.told = owed != CUDA_SUCCESS;
+  return owed;
+}
+
+/// The driver has answered a wait, but knows nothing of work that an earlier instance lost.
+CUresult conclude(Site& site, CUresult result, ledger::Cover covered) {
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) return result;
+  if (const CUresult owed = tell(site, covered); owed != CUDA_SUCCESS) return owed;
+  site.waited = result == CUDA_SUCCESS;
+  return result;
+}
+
+}  // namespace
+
+bool is_capturing(state::Stream& stream) {
+  if (!state::uncarried::any_capture_open() || stream.timeline()->order == state::Timeline::Order::legacy)
+    return false;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  DRIVER(cuStreamIsCapturing)(stream.real(), &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit) {
+  return queue(stream, submit, [](state::Tick, bool) {});
+}
+
+CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit,
+               FunctionRef<void(state::Tick, bool)> queued) {
+  if (stream == nullptr || is_capturing(*stream)) return submit();
+  state::Timeline& timeline = *stream->timeline();
+  if (ledger::drops(timeline)) return CUDA_SUCCESS;
+
+  // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
+  // Asking first spares an idle stream that fate when the fault is another's.
+  if (!state::is_unfinished(timeline)) {
+    if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;
+  }
+  const state::Tick begun = launch::tick();
+  const CUresult result = submit();
+  if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
+    queued(launch::note_work(timeline, begun), result != CUDA_SUCCESS);
+  }
+  return result;
+}
+
+CUresult collect(Site& site, state::Stream& stream) {
+  return tell(site, ledger::cover_of(*stream.timeline()));
+}
+
+CUresult wait_for_stream(Target<CUstream> target, CUstream stream) {
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  if (known == nullptr) return target(stream);
+  const launch::StreamWait wait(*known->timeline());
+  const CUresult result = target(stream);
+  if (result == CUDA_SUCCESS) wait.succeeded();
+  return conclude(target.site, result, ledger::cover_of(*known->timeline()));
+}
+
+CUresult wait_for_event(Target<CUevent> target, CUevent event) {
+  state::Event* known = registry<state::Event>().find({event});
+  if (known == nullptr) return target(event);
+  const launch::EventWait wait(known->milestone);
+  const CUresult result = target(event);
+  if (result == CUDA_SUCCESS) wait.succeeded();
+  return conclude(target.site, result, ledger::cover_of(known->milestone));
+}
+
+CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUresult()> wait) {
+  const state::Tick begun = launch::tick();
+  const CUresult result = wait();
+  if (context == nullptr) return result;
+  if (result == CUDA_SUCCESS) context->schedule.all_finished.raise(begun);
+  return conclude(site, result, ledger::cover_of(context->schedule));
+}
+
+CUresult finish_work(state::Context& context) {
+  const state::Tick begun = launch::tick();
+  const driver::ScopedContext scope(context.real());
+  const CUresult result = DRIVER(cuCtxSynchronize)();
+  if (result == CUDA_SUCCESS) context.schedule.all_finished.raise(begun);
+  return result;
+}
+
+CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  return queue(
+      known, [&] { return target(graph, stream); },
+      [&](state::Tick stamp, bool) { known->timeline()->unlogged.raise(stamp); });
+}
+
+}  // namespace unstick::shim

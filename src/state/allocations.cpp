@@ -1,0 +1,115 @@
+#include "state/allocations.hpp"
+
+#include <set>
+
+#include "state/uncarried.hpp"
+
+namespace unstick::state::allocations {
+namespace {
+
+struct Claim {
+  Range range;
+};
+
+struct Index {
+  std::shared_mutex mutex;
+  std::map<uint64_t, Claim> claims;
+  std::map<uint64_t, Allocation> live;
+  std::map<const Context*, std::vector<Allocation>> withdrawn;
+  uint64_t last_id = uint64_t{1} << 48;  // Far from the driver's own buffer ids.
+};
+
+}  // namespace
+
+void claim(Range range) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  index.claims[range.start] = {range};
+}
+
+void disclaim(uint64_t start) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  index.claims.erase(start);
+}
+
+Place locate(uint64_t address) {
+  auto& index = immortal<Index>();
+  const std::shared_lock lock(index.mutex);
+  if (entry_at(index.claims, address) == nullptr) return {};
+  const Allocation* found = entry_at(index.live, address);
+  return {true, found != nullptr ? std::optional(*found) : std::nullopt};
+}
+
+uint64_t make(Allocation wanted) {
+  wanted.range.start = wanted.heap->allocate(wanted.range.size);
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  wanted.id = ++index.last_id;
+  index.live.emplace(wanted.range.start, wanted);
+  return wanted.range.start;
+}
+
+void withdraw(uint64_t start) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  if (const auto node = index.live.extract(start))
+    index.withdrawn[node.mapped().context].push_back(node.mapped());
+}
+
+void give_back(const Allocation& withdrawn) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  const auto is_it = [&](const Allocation& each) { return each.id == withdrawn.id; };
+  if (std::erase_if(index.withdrawn[withdrawn.context], is_it) > 0)
+    index.live.emplace(withdrawn.range.start, withdrawn);
+}
+
+CUresult reclaim(Context& context, FunctionRef<CUresult()> finish) {
+  auto& index = immortal<Index>();
+  const std::shared_lock no_new_captures(uncarried::capture_gate());
+  if (uncarried::any_capture_open()) return CUDA_SUCCESS;
+
+  std::unique_lock lock(index.mutex);
+  std::set<uint64_t> covered;  // Not those withdrawn during the wait, whose work may be later still.
+  for (const Allocation& each : index.withdrawn[&context]) covered.insert(each.id);
+  lock.unlock();
+  if (const CUresult result = finish(); result != CUDA_SUCCESS) return result;
+
+  lock.lock();
+  std::vector<Allocation> freed;
+  std::erase_if(index.withdrawn[&context], [&](const Allocation& each) {
+    if (covered.contains(each.id)) freed.push_back(each);
+    return covered.contains(each.id);
+  });
+  lock.unlock();
+  for (const Allocation& each : freed) each.heap->free(each.range);
+  return CUDA_SUCCESS;
+}
+
+void set_sync_memops(uint64_t address, bool value) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  if (Allocation* found = entry_at(index.live, address)) found->sync_memops = value;
+}
+
+void forget(const Context& context) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  std::erase_if(index.live, [&](const auto& each) { return each.second.context == &context; });
+  index.withdrawn.erase(&context);
+}
+
+Totals on_devices() {
+  auto& index = immortal<Index>();
+  const std::shared_lock lock(index.mutex);
+  Totals totals;
+  for (const auto& [start, each] : index.live) {
+    if (!each.on_device) continue;
+    ++totals.buffers;
+    totals.bytes += each.range.size;
+  }
+  return totals;
+}
+
+}  // namespace unstick::state::allocations

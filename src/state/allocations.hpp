@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "state/context.hpp"
+#include "state/heap.hpp"
+
+/// The program's allocations from unstick's heaps. The driver knows only the pages behind them, so
+/// questions about one allocation are answered from here.
+namespace unstick::state::allocations {
+
+struct Allocation {
+  Range range;
+  Context* context = nullptr;
+  Heap* heap = nullptr;
+  bool on_device = true;
+  unsigned host_flags = 0;
+  bool sync_memops = false;
+  uint64_t id = 0;
+};
+
+/// Says which addresses belong to the heaps, whether or not they are allocated.
+void claim(Range range);
+void disclaim(uint64_t start);
+
+struct Place {
+  bool is_claimed = false;
+  std::optional<Allocation> allocation;
+};
+Place locate(uint64_t address);
+
+/// Allocates `wanted.range.size` bytes from `wanted.heap`.
+uint64_t make(Allocation wanted);
+
+/// Takes the allocation back from the program. Its memory is kept until `reclaim`.
+void withdraw(uint64_t start);
+void give_back(const Allocation& withdrawn);
+
+/// Frees what was withdrawn from a context, if that is safe now: `finish` must wait for its work.
+CUresult reclaim(Context& context, FunctionRef<CUresult()> finish);
+
+void set_sync_memops(uint64_t address, bool value);
+void forget(const Context& context);
+
+struct Totals {
+  uint64_t buffers = 0;
+  uint64_t bytes = 0;
+};
+Totals on_devices();
+
+}  // namespace unstick::state::allocations

@@ -1,0 +1,207 @@
+#include "state/context.hpp"
+
+#include <map>
+
+#include "state/stream.hpp"
+
+namespace unstick::state {
+namespace {
+
+struct Contexts {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Context>> ever_made;
+  std::map<CUdevice, Context*> primaries;
+  std::map<CUdevice, unsigned> primary_flags;
+
+  Context& make(CUcontext real, Context::Origin origin, CUdevice device, unsigned flags) {
+    return registry<Context>().add(
+        ever_made.emplace_back(std::make_shared<Context>(real, origin, device, flags)));
+  }
+};
+
+}  // namespace
+
+Context::Context(CUcontext real, Origin origin, CUdevice device, unsigned flags)
+    : Object(real),
+      origin_(origin),
+      device_(device),
+      flags_(flags),
+      legacy_stream_(std::make_shared<Stream>(CU_STREAM_LEGACY, *this, 0, 0)),
+      active_(origin == Origin::created) {}
+
+Context& Context::primary(CUdevice device, CUcontext real) {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  Context*& context = contexts.primaries[device];
+  if (context == nullptr) {
+    // The program may have had its handle already, from a private call that unstick doesn't know.
+    context = registry<Context>().find_real(real);
+    if (context == nullptr || context->origin_ != Origin::foreign)
+      context = &contexts.make(real, Origin::primary, device, 0);
+    context->origin_ = Origin::primary;
+    context->device_ = device;
+  }
+  context->set_real(real);
+  return *context;
+}
+
+Context* Context::find_primary(CUdevice device) {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  const auto found = contexts.primaries.find(device);
+  return found == contexts.primaries.end() ? nullptr : found->second;
+}
+
+Context& Context::created(CUcontext real, CUdevice device, unsigned flags) {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  // The driver reuses the handle of a foreign context whose end went unseen.
+  registry<Context>().remove_if(
+      [&](const Context& each) { return each.origin_ == Origin::foreign && each.held().value == real; });
+  return contexts.make(real, Origin::created, device, flags);
+}
+
+Context& Context::of(Held<CUcontext> held) {
+  if (Context* known = registry<Context>().find(held)) return *known;
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  Context* known = registry<Context>().find(held);
+  return known != nullptr ? *known : contexts.make(held.value, Origin::foreign, -1, 0);
+}
+
+std::vector<Context*> Context::all_active() {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  std::vector<Context*> active;
+  for (const auto& each : contexts.ever_made) {
+    if (each->active_) active.push_back(each.get());
+  }
+  return active;
+}
+
+void Context::note_primary_flags(CUdevice device, unsigned flags) {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  contexts.primary_flags[device] = flags;
+}
+
+void Context::apply_primary_flags(const driver::Instance& instance) {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  for (const auto& [device, flags] : contexts.primary_flags) {
+    DRIVER(cuDevicePrimaryCtxSetFlags_v2).in(instance).or_throw(device, flags);
+  }
+}
+
+void Context::note_retained() {
+  const std::lock_guard lock(mutex_);
+  ++references_;
+  ++real_references_;
+  active_ = true;
+}
+
+bool Context::is_last_reference() const {
+  const std::lock_guard lock(mutex_);
+  return references_ == 1;
+}
+
+CUresult Context::release(FunctionRef<CUresult()> in_driver) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (references_ > 0) {
+      const bool still_needed = --references_ > 0 && real_references_ == 1;
+      if (still_needed || real_references_ == 0) return CUDA_SUCCESS;
+      --real_references_;
+    }
+  }
+  return in_driver();
+}
+
+void Context::note_ended() {
+  active_ = false;
+  settings.forget();
+  legacy_stream_->settings.forget();
+  id.clear();
+  for (Context* other : all_active()) other->set_peer(*this, false);
+  {
+    const std::lock_guard lock(mutex_);
+    peers_.clear();
+  }
+  if (origin_ != Origin::primary) {
+    registry<Context>().remove(*this);
+    return;
+  }
+  unsigned flags = 0;
+  int active = 0;
+  if (DRIVER(cuDevicePrimaryCtxGetState)(device_, &flags, &active) == CUDA_SUCCESS) {
+    note_primary_flags(device_, flags & ~CU_CTX_MAP_HOST);
+  }
+}
+
+void Context::set_peer(Context& peer, bool enabled) {
+  const std::lock_guard lock(mutex_);
+  if (enabled) {
+    peers_.insert(&peer);
+  } else {
+    peers_.erase(&peer);
+  }
+}
+
+std::set<Context*> Context::peers() const {
+  const std::lock_guard lock(mutex_);
+  return peers_;
+}
+
+void Context::prepare_in(const driver::Instance& next) {
+  CUcontext made = nullptr;
+  if (origin_ == Origin::primary) {
+    DRIVER(cuDevicePrimaryCtxRetain).in(next).or_throw(&made, device_);
+  } else {
+    DRIVER(cuCtxCreate_v4).in(next).or_throw(&made, nullptr, flags_, device_);
+  }
+  prepared_ = made;
+  try {
+    if (origin_ != Origin::primary) DRIVER(cuCtxPopCurrent_v2).in(next).or_throw(&made);
+    const driver::ScopedContext scope(made, next);
+    settings.replay(next);
+  } catch (...) {
+    discard_prepared(next);
+    throw;
+  }
+}
+
+void Context::discard_prepared(const driver::Instance& next) {
+  if (prepared_ != nullptr) destroy_in(next, std::exchange(prepared_, nullptr));
+}
+
+void Context::retire() {
+  if (active_ && is_built()) destroy_in(driver::current(), real());
+  const std::lock_guard lock(mutex_);
+  real_references_ = 0;
+}
+
+void Context::destroy_in(const driver::Instance& instance, CUcontext real) const {
+  if (origin_ == Origin::primary) {
+    DRIVER(cuDevicePrimaryCtxReset_v2).in(instance)(device_);
+  } else {
+    DRIVER(cuCtxDestroy_v2).in(instance)(real);
+  }
+}
+
+CUcontext Context::rebuild() {
+  if (active_) {
+    if (prepared_ == nullptr) prepare_in(driver::current());
+    const std::lock_guard lock(mutex_);
+    real_references_ = 1;
+    return std::exchange(prepared_, nullptr);
+  }
+  if (origin_ != Origin::primary)
+    throw driver::Failure(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is gone");
+  // The public API gives a primary context's handle only to one who retains it.
+  CUcontext handle = nullptr;
+  DRIVER(cuDevicePrimaryCtxRetain).or_throw(&handle, device_);
+  DRIVER(cuDevicePrimaryCtxRelease_v2).or_throw(device_);
+  return handle;
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "state/registry.hpp"
+#include "state/settings.hpp"
+#include "state/timeline.hpp"
+
+namespace unstick::state {
+
+class Stream;
+
+/// A context is never freed, so whatever it owns may keep a plain pointer to it. A device's primary
+/// context is one object through all its resets.
+class Context final : public Object<CUcontext> {
+ public:
+  enum class Origin { primary, created, foreign };
+
+  Context(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+
+  /// The device's primary context, which the driver has just called `real`.
+  static Context& primary(CUdevice device, CUcontext real);
+  static Context* find_primary(CUdevice device);
+  static Context& created(CUcontext real, CUdevice device, unsigned flags);
+
+  /// The context that the program means. One that unstick did not see made, such as a green context's
+  /// stand-in, is foreign: it is tracked on the threads' stacks and nowhere else.
+  static Context& of(Held<CUcontext> held);
+
+  static std::vector<Context*> all_active();
+
+  /// Flags may be set before there is a primary context, and belong to the device.
+  static void note_primary_flags(CUdevice device, unsigned flags);
+  static void apply_primary_flags(const driver::Instance& instance);
+
+  CUdevice device() const { return device_; }
+  bool is_active() const { return active_; }
+  bool is_destroyed() const { return origin_ == Origin::created && !active_; }
+  Stream& legacy_stream() { return *legacy_stream_; }
+
+  void note_retained();
+  bool is_last_reference() const;
+
+  /// Gives up one of the program's references. A successor holds fewer than the program believes.
+  CUresult release(FunctionRef<CUresult()> in_driver);
+
+  /// The driver has destroyed or reset it.
+  void note_ended();
+
+  void set_peer(Context& peer, bool enabled);
+  std::set<Context*> peers() const;
+
+  /// Makes its successor in an instance that is not current yet.
+  void prepare_in(const driver::Instance& next);
+  void discard_prepared(const driver::Instance& next);
+
+  /// Destroys it in the current instance only.
+  void retire();
+
+  Settings<const driver::Instance&> settings;
+  StableId id;
+  Schedule schedule;
+
+ private:
+  CUcontext rebuild() override;
+  void destroy_in(const driver::Instance& instance, CUcontext real) const;
+
+  Origin origin_;
+  CUdevice device_;
+  const unsigned flags_;
+  const std::shared_ptr<Stream> legacy_stream_;
+  std::atomic<bool> active_;
+  CUcontext prepared_ = nullptr;
+
+  mutable std::mutex mutex_;  // For what follows.
+  int references_ = 0;
+  int real_references_ = 0;
+  std::set<Context*> peers_;
+};
+
+}  // namespace unstick::state

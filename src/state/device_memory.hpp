@@ -1,0 +1,22 @@
+#pragma once
+
+#include "state/context.hpp"
+
+/// `cuMemAlloc`, done with memory that can be passed from one instance to the next by descriptor.
+/// Whatever can fail throws `driver::Failure`.
+namespace unstick::state::device_memory {
+
+/// Nothing if this device has no such memory.
+std::optional<uint64_t> allocate(Context& context, size_t size);
+
+/// Makes the mappings of `owner` agree with which contexts have peer access to it.
+void update_access(Context& owner);
+
+void forget(Context& context);
+
+/// The steps of a switch. `secure` harms nothing; after `evict` the descriptors alone keep the memory.
+void secure();
+void evict();
+void restore();
+
+}  // namespace unstick::state::device_memory

@@ -1,0 +1,88 @@
+#include "state/function.hpp"
+
+#include <set>
+
+namespace unstick::state {
+namespace {
+
+const std::string& interned(std::string_view name) {
+  struct Names {
+    std::mutex mutex;
+    std::set<std::string, std::less<>> all;
+  };
+  auto& names = immortal<Names>();
+  const std::lock_guard lock(names.mutex);
+  return *names.all.emplace(name).first;
+}
+
+}  // namespace
+
+Kernel::Kernel(Code& code, std::string_view name) : code_(code), name_(interned(name)) {}
+
+CUfunction Kernel::look_up(Context* context) {
+  CUkernel kernel = nullptr;
+  if (code_.library() != nullptr)
+    DRIVER(cuLibraryGetKernel).or_throw(&kernel, code_.library()->real(), name_.c_str());
+  if (context == nullptr) return as_function(kernel);
+
+  const driver::ScopedContext scope(context->real());
+  CUfunction function = nullptr;
+  if (kernel != nullptr) {
+    DRIVER(cuKernelGetFunction).or_throw(&function, kernel);
+  } else {
+    DRIVER(cuModuleGetFunction).or_throw(&function, code_.real_module(), name_.c_str());
+  }
+  return function;
+}
+
+void Kernel::catch_up() {
+  const std::lock_guard lock(mutex_);
+  if (generation_ == driver::generation()) return;
+  settings.replay();
+  generation_ = driver::generation();
+}
+
+void Kernel::forget(const Context& context) {
+  settings.forget(&context);
+  const std::vector<Context*> others = Context::all_active();
+  const auto shares_device = [&](const Context* other) { return other->device() == context.device(); };
+  if (std::none_of(others.begin(), others.end(), shares_device)) launched_on_ &= ~bit(context.device());
+}
+
+const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
+  if (knows_parameters_.load(std::memory_order_acquire)) return parameters_;
+  CUfunction real = asked_of.real();
+  std::vector<Parameter> found;
+  for (Parameter next;; found.push_back(next)) {
+    const CUresult result =
+        asked_of.context() != nullptr
+            ? DRIVER(cuFuncGetParamInfo)(real, found.size(), &next.offset, &next.size)
+            : DRIVER(cuKernelGetParamInfo)(as_kernel(real), found.size(), &next.offset, &next.size);
+    if (result == CUDA_ERROR_INVALID_VALUE) break;
+    if (result != CUDA_SUCCESS) throw driver::Failure(result, "can't read a kernel's parameters");
+  }
+  const std::lock_guard lock(mutex_);
+  if (!knows_parameters_) parameters_ = std::move(found);
+  knows_parameters_ = true;
+  return parameters_;
+}
+
+CUfunction Function::rebuild() {
+  kernel_.catch_up();
+  return kernel_.look_up(context_);
+}
+
+Function* adopt_function(CUfunction real) {
+  const char* name = nullptr;
+  CUmodule real_module = nullptr;
+  if (DRIVER(cuFuncGetModule)(&real_module, real) == CUDA_SUCCESS) {
+    Module* module = registry<Module>().find_real(real_module);
+    if (module == nullptr || DRIVER(cuFuncGetName)(&name, real) != CUDA_SUCCESS) return nullptr;
+    Function& adopted = module->code().function(name, &module->context(), real);
+    // The program goes on using the driver's value, which is no good if another function goes by it.
+    return adopted.held().value == real ? &adopted : nullptr;
+  }
+  return nullptr;
+}
+
+}  // namespace unstick::state

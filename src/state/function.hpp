@@ -1,0 +1,83 @@
+#pragma once
+
+#include "state/code.hpp"
+
+namespace unstick::state {
+
+/// One entry point of loaded code. Attributes belong here and not to a handle, since one that is set
+/// through a `CUfunction` also holds for launches through the `CUkernel`, and the reverse.
+class Kernel {
+ public:
+  struct Parameter {
+    size_t offset = 0;
+    size_t size = 0;
+  };
+
+  Kernel(Code& code, std::string_view name);
+
+  Code& code() const { return code_; }
+
+  /// Outlives the kernel, as the log of launches may.
+  const std::string& name() const { return name_; }
+
+  /// Asks the current instance for its handle: in `context`, or the library's own if that is null.
+  CUfunction look_up(Context* context);
+
+  /// Gives a new instance the attributes that were set in earlier ones.
+  void catch_up();
+
+  void note_launched(CUdevice device) {
+    if (!was_launched(device)) launched_on_ |= bit(device);
+  }
+  bool was_launched(CUdevice device) const {
+    return (launched_on_.load(std::memory_order_relaxed) & bit(device)) != 0;
+  }
+  void clear_launched() { launched_on_ = 0; }
+
+  void forget(const Context& context);
+
+  /// `asked_of` is any of its handles.
+  const std::vector<Parameter>& parameters(Function& asked_of);
+
+  /// Those set through a `CUfunction` have its context as their scope.
+  Settings<> settings;
+
+ private:
+  static uint64_t bit(CUdevice device) { return uint64_t{1} << (device & 63); }
+
+  Code& code_;
+  const std::string& name_;
+  std::atomic<uint64_t> launched_on_ = 0;
+  std::atomic<bool> knows_parameters_ = false;
+
+  std::mutex mutex_;  // For what follows.
+  driver::Generation generation_ = driver::generation();
+  std::vector<Parameter> parameters_;
+};
+
+/// A `CUfunction`, or a `CUkernel`: the driver takes the second wherever it takes the first.
+class Function final : public Object<CUfunction> {
+ public:
+  Function(CUfunction real, Kernel& kernel, Context* context)
+      : Object(real), kernel_(kernel), context_(context) {}
+
+  Kernel& kernel() const { return kernel_; }
+
+  /// Null for a `CUkernel`.
+  Context* context() const { return context_; }
+
+ private:
+  CUfunction rebuild() override;
+
+  Kernel& kernel_;
+  Context* context_;
+};
+
+inline CUfunction as_function(CUkernel kernel) { return reinterpret_cast<CUfunction>(kernel); }
+inline CUkernel as_kernel(CUfunction function) { return reinterpret_cast<CUkernel>(function); }
+
+/// Takes on a function that the driver accepts, but that came from no call that unstick knows.
+/// Null if its code came from none either.
+Function* adopt_function(CUfunction real);
+
+}  // namespace unstick::state

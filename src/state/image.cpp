@@ -1,0 +1,75 @@
+#include "state/image.hpp"
+
+#include "driver/scopes.hpp"
+#include "ptx/image.hpp"
+#include "support/files.hpp"
+
+namespace unstick::state {
+
+Image Image::from_memory(const void* start) {
+  Image image;
+  if (ptx::unwrap(start).empty()) {
+    image.copy_ = ptx::image_at(start);
+  } else {
+    image.embedded_ = start;
+  }
+  return image;
+}
+
+Image Image::from_file(const char* path) {
+  Image image;
+  image.copy_ = read_file(path);
+  return image;
+}
+
+bool Image::set_options(std::span<const CUjit_option> options, void* const* values) {
+  for (size_t i = 0; i < options.size(); ++i) {
+    switch (options[i]) {
+      case CU_JIT_WALL_TIME:
+      case CU_JIT_INFO_LOG_BUFFER:
+      case CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES:
+      case CU_JIT_ERROR_LOG_BUFFER:
+      case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES:
+        break;
+      case CU_JIT_GLOBAL_SYMBOL_NAMES:
+      case CU_JIT_GLOBAL_SYMBOL_ADDRESSES:
+      case CU_JIT_REFERENCED_KERNEL_NAMES:
+      case CU_JIT_REFERENCED_VARIABLE_NAMES:
+        return false;
+      default:
+        options_.push_back(options[i]);
+        values_.push_back(values[i]);
+    }
+  }
+  return true;
+}
+
+// Both give the driver copies of the options, since it writes results over some of them.
+
+CUmodule Image::load_module() {
+  std::vector options = options_;
+  std::vector values = values_;
+  CUmodule module = nullptr;
+  DRIVER(cuModuleLoadDataEx).or_throw(&module, data(), options.size(), options.data(), values.data());
+  return module;
+}
+
+CUlibrary Image::load_library() {
+  std::vector options = options_;
+  std::vector values = values_;
+  CUlibraryOption preserved = CU_LIBRARY_BINARY_IS_PRESERVED;
+  void* yes = as_pointer(1);
+  CUlibrary library = nullptr;
+  DRIVER(cuLibraryLoadData)
+      .or_throw(&library, data(), options.data(), values.data(), options.size(), &preserved, &yes, 1);
+  return library;
+}
+
+ptx::ModuleFacts Image::facts(CUdevice device) const {
+  const unsigned architecture =
+      10 * driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+      driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return {embedded_ != nullptr ? ptx::unwrap(embedded_) : std::vector<std::string_view>{copy_}, architecture};
+}
+
+}  // namespace unstick::state

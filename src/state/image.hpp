@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "driver/api.hpp"
+#include "ptx/module_facts.hpp"
+
+namespace unstick::state {
+
+/// All that is needed to load a module or a library again.
+class Image {
+ public:
+  /// Keeps a copy, since callers free theirs; but what nvcc embedded in a program stays where it is.
+  static Image from_memory(const void* start);
+  static Image from_file(const char* path);
+
+  /// Keeps the options that shape the code. False if one of them can't be given again.
+  bool set_options(std::span<const CUjit_option> options, void* const* values);
+
+  CUmodule load_module();
+  CUlibrary load_library();
+
+  /// Throws `Malformed`.
+  ptx::ModuleFacts facts(CUdevice device) const;
+
+ private:
+  const void* data() const { return embedded_ != nullptr ? embedded_ : copy_.data(); }
+
+  const void* embedded_ = nullptr;
+  std::string copy_;
+  std::vector<CUjit_option> options_;
+  std::vector<void*> values_;
+};
+
+}  // namespace unstick::state

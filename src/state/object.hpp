@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "driver/scopes.hpp"
+
+namespace unstick::state {
+
+/// A handle as the program holds it. It outlives instances, so the driver must never be given one.
+template <class Handle>
+struct Held {
+  Handle value{};
+};
+
+template <class Handle>
+Held(Handle) -> Held<Handle>;
+
+template <class T>
+class Registry;
+
+/// Something that the program owns, and that can be made again in each new instance.
+template <class RealHandle>
+class Object {
+ public:
+  using Handle = RealHandle;
+
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+
+  Held<Handle> held() const { return held_; }
+
+  /// The current instance's handle, made now if need be. Throws `driver::Failure`.
+  Handle real() {
+    if (!is_built()) [[unlikely]] {
+      build();
+    }
+    return real_.load(std::memory_order_relaxed);
+  }
+
+  bool is_built() const { return generation_.load(std::memory_order_acquire) == driver::generation(); }
+  bool is_built_as(Handle handle) const { return is_built() && real_ == handle; }
+
+ protected:
+  explicit Object(Handle real) : held_{real}, real_(real) {}
+
+  void set_real(Handle real) {
+    real_ = real;
+    generation_ = driver::generation();
+  }
+
+ private:
+  template <class T>
+  friend class Registry;
+
+  virtual Handle rebuild() = 0;
+
+  [[gnu::noinline]] void build() {
+    const std::lock_guard lock(building_);
+    if (is_built()) return;
+    const driver::RelaxedCapture relaxed;
+    set_real(rebuild());
+  }
+
+  Held<Handle> held_;
+  std::atomic<Handle> real_;
+  std::atomic<driver::Generation> generation_ = driver::generation();
+  std::mutex building_;
+};
+
+}  // namespace unstick::state

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace unstick::state {
+
+/// Live state that a switch would lose.
+struct Obstacle {
+  std::string what;
+  bool resettable = false;  ///< `--allow-reset` gives it up.
+  bool guessed = false;     ///< With PTX to read, it might have proved harmless.
+};
+
+using Obstacles = std::vector<Obstacle>;
+
+}  // namespace unstick::state

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <shared_mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "state/object.hpp"
+#include "support/function_ref.hpp"
+#include "support/immortal.hpp"
+#include "support/per_thread.hpp"
+
+namespace unstick::state {
+
+namespace detail {
+inline std::atomic<uint64_t> minted = 0;
+}
+
+/// Until this is true, every handle that the program holds is the driver's own.
+inline bool handles_differ() {
+  return driver::generation() != 0 || detail::minted.load(std::memory_order_relaxed) != 0;
+}
+
+/// The live objects of one type, by the handle that the program holds. That is the value that the driver
+/// first gave, unless an older object already goes by it.
+template <class T>
+class Registry {
+ public:
+  using Handle = typename T::Handle;
+
+  /// Null for a handle that unstick never saw made. It takes no lock once the thread has asked before.
+  T* find(Held<Handle> held) {
+    Cached& cached = PerThread<Cache>::get()[(address_of(held.value) * 0x9e3779b97f4a7c15) >> 56];
+    const uint64_t removals = removals_.load(std::memory_order_acquire);
+    if (cached.handle == held.value && cached.removals == removals) return cached.object;
+    const std::shared_lock lock(mutex_);
+    const auto found = objects_.find(held.value);
+    if (found == objects_.end()) return nullptr;
+    cached = {held.value, found->second.get(), removals};
+    return cached.object;
+  }
+
+  Handle real_for(Held<Handle> held) {
+    T* object = handles_differ() ? find(held) : nullptr;
+    return object != nullptr ? object->real() : held.value;
+  }
+
+  /// Searches them all.
+  T* find_real(Handle real) {
+    const std::shared_lock lock(mutex_);
+    for (const auto& each : objects_) {
+      if (each.second->is_built_as(real)) return each.second.get();
+    }
+    return nullptr;
+  }
+
+  Held<Handle> held_for(Handle real) {
+    const T* object = handles_differ() && real != nullptr ? find_real(real) : nullptr;
+    return object != nullptr ? object->held() : Held{real};
+  }
+
+  T& add(std::shared_ptr<T> object) {
+    constexpr uint64_t beyond_any_address = uint64_t{0x5a} << 56;
+    const std::lock_guard lock(mutex_);
+    Handle& handle = object->held_.value;
+    if (objects_.contains(handle)) handle = as_pointer<Handle>(beyond_any_address + 64 * ++detail::minted);
+    return *objects_.emplace(handle, std::move(object)).first->second;
+  }
+
+  std::shared_ptr<T> remove(const T& object) {
+    const std::lock_guard lock(mutex_);
+    const auto found = objects_.find(object.held().value);
+    if (found == objects_.end() || found->second.get() != &object) return nullptr;
+    ++removals_;
+    return std::move(objects_.extract(found).mapped());
+  }
+
+  void remove_if(FunctionRef<bool(const T&)> is_gone) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(objects_, [&](const auto& each) { return is_gone(*each.second); });
+    ++removals_;
+  }
+
+  /// Unlists the object before the driver frees its handle, which another thread may be given at once.
+  /// An object that the current instance never needed costs no call.
+  CUresult destroy(Held<Handle> held, FunctionRef<CUresult(Handle)> in_driver, FunctionRef<void(T&)> then) {
+    T* object = find(held);
+    if (object == nullptr) return in_driver(held.value);
+    std::shared_ptr<T> owner = remove(*object);
+    const CUresult result = object->is_built() ? in_driver(object->real()) : CUDA_SUCCESS;
+    if (result == CUDA_SUCCESS) {
+      then(*object);
+    } else {
+      add(std::move(owner));
+    }
+    return result;
+  }
+
+  std::vector<std::shared_ptr<T>> all() {
+    const std::shared_lock lock(mutex_);
+    std::vector<std::shared_ptr<T>> objects;
+    objects.reserve(objects_.size());
+    for (const auto& each : objects_) objects.push_back(each.second);
+    return objects;
+  }
+
+ private:
+  struct Cached {
+    Handle handle = nullptr;
+    T* object = nullptr;
+    uint64_t removals = 0;
+  };
+  using Cache = std::array<Cached, 256>;
+
+  std::shared_mutex mutex_;
+  std::unordered_map<Handle, std::shared_ptr<T>> objects_;
+  std::atomic<uint64_t> removals_ = 0;
+};
+
+template <class T>
+Registry<T>& registry() {
+  return immortal<Registry<T>>();
+}
+
+}  // namespace unstick::state

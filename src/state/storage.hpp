@@ -1,0 +1,26 @@
+#pragma once
+
+#include "driver/export_tables.hpp"
+#include "state/context.hpp"
+
+/// The values that NVIDIA's runtime and libraries keep in a context. Their destructors take the runtime's
+/// own state down, so they must run when the program ends the context, and not when it is retired.
+namespace unstick::state::storage {
+
+CUresult put(Context& context, void* key, void* value, driver::StorageDestructor destructor);
+void note_removed(Context& context, void* key);
+void forget(Context& context);
+
+/// Puts every value into the contexts of a new instance.
+void restore();
+
+/// While one of these lives, the end of a context runs no destructors.
+class HeldBack {
+ public:
+  HeldBack();
+  HeldBack(const HeldBack&) = delete;
+  HeldBack& operator=(const HeldBack&) = delete;
+  ~HeldBack();
+};
+
+}  // namespace unstick::state::storage

@@ -1,0 +1,29 @@
+#include "state/stream.hpp"
+
+namespace unstick::state {
+namespace {
+
+std::shared_ptr<Timeline> timeline_for(CUstream stream, Schedule& schedule, unsigned flags) {
+  if (stream == CU_STREAM_LEGACY) return schedule.legacy;
+  return schedule.open((flags & CU_STREAM_NON_BLOCKING) != 0 ? Timeline::Order::independent
+                                                             : Timeline::Order::blocking);
+}
+
+}  // namespace
+
+Stream::Stream(CUstream real, Context& context, unsigned flags, int priority)
+    : Object(real),
+      context_(context),
+      flags_(flags),
+      priority_(priority),
+      timeline_(timeline_for(real, context.schedule, flags)) {}
+
+CUstream Stream::rebuild() {
+  const driver::ScopedContext scope(context_.real());
+  CUstream made = held().value;
+  if (!is_default(held())) DRIVER(cuStreamCreateWithPriority).or_throw(&made, flags_, priority_);
+  settings.replay(made);
+  return made;
+}
+
+}  // namespace unstick::state

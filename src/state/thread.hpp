@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "state/context.hpp"
+
+namespace unstick::state {
+
+/// What the driver keeps for each thread.
+class Thread {
+ public:
+  static Thread& self() { return PerThread<Thread>::get(); }
+
+  Thread() = default;
+  Thread(const Thread&) = delete;
+  Thread& operator=(const Thread&) = delete;
+  ~Thread();
+
+  /// Tells a new instance what the thread had told the last one. Throws `driver::Failure`.
+  void catch_up() {
+    if (generation_ != driver::generation()) [[unlikely]] {
+      replay();
+    }
+  }
+
+  Context* context() const { return stack_.empty() ? nullptr : stack_.back(); }
+
+  /// The current context, if it can own things that unstick carries.
+  Context* active_context() const {
+    return context() != nullptr && context()->is_active() ? context() : nullptr;
+  }
+
+  void push(Context& context) { stack_.push_back(&context); }
+  void pop() {
+    if (!stack_.empty()) stack_.pop_back();
+  }
+
+  void set_capture_mode(CUstreamCaptureMode mode) { capture_mode_ = mode; }
+
+  Stream& default_stream(Context& context);
+
+ private:
+  void replay();
+
+  driver::Generation generation_ = driver::generation();
+  std::vector<Context*> stack_;
+  std::optional<CUstreamCaptureMode> capture_mode_;
+  std::vector<std::shared_ptr<Stream>> default_streams_;
+};
+
+}  // namespace unstick::state

@@ -1,0 +1,41 @@
+#include "state/timeline.hpp"
+
+#include <algorithm>
+
+namespace unstick::state {
+
+std::shared_ptr<Timeline> Schedule::open(Timeline::Order order) {
+  const std::lock_guard lock(mutex_);
+  return open_.emplace_back(std::make_shared<Timeline>(*this, order));
+}
+
+void Schedule::close(const std::shared_ptr<Timeline>& timeline) {
+  constexpr size_t most_closed = 64;
+  const std::lock_guard lock(mutex_);
+  std::erase(open_, timeline);
+  if (is_unfinished(*timeline)) closed_.push_back(timeline);
+  if (closed_.size() <= most_closed) return;
+  if (const Timeline& oldest = *closed_.front(); is_unfinished(oldest)) {
+    Timeline& heir = *forgotten_[oldest.order == Timeline::Order::blocking ? 0 : 1];
+    heir.last_work.raise(oldest.last_work.get());
+    heir.unlogged.raise(oldest.last_work.get());
+  }
+  closed_.pop_front();
+}
+
+std::vector<std::shared_ptr<Timeline>> Schedule::timelines() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Timeline>> listed{legacy, forgotten_[0], forgotten_[1]};
+  listed.insert(listed.end(), open_.begin(), open_.end());
+  listed.insert(listed.end(), closed_.begin(), closed_.end());
+  return listed;
+}
+
+Tick finished_before(const Timeline& timeline) {
+  const Schedule& schedule = timeline.schedule;
+  const bool is_ordered = timeline.order != Timeline::Order::independent;
+  return std::max({timeline.finished.get(), schedule.all_finished.get(),
+                   is_ordered ? schedule.ordered_finished.get() : Tick{0}});
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "driver/api.hpp"
+
+/// How far the work of each stream, event and context has come. These are only the records: `launch/`
+/// keeps the progress, and `recovery/` the marks.
+namespace unstick::state {
+
+/// A reading of the process's one logical clock. Work stamped before a watermark has finished.
+using Tick = uint64_t;
+
+class Watermark {
+ public:
+  Tick get() const { return tick_.load(std::memory_order_acquire); }
+  void raise(Tick to) {
+    for (Tick now = get(); now < to && !tick_.compare_exchange_weak(now, to);) {
+    }
+  }
+  void clear() { tick_.store(0, std::memory_order_release); }
+
+ private:
+  std::atomic<Tick> tick_ = 0;
+};
+
+struct Marks;
+
+/// Work that a fault took from one stream, and what was dropped behind it.
+struct Loss {
+  const Marks* owner = nullptr;
+  CUresult error = CUDA_SUCCESS;
+  Tick lost = 0;
+  Tick dropped = 0;
+  uint64_t dropper = 0;  ///< The thread whose work was dropped, if there was only one.
+  Tick settled = 0;      ///< When a wait that covered it first failed.
+};
+
+/// The lost work that a wait on something would cover.
+struct Marks {
+  /// Losses that no wait has failed for yet. Guarded by the ledger's lock, unlike the rest.
+  std::vector<std::shared_ptr<Loss>> open;
+  std::atomic<bool> any_open = false;
+
+  /// The settled ones, summed up.
+  Watermark lost;
+  Watermark settled;
+  std::atomic<CUresult> error = CUDA_SUCCESS;
+};
+
+struct Launch {
+  const std::string* kernel = nullptr;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  bool refused = false;  ///< The call itself returned the sticky error.
+  uint64_t count = 1;
+  Tick stamp = 0;
+};
+
+struct Timeline;
+struct Schedule;
+
+/// A point in a stream's work.
+struct Position {
+  std::shared_ptr<Timeline> timeline;
+  Tick begun = 0;  ///< Read before the call that queued it, and `ended` after.
+  Tick ended = 0;
+};
+
+/// One stream's work.
+struct Timeline {
+  enum class Order { legacy, blocking, independent };
+
+  struct Dependency {
+    std::weak_ptr<Timeline> on;
+    Tick begun = 0;  ///< The awaited position.
+    Tick stamp = 0;  ///< The wait for it, in this stream.
+  };
+
+  Timeline(Schedule& owner, Order ordering) : schedule(owner), order(ordering) {}
+
+  Schedule& schedule;
+  const Order order;
+
+  Watermark first_work;  ///< No later than its oldest unfinished work.
+  Watermark last_work;
+  Watermark last_begun;
+  Watermark finished;
+  Watermark unlogged;  ///< The last work that may have held kernels which `launches` lacks.
+  Marks marks;
+
+  std::mutex mutex;  ///< For what follows.
+  std::vector<Dependency> dependencies;
+  std::vector<Launch> launches;  ///< A ring, once it is full.
+  size_t launches_logged = 0;
+};
+
+/// One event's latest record.
+struct Milestone {
+  std::mutex mutex;  ///< For `position` and `pending`.
+  Position position;
+  bool pending = false;
+  std::atomic<bool> recorded_unseen = false;  ///< A graph or a launch records it, at times unknown.
+  std::atomic<bool> lost = false;
+  Marks marks;
+};
+
+/// One context's work.
+struct Schedule {
+  Watermark all_finished;
+  Watermark ordered_finished;  ///< For the legacy stream and those that synchronise with it.
+  Marks all;
+  Marks ordered;
+
+  const std::shared_ptr<Timeline> legacy = std::make_shared<Timeline>(*this, Timeline::Order::legacy);
+
+  /// A stream's timeline stays listed for a while after `close`, since its work goes on.
+  std::shared_ptr<Timeline> open(Timeline::Order order);
+  void close(const std::shared_ptr<Timeline>& timeline);
+  std::vector<std::shared_ptr<Timeline>> timelines();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Timeline>> open_;
+  std::deque<std::shared_ptr<Timeline>> closed_;
+  /// Stand for all the closed streams that are no longer listed: blocking, then independent.
+  std::array<std::shared_ptr<Timeline>, 2> forgotten_{
+      std::make_shared<Timeline>(*this, Timeline::Order::blocking),
+      std::make_shared<Timeline>(*this, Timeline::Order::independent)};
+};
+
+/// Work on `timeline` stamped before this is known to have finished.
+Tick finished_before(const Timeline& timeline);
+
+inline bool is_unfinished(const Timeline& timeline) {
+  const Tick last = timeline.last_work.get();
+  return last != 0 && last >= finished_before(timeline);
+}
+
+}  // namespace unstick::state

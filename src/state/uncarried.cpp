@@ -1,0 +1,153 @@
+#include "state/uncarried.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <set>
+
+#include "state/thread.hpp"
+
+namespace unstick::state::uncarried {
+namespace {
+
+struct Description {
+  const char* name;
+  bool outlives_context = false;
+};
+
+Description describe(Kind kind) {
+  // clang-format off
+  switch (kind) {
+    case Kind::graph:            return {"a graph", true};
+    case Kind::executable_graph: return {"an executable graph"};
+    case Kind::capture:          return {"an open stream capture"};
+    case Kind::user_object:      return {"a graph's user object"};
+    case Kind::array:            return {"an array"};
+    case Kind::texture:          return {"a texture or surface"};
+    case Kind::managed_memory:   return {"managed memory"};
+    case Kind::stream_ordered:   return {"a stream-ordered allocation", true};
+    case Kind::pool:             return {"a memory pool", true};
+    case Kind::virtual_memory:   return {"virtual memory that the program maps itself", true};
+    case Kind::driver_memory:    return {"memory that this device can't pass to another instance"};
+    case Kind::ipc:              return {"something shared with another process by IPC"};
+    case Kind::external:         return {"external memory or an external semaphore"};
+    case Kind::graphics:         return {"graphics interop"};
+    case Kind::special_context:  return {"a green, partitioned or graphics context"};
+    case Kind::linker:           return {"an unfinished JIT link", true};
+    case Kind::linked_code:      return {"a module that is bound to host addresses", true};
+    case Kind::private_code:     return {"a kernel loaded through a private interface"};
+    case Kind::device_heap:      return {"the device heap"};
+    case Kind::host_function:    return {"a pending host function"};
+    case Kind::callback:         return {"a driver callback", true};
+    case Kind::debugging:        return {"core dump or checkpoint state"};
+    case Kind::legacy:           return {"state of an obsolete interface"};
+    case Kind::unknown:          break;
+  }
+  // clang-format on
+  return {"whatever was made by a call that unstick doesn't know"};
+}
+
+struct Holding {
+  const Context* context;
+  std::string call;
+};
+
+struct Holdings {
+  std::mutex mutex;
+  std::multimap<std::pair<Kind, uint64_t>, Holding> held;
+  std::set<uint64_t> orphans;
+  std::atomic<bool> any_orphans = false;
+
+  void add(Kind kind, uint64_t key, const char* call) {
+    held.emplace(std::pair(kind, key), Holding{Thread::self().active_context(), call});
+    orphans.erase(key);
+    if (kind == Kind::capture) ++detail::captures;
+  }
+
+  auto erase(decltype(held)::iterator holding) {
+    if (holding->first.first == Kind::capture) --detail::captures;
+    return held.erase(holding);
+  }
+};
+
+}  // namespace
+
+void hold(Kind kind, uint64_t key, const char* call) {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  holdings.add(kind, key, call);
+}
+
+void release(Kind kind, uint64_t key) {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  const auto [first, last] = holdings.held.equal_range({kind, key});
+  if (first == last) return;
+  // Each context numbers its textures from one.
+  const Context* current = Thread::self().context();
+  const auto own =
+      std::find_if(first, last, [&](const auto& each) { return each.second.context == current; });
+  holdings.erase(own != last ? own : first);
+}
+
+bool is_held(Kind kind, uint64_t key) {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  return holdings.held.contains({kind, key});
+}
+
+void taint(Kind kind, const char* call) {
+  const uint64_t key = address_of(Thread::self().active_context()) ^ std::hash<std::string_view>()(call);
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  if (!holdings.held.contains({kind, key})) holdings.add(kind, key, call);
+}
+
+Obstacles obstacles() {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  std::map<Kind, std::set<std::string_view>> calls;
+  for (const auto& [place, holding] : holdings.held) calls[place.first].insert(holding.call);
+  Obstacles found;
+  for (const auto& [kind, names] : calls) {
+    std::string listed;
+    for (const std::string_view name : names) listed.append(listed.empty() ? "" : ", ").append(name);
+    found.push_back({fmt::format("{} ({})", describe(kind).name, listed), kind == Kind::device_heap});
+  }
+  return found;
+}
+
+void give_up_resettable() {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  std::erase_if(holdings.held, [](const auto& each) { return each.first.first == Kind::device_heap; });
+}
+
+void forget(const Context& context, bool abandon) {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  for (auto each = holdings.held.begin(); each != holdings.held.end();) {
+    const auto [kind, key] = each->first;
+    const Context* owner = each->second.context;
+    const bool is_ownerless = owner == nullptr || !owner->is_active();
+    const bool goes =
+        abandon ? owner == &context || is_ownerless : owner == &context && !describe(kind).outlives_context;
+    if (goes && abandon) holdings.orphans.insert(key);
+    each = goes ? holdings.erase(each) : std::next(each);
+  }
+  holdings.any_orphans = !holdings.orphans.empty();
+}
+
+bool is_orphan(uint64_t key) {
+  auto& holdings = immortal<Holdings>();
+  if (!holdings.any_orphans || driver::generation() == 0) return false;
+  const std::lock_guard lock(holdings.mutex);
+  return holdings.orphans.contains(key);
+}
+
+std::shared_mutex& capture_gate() {
+  struct Gate : std::shared_mutex {};
+  return immortal<Gate>();
+}
+
+}  // namespace unstick::state::uncarried

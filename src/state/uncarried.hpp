@@ -1,0 +1,64 @@
+#pragma once
+
+#include <shared_mutex>
+
+#include "state/context.hpp"
+#include "state/obstacle.hpp"
+
+/// The program's state that a new instance can't be given. It is only counted, so that recovery is
+/// declined while any of it lives.
+namespace unstick::state::uncarried {
+
+enum class Kind {
+  graph,
+  executable_graph,
+  capture,
+  user_object,
+  array,
+  texture,
+  managed_memory,
+  stream_ordered,
+  pool,
+  virtual_memory,
+  driver_memory,
+  ipc,
+  external,
+  graphics,
+  special_context,
+  linker,
+  linked_code,
+  private_code,
+  device_heap,
+  host_function,
+  callback,
+  debugging,
+  legacy,
+  unknown,
+};
+
+/// `key` is the handle or address by which it will be released; `call` is what made it.
+void hold(Kind kind, uint64_t key, const char* call);
+void release(Kind kind, uint64_t key);
+bool is_held(Kind kind, uint64_t key);
+
+/// For state whose end can't be seen: it counts until the current context ends.
+void taint(Kind kind, const char* call);
+
+Obstacles obstacles();
+void give_up_resettable();
+
+/// Drops what ended with the context. If `abandon`, also what would have outlived it, since the instance
+/// is about to go; those handles become orphans.
+void forget(const Context& context, bool abandon);
+bool is_orphan(uint64_t key);
+
+namespace detail {
+inline std::atomic<int> captures = 0;
+}
+
+inline bool any_capture_open() { return detail::captures.load(std::memory_order_relaxed) != 0; }
+
+/// Synchronising a context ends its captures. Hold this shared to do so, and alone to begin a capture.
+std::shared_mutex& capture_gate();
+
+}  // namespace unstick::state::uncarried

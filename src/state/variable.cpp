@@ -1,0 +1,66 @@
+#include "state/variable.hpp"
+
+#include <cstring>
+
+#include "state/host_memory.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::state {
+
+size_t Variable::flag_offset() const { return round_up(size_, sizeof(uint32_t)); }
+
+bool Variable::is_primed() const {
+  return mirror_ != nullptr && *reinterpret_cast<const volatile uint32_t*>(mirror_ + flag_offset()) != 0;
+}
+
+void Variable::mirror(Range written, CUstream real_stream) {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (mirror_ == nullptr) {
+      const driver::RelaxedCapture relaxed;
+      mirror_ = static_cast<char*>(host_memory::allocate_own(context_, flag_offset() + sizeof(uint32_t)));
+      std::memset(mirror_ + flag_offset(), 0, sizeof(uint32_t));
+    }
+    if (is_primed()) {
+      const size_t size = std::min<size_t>(written.size, range().end() - written.start);
+      DRIVER(cuMemcpyDtoHAsync_v2)
+          .or_throw(mirror_ + (written.start - address_), written.start, size, real_stream);
+    } else {
+      DRIVER(cuMemcpyDtoHAsync_v2).or_throw(mirror_, address_, size_, real_stream);
+      DRIVER(cuMemsetD32Async).or_throw(address_of(mirror_ + flag_offset()), 1, 1, real_stream);
+    }
+  } catch (const driver::Failure& failure) {
+    // After a fault the write counts as lost work, and so will be told of.
+    escapes_.written_unseen |= !driver::is_sticky(failure.code());
+  }
+}
+
+void Variable::restore() {
+  const driver::ScopedContext scope(context_.real());
+  CUdeviceptr address = 0;
+  DRIVER(cuModuleGetGlobal_v2).or_throw(&address, nullptr, code_.real_module(), name_.c_str());
+  address_ = address;
+  const std::lock_guard lock(mutex_);
+  if (!is_primed()) return;
+  DRIVER(cuMemcpyHtoD_v2).or_throw(address, mirror_, size_);
+  DRIVER(cuStreamSynchronize).or_throw(CU_STREAM_LEGACY);
+}
+
+void Variable::release_mirror() {
+  const std::lock_guard lock(mutex_);
+  if (mirror_ == nullptr) return;
+  const driver::RelaxedCapture relaxed;
+  host_memory::free_own(context_, std::exchange(mirror_, nullptr), flag_offset() + sizeof(uint32_t));
+}
+
+Variable::Escapes Variable::escapes() {
+  const std::lock_guard lock(mutex_);
+  return escapes_;
+}
+
+void Variable::change_escapes(FunctionRef<void(Escapes&)> change) {
+  const std::lock_guard lock(mutex_);
+  change(escapes_);
+}
+
+}  // namespace unstick::state

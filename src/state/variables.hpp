@@ -1,0 +1,40 @@
+#pragma once
+
+#include "state/variable.hpp"
+
+/// All the variables whose addresses the program may hold, by those addresses.
+namespace unstick::state::variables {
+
+/// The driver has just given the program this variable's address.
+void note(Code& code, Context& context, const char* name, Range range);
+
+namespace detail {
+/// No address of a variable, present or past, lies outside these.
+inline std::atomic<uint64_t> lowest = ~uint64_t{0};
+inline std::atomic<uint64_t> highest = 0;
+Variable* look_up(uint64_t& address);
+}  // namespace detail
+
+inline bool any() { return detail::highest.load(std::memory_order_relaxed) != 0; }
+
+/// The variable that `address` points into, if any. An address from an earlier instance is brought up to
+/// date.
+inline Variable* resolve(uint64_t& address) {
+  const bool is_near = address >= detail::lowest.load(std::memory_order_relaxed) &&
+                       address < detail::highest.load(std::memory_order_relaxed);
+  return is_near ? detail::look_up(address) : nullptr;
+}
+
+/// Notes any addresses of variables among bytes that the host is sending to a device. Large transfers
+/// are taken to be plain data.
+void scan_upload(const void* bytes, size_t size);
+
+std::vector<std::shared_ptr<Variable>> all();
+void forget(const Code& code);
+void forget(const Context& context);
+
+/// Keeps the addresses that a retired instance has just freed from being given to anything else.
+void guard_old_addresses();
+void restore();
+
+}  // namespace unstick::state::variables
