@@ -16,6 +16,17 @@ state::Context* context_or_current(CUcontext context) {
   return context != nullptr ? registry<state::Context>().find({context}) : state::Thread::self().context();
 }
 
+void note_created(CUevent& event, unsigned flags) {
+  state::Context* context = state::Thread::self().active_context();
+  if (context == nullptr) return;
+  event = registry<Event>().add(std::make_shared<Event>(event, *context, flags)).held().value;
+}
+
+void note_shared(const Site& site, CUevent event) {
+  const uint64_t key = address_of(find(event));
+  if (!state::uncarried::is_held(Kind::ipc, key)) state::uncarried::hold(Kind::ipc, key, site.symbol.name());
+}
+
 void note_wait(state::Timeline& waiter, Event& event) {
   launch::note_dependency(waiter, event.milestone);
   ledger::note_dependency(waiter, event.milestone);
@@ -25,15 +36,28 @@ void note_wait(state::Timeline& waiter, Event& event) {
 
 CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags) {
   const CUresult result = target.raw(event, flags);
-  state::Context* context = state::Thread::self().active_context();
-  if (result != CUDA_SUCCESS || context == nullptr) return result;
-  *event = registry<Event>().add(std::make_shared<Event>(*event, *context, flags)).held().value;
+  if (result == CUDA_SUCCESS) note_created(*event, flags);
   return result;
 }
 
 CUresult destroy_event(Target<CUevent> target, CUevent event) {
   return registry<Event>().destroy(
-      {event}, [&](CUevent real) { return target.raw(real); }, [](Event&) {});
+      {event}, [&](CUevent real) { return target.raw(real); },
+      [](Event& gone) { state::uncarried::release(Kind::ipc, address_of(&gone)); });
+}
+
+CUresult share_event(Target<CUipcEventHandle*, CUevent> target, CUipcEventHandle* handle, CUevent event) {
+  const CUresult result = target(handle, event);
+  if (result == CUDA_SUCCESS) note_shared(target.site, event);
+  return result;
+}
+
+CUresult open_shared_event(Target<CUevent*, CUipcEventHandle> target, CUevent* event, CUipcEventHandle handle) {
+  const CUresult result = target.raw(event, handle);
+  if (result != CUDA_SUCCESS) return result;
+  note_created(*event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+  note_shared(target.site, *event);
+  return result;
 }
 
 CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* milliseconds, CUevent start,

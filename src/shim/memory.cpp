@@ -50,8 +50,7 @@ std::optional<CUresult> free_own(uint64_t start, bool on_device, bool waits) {
   allocations::withdraw(start);
   const CUresult result = waits ? caught([&] { return reclaim(*allocation->context); }) : CUDA_SUCCESS;
   // The free is to be made again after a recovery.
-  if (result != CUDA_SUCCESS) allocations::give_back(*allocation);
-  return result;
+  return result != CUDA_SUCCESS && allocations::give_back(*allocation) ? result : CUDA_SUCCESS;
 }
 
 CUresult note_freed(CUresult result, uint64_t start) {

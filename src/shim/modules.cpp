@@ -46,9 +46,9 @@ void note_loaded(const Site& site, CUlibrary& library, state::Image image, const
   const auto is_plain = [](CUlibraryOption each) { return each == CU_LIBRARY_BINARY_IS_PRESERVED; };
   const bool can_reload = image.set_options(jit.options, jit.values.data()) &&
                           std::all_of(options.begin(), options.end(), is_plain);
-  const Library& loaded = Code::add_library(std::move(image), library);
-  if (!can_reload) uncarried::hold(Kind::linked_code, address_of(&loaded.code()), site.symbol.name());
-  library = loaded.held().value;
+  const Library* loaded = &Code::add_library(std::move(image), library);
+  if (!can_reload) uncarried::hold(Kind::linked_code, address_of(&loaded->code()), site.symbol.name());
+  library = loaded->held().value;
 }
 
 CUresult unload_module(Target<CUmodule> target, CUmodule module) {

@@ -57,12 +57,13 @@ void withdraw(uint64_t start) {
     index.withdrawn[node.mapped().context].push_back(node.mapped());
 }
 
-void give_back(const Allocation& withdrawn) {
+bool give_back(const Allocation& withdrawn) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);
   const auto is_it = [&](const Allocation& each) { return each.id == withdrawn.id; };
-  if (std::erase_if(index.withdrawn[withdrawn.context], is_it) > 0)
-    index.live.emplace(withdrawn.range.start, withdrawn);
+  if (std::erase_if(index.withdrawn[withdrawn.context], is_it) == 0) return false;
+  index.live.emplace(withdrawn.range.start, withdrawn);
+  return true;
 }
 
 CUresult reclaim(Context& context, FunctionRef<CUresult()> finish) {

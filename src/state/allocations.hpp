@@ -34,7 +34,9 @@ uint64_t make(Allocation wanted);
 
 /// Takes the allocation back from the program. Its memory is kept until `reclaim`.
 void withdraw(uint64_t start);
-void give_back(const Allocation& withdrawn);
+
+/// Undoes that. False if another thread has reclaimed it in the meantime.
+bool give_back(const Allocation& withdrawn);
 
 /// Frees what was withdrawn from a context, if that is safe now: `finish` must wait for its work.
 CUresult reclaim(Context& context, FunctionRef<CUresult()> finish);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "state/handles.hpp"
 #include "state/object.hpp"
 #include "support/function_ref.hpp"
 #include "support/immortal.hpp"
@@ -13,17 +14,7 @@
 
 namespace unstick::state {
 
-namespace detail {
-inline std::atomic<uint64_t> minted = 0;
-}
-
-/// Until this is true, every handle that the program holds is the driver's own.
-inline bool handles_differ() {
-  return driver::generation() != 0 || detail::minted.load(std::memory_order_relaxed) != 0;
-}
-
-/// The live objects of one type, by the handle that the program holds. That is the value that the driver
-/// first gave, unless an older object already goes by it.
+/// The live objects of one type, by the handle that the program holds.
 template <class T>
 class Registry {
  public:
@@ -61,10 +52,9 @@ class Registry {
   }
 
   T& add(std::shared_ptr<T> object) {
-    constexpr uint64_t beyond_any_address = uint64_t{0x5a} << 56;
     const std::lock_guard lock(mutex_);
     Handle& handle = object->held_.value;
-    if (objects_.contains(handle)) handle = as_pointer<Handle>(beyond_any_address + 64 * ++detail::minted);
+    handle = as_pointer<Handle>(handles::claim(address_of(handle)));
     return *objects_.emplace(handle, std::move(object)).first->second;
   }
 
@@ -73,12 +63,17 @@ class Registry {
     const auto found = objects_.find(object.held().value);
     if (found == objects_.end() || found->second.get() != &object) return nullptr;
     ++removals_;
+    handles::give_up(address_of(found->first));
     return std::move(objects_.extract(found).mapped());
   }
 
   void remove_if(FunctionRef<bool(const T&)> is_gone) {
     const std::lock_guard lock(mutex_);
-    std::erase_if(objects_, [&](const auto& each) { return is_gone(*each.second); });
+    std::erase_if(objects_, [&](const auto& each) {
+      if (!is_gone(*each.second)) return false;
+      handles::give_up(address_of(each.first));
+      return true;
+    });
     ++removals_;
   }
 

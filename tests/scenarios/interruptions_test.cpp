@@ -20,6 +20,7 @@ struct Program {
     EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), 4 * sizeof value));
     EXPECT_OK(cuModuleGetGlobal(&scale, nullptr, gpu.module, "scale"));
     EXPECT_OK(cuMemcpyHtoD(scale, &value, sizeof value));
+    EXPECT_OK(cuCtxSynchronize());
   }
 
   /// Uses all of it, and returns the first error. With no error, the results must be right.
@@ -106,8 +107,8 @@ TEST(InterruptionsOnSim, ASecondFaultLandsInARecovery) {
 }
 
 TEST(InterruptionsOnSim, AFaultLandsInADrill) {
-  // The program's set-up has three waits.
-  set_option("UNSTICK_DRILL", "4");
+  // The program's set-up has four waits.
+  set_option("UNSTICK_DRILL", "5");
   at_every_call([](uint64_t nth) {
     const Program program;
     expect_recoveries(0);

@@ -1,0 +1,31 @@
+#include "state/handles.hpp"
+
+#include <mutex>
+#include <unordered_set>
+
+#include "support/immortal.hpp"
+
+namespace unstick::state::handles {
+namespace {
+
+struct InUse {
+  std::mutex mutex;
+  std::unordered_set<uint64_t> values;
+};
+
+}  // namespace
+
+uint64_t claim(uint64_t real) {
+  constexpr uint64_t beyond_any_address = uint64_t{0x5a} << 56;
+  auto& in_use = immortal<InUse>();
+  const std::lock_guard lock(in_use.mutex);
+  return in_use.values.insert(real).second ? real : beyond_any_address + 64 * ++detail::minted;
+}
+
+void give_up(uint64_t held) {
+  auto& in_use = immortal<InUse>();
+  const std::lock_guard lock(in_use.mutex);
+  in_use.values.erase(held);
+}
+
+}  // namespace unstick::state::handles
