@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string>
 
-#include "contexts.hpp"
+#include "memory.hpp"
 #include "queue.hpp"
 #include "support/descriptor.hpp"
 #include "support/immortal.hpp"
@@ -100,6 +100,7 @@ SIM_API cuInit(unsigned flags) {
     machine().socket = bind_process_socket();
     // Shifts the handles, so that objects made in the same order don't get the last copy's values.
     for (int64_t shift = board::add(board::Live::copy, 1) % 3; shift > 0; --shift) create<Object>({});
+    note_mapped_addresses();
     create_primary_contexts();
     machine().initialised_in = getpid();
   });

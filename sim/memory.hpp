@@ -61,6 +61,7 @@ struct Reservation {
   Counted<board::Live::reservation> counted = {};
 };
 
+void note_mapped_addresses();
 const Reservation* reservation_at(CUdeviceptr address);
 
 }  // namespace unstick::sim

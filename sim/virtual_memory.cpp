@@ -2,10 +2,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <fstream>
 #include <span>
 
 #include "memory.hpp"
 #include "support/descriptor.hpp"
+#include "support/free_ranges.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::sim {
@@ -52,7 +54,13 @@ CUmemGenericAllocationHandle add_physical(Descriptor file, CUdevice device, size
   return made.handle;
 }
 
+/// Like the real driver, a copy never grants what was mapped when it started.
+struct MappedAtStart : std::vector<Range> {};
+
 bool reserve_exactly(CUdeviceptr address, size_t size) {
+  for (const Range taken : immortal<MappedAtStart>()) {
+    if (taken.start < address + size && address < taken.end()) return false;
+  }
   void* start = mmap(as_pointer(address), size, PROT_NONE, inaccessible, -1, 0);
   if (start != MAP_FAILED && address_of(start) != address) munmap(start, size);
   return address_of(start) == address;
@@ -83,6 +91,15 @@ std::vector<Region*> mappings_in(CUdeviceptr base, size_t size) {
 }
 
 }  // namespace
+
+void note_mapped_addresses() {
+  std::ifstream maps("/proc/self/maps");
+  uint64_t start = 0;
+  uint64_t end = 0;
+  std::string rest;
+  for (char dash = 0; std::getline(maps >> std::hex >> start >> dash >> end, rest);)
+    immortal<MappedAtStart>().push_back({start, end - start});
+}
 
 const Reservation* reservation_at(CUdeviceptr address) {
   for (const auto& [base, reservation] : immortal<Reservations>()) {

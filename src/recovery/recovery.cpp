@@ -46,6 +46,8 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
     immortal<History>().stuck = CUDA_SUCCESS;
   } catch (const Stranded& failure) {
     handover.event.reason = fmt::format("the switch failed halfway: {}", failure.what());
+    // A drill has no error of its own to leave.
+    if (!driver::is_sticky(error) && driver::is_sticky(failure.code())) error = failure.code();
     detail::stranded = error;
     immortal<History>().stuck = error;
   } catch (const std::exception& failure) {

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <stdexcept>
-
 #include "state/context.hpp"
 
 /// The move from one instance to the next. All of it needs the door closed.
 namespace unstick::recovery {
 
 /// The switch failed after the old instance was emptied: neither has the program's state.
-struct Stranded : std::runtime_error {
-  using std::runtime_error::runtime_error;
+struct Stranded : driver::Failure {
+  using Failure::Failure;
 };
 
 /// Waits for all the work of a context, but not for long. Returns its sticky error if it has one, or

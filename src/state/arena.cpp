@@ -1,8 +1,8 @@
 #include "state/arena.hpp"
 
+#include "driver/reservation.hpp"
 #include "state/allocations.hpp"
 #include "support/bytes.hpp"
-#include "support/mapping.hpp"
 
 namespace unstick::state::arena {
 namespace {
@@ -13,10 +13,10 @@ constexpr size_t gibibyte = size_t{1} << 30;
 
 struct Arena {
   std::mutex mutex;
-  Range range;
+  driver::Reservation reservation;
   FreeRanges free;
-  const driver::Instance* reserved_in = nullptr;
-  Mapping placeholder;
+
+  Range range() const { return reservation.range(); }
 };
 
 /// Room for all the devices' memory, however fragmented.
@@ -32,19 +32,15 @@ size_t wanted_size() {
   return std::max(64 * gibibyte, round_up(8 * total, gibibyte));
 }
 
-void create(Arena& arena) {
-  CUdeviceptr start = 0;
-  size_t size = wanted_size();
+driver::Reservation reserve() {
   // A limit on address space may allow only less.
-  while (const CUresult result = DRIVER(cuMemAddressReserve)(&start, size, 0, preferred_start, 0)) {
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || size == gibibyte)
-      throw driver::Failure(result, "no address space");
-    size = round_up(size / 2, gibibyte);
+  for (size_t size = wanted_size();; size = round_up(size / 2, gibibyte)) {
+    try {
+      return driver::Reservation({preferred_start, size});
+    } catch (const driver::Failure& failure) {
+      if (failure.code() != CUDA_ERROR_OUT_OF_MEMORY || size == gibibyte) throw;
+    }
   }
-  arena.range = {start, size};
-  arena.reserved_in = &driver::current();
-  arena.free.give(arena.range, arena.range);
-  allocations::claim(arena.range);
 }
 
 }  // namespace
@@ -52,7 +48,11 @@ void create(Arena& arena) {
 Range take(size_t size) {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  if (arena.range.size == 0) create(arena);
+  if (arena.range().size == 0) {
+    arena.reservation = reserve();
+    arena.free.give(arena.range(), arena.range());
+    allocations::claim(arena.range());
+  }
   const auto start = arena.free.take(size);
   if (!start) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "no address space left");
   return {*start, size};
@@ -61,40 +61,29 @@ Range take(size_t size) {
 void give(Range range) {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  arena.free.give(range, arena.range);
+  arena.free.give(range, arena.range());
+}
+
+void hide_during(FunctionRef<void()> start_up) {
+  auto& arena = immortal<Arena>();
+  const std::lock_guard lock(arena.mutex);
+  arena.reservation.hide_during(start_up);
 }
 
 void vacate() {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  if (arena.reserved_in == nullptr) return;
-  if (DRIVER(cuMemAddressFree).in(*arena.reserved_in)(arena.range.start, arena.range.size) != CUDA_SUCCESS)
-    return;
-  arena.reserved_in = nullptr;
-  arena.placeholder = Mapping::placeholder(arena.range);
+  arena.reservation.vacate();
 }
 
 void occupy() {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  if (arena.range.size == 0) return;
-  if (allocations::on_devices().buffers == 0 && arena.free.take(arena.range.size)) {
-    // Nothing lives there, so any other place will do: this is the way out if the old one can't be had.
-    allocations::disclaim(arena.range.start);
-    arena.range = {};
-    arena.reserved_in = nullptr;
-    arena.placeholder = {};
-    return;
-  }
-  CUdeviceptr start = 0;
-  arena.placeholder = {};
-  DRIVER(cuMemAddressReserve).or_throw(&start, arena.range.size, 0, arena.range.start, 0);
-  if (start != arena.range.start) {
-    DRIVER(cuMemAddressFree)(start, arena.range.size);
-    throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY,
-                          "the addresses of the program's memory could not be had again");
-  }
-  arena.reserved_in = &driver::current();
+  if (arena.range().size == 0) return;
+  if (!arena.free.take(arena.range().size)) return arena.reservation.occupy();
+  // Nothing lives there, so any other place will do: this is the way out if the old one can't be had.
+  allocations::disclaim(arena.range().start);
+  arena.reservation = {};
 }
 
 }  // namespace unstick::state::arena
