@@ -21,7 +21,8 @@ void record(CUevent handle, Stream& stream) {
 
 /// Whatever is queued later runs later anyway; this only makes waits on the stream reach that far.
 void wait_on(CUevent handle, Stream& stream) {
-  if (get<Event>(handle).recorded != 0) enqueue(stream, {});
+  get<Event>(handle);
+  enqueue(stream, {});
 }
 
 Position timed(CUevent handle) {

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <fstream>
+#include <cstdio>
 #include <span>
 
 #include "memory.hpp"
@@ -93,11 +93,10 @@ std::vector<Region*> mappings_in(CUdeviceptr base, size_t size) {
 }  // namespace
 
 void note_mapped_addresses() {
-  std::ifstream maps("/proc/self/maps");
-  uint64_t start = 0;
-  uint64_t end = 0;
-  std::string rest;
-  for (char dash = 0; std::getline(maps >> std::hex >> start >> dash >> end, rest);)
+  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "r"), std::fclose);
+  require(maps != nullptr, CUDA_ERROR_OPERATING_SYSTEM);
+  for (uint64_t start = 0, end = 0;
+       std::fscanf(maps.get(), "%lx-%lx%*[^\n]", &start, &end) == 2;)  // NOLINT(cert-err34-c)
     immortal<MappedAtStart>().push_back({start, end - start});
 }
 

@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(unit)
 add_subdirectory(cli)
+add_subdirectory(table)
 add_subdirectory(scenarios)
 if(UNSTICK_CUDA_PROGRAMS)
   add_subdirectory(gpu)

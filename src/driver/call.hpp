@@ -53,7 +53,8 @@ class Call;
 template <class... Args>
 class Call<CUresult(Args...)> {
  public:
-  explicit Call(Symbol& called, const Instance& instance = current()) : symbol_(&called), instance_(&instance) {}
+  explicit Call(Symbol& called, const Instance& instance = current())
+      : symbol_(&called), instance_(&instance) {}
 
   Call in(const Instance& other) const { return Call(*symbol_, other); }
 

@@ -77,7 +77,8 @@ void make_writable(const uintptr_t* entries, size_t count) {
 
 }  // namespace
 
-void redirect_table(const void* table, const CUuuid& id, FunctionRef<uintptr_t(PrivateFunction)> replacement) {
+void redirect_table(const void* table, const CUuuid& id,
+                    FunctionRef<uintptr_t(PrivateFunction)> replacement) {
   const uint32_t name = __builtin_bswap32(load_unaligned<uint32_t>(id.bytes));
   auto& redirected = immortal<Redirected>();
   const std::lock_guard lock(redirected.mutex);
@@ -95,7 +96,8 @@ void redirect_table(const void* table, const CUuuid& id, FunctionRef<uintptr_t(P
 }
 
 CUresult put_in_storage(CUcontext context, void* key, void* value, StorageDestructor destructor) {
-  const auto put = as_pointer<decltype(&put_in_storage)>(current().base() + immortal<Redirected>().storage_put);
+  const auto put =
+      as_pointer<decltype(&put_in_storage)>(current().base() + immortal<Redirected>().storage_put);
   return put(context, key, value, destructor);
 }
 

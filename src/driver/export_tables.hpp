@@ -17,12 +17,12 @@ struct PrivateFunction {
   enum class Kind {
     unknown,
     no_handles,
-    takes_context,    ///< (context, ...)
-    gives_context,    ///< (&context, ...)
-    gives_primary,    ///< (&context, device): the primary context, not retained.
-    storage_put,      ///< (context, key, value, destructor); a null context is the current one.
-    storage_remove,   ///< (context, key)
-    storage_get,      ///< (&value, context, key)
+    takes_context,   ///< (context, ...)
+    gives_context,   ///< (&context, ...)
+    gives_primary,   ///< (&context, device): the primary context, not retained.
+    storage_put,     ///< (context, key, value, destructor); a null context is the current one.
+    storage_remove,  ///< (context, key)
+    storage_get,     ///< (&value, context, key)
   };
 
   Kind kind = Kind::unknown;

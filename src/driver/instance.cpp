@@ -8,6 +8,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cerrno>
 #include <deque>
 #include <filesystem>
@@ -15,7 +16,9 @@
 #include <system_error>
 
 #include "driver/call.hpp"
+#include "driver/imports.hpp"
 #include "driver/locate.hpp"
+#include "driver/reservation.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::driver {
@@ -40,7 +43,8 @@ Descriptor copy_of_driver() {
   struct stat now {};
   if (!original || fstat(original.get(), &now) != 0) fail_with_errno("open the driver library again");
   if (now.st_size != loaded.identity.st_size || now.st_mtime != loaded.identity.st_mtime) {
-    throw Failure(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the driver library was replaced after the program started");
+    throw Failure(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+                  "the driver library was replaced after the program started");
   }
   Descriptor copy(memfd_create("unstick-driver", MFD_CLOEXEC));
   if (!copy) fail_with_errno("make a file for a copy of the driver");
@@ -50,6 +54,16 @@ Descriptor copy_of_driver() {
     }
   }
   return copy;
+}
+
+void* map(void* start, size_t size, int protection, int flags, int file, off_t offset) {
+  return reservation::is_being_repeated({address_of(start), size})
+             ? start
+             : mmap(start, size, protection, flags, file, offset);
+}
+
+int unmap(void* start, size_t size) {
+  return reservation::overlaps_any({address_of(start), size}) ? 0 : munmap(start, size);
 }
 
 bool is_a_shim(void* library) { return dlsym(library, "unstick_shim") != nullptr; }
@@ -71,6 +85,15 @@ Instance::Instance(void* library, Descriptor copy) : library_(library), copy_(st
     return 1;
   };
   dl_iterate_phdr(find_code, this);
+}
+
+void Instance::share_addresses() const {
+  const std::array<Import, 5> imports{{{"mmap", map},
+                                       {"mmap64", map},
+                                       {"munmap", unmap},
+                                       {"fopen", reservation::open_file},
+                                       {"fopen64", reservation::open_file}}};
+  rebind(library_, imports);
 }
 
 uintptr_t Instance::offset_of(const char* symbol) const {
@@ -97,9 +120,10 @@ void load_first() {
     }
   }
   throw Failure(CUDA_ERROR_NO_DEVICE,
-                refusal.empty() ? "no NVIDIA driver: libcuda.so.1 is not on the library path; install the driver, "
-                                  "or add its directory to LD_LIBRARY_PATH"
-                                : "can't load the NVIDIA driver: " + refusal);
+                refusal.empty()
+                    ? "no NVIDIA driver: libcuda.so.1 is not on the library path; install the driver, "
+                      "or add its directory to LD_LIBRARY_PATH"
+                    : "can't load the NVIDIA driver: " + refusal);
 }
 
 const Instance& load_fresh() {
@@ -109,6 +133,8 @@ const Instance& load_fresh() {
     throw Failure(CUDA_ERROR_OPERATING_SYSTEM, fmt::format("can't load a copy of the driver: {}", dlerror()));
   }
   const Instance& instance = immortal<Loaded>().instances.emplace_back(library, std::move(copy));
+  first().share_addresses();
+  instance.share_addresses();
   DRIVER(cuInit).in(instance).or_throw(0);
   return instance;
 }

@@ -15,6 +15,9 @@ class Instance {
   /// Takes over a `dlopen` handle. `copy` backs the library, unless it is the installed file.
   Instance(void* library, Descriptor copy);
 
+  /// Lets it have the reservations of other instances, and keeps it from unmapping them.
+  void share_addresses() const;
+
   /// The offset of an exported function, or 0 if this driver lacks it.
   uintptr_t offset_of(const char* symbol) const;
   uintptr_t base() const { return base_; }

@@ -1,57 +1,90 @@
-// Undocumented: the driver backs a reservation with an inaccessible host mapping of the same addresses.
-// An instance notes which addresses are mapped when it starts, and never grants those, even once they are
-// free. So the host mapping is taken away while the next instance starts. The GPU's mappings stay.
+// Undocumented: the driver backs a reservation with an inaccessible host mapping of the same addresses. An
+// instance reads /proc/self/maps when it starts, and never grants what it saw there. So later instances are
+// shown that file without these ranges, and given the existing mapping when they ask for theirs.
 
 #include "driver/reservation.hpp"
 
-#include "driver/call.hpp"
-#include "support/mapping.hpp"
+#include <sys/mman.h>
 
-namespace unstick::driver {
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <sstream>
+#include <vector>
+
+#include "driver/call.hpp"
+#include "support/files.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::driver::reservation {
 namespace {
 
-[[noreturn]] void fail_as_taken() {
-  throw Failure(CUDA_ERROR_OUT_OF_MEMORY, "the addresses of the program's memory could not be had again");
+struct Made {
+  std::mutex mutex;
+  std::vector<Range> ranges;
+};
+
+thread_local Range being_repeated;
+
+std::string other_mappings(const char* path) {
+  std::istringstream lines(read_file(path));
+  std::string kept;
+  for (std::string line; std::getline(lines, line);) {
+    char* dash = nullptr;
+    const uint64_t start = std::strtoull(line.c_str(), &dash, 16);
+    if (!overlaps_any({start, std::strtoull(dash + 1, nullptr, 16) - start})) kept += line + '\n';
+  }
+  return kept;
 }
 
 }  // namespace
 
-Reservation::Reservation(Range wanted) : holder_(&current()) {
+Range make(Range wanted) {
   CUdeviceptr start = 0;
   DRIVER(cuMemAddressReserve).or_throw(&start, wanted.size, 0, wanted.start, 0);
-  range_ = {start, wanted.size};
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  return made.ranges.emplace_back(Range{start, wanted.size});
 }
 
-void Reservation::hide_during(FunctionRef<void()> start_up) {
-  if (holder_ == nullptr) return start_up();
-  munmap(as_pointer(range_.start), range_.size);
-  std::exception_ptr failure;
+void repeat_in(const Instance& instance, Range range) {
+  CUdeviceptr start = 0;
+  being_repeated = range;
+  const CUresult result = DRIVER(cuMemAddressReserve).in(instance)(&start, range.size, 0, range.start, 0);
+  being_repeated = {};
+  if (result == CUDA_SUCCESS && start == range.start) return;
+  if (result == CUDA_SUCCESS) end_in(instance, {start, range.size});
+  throw Failure(result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY,
+                "the addresses of the program's memory could not be had again");
+}
+
+void end_in(const Instance& instance, Range range) {
+  DRIVER(cuMemAddressFree).in(instance)(range.start, range.size);
+}
+
+FILE* open_file(const char* path, const char* mode) {
+  if (std::strcmp(path, "/proc/self/maps") != 0) return std::fopen(path, mode);
   try {
-    start_up();
-  } catch (...) {
-    failure = std::current_exception();
+    const std::string text = other_mappings(path);
+    FILE* shown = fdopen(memfd_create("unstick-maps", MFD_CLOEXEC), "w+");
+    if (shown == nullptr) return nullptr;
+    std::fwrite(text.data(), 1, text.size(), shown);
+    std::rewind(shown);
+    return shown;
+  } catch (const std::exception&) {
+    return nullptr;
   }
-  if (Mapping restored = Mapping::placeholder(range_)) {
-    restored.leave_mapped();
-  } else {
-    holder_ = nullptr;  // Freeing it now would unmap somebody else's pages.
-    fail_as_taken();
-  }
-  if (failure) std::rethrow_exception(failure);
 }
 
-void Reservation::vacate() {
-  if (holder_ != nullptr && DRIVER(cuMemAddressFree).in(*holder_)(range_.start, range_.size) == CUDA_SUCCESS)
-    holder_ = nullptr;
+bool is_being_repeated(Range range) {
+  return range.size != 0 && range.start == being_repeated.start && range.size == being_repeated.size;
 }
 
-void Reservation::occupy() {
-  Reservation again(range_);
-  if (again.range_.start != range_.start) {
-    again.vacate();
-    fail_as_taken();
-  }
-  *this = again;
+bool overlaps_any(Range range) {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  return std::any_of(made.ranges.begin(), made.ranges.end(),
+                     [&](Range each) { return each.start < range.end() && range.start < each.end(); });
 }
 
-}  // namespace unstick::driver
+}  // namespace unstick::driver::reservation

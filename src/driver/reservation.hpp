@@ -1,33 +1,25 @@
 #pragma once
 
+#include <cstdio>
+
 #include "driver/instance.hpp"
 #include "support/free_ranges.hpp"
-#include "support/function_ref.hpp"
 
-namespace unstick::driver {
+/// Ranges of device addresses that belong to the process for good, and that every instance can reserve.
+namespace unstick::driver::reservation {
 
-/// A range of device addresses that passes from one instance to the next. Methods throw `Failure`.
-class Reservation {
- public:
-  Reservation() = default;
+/// Makes a new one through the current instance; elsewhere if `wanted.start` is taken. Throws `Failure`.
+Range make(Range wanted);
 
-  /// In the current instance; elsewhere if `wanted.start` is taken.
-  explicit Reservation(Range wanted);
+/// Reserves one in another instance too. Throws `Failure`.
+void repeat_in(const Instance& instance, Range range);
 
-  Range range() const { return range_; }
+/// Ends an instance's reservation. The addresses stay the process's.
+void end_in(const Instance& instance, Range range);
 
-  /// Runs `start_up`, which starts another instance, so that the new one can later have the range.
-  void hide_during(FunctionRef<void()> start_up);
+/// What an instance calls in place of the C library's `fopen`, and must ask before `mmap` and `munmap`.
+FILE* open_file(const char* path, const char* mode);
+bool is_being_repeated(Range range);
+bool overlaps_any(Range range);
 
-  /// Its holder lets go of it; nothing may be mapped there.
-  void vacate();
-
-  /// The current instance takes it over.
-  void occupy();
-
- private:
-  Range range_;
-  const Instance* holder_ = nullptr;
-};
-
-}  // namespace unstick::driver
+}  // namespace unstick::driver::reservation

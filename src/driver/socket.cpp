@@ -22,7 +22,8 @@ bool is_driver_socket(const sockaddr* address, socklen_t length) {
 }  // namespace
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
-extern "C" [[gnu::visibility("default")]] int bind(int socket, const sockaddr* address, socklen_t length) noexcept {
+extern "C" [[gnu::visibility("default")]] int bind(int socket, const sockaddr* address,
+                                                   socklen_t length) noexcept {
   static const auto next = reinterpret_cast<decltype(&bind)>(dlsym(RTLD_NEXT, "bind"));
   const int result = next(socket, address, length);
   if (result == 0 || errno != EADDRINUSE || !is_driver_socket(address, length)) return result;

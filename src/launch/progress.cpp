@@ -60,14 +60,16 @@ void note_dependency(Timeline& waiter, state::Milestone& event) {
   std::unique_lock event_lock(event.mutex);
   const state::Position awaited = event.position;
   const bool is_unseen = event.recorded_unseen;
-  if (!is_unseen &&
-      (!event.pending || (awaited.timeline && awaited.ended < finished_before(*awaited.timeline))))
-    return;
+  const bool is_done =
+      !is_unseen &&
+      (!event.pending || (awaited.timeline && awaited.ended < finished_before(*awaited.timeline)));
   event_lock.unlock();
+  // Even a wait for nothing on the legacy stream puts the blocking streams in order.
+  if (is_done && waiter.order != Timeline::Order::legacy) return;
 
   const Tick at = now();
   stamp(waiter, at);
-  if (is_unseen || !awaited.timeline || awaited.timeline.get() == &waiter) return;
+  if (is_done || is_unseen || !awaited.timeline || awaited.timeline.get() == &waiter) return;
   const std::lock_guard lock(waiter.mutex);
   // One for each stream is enough, once what the older one has shown is passed on.
   std::erase_if(waiter.dependencies, [&](const Timeline::Dependency& each) {

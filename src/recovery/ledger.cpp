@@ -25,7 +25,6 @@ state::Watermark latest_loss;
 
 struct Waiter {
   Tick told = 0;
-  Tick first_seen = launch::tick();  // Names the thread, too: its address may be used again.
   std::optional<Tick> born_after;
 
   bool is_owed(const Loss& loss) const { return told < std::max(loss.lost, loss.dropped); }
@@ -58,14 +57,18 @@ bool any_open(Cover covered) {
 
 void add_debt(Marks& marks, Tick lost, Tick settled, CUresult error) {
   if (lost == 0) return;
+  const bool is_news = lost > marks.lost.get() || settled > marks.settled.get();
   if (lost > marks.lost.get()) marks.error = error;
   marks.settled.raise(settled);
   marks.lost.raise(lost);
+  if (is_news) ++marks.additions;
 }
 
 void add_open(Marks& marks, const std::shared_ptr<Loss>& loss) {
-  if (std::find(marks.open.begin(), marks.open.end(), loss) == marks.open.end()) marks.open.push_back(loss);
+  if (std::find(marks.open.begin(), marks.open.end(), loss) != marks.open.end()) return;
+  marks.open.push_back(loss);
   marks.any_open = true;
+  ++marks.additions;
 }
 
 /// The losses still open; those settled since the last look become debts on the way. Needs the lock.
@@ -188,7 +191,18 @@ void mark_event(state::Milestone& event, CUresult error, Tick now) {
 
 bool would_drop(Cover covered) { return any_open(covered) && Look(covered).first_owed(self()) != nullptr; }
 
+void note_queued(Timeline& stream) {
+  state::Schedule& schedule = stream.schedule;
+  if (stream.order != Timeline::Order::legacy || schedule.ordered.additions == schedule.ordered_passed_on)
+    return;
+  const uint64_t additions = schedule.ordered.additions;
+  const Look look(cover_of(stream), true);
+  inherit(stream.marks, cover_of(stream), look.open);
+  schedule.ordered_passed_on = additions;
+}
+
 bool drops(Timeline& stream) {
+  note_queued(stream);
   const Cover covered = cover_of(stream);
   if (!any_open(covered)) return false;
   Waiter& waiter = self();
@@ -199,7 +213,6 @@ bool drops(Timeline& stream) {
   if (cause == nullptr) return false;
   inherit(stream, covered, look.open);
   Loss& loss = own_loss(stream, cause->error, cause->lost);
-  loss.dropper = loss.dropped == 0 || loss.dropper == waiter.first_seen ? waiter.first_seen : 0;
   loss.dropped = launch::tick();
   latest_loss.raise(loss.dropped);
   return true;
@@ -218,11 +231,7 @@ CUresult collect(Cover covered) {
 
   waiter.told = launch::tick();
   if (!look.open.empty()) census::take(waiter.told);
-  for (const auto& loss : look.open) {
-    loss->settled = waiter.told;
-    // The thread whose work was dropped now knows, so those told before need not hear of it again.
-    if (loss->dropper == waiter.first_seen) loss->dropped = 0;
-  }
+  for (const auto& loss : look.open) loss->settled = waiter.told;
   return error;
 }
 
@@ -236,6 +245,7 @@ void note_record(state::Milestone& event, Cover source) {
 
 void note_dependency(Timeline& waiter, state::Milestone& event) {
   if (latest_loss.get() == 0) return;
+  note_queued(waiter);
   const Look look(cover_of(event));
   inherit(waiter, cover_of(event), look.open);
 }

@@ -32,6 +32,10 @@ bool drops(state::Timeline& stream);
 CUresult peek(Cover covered);
 CUresult collect(Cover covered);
 
+/// Anything queued on the legacy stream puts the lost work of the blocking streams ahead of all that follows
+/// it. `drops` and `note_dependency` do this themselves.
+void note_queued(state::Timeline& stream);
+
 /// An event has been recorded behind `source`.
 void note_record(state::Milestone& event, Cover source);
 

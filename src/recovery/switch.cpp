@@ -2,7 +2,6 @@
 
 #include "launch/progress.hpp"
 #include "recovery/poll.hpp"
-#include "state/arena.hpp"
 #include "state/program.hpp"
 
 namespace unstick::recovery {
@@ -39,15 +38,12 @@ CUresult drain(state::Context& context, std::chrono::seconds patience) {
 
 void switch_instance(bool is_healthy) {
   state::secure();
-  const driver::Instance* next = nullptr;
-  state::arena::hide_during([&] {
-    next = &driver::load_fresh();
-    state::Context::apply_primary_flags(*next);
-    prepare_contexts(*next, is_healthy);
-  });
+  const driver::Instance& next = driver::load_fresh();
+  state::Context::apply_primary_flags(next);
+  prepare_contexts(next, is_healthy);
   try {
     state::evict();
-    driver::make_current(*next);
+    driver::make_current(next);
     state::restore();
   } catch (const driver::Failure& failure) {
     throw Stranded(failure.code(), failure.what());

@@ -52,7 +52,8 @@ CUresult share_event(Target<CUipcEventHandle*, CUevent> target, CUipcEventHandle
   return result;
 }
 
-CUresult open_shared_event(Target<CUevent*, CUipcEventHandle> target, CUevent* event, CUipcEventHandle handle) {
+CUresult open_shared_event(Target<CUevent*, CUipcEventHandle> target, CUevent* event,
+                           CUipcEventHandle handle) {
   const CUresult result = target.raw(event, handle);
   if (result != CUDA_SUCCESS) return result;
   note_created(*event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
@@ -87,6 +88,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   }
   const ledger::Cover behind = ledger::cover_of(*queue->timeline());
   launch::note_record(known->milestone, queue->timeline(), begun);
+  ledger::note_queued(*queue->timeline());
   ledger::note_record(known->milestone, behind);
   known->note_recorded(!ledger::would_drop(behind));
   return CUDA_SUCCESS;

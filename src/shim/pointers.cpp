@@ -4,6 +4,7 @@
 
 #include "report/publish.hpp"
 #include "state/allocations.hpp"
+#include "support/bytes.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -12,7 +13,7 @@ using state::allocations::Allocation;
 
 /// An address as the driver should be asked about it.
 struct Subject {
-  explicit Subject(CUdeviceptr given) {
+  explicit Subject(CUdeviceptr asked_about) : given(asked_about) {
     constexpr CUdeviceptr never_allocated = 8;
     const state::allocations::Place place = state::allocations::locate(given);
     allocation = place.allocation;
@@ -20,6 +21,7 @@ struct Subject {
   }
 
   std::optional<Allocation> allocation;
+  CUdeviceptr given;
   CUdeviceptr address;
 };
 
@@ -33,6 +35,10 @@ void correct(const Subject& subject, CUpointer_attribute attribute, void* value)
   if (!subject.allocation) {
     if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && state::handles_differ())
       to_held(*static_cast<CUcontext*>(value));
+    // The driver hands an address that it doesn't know straight back.
+    const bool is_address =
+        attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER || attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    if (is_address && load_unaligned<CUdeviceptr>(value) == subject.address) store(value, subject.given);
     return;
   }
   const Allocation& allocation = *subject.allocation;

@@ -13,10 +13,8 @@ constexpr size_t gibibyte = size_t{1} << 30;
 
 struct Arena {
   std::mutex mutex;
-  driver::Reservation reservation;
+  Range range;
   FreeRanges free;
-
-  Range range() const { return reservation.range(); }
 };
 
 /// Room for all the devices' memory, however fragmented.
@@ -32,11 +30,11 @@ size_t wanted_size() {
   return std::max(64 * gibibyte, round_up(8 * total, gibibyte));
 }
 
-driver::Reservation reserve() {
+Range reserve() {
   // A limit on address space may allow only less.
   for (size_t size = wanted_size();; size = round_up(size / 2, gibibyte)) {
     try {
-      return driver::Reservation({preferred_start, size});
+      return driver::reservation::make({preferred_start, size});
     } catch (const driver::Failure& failure) {
       if (failure.code() != CUDA_ERROR_OUT_OF_MEMORY || size == gibibyte) throw;
     }
@@ -48,10 +46,10 @@ driver::Reservation reserve() {
 Range take(size_t size) {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  if (arena.range().size == 0) {
-    arena.reservation = reserve();
-    arena.free.give(arena.range(), arena.range());
-    allocations::claim(arena.range());
+  if (arena.range.size == 0) {
+    arena.range = reserve();
+    arena.free.give(arena.range, arena.range);
+    allocations::claim(arena.range);
   }
   const auto start = arena.free.take(size);
   if (!start) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "no address space left");
@@ -61,29 +59,19 @@ Range take(size_t size) {
 void give(Range range) {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  arena.free.give(range, arena.range());
-}
-
-void hide_during(FunctionRef<void()> start_up) {
-  auto& arena = immortal<Arena>();
-  const std::lock_guard lock(arena.mutex);
-  arena.reservation.hide_during(start_up);
+  arena.free.give(range, arena.range);
 }
 
 void vacate() {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  arena.reservation.vacate();
+  if (arena.range.size != 0) driver::reservation::end_in(driver::current(), arena.range);
 }
 
 void occupy() {
   auto& arena = immortal<Arena>();
   const std::lock_guard lock(arena.mutex);
-  if (arena.range().size == 0) return;
-  if (!arena.free.take(arena.range().size)) return arena.reservation.occupy();
-  // Nothing lives there, so any other place will do: this is the way out if the old one can't be had.
-  allocations::disclaim(arena.range().start);
-  arena.reservation = {};
+  if (arena.range.size != 0) driver::reservation::repeat_in(driver::current(), arena.range);
 }
 
 }  // namespace unstick::state::arena

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "support/free_ranges.hpp"
-#include "support/function_ref.hpp"
 
 /// The one range of addresses that holds all of the program's device memory. Each instance reserves it
 /// whole, since the driver grants a small reservation no say in its address.
@@ -10,9 +9,6 @@ namespace unstick::state::arena {
 /// Throws `driver::Failure`.
 Range take(size_t size);
 void give(Range range);
-
-/// Only an instance that starts inside `start_up` can take it over.
-void hide_during(FunctionRef<void()> start_up);
 
 /// The current instance lets go of it; nothing may be mapped there.
 void vacate();

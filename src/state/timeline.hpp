@@ -39,8 +39,7 @@ struct Loss {
   CUresult error = CUDA_SUCCESS;
   Tick lost = 0;
   Tick dropped = 0;
-  uint64_t dropper = 0;  ///< The thread whose work was dropped, if there was only one.
-  Tick settled = 0;      ///< When a wait that covered it first failed.
+  Tick settled = 0;  ///< When a wait that covered it first failed.
 };
 
 /// The lost work that a wait on something would cover.
@@ -53,6 +52,8 @@ struct Marks {
   Watermark lost;
   Watermark settled;
   std::atomic<CUresult> error = CUDA_SUCCESS;
+
+  std::atomic<uint64_t> additions = 0;  ///< Of either kind.
 };
 
 struct Launch {
@@ -118,6 +119,7 @@ struct Schedule {
   Watermark ordered_finished;  ///< For the legacy stream and those that synchronise with it.
   Marks all;
   Marks ordered;
+  std::atomic<uint64_t> ordered_passed_on = 0;  ///< How many additions to it the legacy stream has.
 
   const std::shared_ptr<Timeline> legacy = std::make_shared<Timeline>(*this, Timeline::Order::legacy);
 

@@ -37,9 +37,6 @@ class Mapping {
     return made.start_ == wanted ? std::move(made) : Mapping();
   }
 
-  /// For pages that somebody else will unmap.
-  void leave_mapped() { start_ = MAP_FAILED; }
-
   void* data() const { return start_; }
   explicit operator bool() const { return start_ != MAP_FAILED; }
 

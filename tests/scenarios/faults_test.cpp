@@ -37,7 +37,7 @@ INSTANTIATE_TEST_SUITE_P(
                           {illegal_address}},
                     Cause{
                         "misaligned",
-                        [](const Gpu& gpu, CUdeviceptr word) { return gpu.run(poke, nullptr, word + 1, 1U); },
+                        [](const Gpu& gpu, CUdeviceptr word) { return gpu.run(poke, nullptr, word + 5, 1U); },
                         {CUDA_ERROR_MISALIGNED_ADDRESS}},
                     Cause{"assert",
                           [](const Gpu& gpu, CUdeviceptr) { return gpu.run("insist", nullptr, 0U); },

@@ -30,12 +30,9 @@ class Model {
   size_t next_work() const { return work_.size(); }
 
   /// Work whose running can be seen. A kernel that faults is such work, and never runs.
-  void queue(size_t thread, size_t stream) {
-    const size_t work = next_work();
-    visible_.set(work);
-    queued_by_[thread].set(work);
+  void queue(size_t stream) {
+    visible_.set(next_work());
     append(stream, {});
-    for (size_t other = 0; other < threads; ++other) old_news_[other][work] = doubtful_[work] && informed_[other];
   }
 
   void record(size_t event, size_t stream) {
@@ -50,7 +47,6 @@ class Model {
 
   /// From here on, any work that no good wait has covered may be reported lost.
   void fault_noticed() {
-    informed_.fill(false);
     for (size_t stream = 0; stream < streams; ++stream) {
       const Set unfinished = own_[stream] & ~finished_;
       doubtful_ |= unfinished;
@@ -70,11 +66,11 @@ class Model {
     }
     const Set reach =
         cover.ahead | (scope.kind == Scope::stream && is_blocking(scope.index) ? ahead_[0] : Set());
-    if ((reach & doubtful_ & ~told_[thread]).none()) return "an error that the thread was not owed";
+    // An event shares the loss of its stream, and so also tells of what has been dropped for that loss since.
+    const Set since = scope.kind == Scope::event && (reach & doubtful_).any() ? ~excused_[thread] : Set();
+    if (((reach | since) & doubtful_ & ~told_[thread]).none()) return "an error that the thread was not owed";
     told_[thread] |= reach;
     excused_[thread] = all_work();
-    informed_[thread] = true;
-    for (size_t other = 0; other < threads; ++other) excused_[other] |= queued_by_[thread] & old_news_[other];
     before_last_error_ = all_work();
     for (size_t stream = 0; stream < streams; ++stream) {
       if (names(scope, stream)) dropping_[stream] = false;
@@ -132,10 +128,6 @@ class Model {
   std::array<Cover, events> recorded_;
   std::array<Set, threads> told_;     ///< Covered by a wait of that thread that failed.
   std::array<Set, threads> excused_;  ///< Queued before that thread's last error.
-  std::array<Set, threads> queued_by_;
-  std::array<bool, threads> informed_{};  ///< Of the latest fault.
-  /// Perhaps dropped after that thread was told. It need not be told again once the queuer has been.
-  std::array<Set, threads> old_news_;
   Set visible_, finished_, doubtful_, before_last_error_;
 };
 

@@ -83,7 +83,8 @@ TEST_F(Plain, FreedAndUnknownPointersAreNotDescribed) {
     int device = 0;
     std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     std::array<void*, 2> values{&type, &device};
-    EXPECT_RESULT(cuMemGetAddressRange(nullptr, nullptr, unknown), CUDA_ERROR_NOT_FOUND);
+    CUdeviceptr start = 0;
+    EXPECT_RESULT(cuMemGetAddressRange(&start, nullptr, unknown), CUDA_ERROR_NOT_FOUND);
     EXPECT_RESULT(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, unknown), invalid_value);
     EXPECT_OK(cuPointerGetAttributes(2, attributes.data(), values.data(), unknown));
     EXPECT_TRUE(type == 0 && device == CU_DEVICE_INVALID) << type << ", " << device;
@@ -200,7 +201,8 @@ TEST_F(Plain, AResetFreesWhatTheContextOwned) {
   EXPECT_OK(cuDevicePrimaryCtxReset(0));
   EXPECT_OK(cuDevicePrimaryCtxRetain(&gpu.context, 0));
   EXPECT_OK(cuCtxSetCurrent(gpu.context));
-  EXPECT_RESULT(cuMemGetAddressRange(nullptr, nullptr, word), CUDA_ERROR_NOT_FOUND);
+  CUdeviceptr start = 0;
+  EXPECT_RESULT(cuMemGetAddressRange(&start, nullptr, word), CUDA_ERROR_NOT_FOUND);
   gpu.load();
   gpu.expect_working();
 }

@@ -51,7 +51,7 @@ class Walk {
     const size_t stream = below(Model::streams);
     const size_t event = below(Model::events);
     if (choice < 60) {
-      queue(thread, choice, stream, event);
+      queue(choice, stream, event);
     } else if (choice < 64) {
       log_ += "allocate and free";
       CUdeviceptr memory = 0;
@@ -72,16 +72,16 @@ class Walk {
     }
   }
 
-  void queue(size_t thread, size_t choice, size_t stream, size_t event) {
+  void queue(size_t choice, size_t stream, size_t event) {
     unsigned* cell = cells_ + model_.next_work();
     log_ += "stream " + std::to_string(stream) + ", work " + std::to_string(model_.next_work()) + ": ";
     if (choice < 5) {
       log_ += "crash";
-      model_.queue(thread, stream);
+      model_.queue(stream);
       EXPECT_OK(launch(add_, streams_[stream], nowhere, 1U, 1U));
     } else if (choice < 40) {
       log_ += choice < 30 ? "launch" : "memset";
-      model_.queue(thread, stream);
+      model_.queue(stream);
       EXPECT_OK(choice < 30 ? launch(add_, streams_[stream], cell, 1U, 1U)
                             : cuMemsetD32Async(address_of(cell), 1, 1, streams_[stream]));
     } else if (choice < 52) {
@@ -124,7 +124,7 @@ class Walk {
 
 // For other walks, run the program with --gtest_random_seed=N.
 TEST(RandomWalkOnSim, KeepsThePromises) {
-  constexpr unsigned walks = 40;
+  constexpr unsigned walks = 100;
   const unsigned first = GTEST_FLAG_GET(random_seed) * walks;
   for (unsigned seed = first; seed < first + walks; ++seed) {
     const int status = in_child([seed] {

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace unstick::driver {
+
+/// A function of the C library, and what is to be called in its place.
+struct Import {
+  template <class Function>
+  Import(std::string_view called, Function* instead)
+      : name(called), replacement(reinterpret_cast<void*>(instead)) {}
+
+  std::string_view name;
+  void* replacement;
+};
+
+/// Interposes on one loaded library alone, by filling in its table of imports as the loader does. The rest
+/// of the process keeps the C library's own functions. Throws `Failure`.
+void rebind(void* library, std::span<const Import> imports);
+
+}  // namespace unstick::driver

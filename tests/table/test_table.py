@@ -1,0 +1,44 @@
+"""Holds the table of driver calls against the toolkit, and against what the shim exports."""
+
+import os
+import re
+import subprocess
+import unittest
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2] / "src"
+INCLUDE = [f"-I{path}" for path in os.environ["CUDA_INCLUDE"].split(":")]
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def preprocessed(path):
+    return output_of(os.environ["CXX"], "-xc++", "-E", "-P", *INCLUDE, SOURCE / path)
+
+
+def exports(library):
+    return {line.split()[-1] for line in output_of("nm", "-D", "--defined-only", library).splitlines()}
+
+
+ROWS = re.findall(r"\b(CALL|UNDECLARED)\((\w+),", preprocessed("shim/calls.def"))
+NAMES = [name for _, name in ROWS]
+
+
+class Table(unittest.TestCase):
+    maxDiff = None
+
+    def test_has_one_typed_row_for_each_function_of_cuda_h(self):
+        declared = set(re.findall(r"CUresult\s+(cu\w+)\s*\(", preprocessed("driver/api.hpp")))
+        self.assertGreater(len(declared), 500)
+        self.assertEqual({name for kind, name in ROWS if kind == "CALL"}, declared)
+        self.assertEqual(len(NAMES), len(set(NAMES)))
+
+    def test_has_all_that_a_program_can_link_to(self):
+        linkable = {name for name in exports(os.environ["DRIVER_STUB"]) if re.match("cu[A-Z]", name)}
+        self.assertGreater(len(linkable), 500)
+        self.assertEqual(linkable - set(NAMES), set())
+
+    def test_the_shim_exports_the_table_and_little_else(self):
+        self.assertEqual(exports(os.environ["SHIM"]), {*NAMES, "bind", "unstick_shim"})
