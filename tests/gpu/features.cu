@@ -9,7 +9,8 @@
 #include "objects.cuh"
 
 __global__ void sample(cudaTextureObject_t texture, int* result) {
-  result[threadIdx.x] = tex2D<int>(texture, threadIdx.x % 16, threadIdx.x / 16);
+  const unsigned row = threadIdx.x / 16;
+  result[threadIdx.x] = tex2D<int>(texture, threadIdx.x % 16, row);
 }
 
 namespace {
