@@ -1,13 +1,12 @@
 #include "recovery/ledger.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "launch/progress.hpp"
 #include "recovery/census.hpp"
+#include "recovery/waiter.hpp"
 #include "support/function_ref.hpp"
 #include "support/immortal.hpp"
-#include "support/per_thread.hpp"
 
 namespace unstick::recovery::ledger {
 namespace {
@@ -22,21 +21,6 @@ struct Lock : std::mutex {};
 
 /// When anything was last lost or dropped. A thread told since then is owed nothing at all.
 state::Watermark latest_loss;
-
-struct Waiter {
-  Tick told = 0;
-  std::optional<Tick> born_after;
-
-  bool is_owed(const Loss& loss) const { return told < std::max(loss.lost, loss.dropped); }
-
-  bool is_owed(const Marks& marks, bool whenever_born) {
-    if (told >= marks.lost.get()) return false;
-    if (!born_after) born_after = census::born_after();
-    return whenever_born || *born_after < marks.settled.get();
-  }
-};
-
-Waiter& self() { return PerThread<Waiter>::get(); }
 
 void for_each(Cover covered, FunctionRef<void(Marks&)> visit) {
   if (covered.own != nullptr) visit(*covered.own);
@@ -116,7 +100,7 @@ struct Look {
 };
 
 CUresult owed(Waiter& waiter, Cover covered, const Losses& open) {
-  CUresult error = CUDA_SUCCESS;
+  CUresult error = waiter.owed_anyway();
   for_each(covered, [&](const Marks& marks) {
     if (waiter.is_owed(marks, covered.owed_to_all)) error = marks.error;
   });
@@ -180,7 +164,8 @@ void mark_event(state::Milestone& event, CUresult error, Tick now) {
   event.pending = false;
   if (is_finished && !event.recorded_unseen) return;
   event.lost = true;
-  if (stream && state::is_unfinished(*stream)) {
+  // A stream that was destroyed long ago is no longer listed, and so has no loss of its own.
+  if (stream && state::is_unfinished(*stream) && stream->marks.any_open) {
     inherit(event.marks, cover_of(*stream), open_losses(cover_of(*stream)));
   } else {
     add_open(event.marks, std::make_shared<Loss>(Loss{.owner = &event.marks, .error = error, .lost = now}));
@@ -189,7 +174,7 @@ void mark_event(state::Milestone& event, CUresult error, Tick now) {
 
 }  // namespace
 
-bool would_drop(Cover covered) { return any_open(covered) && Look(covered).first_owed(self()) != nullptr; }
+bool would_drop(Cover covered) { return any_open(covered) && Look(covered).first_owed(Waiter::self()) != nullptr; }
 
 void note_queued(Timeline& stream) {
   state::Schedule& schedule = stream.schedule;
@@ -203,10 +188,12 @@ void note_queued(Timeline& stream) {
 
 bool drops(Timeline& stream) {
   note_queued(stream);
+  Waiter& waiter = Waiter::self();
+  // The work will be stamped later than this.
+  waiter.note_queuing(launch::now() + 1);
   const Cover covered = cover_of(stream);
   if (!any_open(covered)) return false;
-  Waiter& waiter = self();
-  if (waiter.told >= latest_loss.get()) return false;
+  if (waiter.told() >= latest_loss.get()) return false;
 
   const Look look(covered);
   const Loss* cause = look.first_owed(waiter);
@@ -215,23 +202,25 @@ bool drops(Timeline& stream) {
   Loss& loss = own_loss(stream, cause->error, cause->lost);
   loss.dropped = launch::tick();
   latest_loss.raise(loss.dropped);
+  waiter.note_dropped(loss);
   return true;
 }
 
-CUresult peek(Cover covered) { return owed(self(), covered, Look(covered).open); }
+CUresult peek(Cover covered) { return owed(Waiter::self(), covered, Look(covered).open); }
 
 CUresult collect(Cover covered) {
-  if (latest_loss.get() == 0) return CUDA_SUCCESS;
-  Waiter& waiter = self();
-  if (waiter.told >= latest_loss.get()) return CUDA_SUCCESS;
+  Waiter& waiter = Waiter::self();
+  waiter.note_waiting();
+  if (waiter.told() >= latest_loss.get()) return CUDA_SUCCESS;
 
   const Look look(covered);
   const CUresult error = owed(waiter, covered, look.open);
   if (error == CUDA_SUCCESS) return error;
 
-  waiter.told = launch::tick();
-  if (!look.open.empty()) census::take(waiter.told);
-  for (const auto& loss : look.open) loss->settled = waiter.told;
+  const Tick now = launch::tick();
+  if (!look.open.empty()) census::take(now);
+  for (const auto& loss : look.open) loss->settled = now;
+  waiter.note_told(now);
   return error;
 }
 
@@ -243,11 +232,11 @@ void note_record(state::Milestone& event, Cover source) {
   inherit(event.marks, source, look.open);
 }
 
-void note_dependency(Timeline& waiter, state::Milestone& event) {
+void note_dependency(Timeline& waiter, Cover awaited) {
   if (latest_loss.get() == 0) return;
   note_queued(waiter);
-  const Look look(cover_of(event));
-  inherit(waiter, cover_of(event), look.open);
+  const Look look(awaited);
+  inherit(waiter, awaited, look.open);
 }
 
 void note_fault(const Work& work, CUresult error) {
@@ -257,12 +246,15 @@ void note_fault(const Work& work, CUresult error) {
 
   std::vector<std::shared_ptr<Timeline>> lost = work.streams;
   std::erase_if(lost, [](const auto& stream) { return !state::is_unfinished(*stream); });
+  Tick oldest = now;
   for (const auto& stream : lost) {
+    oldest = std::min(oldest, std::max(stream->first_work.get(), state::finished_before(*stream)));
     Loss& loss = own_loss(*stream, error, now);
     loss.error = error;
     loss.lost = now;
   }
   link_losses(lost);
+  Waiter::note_fault(oldest, now, error);
   for (state::Milestone* event : work.events) mark_event(*event, error, now);
 
   // It is accounted for, and is not to be lost again by the next fault.
@@ -272,6 +264,7 @@ void note_fault(const Work& work, CUresult error) {
 
 void forgive(state::Schedule& context) {
   const std::lock_guard lock(immortal<Lock>());
+  if (context.all.any_open || context.all.lost.get() != 0) Waiter::self().note_reset();
   for (const auto& stream : context.timelines()) for_each_holder(*stream, [](Marks& marks) { clear(marks); });
   context.all_finished.raise(launch::tick());
 }

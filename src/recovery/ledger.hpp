@@ -39,8 +39,8 @@ void note_queued(state::Timeline& stream);
 /// An event has been recorded behind `source`.
 void note_record(state::Milestone& event, Cover source);
 
-/// A stream has been made to wait for an event.
-void note_dependency(state::Timeline& waiter, state::Milestone& event);
+/// A stream has been made to wait for other work.
+void note_dependency(state::Timeline& waiter, Cover awaited);
 
 /// The following are for when no other thread is inside the driver.
 
@@ -52,7 +52,7 @@ struct Work {
 /// Marks all unfinished work as lost.
 void note_fault(const Work& work, CUresult error);
 
-/// A context that has been reset owes nothing.
+/// A context that has been reset owes nothing, except to other threads whose own work it lost.
 void forgive(state::Schedule& context);
 
 }  // namespace unstick::recovery::ledger

@@ -29,7 +29,7 @@ void note_shared(const Site& site, CUevent event) {
 
 void note_wait(state::Timeline& waiter, Event& event) {
   launch::note_dependency(waiter, event.milestone);
-  ledger::note_dependency(waiter, event.milestone);
+  ledger::note_dependency(waiter, ledger::cover_of(event.milestone));
 }
 
 }  // namespace

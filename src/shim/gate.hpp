@@ -15,6 +15,7 @@ struct Site {
 
   CUresult result = CUDA_ERROR_UNKNOWN;  ///< The driver's, for arguments that carry results back.
   bool told = false;                     ///< Its error comes from the ledger, not from a faulted instance.
+  bool has_queued = false;               ///< Its work met a sticky error and may have run, so is not to be repeated.
   bool waited = false;                   ///< It was a wait, and succeeded.
 };
 

@@ -59,7 +59,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
     }
     return result;
   };
-  return queue(stream, in_driver, [&](state::Tick stamp, bool refused) {
+  return queue(site, stream, in_driver, [&](state::Tick stamp, bool refused) {
     if (function == nullptr) return stream->timeline()->unlogged.raise(stamp);
     launch::log(*stream->timeline(),
                 {&function->kernel().name(), launch.grid, launch.block, refused, 1, stamp});
@@ -84,7 +84,7 @@ CUresult launch_host_function(Target<CUstream, CUhostFn, void*> target, CUstream
                               void* data) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   if (known == nullptr || function == nullptr || is_capturing(*known)) return target(stream, function, data);
-  return queue(known, [&] {
+  return queue(target.site, known, [&] {
     return submit_host_work(target.site, {.function = function, .data = data},
                             [&](HostWork* work) { return target(stream, HostWork::run_function, work); });
   });
@@ -101,7 +101,7 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
   };
   // A callback always runs, and is given the error of the work before it. That doesn't count as telling.
   const CUresult owed = recovery::ledger::peek(recovery::ledger::cover_of(*known->timeline()));
-  return owed != CUDA_SUCCESS ? submit(owed) : queue(known, [&] { return submit(CUDA_SUCCESS); });
+  return owed != CUDA_SUCCESS ? submit(owed) : queue(target.site, known, [&] { return submit(CUDA_SUCCESS); });
 }
 
 }  // namespace unstick::shim

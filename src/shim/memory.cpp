@@ -13,9 +13,15 @@ namespace allocations = state::allocations;
 namespace uncarried = state::uncarried;
 using state::Context;
 
-/// As in the driver, a free waits for the context's work. It tells nobody of a fault.
-CUresult reclaim(Context& context) {
-  return allocations::reclaim(context, [&] { return finish_work(context); });
+/// As in the driver, a free waits for the work of every context that can reach the memory. It tells nobody of a fault.
+CUresult reclaim(Context& owner) {
+  return allocations::reclaim(owner, [&](bool any_pinned) {
+    for (Context* each : Context::all_active()) {
+      const bool may_use_it = any_pinned || each == &owner || each->peers().contains(&owner);
+      if (const CUresult result = may_use_it ? finish_work(*each) : CUDA_SUCCESS; result != CUDA_SUCCESS) return result;
+    }
+    return CUDA_SUCCESS;
+  });
 }
 
 /// From one of unstick's heaps if it can be, and otherwise by the driver.

@@ -1,6 +1,7 @@
 #include "shim/transfers.hpp"
 
 #include "launch/progress.hpp"
+#include "recovery/ledger.hpp"
 #include "state/allocations.hpp"
 #include "state/variables.hpp"
 
@@ -41,7 +42,7 @@ Found examine(Side& side, bool is_async) {
     const bool is_pinned = place.allocation && !place.allocation->on_device;
     if (side.space == Space::either) found.is_host = is_pinned;
     if (side.space == Space::device) found.is_doubtful = is_pinned;
-  } else if (side.space == Space::either && !is_async) {
+  } else if (side.space == Space::either && (!is_async || state::variables::any())) {
     ask_driver(side.address, found);
   }
   return found;
@@ -80,18 +81,38 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
   };
   const bool has_host_side = to.is_host || from.is_host;
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
-  if (!is_wait || stream == nullptr) return queue(stream, in_driver);
+  if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
 
   if (const CUresult owed = collect(site, *stream); owed != CUDA_SUCCESS) return owed;
   const launch::StreamWait earlier_work(*stream->timeline());
   bool ran = false;
   // A copy to the host has ended when it returns; one from the host may only have been staged.
   const auto run = [&] { return ran = true, in_driver(); };
-  const CUresult result = to.is_host ? run() : queue(stream, run);
+  const CUresult result = to.is_host ? run() : queue(site, stream, run);
   // Another thread's work may have been dropped since, and this copy behind it.
   if (!ran && result == CUDA_SUCCESS) return collect(site, *stream);
   site.waited = result == CUDA_SUCCESS && has_host_side;
   if (site.waited) earlier_work.succeeded();
+  return result;
+}
+
+CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<CUresult()> copy) {
+  namespace ledger = recovery::ledger;
+  state::Stream* stream = state::Stream::find({nullptr}, site.per_thread);
+  if (stream == nullptr) return copy();
+  state::Timeline& own = *stream->timeline();
+  std::vector<state::Schedule*> others;
+  for (CUcontext each : ends) {
+    state::Context* context = registry<state::Context>().find({each});
+    if (context != nullptr && context != &stream->context()) others.push_back(&context->schedule);
+  }
+  for (state::Schedule* other : others) ledger::note_dependency(own, ledger::cover_of(*other->legacy));
+  const state::Tick begun = launch::tick();
+  const CUresult result = copy();
+  for (state::Schedule* other : others) {
+    if (site.has_queued) launch::note_work(*other->legacy, begun);
+    ledger::note_dependency(*other->legacy, ledger::cover_of(own));
+  }
   return result;
 }
 

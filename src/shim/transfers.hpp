@@ -35,6 +35,9 @@ CUresult transfer(Site& site, Side to, Side from, FunctionRef<CUresult(uint64_t,
   return transfer(site, Transfer{to, from, first_of<CUstream>(stream...), sizeof...(stream) > 0}, submit);
 }
 
+/// A copy between contexts that names no stream is ordered with the work of both.
+CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<CUresult()> copy);
+
 inline CUstream real_stream(CUstream held, const Site& site) { return Argument<CUstream>(held, site).real; }
 
 template <class Address>
@@ -71,7 +74,8 @@ struct CopiesToPeer : Policy {
                         real_stream(stream, target.site)...);
     };
     constexpr auto device = Side::Space::device;
-    return transfer(target.site, {to, size, device}, {from, size, device}, submit, stream...);
+    const auto copy = [&] { return transfer(target.site, {to, size, device}, {from, size, device}, submit, stream...); };
+    return sizeof...(stream) > 0 ? copy() : across_contexts(target.site, {to_context, from_context}, copy);
   }
 };
 
@@ -117,8 +121,12 @@ struct CopiesBox : Policy {
       if (copy.srcMemoryType != CU_MEMORYTYPE_HOST) copy.srcDevice = real_from;
       return target.raw(&copy, real_stream(stream, target.site)...);
     };
-    return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
-                    from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...);
+    const auto run = [&] { return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
+                    from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...); };
+    if constexpr (sizeof...(stream) == 0 && requires { copy.dstContext; }) {
+      return across_contexts(target.site, {given->dstContext, given->srcContext}, run);
+    }
+    return run();
   }
 };
 

@@ -32,15 +32,15 @@ bool is_capturing(state::Stream& stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit) {
-  return queue(stream, submit, [](state::Tick, bool) {});
+CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit) {
+  return queue(site, stream, submit, [](state::Tick, bool) {});
 }
 
-CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit,
+CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit,
                FunctionRef<void(state::Tick, bool)> queued) {
   if (stream == nullptr || is_capturing(*stream)) return submit();
   state::Timeline& timeline = *stream->timeline();
-  if (ledger::drops(timeline)) return CUDA_SUCCESS;
+  if (site.has_queued || ledger::drops(timeline)) return CUDA_SUCCESS;
 
   // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
   // Asking first spares an idle stream that fate when the fault is another's.
@@ -50,6 +50,7 @@ CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit,
   const state::Tick begun = launch::tick();
   const CUresult result = submit();
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
+    site.has_queued = true;
     queued(launch::note_work(timeline, begun), result != CUDA_SUCCESS);
   }
   return result;
@@ -96,7 +97,7 @@ CUresult finish_work(state::Context& context) {
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   return queue(
-      known, [&] { return target(graph, stream); },
+      target.site, known, [&] { return target(graph, stream); },
       [&](state::Tick stamp, bool) { known->timeline()->unlogged.raise(stamp); });
 }
 

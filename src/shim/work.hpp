@@ -9,8 +9,8 @@ bool is_capturing(state::Stream& stream);
 
 /// Has the driver queue some work, unless the ledger drops it. `stream` is null if it is not tracked.
 /// `queued` is told the stamp of work that may have run, and whether the call returned a sticky error.
-CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit);
-CUresult queue(state::Stream* stream, FunctionRef<CUresult()> submit,
+CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit);
+CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit,
                FunctionRef<void(state::Tick, bool)> queued);
 
 /// The error that a wait on `stream` owes the calling thread, if any.
@@ -28,7 +28,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
 struct Queues : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {
-    return queue(state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread),
+    return queue(target.site, state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread),
                  [&] { return target(args...); });
   }
 };

@@ -1,7 +1,5 @@
 #include "state/allocations.hpp"
 
-#include <set>
-
 #include "state/uncarried.hpp"
 
 namespace unstick::state::allocations {
@@ -16,6 +14,7 @@ struct Index {
   std::map<uint64_t, Claim> claims;
   std::map<uint64_t, Allocation> live;
   std::map<const Context*, std::vector<Allocation>> withdrawn;
+  uint64_t withdrawals = 0;
   uint64_t last_id = uint64_t{1} << 48;  // Far from the driver's own buffer ids.
 };
 
@@ -53,8 +52,10 @@ uint64_t make(Allocation wanted) {
 void withdraw(uint64_t start) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);
-  if (const auto node = index.live.extract(start))
-    index.withdrawn[node.mapped().context].push_back(node.mapped());
+  const auto node = index.live.extract(start);
+  if (!node) return;
+  node.mapped().withdrawal = ++index.withdrawals;
+  index.withdrawn[node.mapped().context].push_back(node.mapped());
 }
 
 bool give_back(const Allocation& withdrawn) {
@@ -66,22 +67,24 @@ bool give_back(const Allocation& withdrawn) {
   return true;
 }
 
-CUresult reclaim(Context& context, FunctionRef<CUresult()> finish) {
+CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish) {
   auto& index = immortal<Index>();
   const std::shared_lock no_new_captures(uncarried::capture_gate());
   if (uncarried::any_capture_open()) return CUDA_SUCCESS;
 
   std::unique_lock lock(index.mutex);
-  std::set<uint64_t> covered;  // Not those withdrawn during the wait, whose work may be later still.
-  for (const Allocation& each : index.withdrawn[&context]) covered.insert(each.id);
+  // Not those withdrawn during the wait, whose work may be later still.
+  const uint64_t covered = index.withdrawals;
+  const auto& withdrawn = index.withdrawn[&context];
+  const bool any_pinned = std::any_of(withdrawn.begin(), withdrawn.end(), [](auto& each) { return !each.on_device; });
   lock.unlock();
-  if (const CUresult result = finish(); result != CUDA_SUCCESS) return result;
+  if (const CUresult result = finish(any_pinned); result != CUDA_SUCCESS) return result;
 
   lock.lock();
   std::vector<Allocation> freed;
   std::erase_if(index.withdrawn[&context], [&](const Allocation& each) {
-    if (covered.contains(each.id)) freed.push_back(each);
-    return covered.contains(each.id);
+    if (each.withdrawal <= covered) freed.push_back(each);
+    return each.withdrawal <= covered;
   });
   lock.unlock();
   for (const Allocation& each : freed) each.heap->free(each.range);

@@ -17,6 +17,7 @@ struct Allocation {
   unsigned host_flags = 0;
   bool sync_memops = false;
   uint64_t id = 0;
+  uint64_t withdrawal = 0;
 };
 
 /// Says which addresses belong to the heaps, whether or not they are allocated.
@@ -39,7 +40,7 @@ void withdraw(uint64_t start);
 bool give_back(const Allocation& withdrawn);
 
 /// Frees what was withdrawn from a context, if that is safe now: `finish` must wait for its work.
-CUresult reclaim(Context& context, FunctionRef<CUresult()> finish);
+CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish);
 
 void set_sync_memops(uint64_t address, bool value);
 void forget(const Context& context);
