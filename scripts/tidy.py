@@ -48,9 +48,16 @@ def cuda_flags(build: Path) -> list[str]:
     ]
 
 
+def sources_in(unit: Path) -> list[Path]:
+    """CMake joins the files of some targets into a few units."""
+    if unit.parent.name != "Unity":
+        return [unit.resolve()]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', unit.read_text())]
+
+
 def group_by_target(build: Path, paths: list[Path]) -> list[list[Source]]:
     database = json.loads((build / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
+    commands = {path: entry["command"] for entry in database for path in sources_in(Path(entry["file"]))}
     groups: dict[str, list[Source]] = {}
     for path in paths:
         command = commands.get(path, "")

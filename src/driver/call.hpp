@@ -27,7 +27,7 @@ class Symbol {
   uintptr_t address_in(const Instance& instance) {
     uintptr_t offset = offset_.load(std::memory_order_relaxed);
     if (offset == 0) [[unlikely]] {
-      offset = first().offset_of(name_);
+      offset = library::offset_of(name_);
       if (offset == 0) return 0;
       offset_.store(offset, std::memory_order_relaxed);
     }

@@ -63,7 +63,7 @@ size_t count_entries(uint32_t table, const uintptr_t* entries) {
   if (table == context_storage) return 3;
   if (entries[0] <= most * sizeof(uintptr_t)) return entries[0] / sizeof(uintptr_t);
   size_t count = 0;
-  while (count < most && current().has_code_at(entries[count])) ++count;
+  while (count < most && first().has_code_at(entries[count])) ++count;
   return count;
 }
 
@@ -82,14 +82,15 @@ void redirect_table(const void* table, const CUuuid& id,
   const uint32_t name = __builtin_bswap32(load_unaligned<uint32_t>(id.bytes));
   auto& redirected = immortal<Redirected>();
   const std::lock_guard lock(redirected.mutex);
-  if (name == validity_check || !redirected.tables.insert(table).second) return;
+  if (name == validity_check) return current().pin();
+  if (!redirected.tables.insert(table).second) return;
 
   auto* entries = static_cast<uintptr_t*>(const_cast<void*>(table));
   const size_t count = count_entries(name, entries);
   make_writable(entries, count);
   for (size_t i = 0; i < count; ++i) {
-    if (!current().has_code_at(entries[i])) continue;
-    const PrivateFunction function{kind_of(name, i), entries[i] - current().base()};
+    if (!first().has_code_at(entries[i])) continue;
+    const PrivateFunction function{kind_of(name, i), entries[i] - first().base()};
     if (function.kind == Kind::storage_put) redirected.storage_put = function.offset;
     entries[i] = replacement(function);
   }

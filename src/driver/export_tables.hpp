@@ -31,7 +31,7 @@ struct PrivateFunction {
 
 using StorageDestructor = void (*)(CUcontext context, void* key, void* value);
 
-/// Points the entries of a table of the current instance at what `replacement` returns for each. A table
+/// Points the entries of a table of the first instance at what `replacement` returns for each. A table
 /// is redirected once; later calls do nothing.
 void redirect_table(const void* table, const CUuuid& id, FunctionRef<uintptr_t(PrivateFunction)> replacement);
 

@@ -47,6 +47,12 @@ Range make(Range wanted) {
   return made.ranges.emplace_back(Range{start, wanted.size});
 }
 
+std::vector<Range> all() {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  return made.ranges;
+}
+
 void repeat_in(const Instance& instance, Range range) {
   CUdeviceptr start = 0;
   being_repeated = range;

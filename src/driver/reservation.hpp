@@ -11,6 +11,8 @@ namespace unstick::driver::reservation {
 /// Makes a new one through the current instance; elsewhere if `wanted.start` is taken. Throws `Failure`.
 Range make(Range wanted);
 
+std::vector<Range> all();
+
 /// Reserves one in another instance too. Throws `Failure`.
 void repeat_in(const Instance& instance, Range range);
 

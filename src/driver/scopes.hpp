@@ -42,9 +42,10 @@ inline CUresult probe() {
   return DRIVER(cuCtxGetLimit)(&unused, CU_LIMIT_STACK_SIZE);
 }
 
+/// Any thread may ask, at any time.
 inline int attribute_of(CUdevice device, CUdevice_attribute attribute) {
   int value = 0;
-  DRIVER(cuDeviceGetAttribute).or_throw(&value, attribute, device);
+  DRIVER(cuDeviceGetAttribute).in(first()).or_throw(&value, attribute, device);
   return value;
 }
 

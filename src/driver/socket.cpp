@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstddef>
 #include <string_view>
@@ -24,7 +25,10 @@ bool is_driver_socket(const sockaddr* address, socklen_t length) {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::visibility("default")]] int bind(int socket, const sockaddr* address,
                                                    socklen_t length) noexcept {
-  static const auto next = reinterpret_cast<decltype(&bind)>(dlsym(RTLD_NEXT, "bind"));
+  // No guard on the look-up, which needs the loader's lock: its holder may be about to call this.
+  static constinit std::atomic<decltype(&bind)> known = nullptr;
+  if (known == nullptr) known = reinterpret_cast<decltype(&bind)>(dlsym(RTLD_NEXT, "bind"));
+  const auto next = known.load();
   const int result = next(socket, address, length);
   if (result == 0 || errno != EADDRINUSE || !is_driver_socket(address, length)) return result;
   const sockaddr unnamed{.sa_family = AF_UNIX, .sa_data = {}};

@@ -13,6 +13,7 @@ struct Settings {
   std::string report;  ///< Absolute, with `%p` still in it. Empty for no report file.
   std::optional<uint64_t> max_recoveries;
   bool exit_if_stuck = false;
+  bool spare = false;
   bool allow_reset = false;
   uint64_t drill = 0;  ///< 0 for no drills.
 };

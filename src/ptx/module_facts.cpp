@@ -70,10 +70,10 @@ Effects ModuleFacts::anything_possible() const {
 void ModuleFacts::add_effects(const AddressFlow& flow, Effects& effects) const {
   for (const std::string& name : flow.mentioned) {
     const Variable* used = variable(name);
-    if (used == nullptr || is_virtual_table(name)) {
-      if (flow.stored.contains(name)) effects.stored.insert(name);
-      continue;
-    }
+    // A function that is handed to another may be stored by that one.
+    if (flow.stored.contains(name) || (used == nullptr && flow.written.contains(name)))
+      effects.stored.insert(name);
+    if (used == nullptr || is_virtual_table(name)) continue;
     if (flow.written.contains(name) && !is_known_read_only(*used)) effects.written.insert(name);
     // A pointer loaded from this variable may lead to any other.
     if (used->holds_addresses) effects.written.merge(anything_possible().written);
@@ -108,6 +108,14 @@ Effects ModuleFacts::effects_of(std::string_view kernel) {
     }
   }
   return effects;
+}
+
+bool ModuleFacts::are_plain_data(const Effects& effects) const {
+  const auto is_plain = [&](const std::string& name) {
+    return !variable(name)->managed && !variable(name)->holds_addresses;
+  };
+  return !effects.uses_heap && effects.stored.empty() &&
+         std::all_of(effects.written.begin(), effects.written.end(), is_plain);
 }
 
 bool ModuleFacts::may_write_through(std::string_view kernel, size_t parameter) {

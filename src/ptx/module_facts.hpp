@@ -15,7 +15,7 @@ namespace unstick::ptx {
 /// What running a kernel can leave behind that loading its module again would lose.
 struct Effects {
   Names written;  ///< Variables.
-  Names stored;   ///< Virtual tables and functions, whose addresses won't be the same.
+  Names stored;   ///< Variables and functions, whose addresses won't be the same.
   bool uses_heap = false;
   bool guessed = false;  ///< There is no PTX to read, so these are all that the module might do.
 };
@@ -31,6 +31,10 @@ class ModuleFacts {
   const Variable* variable(std::string_view name) const;
 
   Effects effects_of(std::string_view kernel);
+
+  /// Whether copying the written variables carries all of these effects.
+  bool are_plain_data(const Effects& effects) const;
+
   bool may_write_through(std::string_view kernel, size_t parameter);
 
  private:

@@ -6,10 +6,11 @@
 #include "options/settings.hpp"
 #include "recovery/recovery.hpp"
 #include "state/allocations.hpp"
+#include "state/captures.hpp"
 #include "state/event.hpp"
+#include "state/kernel_writes.hpp"
 #include "state/program.hpp"
 #include "state/thread.hpp"
-#include "state/uncarried.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -104,8 +105,8 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   if (settings.max_recoveries && recoveries_so_far >= *settings.max_recoveries) {
     throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
   }
-  check_obstacles(settings.allow_reset);
-  finish(false);
+  check_obstacles(state::obstacles(false), settings.allow_reset);
+  finish(error);
   ledger::note_fault(work, error);
 }
 
@@ -113,8 +114,8 @@ void Handover::after_reset(CUresult error) {
   wait_for_other_threads(patience_after_fault);
   if (stranded_error() == CUDA_SUCCESS) drain_healthy_contexts();
   const ledger::Work work = work_so_far();
-  check_obstacles(options::settings().allow_reset);
-  finish(false);
+  check_obstacles(state::obstacles(false), options::settings().allow_reset);
+  finish(error);
   ledger::note_fault(work, error);
 }
 
@@ -122,7 +123,7 @@ void Handover::as_drill() {
   event.kind = report::Event::Kind::drill;
   wait_for_other_threads(patience_in_drill);
   // Draining would end a capture, so that one obstacle is looked for first.
-  if (state::uncarried::any_capture_open()) check_obstacles(false);
+  if (state::captures::any_open()) throw Declined("it would end an open stream capture");
   for (Context* context : Context::all_active()) {
     const CUresult result = drain(*context, patience_in_drill);
     if (result == CUDA_SUCCESS) continue;
@@ -130,9 +131,10 @@ void Handover::as_drill() {
                        ? fmt::format("work was still running after {} s", patience_in_drill.count())
                        : "waiting for the queued work returned " + driver::error_name(result));
   }
-  check_obstacles(false);
+  check_obstacles(state::obstacles(true), false);
+  state::kernel_writes::save_all();
   state::Event::save_times();
-  finish(true);
+  finish(CUDA_SUCCESS);
 }
 
 void Handover::wait_for_other_threads(std::chrono::seconds patience) const {
@@ -140,14 +142,14 @@ void Handover::wait_for_other_threads(std::chrono::seconds patience) const {
   throw Declined(fmt::format("another thread was still inside the driver after {} s", patience.count()));
 }
 
-void Handover::check_obstacles(bool may_reset) {
+void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset) {
   state::Obstacles blocking;
   std::vector<std::string> given_up;
-  for (state::Obstacle& each : state::obstacles()) {
+  for (const state::Obstacle& each : obstacles) {
     if (may_reset && each.resettable) {
-      given_up.push_back(std::move(each.what));
+      given_up.push_back(each.what);
     } else {
-      blocking.push_back(std::move(each));
+      blocking.push_back(each);
     }
   }
   if (blocking.empty()) {
@@ -158,8 +160,8 @@ void Handover::check_obstacles(bool may_reset) {
   throw Declined("it would lose " + listed(blocking));
 }
 
-void Handover::finish(bool is_healthy) {
-  switch_instance(is_healthy);
+void Handover::finish(CUresult error) {
+  switch_instance(error);
   const state::allocations::Totals kept = state::allocations::on_devices();
   event.recovered = true;
   event.buffers_kept = kept.buffers;

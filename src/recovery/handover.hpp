@@ -4,6 +4,7 @@
 #include "recovery/ledger.hpp"
 #include "recovery/switch.hpp"
 #include "report/event.hpp"
+#include "state/obstacle.hpp"
 
 namespace unstick::recovery {
 
@@ -19,8 +20,8 @@ class Handover {
 
  private:
   void wait_for_other_threads(std::chrono::seconds patience) const;
-  void check_obstacles(bool may_reset);
-  void finish(bool is_healthy);
+  void check_obstacles(const state::Obstacles& obstacles, bool may_reset);
+  void finish(CUresult error);
 
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const ClosedDoor door_;

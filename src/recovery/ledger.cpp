@@ -174,7 +174,9 @@ void mark_event(state::Milestone& event, CUresult error, Tick now) {
 
 }  // namespace
 
-bool would_drop(Cover covered) { return any_open(covered) && Look(covered).first_owed(Waiter::self()) != nullptr; }
+bool would_drop(Cover covered) {
+  return any_open(covered) && Look(covered).first_owed(Waiter::self()) != nullptr;
+}
 
 void note_queued(Timeline& stream) {
   state::Schedule& schedule = stream.schedule;

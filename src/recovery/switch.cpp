@@ -1,23 +1,38 @@
 #include "recovery/switch.hpp"
 
 #include "launch/progress.hpp"
+#include "recovery/keeper.hpp"
 #include "recovery/poll.hpp"
 #include "state/program.hpp"
 
 namespace unstick::recovery {
 namespace {
 
-void prepare_contexts(const driver::Instance& next, bool is_healthy) {
-  const std::vector<state::Context*> contexts = state::Context::all_active();
-  try {
-    for (state::Context* context : contexts) context->prepare_in(next);
-  } catch (const driver::Failure&) {
-    // A full GPU, or one in exclusive mode, has room only once the old contexts are gone.
-    if (!is_healthy) return;
-    for (state::Context* context : contexts) context->discard_prepared(next);
-    throw;
+/// False if the GPU has room for the contexts only once the current ones are gone, as when it is full or
+/// in exclusive mode.
+bool make_contexts(state::Successor& next, bool is_healthy) {
+  for (bool may_retry = true;; may_retry = false) {
+    try {
+      next.make_contexts();
+      return true;
+    } catch (const driver::Failure&) {
+      if (may_retry && keeper::finish_retiring()) continue;
+      if (!is_healthy && next.has_started()) return false;
+      keeper::retire(next.abandon());
+      throw;
+    }
   }
 }
+
+/// However the switch ends.
+struct BackToKeeper {
+  std::optional<state::Remains> remains;
+
+  ~BackToKeeper() {
+    keeper::resume();
+    if (remains) keeper::retire(std::move(*remains));
+  }
+};
 
 }  // namespace
 
@@ -36,14 +51,19 @@ CUresult drain(state::Context& context, std::chrono::seconds patience) {
   return result;
 }
 
-void switch_instance(bool is_healthy) {
+void switch_instance(CUresult error) {
+  const bool is_healthy = error == CUDA_SUCCESS;
   state::secure();
-  const driver::Instance& next = driver::load_fresh();
-  state::Context::apply_primary_flags(next);
-  prepare_contexts(next, is_healthy);
+  BackToKeeper afterwards;
+  const std::unique_ptr<state::Successor> next = keeper::take_successor();
+  // A fault is known to stop the kernels of its own context, but not those of every other.
+  const bool can_linger =
+      make_contexts(*next, is_healthy) && (is_healthy || state::Context::all_active().size() <= 1);
   try {
-    state::evict();
-    driver::make_current(next);
+    state::Remains remains = state::evict(error);
+    if (!can_linger) remains.end_contexts();
+    afterwards.remains = std::move(remains);
+    next->hand_over();
     state::restore();
   } catch (const driver::Failure& failure) {
     throw Stranded(failure.code(), failure.what());

@@ -15,7 +15,7 @@ struct Stranded : driver::Failure {
 CUresult drain(state::Context& context, std::chrono::seconds patience);
 
 /// Throws `Stranded`, or any other exception if the current instance is still as it was.
-/// `is_healthy`: that instance is worth keeping, unless the next is known to have room for its contexts.
-void switch_instance(bool is_healthy);
+/// With no `error`, that instance is worth keeping unless the next is known to have room for its contexts.
+void switch_instance(CUresult error);
 
 }  // namespace unstick::recovery

@@ -1,6 +1,7 @@
 #include "shim/contexts.hpp"
 
 #include "recovery/door.hpp"
+#include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
 #include "recovery/recovery.hpp"
 #include "shim/work.hpp"
@@ -25,8 +26,8 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
   guarded(site, Needs::state, [&] {
     Context* context = doomed();
     if (context == nullptr || !context->is_active()) return CUDA_SUCCESS;
-    const std::shared_lock no_new_captures(state::uncarried::capture_gate());
-    return state::uncarried::any_capture_open() ? driver::probe() : finish_work(*context);
+    const std::shared_lock no_new_captures(state::captures::gate());
+    return state::captures::any_open() ? driver::probe() : finish_work(*context);
   });
 
   bool is_way_out = false;
@@ -61,8 +62,10 @@ CUresult retain_primary(Target<CUcontext*, CUdevice> target, CUcontext* context,
   const CUresult result = target.raw(context, device);
   if (result != CUDA_SUCCESS) return result;
   Context& primary = Context::primary(device, *context);
+  const bool is_new = !primary.is_active();
   primary.note_retained();
   *context = primary.held().value;
+  if (is_new) recovery::keeper::note_change();
   return result;
 }
 
@@ -147,6 +150,7 @@ void note_created(const Site& site, CUcontext& context, unsigned flags, CUdevice
   Context& made = Context::created(context, device, flags);
   Thread::self().push(made);
   context = made.held().value;
+  recovery::keeper::note_change();
   if (is_special) state::uncarried::taint(Kind::special_context, site.symbol.name());
 }
 

@@ -1,16 +1,20 @@
 // The shim's exported functions, all generated from calls.def.
 
+#include "shim/arrays.hpp"
 #include "shim/contexts.hpp"
 #include "shim/events.hpp"
 #include "shim/functions.hpp"
+#include "shim/graphs.hpp"
 #include "shim/launches.hpp"
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
 #include "shim/modules.hpp"
 #include "shim/pointers.hpp"
+#include "shim/pools.hpp"
 #include "shim/streams.hpp"
 #include "shim/transfers.hpp"
 #include "shim/untyped.hpp"
+#include "shim/virtual_memory.hpp"
 
 namespace unstick::shim {
 namespace {

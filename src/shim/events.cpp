@@ -43,7 +43,10 @@ CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigne
 CUresult destroy_event(Target<CUevent> target, CUevent event) {
   return registry<Event>().destroy(
       {event}, [&](CUevent real) { return target.raw(real); },
-      [](Event& gone) { state::uncarried::release(Kind::ipc, address_of(&gone)); });
+      [](Event& gone) {
+        state::uncarried::release(Kind::ipc, address_of(&gone));
+        state::captures::forget(gone);
+      });
 }
 
 CUresult share_event(Target<CUipcEventHandle*, CUevent> target, CUipcEventHandle* handle, CUevent event) {
@@ -79,7 +82,10 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   // Unlike other work it is safe to do again, so a sticky error here loses nothing.
   const state::Tick begun = launch::tick();
   if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
+  state::captures::forget(*known);
   if (queue == nullptr || is_capturing(*queue)) {
+    if (queue != nullptr && (flags & CU_EVENT_RECORD_EXTERNAL) == 0)
+      state::captures::note_recorded(*known, *queue);
     if ((flags & CU_EVENT_RECORD_EXTERNAL) != 0) known->milestone.recorded_unseen = true;
     launch::note_loose_record(known->milestone, queue == nullptr);
     ledger::note_record(known->milestone, {});
@@ -99,7 +105,10 @@ CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream
   const CUresult result = target(stream, event, flags);
   state::Stream* waiter = state::Stream::find({stream}, target.site.per_thread);
   Event* known = find(event);
-  if (result == CUDA_SUCCESS && waiter != nullptr && known != nullptr && !is_capturing(*waiter)) {
+  if (result != CUDA_SUCCESS || waiter == nullptr || known == nullptr) return result;
+  if (is_capturing(*waiter)) {
+    state::captures::note_joined(*waiter);
+  } else {
     note_wait(*waiter->timeline(), *known);
   }
   return result;

@@ -18,6 +18,16 @@ CUresult list_kernels(Target<CUkernel*, unsigned, CUlibrary> target, CUkernel* k
 CUresult get_function_module(Target<CUmodule*, CUfunction> target, CUmodule* module, CUfunction function);
 CUresult get_kernel_library(Target<CUlibrary*, CUkernel> target, CUlibrary* library, CUkernel kernel);
 
+/// The driver's own string would end with its instance.
+struct GetsName : Policy {
+  template <class Driver, class Function>
+  static CUresult run(Driver target, const char** name, Function function) {
+    const CUresult result = target(name, function);
+    if (result == CUDA_SUCCESS) *name = state::interned(*name).c_str();
+    return result;
+  }
+};
+
 /// Sets an attribute or a preference. It is made again as it was given, with the successor's handle.
 struct ConfiguresFunction : Policy {
   template <class... Args>

@@ -6,8 +6,12 @@
 
 #include "options/settings.hpp"
 #include "recovery/door.hpp"
+#include "recovery/keeper.hpp"
 #include "recovery/recovery.hpp"
 #include "report/publish.hpp"
+#include "shim/lookup.hpp"
+#include "state/kernel_writes.hpp"
+#include "state/program.hpp"
 #include "state/thread.hpp"
 
 namespace unstick::shim {
@@ -15,17 +19,11 @@ namespace {
 
 std::atomic<CUresult> why_broken = CUDA_SUCCESS;
 
-Mode load() {
-  try {
-    report::check_writable(options::settings().report);
-    driver::load_first();
-    return Mode::running;
-  } catch (const std::exception& failure) {
-    report::say(failure.what());
-    const auto* of_driver = dynamic_cast<const driver::Failure*>(&failure);
-    why_broken = of_driver != nullptr ? of_driver->code() : CUDA_ERROR_NOT_INITIALIZED;
-    return Mode::broken;
-  }
+void load() {
+  report::check_writable(options::settings().report);
+  std::vector<const char*> names;
+  for (const Export& each : all_exports()) names.push_back(each.name);
+  driver::load_first(names);
 }
 
 CUresult run_inside(Needs needs, bool is_nested, FunctionRef<CUresult()> body) {
@@ -44,11 +42,31 @@ CUresult run_inside(Needs needs, bool is_nested, FunctionRef<CUresult()> body) {
   });
 }
 
+void after_good_wait() {
+  state::kernel_writes::after_good_wait();
+  state::Pool::after_good_wait();
+}
+
+/// Memory that unstick holds for its own reasons must not make a call fail.
+bool make_room() {
+  const bool has_retired = recovery::keeper::finish_retiring();
+  const recovery::Visit visit;
+  return state::release_idle_memory() || has_retired;
+}
+
 }  // namespace
 
+// Threads that get here together all load the driver: see `driver::library::load`.
 Mode detail::start() {
-  static std::once_flag once;
-  std::call_once(once, [] { detail::mode = load(); });
+  Mode was = Mode::starting;
+  try {
+    load();
+    detail::mode.compare_exchange_strong(was, Mode::running);
+  } catch (const std::exception& failure) {
+    const auto* of_driver = dynamic_cast<const driver::Failure*>(&failure);
+    why_broken = of_driver != nullptr ? of_driver->code() : CUDA_ERROR_NOT_INITIALIZED;
+    if (detail::mode.compare_exchange_strong(was, Mode::broken)) report::say(failure.what());
+  }
   return detail::mode;
 }
 
@@ -83,10 +101,15 @@ CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
       seen = driver::generation();
       result = run_inside(needs, visit.is_nested(), body);
       if (visit.is_nested() || site.told) return result;
+      if (site.waited) caught([] { return after_good_wait(), CUDA_SUCCESS; });
     }
     if (site.waited) [[unlikely]] {
       caught([] { return recovery::note_good_wait(), CUDA_SUCCESS; });
       return result;
+    }
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && tries < most_tries) [[unlikely]] {
+      if (caught([] { return make_room() ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY; }) == CUDA_SUCCESS)
+        continue;
     }
     if (!driver::is_sticky(result)) [[likely]] {
       return result;

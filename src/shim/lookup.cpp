@@ -9,7 +9,7 @@ namespace {
 
 struct EntriesByOffset : std::unordered_map<uintptr_t, const void*> {
   EntriesByOffset() {
-    for (const Export& each : all_exports()) emplace(driver::first().offset_of(each.name), each.entry);
+    for (const Export& each : all_exports()) emplace(driver::library::offset_of(each.name), each.entry);
     erase(0);
   }
 };
@@ -26,8 +26,8 @@ void substitute(const char* name, void*& function) {
   }
 }
 
-CUresult get_export_table(Target<const void**, const CUuuid*> target, const void** table, const CUuuid* id) {
-  const CUresult result = target.raw(table, id);
+CUresult get_export_table(Target<const void**, const CUuuid*>, const void** table, const CUuuid* id) {
+  const CUresult result = DRIVER(cuGetExportTable).in(driver::first())(table, id);
   if (result == CUDA_SUCCESS && *table != nullptr) {
     driver::redirect_table(*table, *id, [](driver::PrivateFunction function) { return thunk_for(function); });
   }

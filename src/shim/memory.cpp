@@ -1,9 +1,11 @@
 #include "shim/memory.hpp"
 
+#include "recovery/keeper.hpp"
 #include "shim/work.hpp"
 #include "state/allocations.hpp"
 #include "state/device_memory.hpp"
 #include "state/host_memory.hpp"
+#include "state/sharing.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::shim {
@@ -13,12 +15,14 @@ namespace allocations = state::allocations;
 namespace uncarried = state::uncarried;
 using state::Context;
 
-/// As in the driver, a free waits for the work of every context that can reach the memory. It tells nobody of a fault.
+/// As in the driver, a free waits for the work of every context that can reach the memory. It tells nobody of
+/// a fault.
 CUresult reclaim(Context& owner) {
   return allocations::reclaim(owner, [&](bool any_pinned) {
     for (Context* each : Context::all_active()) {
-      const bool may_use_it = any_pinned || each == &owner || each->peers().contains(&owner);
-      if (const CUresult result = may_use_it ? finish_work(*each) : CUDA_SUCCESS; result != CUDA_SUCCESS) return result;
+      const bool may_use_it = any_pinned || each == &owner || each->has_peer(owner);
+      if (const CUresult result = may_use_it ? finish_work(*each) : CUDA_SUCCESS; result != CUDA_SUCCESS)
+        return result;
     }
     return CUDA_SUCCESS;
   });
@@ -45,23 +49,32 @@ CUresult allocate(const Site& site, CUdeviceptr& start,
   return result;
 }
 
-/// Nothing if `start` is none of unstick's business.
-std::optional<CUresult> free_own(uint64_t start, bool on_device, bool waits) {
+CUresult free_allocation(const allocations::Allocation& allocation, bool waits) {
+  state::sharing::withdraw(allocation.range.start);
+  allocations::withdraw(allocation.range.start);
+  const CUresult result = waits ? caught([&] { return reclaim(*allocation.context); }) : CUDA_SUCCESS;
+  // The free is to be made again after a recovery.
+  return result != CUDA_SUCCESS && allocations::give_back(allocation) ? result : CUDA_SUCCESS;
+}
+
+/// Nothing if `start` is none of unstick's business. With a `stream`, it doesn't wait.
+std::optional<CUresult> try_freeing(uint64_t start, bool on_device, state::Stream* stream = nullptr) {
   const allocations::Place place = allocations::locate(start);
   if (!place.is_claimed) return std::nullopt;
   const auto& allocation = place.allocation;
-  if (!allocation || allocation->range.start != start || allocation->on_device != on_device) {
+  if (!allocation || allocation->range.start != start || allocation->on_device != on_device ||
+      allocation->heap == nullptr || (stream != nullptr && is_capturing(*stream))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  allocations::withdraw(start);
-  const CUresult result = waits ? caught([&] { return reclaim(*allocation->context); }) : CUDA_SUCCESS;
-  // The free is to be made again after a recovery.
-  return result != CUDA_SUCCESS && allocations::give_back(*allocation) ? result : CUDA_SUCCESS;
+  if (!allocation->pool) return free_allocation(*allocation, stream == nullptr);
+  allocation->pool->free(allocation->range, stream);
+  return CUDA_SUCCESS;
 }
 
 CUresult note_freed(CUresult result, uint64_t start) {
   if (result != CUDA_SUCCESS) return result;
-  for (const Kind kind : {Kind::managed_memory, Kind::stream_ordered, Kind::driver_memory})
+  for (const Kind kind :
+       {Kind::managed_memory, Kind::stream_ordered, Kind::graph_memory, Kind::driver_memory})
     uncarried::release(kind, start);
   return result;
 }
@@ -93,13 +106,55 @@ CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned
 }
 
 CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start) {
-  if (const auto result = free_own(start, true, true)) return *result;
+  if (const auto result = try_freeing(start, true)) return *result;
   return note_freed(target.raw(start), start);
 }
 
 CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start, CUstream stream) {
-  if (const auto result = free_own(start, true, false)) return *result;
+  if (const auto result = try_freeing(start, true, state::Stream::find({stream}, target.site.per_thread)))
+    return *result;
   return note_freed(target(start, stream), start);
+}
+
+CUresult free_own(uint64_t start) {
+  return free_allocation(allocations::locate(start).allocation.value(), true);
+}
+
+CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total) {
+  recovery::keeper::finish_retiring();
+  state::device_memory::trim();
+  return target.raw(free, total);
+}
+
+CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
+                      CUdeviceptr address) {
+  const allocations::Place place = allocations::locate(address);
+  if (!place.is_claimed) return Taints<Kind::ipc>::run(target, handle, address);
+  const auto& allocation = place.allocation;
+  if (handle == nullptr || !allocation || !allocation->on_device || allocation->pool ||
+      allocation->heap == nullptr)
+    return CUDA_ERROR_INVALID_VALUE;
+  *handle = state::sharing::offer(*allocation);
+  return CUDA_SUCCESS;
+}
+
+CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> target, CUdeviceptr* start,
+                            CUipcMemHandle handle, unsigned flags) {
+  if (!state::sharing::is_ours(handle)) return Holds<Kind::ipc>::run(target, start, handle, flags);
+  Context* context = state::Thread::self().active_context();
+  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (start == nullptr || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return CUDA_ERROR_INVALID_VALUE;
+  *start = state::sharing::open(*context, handle);
+  return CUDA_SUCCESS;
+}
+
+CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start) {
+  const std::optional<allocations::Allocation> allocation = allocations::locate(start).allocation;
+  if (!allocation || allocation->heap != nullptr) return Releases<Kind::ipc>::run(target, start);
+  const std::shared_lock no_new_captures(state::captures::gate());
+  const CUresult result = state::captures::any_open() ? CUDA_SUCCESS : finish_work(*allocation->context);
+  if (result == CUDA_SUCCESS) state::sharing::close(start);
+  return result;
 }
 
 CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
@@ -120,7 +175,7 @@ CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned f
 }
 
 CUresult free_pinned(Target<void*> target, void* start) {
-  if (const auto result = free_own(address_of(start), false, true)) return *result;
+  if (const auto result = try_freeing(address_of(start), false)) return *result;
   return note_freed(target.raw(start), address_of(start));
 }
 

@@ -10,6 +10,17 @@ CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned
 CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start);
 CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start, CUstream stream);
 
+/// For an allocation that is known to be unstick's.
+CUresult free_own(uint64_t start);
+
+CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total);
+
+CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
+                      CUdeviceptr address);
+CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> target, CUdeviceptr* start,
+                            CUipcMemHandle handle, unsigned flags);
+CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start);
+
 CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
                          FunctionRef<CUresult()> in_driver);
 CUresult free_pinned(Target<void*> target, void* start);

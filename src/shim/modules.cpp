@@ -75,6 +75,37 @@ CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* modul
   return result;
 }
 
+CUresult create_link(Target<unsigned, CUjit_option*, void**, CUlinkState*> target, unsigned count,
+                     CUjit_option* options, void** values, CUlinkState* link) {
+  const CUresult result = target.raw(count, options, values, link);
+  if (result != CUDA_SUCCESS) return result;
+  const state::Link& made = registry<state::Link>().add(std::make_shared<state::Link>(*link));
+  uncarried::hold(Kind::linker, address_of(&made), target.site.symbol.name());
+  *link = made.held().value;
+  return result;
+}
+
+CUresult complete_link(Target<CUlinkState, void**, size_t*> target, CUlinkState link, void** cubin,
+                       size_t* size) {
+  state::Link* known = registry<state::Link>().find({link});
+  if (known == nullptr || cubin == nullptr) return target(link, cubin, size);
+  if (known->cubin.empty()) {
+    size_t bytes = 0;
+    if (const CUresult result = target(link, cubin, &bytes); result != CUDA_SUCCESS) return result;
+    known->cubin.assign(static_cast<const char*>(*cubin), bytes);
+    uncarried::release(Kind::linker, address_of(known));
+  }
+  *cubin = known->cubin.data();
+  if (size != nullptr) *size = known->cubin.size();
+  return CUDA_SUCCESS;
+}
+
+CUresult destroy_link(Target<CUlinkState> target, CUlinkState link) {
+  return registry<state::Link>().destroy(
+      {link}, [&](CUlinkState real) { return target.raw(real); },
+      [](state::Link& gone) { uncarried::release(Kind::linker, address_of(&gone)); });
+}
+
 CUresult get_module_variable(GetGlobal<CUmodule> target, CUdeviceptr* address, size_t* size, CUmodule module,
                              const char* name) {
   const Module* known = registry<Module>().find({module});

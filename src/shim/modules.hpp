@@ -51,6 +51,12 @@ CUresult unload_module(Target<CUmodule> target, CUmodule module);
 CUresult unload_library(Target<CUlibrary> target, CUlibrary library);
 CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* module, CUlibrary library);
 
+CUresult create_link(Target<unsigned, CUjit_option*, void**, CUlinkState*> target, unsigned count,
+                     CUjit_option* options, void** values, CUlinkState* link);
+CUresult complete_link(Target<CUlinkState, void**, size_t*> target, CUlinkState link, void** cubin,
+                       size_t* size);
+CUresult destroy_link(Target<CUlinkState> target, CUlinkState link);
+
 template <class Owner>
 using GetGlobal = Target<CUdeviceptr*, size_t*, Owner, const char*>;
 

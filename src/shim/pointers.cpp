@@ -2,8 +2,9 @@
 
 #include <cstring>
 
-#include "report/publish.hpp"
 #include "state/allocations.hpp"
+#include "state/mappings.hpp"
+#include "state/reservations.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::shim {
@@ -30,21 +31,41 @@ void store(void* place, T value) {
   std::memcpy(place, &value, sizeof value);
 }
 
+/// For an address that is not in one of unstick's allocations.
+void correct_other(const Subject& subject, CUpointer_attribute attribute, void* value) {
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      if (state::handles_differ()) to_held(*static_cast<CUcontext*>(value));
+      return;
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      // The driver hands an address that it doesn't know straight back.
+      if (load_unaligned<CUdeviceptr>(value) == subject.address) store(value, subject.given);
+      return;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      if (const std::optional<Range> reserved = state::reservations::around(subject.address))
+        store<uint64_t>(value,
+                        attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ? reserved->size : reserved->start);
+      return;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+      if (const auto mapping = state::mappings::at(subject.address); mapping && mapping->physical)
+        store(value, mapping->physical->properties.requestedHandleTypes);
+      return;
+    default:
+      return;
+  }
+}
+
 void correct(const Subject& subject, CUpointer_attribute attribute, void* value) {
   if (value == nullptr) return;
-  if (!subject.allocation) {
-    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && state::handles_differ())
-      to_held(*static_cast<CUcontext*>(value));
-    // The driver hands an address that it doesn't know straight back.
-    const bool is_address =
-        attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER || attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-    if (is_address && load_unaligned<CUdeviceptr>(value) == subject.address) store(value, subject.given);
-    return;
-  }
+  if (!subject.allocation) return correct_other(subject, attribute, value);
   const Allocation& allocation = *subject.allocation;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return store(value, allocation.context->held());
+      return store(value, allocation.context != nullptr ? allocation.context->held().value : nullptr);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return store(value, allocation.pool ? allocation.pool->held().value : nullptr);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return store(value, allocation.range.start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
@@ -54,7 +75,7 @@ void correct(const Subject& subject, CUpointer_attribute attribute, void* value)
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       return store(value, allocation.sync_memops);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-      return store(value, allocation.on_device);
+      return store(value, allocation.on_device && !allocation.pool);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
       return store(value, CU_MEM_HANDLE_TYPE_NONE);
     default:
@@ -89,7 +110,7 @@ CUresult set_pointer_attribute(Target<const void*, CUpointer_attribute, CUdevice
   }
   const bool wanted = *static_cast<const unsigned char*>(value) != 0;
   state::allocations::set_sync_memops(address, wanted);
-  if (!wanted) return CUDA_SUCCESS;
+  if (!wanted || subject.allocation->context == nullptr) return CUDA_SUCCESS;
 
   // Memory of this kind has no such attribute, but its context has.
   const auto set_for_context = [](const driver::Instance& instance) {
@@ -128,19 +149,6 @@ CUresult get_device_pointer(Target<CUdeviceptr*, void*, unsigned> target, CUdevi
   const Subject subject(address_of(address));
   if (subject.allocation && subject.allocation->on_device) return CUDA_ERROR_INVALID_VALUE;
   return target.raw(mapped, as_pointer(subject.address), flags);
-}
-
-CUresult retain_allocation(Target<CUmemGenericAllocationHandle*, void*> target,
-                           CUmemGenericAllocationHandle* handle, void* address) {
-  if (state::allocations::locate(address_of(address)).is_claimed) return CUDA_ERROR_INVALID_VALUE;
-  return Holds<Kind::virtual_memory>::run(target, handle, address);
-}
-
-CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
-                      CUdeviceptr address) {
-  if (!state::allocations::locate(address).allocation) return Taints<Kind::ipc>::run(target, handle, address);
-  report::say("cuIpcGetMemHandle can't share memory that was allocated under unstick");
-  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 }  // namespace unstick::shim

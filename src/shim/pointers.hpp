@@ -17,9 +17,5 @@ CUresult get_address_range(Target<CUdeviceptr*, size_t*, CUdeviceptr> target, CU
 CUresult get_host_flags(Target<unsigned*, void*> target, unsigned* flags, void* address);
 CUresult get_device_pointer(Target<CUdeviceptr*, void*, unsigned> target, CUdeviceptr* mapped, void* address,
                             unsigned flags);
-CUresult retain_allocation(Target<CUmemGenericAllocationHandle*, void*> target,
-                           CUmemGenericAllocationHandle* handle, void* address);
-CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
-                      CUdeviceptr address);
 
 }  // namespace unstick::shim

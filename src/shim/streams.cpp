@@ -1,17 +1,13 @@
 #include "shim/streams.hpp"
 
+#include "shim/graphs.hpp"
 #include "shim/work.hpp"
 
 namespace unstick::shim {
 namespace {
 
 using state::Stream;
-namespace uncarried = state::uncarried;
-
-uint64_t capture_key(const Site& site, CUstream stream) {
-  const Stream* known = Stream::find({stream}, site.per_thread);
-  return known != nullptr ? address_of(known) : address_of(stream);
-}
+namespace captures = state::captures;
 
 }  // namespace
 
@@ -23,11 +19,7 @@ void note_created(CUstream& stream, unsigned flags, int priority) {
 
 CUresult destroy_stream(Target<CUstream> target, CUstream stream) {
   return registry<Stream>().destroy(
-      {stream}, [&](CUstream real) { return target.raw(real); },
-      [](Stream& gone) {
-        uncarried::release(Kind::capture, address_of(&gone));
-        gone.close();
-      });
+      {stream}, [&](CUstream real) { return target.raw(real); }, [](Stream& gone) { gone.close(); });
 }
 
 CUresult get_stream_id(Target<CUstream, unsigned long long*> target, CUstream stream,
@@ -58,10 +50,12 @@ CUresult copy_stream_attributes(Target<CUstream, CUstream> target, CUstream to, 
   return result;
 }
 
-CUresult begin_capture(const Site& site, CUstream stream, FunctionRef<CUresult()> in_driver) {
-  const std::lock_guard no_synchronising(uncarried::capture_gate());
+CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, FunctionRef<CUresult()> in_driver) {
+  const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
-  if (result == CUDA_SUCCESS) uncarried::hold(Kind::capture, capture_key(site, stream), site.symbol.name());
+  Stream* known = Stream::find({stream}, site.per_thread);
+  if (result == CUDA_SUCCESS && known != nullptr)
+    captures::note_begun(*known, registry<state::Graph>().share({into}));
   return result;
 }
 
@@ -69,14 +63,34 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
   const CUresult result = target(stream, graph);
   // An error may or may not have ended it.
   Stream* known = Stream::find({stream}, target.site.per_thread);
-  const bool has_ended =
-      result == CUDA_SUCCESS || (!driver::is_sticky(result) && (known == nullptr || !is_capturing(*known)));
-  if (has_ended) uncarried::release(Kind::capture, capture_key(target.site, stream));
-  // A capture into the program's own graph gives that same graph back.
-  if (result == CUDA_SUCCESS && graph != nullptr && !uncarried::is_held(Kind::graph, address_of(*graph))) {
-    uncarried::hold(Kind::graph, address_of(*graph), target.site.symbol.name());
+  if (known == nullptr || driver::is_sticky(result) || (result != CUDA_SUCCESS && is_capturing(*known)))
+    return result;
+
+  const captures::Ended ended = captures::note_ended(*known);
+  const bool has_graph = result == CUDA_SUCCESS && graph != nullptr && *graph != nullptr;
+  if (!has_graph || ended.was_spoilt) {
+    if (has_graph) DRIVER(cuGraphDestroy)(std::exchange(*graph, nullptr));
+    captures::discard(ended);
+    return ended.was_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : result;
+  }
+  if (ended.graph) {
+    *graph = ended.graph->held().value;
+  } else {
+    note_graph(*graph);
   }
   return result;
+}
+
+void note_capture_info(const Site& site, CUstream stream, CUgraph* graph, const CUgraphNode** nodes,
+                       const size_t* count) {
+  Stream* known = Stream::find({stream}, site.per_thread);
+  if (known == nullptr) return;
+  if (graph != nullptr) *graph = captures::held_graph(*known, *graph);
+  if (nodes == nullptr || count == nullptr || !state::handles_differ()) return;
+  std::vector<CUgraphNode>& held = known->capture_dependencies;
+  held.assign(*nodes, *nodes + *count);
+  for (CUgraphNode& each : held) to_held(each);
+  *nodes = held.data();
 }
 
 CUresult exchange_capture_mode(Target<CUstreamCaptureMode*> target, CUstreamCaptureMode* mode) {

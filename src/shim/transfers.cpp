@@ -128,6 +128,9 @@ std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_O
     if (each.dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER) each.dst.op.ptr.ptr = to_real(each.dst.op.ptr.ptr);
     if (each.src.type == CU_MEMCPY_OPERAND_TYPE_POINTER)
       each.src.op.ptr.ptr = to_real_source(each.src.op.ptr.ptr);
+    for (CUmemcpy3DOperand* side : {&each.src, &each.dst}) {
+      if (side->type == CU_MEMCPY_OPERAND_TYPE_ARRAY) side->op.array.array = to_real(side->op.array.array);
+    }
   }
   return batch;
 }

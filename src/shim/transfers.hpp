@@ -74,7 +74,9 @@ struct CopiesToPeer : Policy {
                         real_stream(stream, target.site)...);
     };
     constexpr auto device = Side::Space::device;
-    const auto copy = [&] { return transfer(target.site, {to, size, device}, {from, size, device}, submit, stream...); };
+    const auto copy = [&] {
+      return transfer(target.site, {to, size, device}, {from, size, device}, submit, stream...);
+    };
     return sizeof...(stream) > 0 ? copy() : across_contexts(target.site, {to_context, from_context}, copy);
   }
 };
@@ -97,6 +99,7 @@ struct CopiesBox : Policy {
   static CUresult run(Driver target, const Copy* given, Async... stream) {
     if (given == nullptr) return target.raw(given, real_stream(stream, target.site)...);
     Copy copy = *given;
+    translate_arrays(copy);
     Box to{.x = copy.dstXInBytes,
            .y = copy.dstY,
            .width = copy.WidthInBytes,
@@ -121,8 +124,10 @@ struct CopiesBox : Policy {
       if (copy.srcMemoryType != CU_MEMORYTYPE_HOST) copy.srcDevice = real_from;
       return target.raw(&copy, real_stream(stream, target.site)...);
     };
-    const auto run = [&] { return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
-                    from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...); };
+    const auto run = [&] {
+      return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
+                      from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...);
+    };
     if constexpr (sizeof...(stream) == 0 && requires { copy.dstContext; }) {
       return across_contexts(target.site, {given->dstContext, given->srcContext}, run);
     }

@@ -2,21 +2,20 @@
 
 #include <span>
 
+#include "state/kernel_writes.hpp"
 #include "state/variables.hpp"
 
 namespace unstick::shim {
 namespace {
 
-/// A kernel in a graph counts as launched, since it may be at any time.
 void translate_kernel(CUfunction& function, void**& parameters, void**& extra, Scratch& scratch) {
   state::Function* known = registry<state::Function>().find({function});
   if (known == nullptr) return;
-  for (const state::Context* context : state::Context::all_active())
-    known->kernel().note_launched(context->device());
-  const launch::Arguments& arguments = scratch.arguments.emplace(known, parameters, extra);
+  state::kernel_writes::note_in_graph(*known);
+  scratch.arguments = std::make_unique<state::Arguments>(known, parameters, extra);
   function = known->real();
-  parameters = arguments.parameters();
-  extra = arguments.extra();
+  parameters = scratch.arguments->parameters();
+  extra = scratch.arguments->extra();
 }
 
 template <class Node>
@@ -43,22 +42,73 @@ CUevent* event_in(CUlaunchAttribute& attribute) {
   return nullptr;
 }
 
+/// For the kinds of which unstick carries some, and leaves others to the driver.
+template <class T>
+typename T::Handle own_or_drivers(typename T::Handle held) {
+  if (T* own = state::handles_differ() ? registry<T>().find({held}) : nullptr) return own->real();
+  return refuse_orphan(held), held;
+}
+
 CUfunction held_function(CUfunction real) { return registry<state::Function>().held_for(real).value; }
 
 }  // namespace
 
-CUdeviceptr to_real(CUdeviceptr address) {
-  uint64_t resolved = address;
-  if (state::Variable* variable = state::variables::resolve(resolved)) {
-    variable->change_escapes([](state::Variable::Escapes& escapes) { escapes.written_unseen = true; });
-  }
-  return resolved;
-}
+CUdeviceptr to_real(CUdeviceptr address) { return state::variables::resolve_unseen(address); }
 
 CUdeviceptr to_real_source(CUdeviceptr address) {
   uint64_t resolved = address;
   state::variables::resolve(resolved);
   return resolved;
+}
+
+void refuse_orphan(const void* handle) {
+  if (state::uncarried::is_orphan(address_of(handle)))
+    throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "it ended with its instance");
+}
+
+CUarray to_real(CUarray held) { return own_or_drivers<state::Array>(held); }
+CUmipmappedArray to_real(CUmipmappedArray held) { return own_or_drivers<state::Mipmap>(held); }
+CUmemoryPool to_real(CUmemoryPool held) { return own_or_drivers<state::Pool>(held); }
+
+CUgraph to_real(CUgraph held) {
+  state::Graph* graph = state::handles_differ() ? registry<state::Graph>().find({held}) : nullptr;
+  return graph != nullptr ? graph->real() : static_cast<CUgraph>(state::GraphPart::real_for(held));
+}
+
+void to_held(CUgraphNode& node) { node = static_cast<CUgraphNode>(state::GraphPart::held_for(node)); }
+
+void to_held(CUDA_MEMCPY3D& copy) {
+  if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY)
+    copy.srcArray = registry<state::Array>().held_for(copy.srcArray).value;
+  if (copy.dstMemoryType == CU_MEMORYTYPE_ARRAY)
+    copy.dstArray = registry<state::Array>().held_for(copy.dstArray).value;
+}
+
+void to_held(CUDA_RESOURCE_DESC& resource) {
+  CUarray& array = resource.res.array.hArray;
+  CUmipmappedArray& mipmap = resource.res.mipmap.hMipmappedArray;
+  if (resource.resType == CU_RESOURCE_TYPE_ARRAY) array = registry<state::Array>().held_for(array).value;
+  if (resource.resType == CU_RESOURCE_TYPE_MIPMAPPED_ARRAY)
+    mipmap = registry<state::Mipmap>().held_for(mipmap).value;
+}
+
+Argument<CUgraphNode*>::~Argument() {
+  if (site_.result != CUDA_SUCCESS || real == nullptr || !state::handles_differ()) return;
+  for (CUgraphNode& each :
+       std::span(real, site_.count_out != nullptr ? std::min(room_, *site_.count_out) : 1))
+    to_held(each);
+}
+
+Argument<const CUgraphNode*>::Argument(const CUgraphNode* given, const Site& site) : real(given) {
+  if (given == nullptr || site.count == 0 || !state::handles_differ()) return;
+  for (CUgraphNode each : std::span(given, site.count)) copy_.push_back(to_real(each));
+  real = copy_.data();
+}
+
+Argument<CUgraphExecUpdateResultInfo*>::~Argument() {
+  if (site_.result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE || real == nullptr) return;
+  to_held(real->errorNode);
+  to_held(real->errorFromNode);
 }
 
 CUevent to_real_unseen(CUevent held) {
@@ -106,6 +156,7 @@ void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site&, Scratch& scratch) 
 void translate(CUDA_MEMCPY3D& copy, const Site&, Scratch&) {
   copy.srcDevice = to_real_source(copy.srcDevice);
   copy.dstDevice = to_real(copy.dstDevice);
+  translate_arrays(copy);
 }
 
 void translate(CUDA_MEMSET_NODE_PARAMS& node, const Site&, Scratch&) { node.dst = to_real(node.dst); }
@@ -115,9 +166,7 @@ void translate(CUDA_BATCH_MEM_OP_NODE_PARAMS& node, const Site&, Scratch& scratc
 }
 
 void translate(CUstreamBatchMemOpParams& operation) {
-  const bool has_address = operation.operation != CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES &&
-                           operation.operation != CU_STREAM_MEM_OP_BARRIER;
-  if (has_address) operation.writeValue.address = to_real(operation.writeValue.address);
+  if (state::has_address(operation)) operation.writeValue.address = to_real(operation.writeValue.address);
 }
 
 void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch) {
@@ -138,7 +187,10 @@ void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch) {
       node.eventRecord.event = to_real_unseen(node.eventRecord.event);
       return;
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-      return state::uncarried::taint(state::uncarried::Kind::stream_ordered, site.symbol.name());
+      return state::uncarried::taint(state::uncarried::Kind::graph_memory, site.symbol.name());
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      node.graph.graph = to_real(node.graph.graph);
+      return;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
       return translate_operations(node.memOp, scratch);
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
@@ -160,6 +212,7 @@ void translate(CUDA_GRAPH_INSTANTIATE_PARAMS& parameters, const Site& site, Scra
 
 void copy_back(const CUDA_GRAPH_INSTANTIATE_PARAMS& from, CUDA_GRAPH_INSTANTIATE_PARAMS& to) {
   to.hErrNode_out = from.hErrNode_out;
+  to_held(to.hErrNode_out);
   to.result_out = from.result_out;
 }
 

@@ -3,10 +3,12 @@
 #include <optional>
 #include <type_traits>
 
-#include "launch/arguments.hpp"
 #include "shim/gate.hpp"
-#include "state/event.hpp"
-#include "state/stream.hpp"
+#include "state/arguments.hpp"
+#include "state/captures.hpp"
+#include "state/executable.hpp"
+#include "state/link.hpp"
+#include "state/pool.hpp"
 #include "state/uncarried.hpp"
 
 /// Turns the program's arguments into the current instance's, and results back, by their C++ types.
@@ -32,27 +34,40 @@ CUdeviceptr to_real(CUdeviceptr address);
 CUdeviceptr to_real_source(CUdeviceptr address);
 
 /// Handles of state that is not carried are the driver's own, and die with their instance.
+void refuse_orphan(const void* handle);
+
 template <class T>
 concept UncarriedHandle =
-    OneOf<T, CUgraph, CUgraphExec, CUarray, CUmipmappedArray, CUmemoryPool, CUlinkState, CUexternalMemory,
-          CUexternalSemaphore, CUlogsCallbackHandle, CUasyncCallbackHandle>;
+    OneOf<T, CUexternalMemory, CUexternalSemaphore, CUlogsCallbackHandle, CUasyncCallbackHandle>;
 
 template <UncarriedHandle T>
 T to_real(T handle) {
-  if (!state::uncarried::is_orphan(address_of(handle))) return handle;
-  throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "it ended with its instance");
+  return refuse_orphan(handle), handle;
 }
+
+CUarray to_real(CUarray held);
+CUmipmappedArray to_real(CUmipmappedArray held);
+CUmemoryPool to_real(CUmemoryPool held);
+CUgraph to_real(CUgraph held);
+inline CUgraphNode to_real(CUgraphNode held) {
+  return static_cast<CUgraphNode>(state::GraphPart::real_for(held));
+}
+inline CUgraphExec to_real(CUgraphExec held) { return registry<state::Executable>().real_for({held}); }
+inline CUlinkState to_real(CUlinkState held) { return registry<state::Link>().real_for({held}); }
 
 /// Each of these mends a result in place.
 void to_held(CUcontext& context);
 void to_held(CUevent& event);
+void to_held(CUgraphNode& node);
+void to_held(CUDA_MEMCPY3D& copy);
+void to_held(CUDA_RESOURCE_DESC& resource);
 void to_held(CUDA_KERNEL_NODE_PARAMS_v1& node);
 void to_held(CUDA_KERNEL_NODE_PARAMS_v2& node);
 void to_held(CUDA_BATCH_MEM_OP_NODE_PARAMS& node);
 
 /// What a translated structure may have to point to.
 struct Scratch {
-  std::optional<launch::Arguments> arguments;
+  std::unique_ptr<state::Arguments> arguments;
   std::vector<CUlaunchAttribute> attributes;
   std::vector<CUstreamBatchMemOpParams> operations;
 };
@@ -68,6 +83,12 @@ void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch);
 void translate(CUDA_GRAPH_INSTANTIATE_PARAMS& parameters, const Site& site, Scratch& scratch);
 void translate(CUstreamBatchMemOpParams& operation);
 
+template <class Copy>
+void translate_arrays(Copy& copy) {
+  if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY) copy.srcArray = to_real(copy.srcArray);
+  if (copy.dstMemoryType == CU_MEMORYTYPE_ARRAY) copy.dstArray = to_real(copy.dstArray);
+}
+
 /// For the structures that carry results as well.
 void copy_back(const CUgraphNodeParams& from, CUgraphNodeParams& to);
 void copy_back(const CUDA_GRAPH_INSTANTIATE_PARAMS& from, CUDA_GRAPH_INSTANTIATE_PARAMS& to);
@@ -76,7 +97,8 @@ void copy_back(const CUDA_GRAPH_INSTANTIATE_PARAMS& from, CUDA_GRAPH_INSTANTIATE
 CUevent to_real_unseen(CUevent held);
 
 template <class T>
-concept Handle = OneOf<T, CUcontext, CUevent, CUmodule, CUlibrary, CUfunction, CUkernel, CUdeviceptr> ||
+concept Handle = OneOf<T, CUcontext, CUevent, CUmodule, CUlibrary, CUfunction, CUkernel, CUdeviceptr, CUarray,
+                       CUmipmappedArray, CUmemoryPool, CUgraph, CUgraphNode, CUgraphExec, CUlinkState> ||
     UncarriedHandle<T>;
 
 template <class T>
@@ -126,6 +148,39 @@ struct Argument<T*> {
   const Site& site_;
 };
 
+/// One node, or as many as the call counts.
+template <>
+struct Argument<CUgraphNode*> {
+  Argument(CUgraphNode* place, const Site& site)
+      : real(place), site_(site), room_(site.count_out != nullptr ? *site.count_out : 1) {}
+  ~Argument();
+  CUgraphNode* real;
+
+ private:
+  const Site& site_;
+  size_t room_;
+};
+
+template <>
+struct Argument<const CUgraphNode*> {
+  Argument(const CUgraphNode* given, const Site& site);
+  const CUgraphNode* real;
+
+ private:
+  std::vector<CUgraphNode> copy_;
+};
+
+/// It names the nodes at fault when the call fails.
+template <>
+struct Argument<CUgraphExecUpdateResultInfo*> {
+  Argument(CUgraphExecUpdateResultInfo* place, const Site& site) : real(place), site_(site) {}
+  ~Argument();
+  CUgraphExecUpdateResultInfo* real;
+
+ private:
+  const Site& site_;
+};
+
 template <Structure T>
 struct Argument<const T*> {
   Argument(const T* given, const Site& site) {
@@ -151,24 +206,6 @@ struct Argument<T*> : Argument<const T*> {
   T* given_;
 };
 
-/// The driver function behind a call.
-template <class... Args>
-class Target {
- public:
-  explicit Target(Site& called) : site(called) {}
-
-  /// Takes the program's arguments.
-  CUresult operator()(Args... args) const {
-    site.result = CUDA_ERROR_UNKNOWN;
-    return site.result = raw(Argument<Args>(args, site).real...);
-  }
-
-  /// Takes the current instance's.
-  CUresult raw(Args... args) const { return driver::Call<CUresult(Args...)>(site.symbol)(args...); }
-
-  Site& site;
-};
-
 /// The first argument of type `T`, or `T()` if there is none.
 template <class T, class... Args>
 T first_of(Args... args) {
@@ -180,5 +217,25 @@ T first_of(Args... args) {
   static_cast<void>((take(args) || ...));
   return found;
 }
+
+/// The driver function behind a call.
+template <class... Args>
+class Target {
+ public:
+  explicit Target(Site& called) : site(called) {}
+
+  /// Takes the program's arguments.
+  CUresult operator()(Args... args) const {
+    site.result = CUDA_ERROR_UNKNOWN;
+    if constexpr (OneOf<const CUgraphNode*, Args...>) site.count = first_of<size_t>(args...);
+    if constexpr (OneOf<CUgraphNode*, Args...>) site.count_out = first_of<size_t*>(args...);
+    return site.result = raw(Argument<Args>(args, site).real...);
+  }
+
+  /// Takes the current instance's.
+  CUresult raw(Args... args) const { return driver::Call<CUresult(Args...)>(site.symbol)(args...); }
+
+  Site& site;
+};
 
 }  // namespace unstick::shim

@@ -121,7 +121,10 @@ void UntypedCall::translate() {
   for (Word& word : words) {
     static_cast<void>(translate_as<state::Context>(word) || translate_as<state::Stream>(word) ||
                       translate_as<state::Event>(word) || translate_as<state::Function>(word) ||
-                      translate_as<state::Module>(word) || translate_as<state::Library>(word));
+                      translate_as<state::Module>(word) || translate_as<state::Library>(word) ||
+                      translate_as<state::Array>(word) || translate_as<state::Graph>(word) ||
+                      translate_as<state::Executable>(word) || translate_as<state::GraphPart>(word) ||
+                      translate_as<state::Pool>(word));
   }
 }
 

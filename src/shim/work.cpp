@@ -25,7 +25,7 @@ CUresult conclude(Site& site, CUresult result, ledger::Cover covered) {
 }  // namespace
 
 bool is_capturing(state::Stream& stream) {
-  if (!state::uncarried::any_capture_open() || stream.timeline()->order == state::Timeline::Order::legacy)
+  if (!state::captures::any_open() || stream.timeline()->order == state::Timeline::Order::legacy)
     return false;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   DRIVER(cuStreamIsCapturing)(stream.real(), &status);

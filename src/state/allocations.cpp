@@ -1,6 +1,6 @@
 #include "state/allocations.hpp"
 
-#include "state/uncarried.hpp"
+#include "state/captures.hpp"
 
 namespace unstick::state::allocations {
 namespace {
@@ -42,11 +42,27 @@ Place locate(uint64_t address) {
 
 uint64_t make(Allocation wanted) {
   wanted.range.start = wanted.heap->allocate(wanted.range.size);
+  add(wanted);
+  return wanted.range.start;
+}
+
+void add(Allocation made) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);
-  wanted.id = ++index.last_id;
-  index.live.emplace(wanted.range.start, wanted);
-  return wanted.range.start;
+  made.id = ++index.last_id;
+  const uint64_t start = made.range.start;
+  index.live.emplace(start, std::move(made));
+}
+
+std::optional<Allocation> remove(uint64_t start) {
+  auto& index = immortal<Index>();
+  const std::lock_guard lock(index.mutex);
+  const auto node = index.live.extract(start);
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
+void free_now(uint64_t start) {
+  if (const std::optional<Allocation> gone = remove(start)) gone->heap->free(gone->range);
 }
 
 void withdraw(uint64_t start) {
@@ -69,14 +85,15 @@ bool give_back(const Allocation& withdrawn) {
 
 CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish) {
   auto& index = immortal<Index>();
-  const std::shared_lock no_new_captures(uncarried::capture_gate());
-  if (uncarried::any_capture_open()) return CUDA_SUCCESS;
+  const std::shared_lock no_new_captures(captures::gate());
+  if (captures::any_open()) return CUDA_SUCCESS;
 
   std::unique_lock lock(index.mutex);
   // Not those withdrawn during the wait, whose work may be later still.
   const uint64_t covered = index.withdrawals;
   const auto& withdrawn = index.withdrawn[&context];
-  const bool any_pinned = std::any_of(withdrawn.begin(), withdrawn.end(), [](auto& each) { return !each.on_device; });
+  const bool any_pinned =
+      std::any_of(withdrawn.begin(), withdrawn.end(), [](auto& each) { return !each.on_device; });
   lock.unlock();
   if (const CUresult result = finish(any_pinned); result != CUDA_SUCCESS) return result;
 

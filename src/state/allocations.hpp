@@ -7,12 +7,17 @@
 
 /// The program's allocations from unstick's heaps. The driver knows only the pages behind them, so
 /// questions about one allocation are answered from here.
+namespace unstick::state {
+class Pool;
+}
+
 namespace unstick::state::allocations {
 
 struct Allocation {
   Range range;
-  Context* context = nullptr;
-  Heap* heap = nullptr;
+  Context* context = nullptr;  ///< Null for a pool's.
+  Heap* heap = nullptr;        ///< Null for another process's.
+  std::shared_ptr<Pool> pool = nullptr;
   bool on_device = true;
   unsigned host_flags = 0;
   bool sync_memops = false;
@@ -32,6 +37,13 @@ Place locate(uint64_t address);
 
 /// Allocates `wanted.range.size` bytes from `wanted.heap`.
 uint64_t make(Allocation wanted);
+
+/// For those whose memory is found, and given back, by the caller.
+void add(Allocation made);
+std::optional<Allocation> remove(uint64_t start);
+
+/// For one that no work can be using.
+void free_now(uint64_t start);
 
 /// Takes the allocation back from the program. Its memory is kept until `reclaim`.
 void withdraw(uint64_t start);

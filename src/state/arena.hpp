@@ -1,19 +1,38 @@
 #pragma once
 
+#include <mutex>
+#include <vector>
+
 #include "support/free_ranges.hpp"
 
-/// The one range of addresses that holds all of the program's device memory. Each instance reserves it
-/// whole, since the driver grants a small reservation no say in its address.
-namespace unstick::state::arena {
+namespace unstick::state {
 
-/// Throws `driver::Failure`.
-Range take(size_t size);
-void give(Range range);
+/// Device addresses, carved from a few large reservations. Each instance repeats those whole, since the
+/// driver grants a small reservation no say in its address.
+class Arena {
+ public:
+  static constexpr size_t step = size_t{2} << 20;
 
-/// The current instance lets go of it; nothing may be mapped there.
-void vacate();
+  /// For unstick's heaps.
+  static Arena& own();
+  /// For the program's `cuMemAddressReserve`.
+  static Arena& lent();
 
-/// The current instance takes it over. Throws `driver::Failure`.
-void occupy();
+  /// At `hint` if that is free. Throws `driver::Failure`.
+  Range take(size_t size, size_t alignment = 0, uint64_t hint = 0);
+  void give(Range range);
 
-}  // namespace unstick::state::arena
+ private:
+  Arena(uint64_t preferred_start, bool is_claimed) : next_start_(preferred_start), is_claimed_(is_claimed) {}
+
+  void grow(size_t least);
+  void give_locked(Range range);
+
+  std::mutex mutex_;
+  uint64_t next_start_;
+  const bool is_claimed_;
+  std::vector<Range> ranges_;
+  FreeRanges free_;
+};
+
+}  // namespace unstick::state

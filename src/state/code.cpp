@@ -19,11 +19,11 @@ Code& add(Image image, Context* home) {
 
 }  // namespace
 
-CUlibrary Library::rebuild() { return code_.image.load_library(); }
+CUlibrary Library::rebuild() { return code_.image.load_library(driver::current()); }
 
 CUmodule Module::rebuild() {
   const driver::ScopedContext scope(context_.real());
-  return code_.library() != nullptr ? code_.real_module() : code_.image.load_module();
+  return code_.library() != nullptr ? code_.real_module() : code_.image.load_module(driver::current());
 }
 
 Library& Code::add_library(Image image, CUlibrary real) {
@@ -37,6 +37,10 @@ Module& Code::add_module(Image image, CUmodule real, Context& context) {
 }
 
 void Code::remove() {
+  while_loaded([&] {
+    is_loaded_ = false;
+    facts_.clear();
+  });
   for (const auto& [kernel, function] : functions_) registry<Function>().remove(*function);
   for (const Module* module : modules_) registry<Module>().remove(*module);
   if (library_ != nullptr) registry<Library>().remove(*library_);
@@ -100,6 +104,27 @@ Function& Code::function(std::string_view name, Context* context, CUfunction rea
   Function& made = registry<Function>().add(std::make_shared<Function>(real, *kernel->second, context));
   functions_.emplace(kernel->second.get(), &made);
   return made;
+}
+
+void Code::move_to(CUlibrary library, CUmodule module) {
+  if (library_ != nullptr) return library_->set_real(library);
+  modules_.front()->set_real(module);
+}
+
+bool Code::while_loaded(FunctionRef<void()> read) {
+  const std::lock_guard lock(image_mutex_);
+  if (!is_loaded_) return false;
+  read();
+  return true;
+}
+
+void Code::with_facts(CUdevice device, FunctionRef<void(ptx::ModuleFacts&)> use) {
+  while_loaded([&] {
+    auto known = facts_.find(device);
+    if (known == facts_.end()) known = facts_.emplace(device, image.facts(device)).first;
+    use(known->second);
+    has_read_facts_ = true;
+  });
 }
 
 std::vector<Kernel*> Code::kernels() {

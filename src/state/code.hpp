@@ -38,7 +38,7 @@ class Module final : public Object<CUmodule> {
 };
 
 /// One image that the program has loaded, and all the handles that lead into it.
-class Code {
+class Code : public std::enable_shared_from_this<Code> {
  public:
   static Library& add_library(Image image, CUlibrary real);
   static Module& add_module(Image image, CUmodule real, Context& context);
@@ -68,13 +68,32 @@ class Code {
 
   std::vector<Kernel*> kernels();
 
+  /// The context of a module; null for a library.
+  Context* home() const { return home_; }
+
+  /// Takes a library or a module that was loaded ahead of time in the instance that is now current.
+  void move_to(CUlibrary library, CUmodule module);
+
+  /// For a thread outside the door: the image stays readable while `read` runs. False if it is gone already.
+  bool while_loaded(FunctionRef<void()> read);
+
+  /// The image is read once for each device, which may take a while. Throws `Malformed`.
+  void with_facts(CUdevice device, FunctionRef<void(ptx::ModuleFacts&)> use);
+  bool has_read_facts() const { return has_read_facts_; }
+
   Image image;
 
  private:
   void drop_context(Context& context);
 
-  const Context* home_;
+  Context* const home_;
   Library* library_ = nullptr;
+  std::atomic<bool> has_read_facts_ = false;
+
+  std::mutex image_mutex_;  // For the next two.
+  bool is_loaded_ = true;
+  std::map<CUdevice, ptx::ModuleFacts> facts_;
+
   std::mutex mutex_;  // For what follows.
   std::vector<Module*> modules_;
   std::map<std::string_view, std::shared_ptr<Kernel>> kernels_;

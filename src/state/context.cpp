@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "driver/belongings.hpp"
 #include "state/stream.hpp"
 
 namespace unstick::state {
@@ -119,6 +120,7 @@ CUresult Context::release(FunctionRef<CUresult()> in_driver) {
 
 void Context::note_ended() {
   active_ = false;
+  ++lifetime_;
   settings.forget();
   legacy_stream_->settings.forget();
   id.clear();
@@ -126,6 +128,7 @@ void Context::note_ended() {
   {
     const std::lock_guard lock(mutex_);
     peers_.clear();
+    side_stream_ = nullptr;
   }
   if (origin_ != Origin::primary) {
     registry<Context>().remove(*this);
@@ -152,32 +155,50 @@ std::set<Context*> Context::peers() const {
   return peers_;
 }
 
-void Context::prepare_in(const driver::Instance& next) {
+bool Context::has_peer(Context& peer) const {
+  const std::lock_guard lock(mutex_);
+  return peers_.contains(&peer);
+}
+
+CUstream Context::side_stream() {
+  const driver::ScopedContext scope(real());
+  const std::lock_guard lock(mutex_);
+  if (side_stream_ == nullptr) DRIVER(cuStreamCreate).or_throw(&side_stream_, CU_STREAM_NON_BLOCKING);
+  return side_stream_;
+}
+
+CUcontext Context::make_in(const driver::Instance& instance) {
+  const driver::Belongings::SettingUp setting_up;
   CUcontext made = nullptr;
   if (origin_ == Origin::primary) {
-    DRIVER(cuDevicePrimaryCtxRetain).in(next).or_throw(&made, device_);
+    DRIVER(cuDevicePrimaryCtxRetain).in(instance).or_throw(&made, device_);
   } else {
-    DRIVER(cuCtxCreate_v4).in(next).or_throw(&made, nullptr, flags_, device_);
+    DRIVER(cuCtxCreate_v4).in(instance).or_throw(&made, nullptr, flags_, device_);
   }
-  prepared_ = made;
   try {
-    if (origin_ != Origin::primary) DRIVER(cuCtxPopCurrent_v2).in(next).or_throw(&made);
-    const driver::ScopedContext scope(made, next);
-    settings.replay(next);
+    if (origin_ != Origin::primary) DRIVER(cuCtxPopCurrent_v2).in(instance).or_throw(&made);
+    const driver::ScopedContext scope(made, instance);
+    settings.replay(instance);
   } catch (...) {
-    discard_prepared(next);
+    destroy_in(instance, made);
     throw;
   }
+  return made;
 }
 
-void Context::discard_prepared(const driver::Instance& next) {
-  if (prepared_ != nullptr) destroy_in(next, std::exchange(prepared_, nullptr));
-}
-
-void Context::retire() {
-  if (active_ && is_built()) destroy_in(driver::current(), real());
+void Context::move_to(CUcontext real) {
+  if (real != nullptr) set_real(real);
   const std::lock_guard lock(mutex_);
-  real_references_ = 0;
+  real_references_ = real != nullptr ? 1 : 0;
+  side_stream_ = nullptr;
+}
+
+std::vector<Context*> Context::all_primary() {
+  auto& contexts = immortal<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  std::vector<Context*> found;
+  for (const auto& [device, context] : contexts.primaries) found.push_back(context);
+  return found;
 }
 
 void Context::destroy_in(const driver::Instance& instance, CUcontext real) const {
@@ -190,10 +211,9 @@ void Context::destroy_in(const driver::Instance& instance, CUcontext real) const
 
 CUcontext Context::rebuild() {
   if (active_) {
-    if (prepared_ == nullptr) prepare_in(driver::current());
-    const std::lock_guard lock(mutex_);
-    real_references_ = 1;
-    return std::exchange(prepared_, nullptr);
+    CUcontext made = make_in(driver::current());
+    move_to(made);
+    return made;
   }
   if (origin_ != Origin::primary)
     throw driver::Failure(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is gone");

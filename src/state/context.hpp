@@ -50,13 +50,21 @@ class Context final : public Object<CUcontext> {
 
   void set_peer(Context& peer, bool enabled);
   std::set<Context*> peers() const;
+  bool has_peer(Context& peer) const;
 
-  /// Makes its successor in an instance that is not current yet.
-  void prepare_in(const driver::Instance& next);
-  void discard_prepared(const driver::Instance& next);
+  /// Counts the times that it has ended.
+  uint64_t lifetime() const { return lifetime_; }
 
-  /// Destroys it in the current instance only.
-  void retire();
+  /// Makes its like in an instance that need not be current, or destroys that.
+  CUcontext make_in(const driver::Instance& instance);
+  void destroy_in(const driver::Instance& instance, CUcontext real) const;
+
+  /// A new instance is current, in which `real` was made for it. Null if it is not active.
+  void move_to(CUcontext real);
+  static std::vector<Context*> all_primary();
+
+  /// For unstick's own work, which must not wait for the program's.
+  CUstream side_stream();
 
   Settings<const driver::Instance&> settings;
   StableId id;
@@ -64,19 +72,19 @@ class Context final : public Object<CUcontext> {
 
  private:
   CUcontext rebuild() override;
-  void destroy_in(const driver::Instance& instance, CUcontext real) const;
 
   Origin origin_;
   CUdevice device_;
   const unsigned flags_;
   const std::shared_ptr<Stream> legacy_stream_;
   std::atomic<bool> active_;
-  CUcontext prepared_ = nullptr;
+  std::atomic<uint64_t> lifetime_ = 0;
 
   mutable std::mutex mutex_;  // For what follows.
   int references_ = 0;
   int real_references_ = 0;
   std::set<Context*> peers_;
+  CUstream side_stream_ = nullptr;
 };
 
 }  // namespace unstick::state

@@ -14,9 +14,7 @@ void update_access(Context& owner);
 
 void forget(Context& context);
 
-/// The steps of a switch. `secure` harms nothing; after `evict` the descriptors alone keep the memory.
-void secure();
-void evict();
-void restore();
+/// Gives back what was kept for reuse. False if there was nothing.
+bool trim();
 
 }  // namespace unstick::state::device_memory

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <map>
 
+#include "state/captures.hpp"
+
 namespace unstick::state {
 namespace {
 
@@ -40,6 +42,7 @@ CUevent Event::rebuild() {
   const driver::ScopedContext scope(context_.real());
   CUevent made = nullptr;
   DRIVER(cuEventCreate).or_throw(&made, flags_);
+  captures::rejoin(*this, made);
   return made;
 }
 

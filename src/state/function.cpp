@@ -5,17 +5,18 @@
 namespace unstick::state {
 namespace {
 
+struct Names {
+  std::mutex mutex;
+  std::set<std::string, std::less<>> all;
+};
+
+}  // namespace
+
 const std::string& interned(std::string_view name) {
-  struct Names {
-    std::mutex mutex;
-    std::set<std::string, std::less<>> all;
-  };
   auto& names = immortal<Names>();
   const std::lock_guard lock(names.mutex);
   return *names.all.emplace(name).first;
 }
-
-}  // namespace
 
 Kernel::Kernel(Code& code, std::string_view name) : code_(code), name_(interned(name)) {}
 
@@ -40,6 +41,20 @@ void Kernel::catch_up() {
   if (generation_ == driver::generation()) return;
   settings.replay();
   generation_ = driver::generation();
+}
+
+void Kernel::set_launched(CUdevice device, bool launched) {
+  if (launched) {
+    ever_launched_on_ |= bit(device);
+    launched_on_ |= bit(device);
+  } else {
+    launched_on_ &= ~bit(device);
+  }
+}
+
+void Kernel::clear_launched() {
+  launched_on_ = 0;
+  runs_unseen = false;
 }
 
 void Kernel::forget(const Context& context) {

@@ -26,18 +26,26 @@ class Kernel {
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
 
-  void note_launched(CUdevice device) {
-    if (!was_launched(device)) launched_on_ |= bit(device);
-  }
-  bool was_launched(CUdevice device) const {
-    return (launched_on_.load(std::memory_order_relaxed) & bit(device)) != 0;
-  }
-  void clear_launched() { launched_on_ = 0; }
+  /// Whether it may have run since the variables that it can write were last saved.
+  bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
+  void set_launched(CUdevice device, bool launched);
+  void clear_launched();
+
+  /// The same, but for all time.
+  bool was_ever_launched(CUdevice device) const { return (ever_launched_on_ & bit(device)) != 0; }
+
+  /// It is in a graph, and so may run at times unknown.
+  std::atomic<bool> runs_unseen = false;
 
   void forget(const Context& context);
 
   /// `asked_of` is any of its handles.
   const std::vector<Parameter>& parameters(Function& asked_of);
+
+  /// Null if they have never been asked for. A faulted instance won't say.
+  const std::vector<Parameter>* known_parameters() const {
+    return knows_parameters_ ? &parameters_ : nullptr;
+  }
 
   /// Those set through a `CUfunction` have its context as their scope.
   Settings<> settings;
@@ -48,6 +56,7 @@ class Kernel {
   Code& code_;
   const std::string& name_;
   std::atomic<uint64_t> launched_on_ = 0;
+  std::atomic<uint64_t> ever_launched_on_ = 0;
   std::atomic<bool> knows_parameters_ = false;
 
   std::mutex mutex_;  // For what follows.
@@ -72,6 +81,9 @@ class Function final : public Object<CUfunction> {
   Kernel& kernel_;
   Context* context_;
 };
+
+/// A copy that lasts for good.
+const std::string& interned(std::string_view name);
 
 inline CUfunction as_function(CUkernel kernel) { return reinterpret_cast<CUfunction>(kernel); }
 inline CUkernel as_kernel(CUfunction function) { return reinterpret_cast<CUkernel>(function); }

@@ -22,6 +22,18 @@ uint64_t claim(uint64_t real) {
   return in_use.values.insert(real).second ? real : beyond_any_address + 64 * ++detail::minted;
 }
 
+bool is_taken(uint64_t value) {
+  auto& in_use = immortal<InUse>();
+  const std::lock_guard lock(in_use.mutex);
+  return in_use.values.contains(value);
+}
+
+std::vector<uint64_t> all() {
+  auto& in_use = immortal<InUse>();
+  const std::lock_guard lock(in_use.mutex);
+  return {in_use.values.begin(), in_use.values.end()};
+}
+
 void give_up(uint64_t held) {
   auto& in_use = immortal<InUse>();
   const std::lock_guard lock(in_use.mutex);

@@ -11,6 +11,8 @@ namespace handles {
 /// The driver's own value if it is free, and otherwise one that no address can equal.
 uint64_t claim(uint64_t real);
 void give_up(uint64_t held);
+bool is_taken(uint64_t value);
+std::vector<uint64_t> all();
 
 namespace detail {
 inline std::atomic<uint64_t> minted = 0;

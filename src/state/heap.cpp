@@ -6,29 +6,74 @@
 namespace unstick::state {
 
 uint64_t Heap::allocate(size_t size) {
-  constexpr size_t beyond_any_memory = size_t{1} << 56;
+  constexpr size_t beyond_any_memory = size_t{1} << 44;
   if (size > beyond_any_memory) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "no memory is that large");
+  size = round_up(size, sizes_.unit);
   const std::lock_guard lock(mutex_);
-  if (size > page_size_ / 2) return acquire(round_up(size, page_size_));
+  const bool is_small = size <= sizes_.shared_slab / 2;
+  if (is_small || has_been_crowded_) {
+    if (const auto start = free_.take(size)) return *start;
+  }
+  const size_t least = is_small ? sizes_.shared_slab : round_up(size, sizes_.page);
+  const Range slab = new_slab(least);
+  const bool is_shared = is_small || slab.size > least;
+  slabs_.emplace(slab.start, Slab{slab, is_shared});
+  if (is_shared) free_.give({slab.start + size, slab.size - size}, slab);
+  return slab.start;
+}
 
-  size = round_up(size, alignment);
-  if (const auto start = free_.take(size)) return *start;
-  const Range page{acquire(page_size_), page_size_};
-  shared_pages_.emplace(page.start, SharedPage{page});
-  free_.give({page.start + size, page.size - size}, page);
-  return page.start;
+Range Heap::new_slab(size_t least) {
+  if (const auto idle = idle_.find(least); idle != idle_.end()) {
+    idle_bytes_ -= least;
+    return {idle_.extract(idle).mapped(), least};
+  }
+  constexpr size_t growth = 16;
+  const bool grows = is_crowded();
+  has_been_crowded_ |= grows;
+  for (size_t wanted = grows ? reserved_ / growth : 0;; wanted /= 2) {
+    const size_t size = std::max(least, round_up(wanted, sizes_.page));
+    try {
+      const uint64_t start = acquire(size);
+      reserved_ += size;
+      return {start, size};
+    } catch (const driver::Failure& failure) {
+      if (failure.code() != CUDA_ERROR_OUT_OF_MEMORY || size == least) throw;
+    }
+  }
 }
 
 void Heap::free(Range allocation) {
   const std::lock_guard lock(mutex_);
-  const SharedPage* shared = entry_at(shared_pages_, allocation.start);
-  if (shared == nullptr) return release(allocation.start);
+  const Slab slab = *entry_at(slabs_, allocation.start);
+  if (slab.is_shared) {
+    if (free_.give({allocation.start, round_up(allocation.size, sizes_.unit)}, slab.range).size <
+        slab.range.size)
+      return;
+    free_.remove(slab.range);
+  }
+  slabs_.erase(slab.range.start);
+  idle_.emplace(slab.range.size, slab.range.start);
+  idle_bytes_ += slab.range.size;
+  while (idle_bytes_ > sizes_.kept_idle) release_largest_idle();
+}
 
-  const Range page = shared->range;
-  if (free_.give({allocation.start, round_up(allocation.size, alignment)}, page).size < page.size) return;
-  free_.remove(page);
-  shared_pages_.erase(page.start);
-  release(page.start);
+void Heap::release_largest_idle() {
+  const auto node = idle_.extract(std::prev(idle_.end()));
+  idle_bytes_ -= node.key();
+  reserved_ -= node.key();
+  release(node.mapped());
+}
+
+bool Heap::trim(size_t least) {
+  const std::lock_guard lock(mutex_);
+  const size_t before = reserved_;
+  while (!idle_.empty() && reserved_ - idle_.rbegin()->first >= least) release_largest_idle();
+  return reserved_ < before;
+}
+
+size_t Heap::reserved() {
+  const std::lock_guard lock(mutex_);
+  return reserved_;
 }
 
 }  // namespace unstick::state

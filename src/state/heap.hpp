@@ -7,10 +7,17 @@
 
 namespace unstick::state {
 
-/// Lets small allocations share pages, and gives each large one pages of its own, as the driver does.
+/// Lets small allocations share slabs, and gives each large one a slab of its own, as the driver does.
 class Heap {
  public:
   static constexpr size_t alignment = 512;
+
+  struct Sizes {
+    size_t page;  ///< Every slab is a multiple of this.
+    size_t shared_slab = page;
+    size_t kept_idle = 0;     ///< So many bytes of empty slabs wait to be used again.
+    size_t unit = alignment;  ///< Every allocation is a multiple of this, and aligned to it.
+  };
 
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
@@ -20,22 +27,38 @@ class Heap {
   uint64_t allocate(size_t size);
   void free(Range allocation);
 
- protected:
-  explicit Heap(size_t page_size) : page_size_(page_size) {}
+  /// Releases empty slabs, as long as the heap holds more than `least` bytes. False if it released none.
+  bool trim(size_t least = 0);
 
-  std::mutex mutex_;  // Held for the two calls below.
+  size_t reserved();
+
+ protected:
+  explicit Heap(Sizes sizes) : sizes_(sizes) {}
+
+  std::mutex mutex_;  // Held for the calls below.
 
  private:
   virtual uint64_t acquire(size_t size) = 0;
   virtual void release(uint64_t start) = 0;
 
-  struct SharedPage {
+  /// If so, large allocations share slabs too, and slabs grow with the heap so that they stay few.
+  virtual bool is_crowded() { return false; }
+
+  struct Slab {
     Range range;
+    bool is_shared = false;
   };
 
-  const size_t page_size_;
-  std::map<uint64_t, SharedPage> shared_pages_;
+  Range new_slab(size_t least);
+  void release_largest_idle();
+
+  const Sizes sizes_;
+  std::map<uint64_t, Slab> slabs_;  // Those in use.
+  std::multimap<size_t, uint64_t> idle_;
   FreeRanges free_;
+  size_t reserved_ = 0;
+  size_t idle_bytes_ = 0;
+  bool has_been_crowded_ = false;
 };
 
 }  // namespace unstick::state

@@ -23,13 +23,11 @@ class Heaps {
     heaps_.erase(&context);
   }
 
-  std::vector<KindOfHeap*> all() {
+  void for_each(FunctionRef<void(KindOfHeap&)> visit) {
     const std::lock_guard lock(mutex_);
-    std::vector<KindOfHeap*> found;
     for (const auto& [context, heap] : heaps_) {
-      if (heap) found.push_back(heap.get());
+      if (heap) visit(*heap);
     }
-    return found;
   }
 
  private:

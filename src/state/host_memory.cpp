@@ -14,7 +14,7 @@ bool keeps_addresses(CUdevice device) {
 
 class PinnedHeap final : public Heap {
  public:
-  explicit PinnedHeap(Context& context) : Heap(size_t{2} << 20), context_(context) {}
+  explicit PinnedHeap(Context& context) : Heap({.page = size_t{2} << 20}), context_(context) {}
 
   /// Only once the context has ended, and its registrations with it.
   ~PinnedHeap() override {
@@ -124,7 +124,7 @@ void forget(Context& context) {
 }
 
 void restore() {
-  for (PinnedHeap* heap : heaps().all()) heap->restore();
+  heaps().for_each([](PinnedHeap& heap) { heap.restore(); });
   auto& registrations = immortal<Registrations>();
   const std::lock_guard lock(registrations.mutex);
   for (const auto& [start, each] : registrations.by_start) {

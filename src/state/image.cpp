@@ -46,30 +46,43 @@ bool Image::set_options(std::span<const CUjit_option> options, void* const* valu
 
 // Both give the driver copies of the options, since it writes results over some of them.
 
-CUmodule Image::load_module() {
+CUmodule Image::load_module(const driver::Instance& instance) const {
   std::vector options = options_;
   std::vector values = values_;
   CUmodule module = nullptr;
-  DRIVER(cuModuleLoadDataEx).or_throw(&module, data(), options.size(), options.data(), values.data());
+  DRIVER(cuModuleLoadDataEx)
+      .in(instance)
+      .or_throw(&module, data(), options.size(), options.data(), values.data());
   return module;
 }
 
-CUlibrary Image::load_library() {
+CUlibrary Image::load_library(const driver::Instance& instance) const {
   std::vector options = options_;
   std::vector values = values_;
   CUlibraryOption preserved = CU_LIBRARY_BINARY_IS_PRESERVED;
   void* yes = as_pointer(1);
   CUlibrary library = nullptr;
   DRIVER(cuLibraryLoadData)
+      .in(instance)
       .or_throw(&library, data(), options.data(), values.data(), options.size(), &preserved, &yes, 1);
   return library;
+}
+
+std::vector<std::string_view> Image::parts() const {
+  return embedded_ != nullptr ? ptx::unwrap(embedded_) : std::vector<std::string_view>{copy_};
+}
+
+size_t Image::size() const {
+  size_t total = 0;
+  for (const std::string_view part : parts()) total += part.size();
+  return total;
 }
 
 ptx::ModuleFacts Image::facts(CUdevice device) const {
   const unsigned architecture =
       10 * driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
       driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  return {embedded_ != nullptr ? ptx::unwrap(embedded_) : std::vector<std::string_view>{copy_}, architecture};
+  return {parts(), architecture};
 }
 
 }  // namespace unstick::state

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "driver/api.hpp"
+#include "driver/call.hpp"
 #include "ptx/module_facts.hpp"
 
 namespace unstick::state {
@@ -19,14 +19,18 @@ class Image {
   /// Keeps the options that shape the code. False if one of them can't be given again.
   bool set_options(std::span<const CUjit_option> options, void* const* values);
 
-  CUmodule load_module();
-  CUlibrary load_library();
+  CUmodule load_module(const driver::Instance& instance) const;
+  CUlibrary load_library(const driver::Instance& instance) const;
+
+  size_t size() const;
 
   /// Throws `Malformed`.
   ptx::ModuleFacts facts(CUdevice device) const;
 
  private:
   const void* data() const { return embedded_ != nullptr ? embedded_ : copy_.data(); }
+
+  std::vector<std::string_view> parts() const;
 
   const void* embedded_ = nullptr;
   std::string copy_;

@@ -18,11 +18,19 @@ std::set<CUdevice> devices_in_use() {
   return devices;
 }
 
-/// Reads each module once, and names each piece of state once.
+/// Names each piece of state once.
 class Survey {
  public:
+  explicit Survey(bool writes_are_saved) : writes_are_saved_(writes_are_saved) {}
+
   void add_kernel(Kernel& kernel, CUdevice device) {
-    const ptx::Effects effects = facts(kernel.code(), device).effects_of(kernel.name());
+    ptx::Effects effects;
+    bool is_saved = writes_are_saved_;
+    kernel.code().with_facts(device, [&](ptx::ModuleFacts& facts) {
+      effects = facts.effects_of(kernel.name());
+      is_saved &= facts.are_plain_data(effects);
+    });
+    if (is_saved) return;
     const auto note = [&](const std::string& what, const char* verb) {
       add(what, fmt::format("{}, which {} {}", what, demangled(kernel.name()), verb), effects.guessed);
     };
@@ -33,18 +41,24 @@ class Survey {
 
   void add_variable(Variable& variable) {
     const CUdevice device = variable.context().device();
-    const ptx::Variable* declared = facts(variable.code(), device).variable(variable.name());
+    std::optional<ptx::Variable> declared;
+    variable.code().with_facts(device, [&](ptx::ModuleFacts& facts) {
+      if (const ptx::Variable* known = facts.variable(variable.name())) declared = *known;
+    });
     const Variable::Escapes escapes = variable.escapes();
     const std::string what = "the variable " + demangled(variable.name());
-    if (declared != nullptr && declared->managed) found.push_back({"managed memory (" + what + ")"});
-    if (declared != nullptr && declared->holds_addresses)
-      add(what, what + ", which holds addresses in its module");
+    if (declared && declared->managed) found.push_back({"managed memory (" + what + ")"});
+    if (declared && declared->holds_addresses) add(what, what + ", which holds addresses in its module");
     if (escapes.address_stored) add(what, what + ", whose address is stored in device memory");
+    if (writes_are_saved_) return;
     if (escapes.written_unseen) add(what, what + ", which was written in a way that can't be followed");
-    if (declared != nullptr && ptx::is_known_read_only(*declared)) return;
-    for (const auto& [kernel, parameter] : escapes.passed) {
-      if (!facts(kernel->code(), device).may_write_through(kernel->name(), parameter)) continue;
-      add(what, fmt::format("{}, which {} can write through a parameter", what, demangled(kernel->name())));
+    if (declared && ptx::is_known_read_only(*declared)) return;
+    for (const Variable::Passed& each : escapes.passed) {
+      each.kernel->code().with_facts(device, [&](ptx::ModuleFacts& facts) {
+        if (!facts.may_write_through(each.kernel->name(), each.parameter)) return;
+        add(what,
+            fmt::format("{}, which {} can write through a parameter", what, demangled(each.kernel->name())));
+      });
     }
   }
 
@@ -55,24 +69,18 @@ class Survey {
   Obstacles found;
 
  private:
-  ptx::ModuleFacts& facts(const Code& code, CUdevice device) {
-    const auto known = facts_.find({&code, device});
-    if (known != facts_.end()) return known->second;
-    return facts_.emplace(std::pair(&code, device), code.image.facts(device)).first->second;
-  }
-
   void add(const std::string& subject, std::string what, bool guessed = false) {
     if (named_.insert(subject).second) found.push_back({std::move(what), true, guessed});
   }
 
-  std::map<std::pair<const Code*, CUdevice>, ptx::ModuleFacts> facts_;
+  const bool writes_are_saved_;
   std::set<std::string> named_;
 };
 
 }  // namespace
 
-Obstacles obstacles() {
-  Survey survey;
+Obstacles obstacles(bool writes_are_saved) {
+  Survey survey(writes_are_saved);
   const std::set<CUdevice> devices = devices_in_use();
   for (const auto& code : Code::all()) {
     for (Kernel* kernel : code->kernels()) {
@@ -97,12 +105,13 @@ Obstacles obstacles() {
 
 void note_unloading(Code& code) {
   for (const CUdevice device : devices_in_use()) {
-    std::optional<ptx::ModuleFacts> facts;
     for (const Kernel* kernel : code.kernels()) {
       if (!kernel->was_launched(device)) continue;
       try {
-        if (!facts) facts.emplace(code.image.facts(device));
-        if (!facts->effects_of(kernel->name()).uses_heap) continue;
+        bool uses_heap = false;
+        code.with_facts(
+            device, [&](ptx::ModuleFacts& facts) { uses_heap = facts.effects_of(kernel->name()).uses_heap; });
+        if (!uses_heap) continue;
       } catch (const Malformed&) {
         // Then it may have.
       }

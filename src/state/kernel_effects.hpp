@@ -6,7 +6,8 @@
 /// What the kernels launched so far may have left in modules, and so would be lost with them.
 namespace unstick::state::kernel_effects {
 
-Obstacles obstacles();
+/// `writes_are_saved`: `kernel_writes::save_all` is to follow.
+Obstacles obstacles(bool writes_are_saved);
 
 /// For code that is being unloaded: what its kernels took from the device heap stays taken.
 void note_unloading(Code& code);

@@ -42,17 +42,26 @@ class Object {
   bool is_built() const { return generation_.load(std::memory_order_acquire) == driver::generation(); }
   bool is_built_as(Handle handle) const { return is_built() && real_ == handle; }
 
- protected:
-  explicit Object(Handle real) : held_{real}, real_(real) {}
-
+  /// Takes a handle that the current instance already has.
   void set_real(Handle real) {
     real_ = real;
     generation_ = driver::generation();
   }
 
+ protected:
+  explicit Object(Handle real) : held_{real}, real_(real) {}
+
+  /// For an object that has no handle in any instance yet.
+  Object() : real_(nullptr), generation_(never) {}
+
+  /// Gives up the current instance's handle, for the caller to destroy. Null if it has none.
+  Handle take_real() { return generation_.exchange(never) == driver::generation() ? real_.load() : nullptr; }
+
  private:
   template <class T>
   friend class Registry;
+
+  static constexpr driver::Generation never = ~driver::Generation{0};
 
   virtual Handle rebuild() = 0;
 

@@ -1,12 +1,20 @@
 #include "state/program.hpp"
 
+#include "driver/reservation.hpp"
 #include "state/allocations.hpp"
+#include "state/captures.hpp"
 #include "state/device_memory.hpp"
 #include "state/event.hpp"
+#include "state/executable.hpp"
 #include "state/host_memory.hpp"
+#include "state/host_work.hpp"
 #include "state/kernel_effects.hpp"
+#include "state/mappings.hpp"
+#include "state/pool.hpp"
+#include "state/sharing.hpp"
 #include "state/storage.hpp"
 #include "state/stream.hpp"
+#include "state/textures.hpp"
 #include "state/uncarried.hpp"
 #include "state/variables.hpp"
 
@@ -16,6 +24,11 @@ void end_context(Context& context, bool abandon) {
   uncarried::forget(context, abandon);
   context.note_ended();
   storage::forget(context);
+  captures::forget(context);
+  Executable::forget(context, abandon);
+  Pool::forget_work(&context);
+  sharing::forget(context);
+  textures::forget(context);
   variables::forget(context);
   Code::forget(context);
   for (const auto& stream : registry<Stream>().all()) {
@@ -24,6 +37,7 @@ void end_context(Context& context, bool abandon) {
   registry<Stream>().remove_if([&](const Stream& each) { return &each.context() == &context; });
   registry<Event>().remove_if([&](const Event& each) { return &each.context() == &context; });
   allocations::forget(context);
+  Mipmap::forget(context);
   device_memory::forget(context);
   host_memory::forget(context);
 }
@@ -36,24 +50,39 @@ void unload(Code& code) {
   code.remove();
 }
 
-Obstacles obstacles() {
+Obstacles obstacles(bool writes_are_saved) {
   Obstacles found = uncarried::obstacles();
-  for (Obstacle& each : kernel_effects::obstacles()) found.push_back(std::move(each));
-  if (driver::is_also_used_directly()) {
+  for (Obstacle& each : kernel_effects::obstacles(writes_are_saved)) found.push_back(std::move(each));
+  for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
+  if (driver::library::is_also_used_directly()) {
     found.emplace_back().what = "whatever the program made by loading the driver by its path";
   }
   return found;
 }
 
-void secure() { device_memory::secure(); }
+void secure() { Physical::secure_all(); }
 
-void evict() {
-  device_memory::evict();
-  const storage::HeldBack held_back;
-  for (Context* context : Context::all_active()) context->retire();
-  variables::guard_old_addresses();
+Remains evict(CUresult error) {
+  mappings::evict();
+  Remains remains{&driver::current(),
+                  {},
+                  driver::reservation::all(),
+                  variables::held_addresses(),
+                  host_work::abandon(error)};
+  for (Context* context : Context::all_active()) {
+    if (context->is_built()) remains.contexts.emplace_back(context, context->real());
+  }
+  Pool::forget_work(nullptr);
+  captures::spoil_all();
+  GraphPart::forget_instance();
   kernel_effects::clear();
   uncarried::give_up_resettable();
+  return remains;
+}
+
+bool release_idle_memory() {
+  const bool from_pools = Pool::release_all(true);
+  return device_memory::trim() || from_pools;
 }
 
 void restore() {
@@ -64,9 +93,10 @@ void restore() {
     const driver::ScopedContext scope(context->real());
     for (Context* peer : context->peers()) DRIVER(cuCtxEnablePeerAccess).or_throw(peer->real(), 0);
   }
-  device_memory::restore();
+  mappings::restore();
   host_memory::restore();
   variables::restore();
+  textures::restore();
   Event::resume_times();
 }
 

@@ -2,6 +2,7 @@
 
 #include "state/code.hpp"
 #include "state/obstacle.hpp"
+#include "state/remains.hpp"
 
 /// Everything that the program owns, taken together. A new kind of state joins in here.
 namespace unstick::state {
@@ -12,13 +13,17 @@ void end_context(Context& context, bool abandon);
 /// The driver has unloaded this code. Ends `code`.
 void unload(Code& code);
 
-Obstacles obstacles();
+/// `writes_are_saved`: as they are in a drill. It also reads the graphs, which `evict` relies on.
+Obstacles obstacles(bool writes_are_saved);
 
 /// The three steps of a switch. The first and last throw `driver::Failure`.
-/// `secure` changes nothing that the program can see; `evict` empties the current instance, with no way
-/// back; `restore` fills a new one with whatever can't wait until it is needed.
+/// `secure` changes nothing that the program can see; `evict` takes the program's memory from the current
+/// instance, with no way back; `restore` fills a new one with whatever can't wait until it is needed.
 void secure();
-void evict();
+Remains evict(CUresult error);
 void restore();
+
+/// Gives back device memory that is only being kept for reuse. False if there was none.
+bool release_idle_memory();
 
 }  // namespace unstick::state

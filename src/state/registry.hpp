@@ -32,6 +32,12 @@ class Registry {
     return cached.object;
   }
 
+  std::shared_ptr<T> share(Held<Handle> held) {
+    const std::shared_lock lock(mutex_);
+    const auto found = objects_.find(held.value);
+    return found != objects_.end() ? found->second : nullptr;
+  }
+
   Handle real_for(Held<Handle> held) {
     T* object = handles_differ() ? find(held) : nullptr;
     return object != nullptr ? object->real() : held.value;
@@ -54,7 +60,7 @@ class Registry {
   T& add(std::shared_ptr<T> object) {
     const std::lock_guard lock(mutex_);
     Handle& handle = object->held_.value;
-    handle = as_pointer<Handle>(handles::claim(address_of(handle)));
+    handle = as_pointer<Handle>(handles::claim(address_of(handle != nullptr ? handle : object->real())));
     return *objects_.emplace(handle, std::move(object)).first->second;
   }
 

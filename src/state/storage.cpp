@@ -13,12 +13,13 @@ struct Value {
 struct Stored {
   std::mutex mutex;
   std::map<std::pair<Context*, void*>, Value> values;
-  std::atomic<bool> held_back = false;
 };
+
+thread_local bool held_back = false;
 
 void destroy(CUcontext real, void* key, void* value) {
   auto& stored = immortal<Stored>();
-  Context* context = stored.held_back ? nullptr : registry<Context>().find_real(real);
+  Context* context = held_back ? nullptr : registry<Context>().find_real(real);
   if (context == nullptr) return;
   std::unique_lock lock(stored.mutex);
   const auto node = stored.values.extract({context, key});
@@ -61,7 +62,7 @@ void restore() {
   }
 }
 
-HeldBack::HeldBack() { immortal<Stored>().held_back = true; }
-HeldBack::~HeldBack() { immortal<Stored>().held_back = false; }
+HeldBack::HeldBack() { held_back = true; }
+HeldBack::~HeldBack() { held_back = false; }
 
 }  // namespace unstick::state::storage

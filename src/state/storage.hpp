@@ -14,7 +14,7 @@ void forget(Context& context);
 /// Puts every value into the contexts of a new instance.
 void restore();
 
-/// While one of these lives, the end of a context runs no destructors.
+/// While one of these lives, a context that this thread ends runs no destructors.
 class HeldBack {
  public:
   HeldBack();

@@ -1,5 +1,7 @@
 #include "state/stream.hpp"
 
+#include "state/captures.hpp"
+
 namespace unstick::state {
 namespace {
 
@@ -18,11 +20,17 @@ Stream::Stream(CUstream real, Context& context, unsigned flags, int priority)
       priority_(priority),
       timeline_(timeline_for(real, context.schedule, flags)) {}
 
+void Stream::close() {
+  captures::forget(*this);
+  context_.schedule.close(timeline_);
+}
+
 CUstream Stream::rebuild() {
   const driver::ScopedContext scope(context_.real());
   CUstream made = held().value;
   if (!is_default(held())) DRIVER(cuStreamCreateWithPriority).or_throw(&made, flags_, priority_);
   settings.replay(made);
+  captures::rejoin(*this, made);
   return made;
 }
 

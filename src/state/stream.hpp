@@ -34,10 +34,11 @@ class Stream final : public Object<CUstream> {
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
 
   /// No more work will be queued on it.
-  void close() { context_.schedule.close(timeline_); }
+  void close();
 
   Settings<CUstream> settings;
   StableId id;
+  std::vector<CUgraphNode> capture_dependencies;  ///< As the program was last shown them.
 
  private:
   CUstream rebuild() override;

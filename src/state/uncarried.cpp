@@ -18,16 +18,14 @@ struct Description {
 Description describe(Kind kind) {
   // clang-format off
   switch (kind) {
-    case Kind::graph:            return {"a graph", true};
-    case Kind::executable_graph: return {"an executable graph"};
-    case Kind::capture:          return {"an open stream capture"};
-    case Kind::user_object:      return {"a graph's user object"};
-    case Kind::array:            return {"an array"};
-    case Kind::texture:          return {"a texture or surface"};
+    case Kind::graph_memory:     return {"graph memory", true};
+    case Kind::user_object:      return {"a graph's user object", true};
+    case Kind::array:            return {"an array that is sparse, or whose memory can't be passed on"};
     case Kind::managed_memory:   return {"managed memory"};
-    case Kind::stream_ordered:   return {"a stream-ordered allocation", true};
-    case Kind::pool:             return {"a memory pool", true};
-    case Kind::virtual_memory:   return {"virtual memory that the program maps itself", true};
+    case Kind::stream_ordered:   return {"a stream-ordered allocation that the driver placed", true};
+    case Kind::pool:             return {"a memory pool that is shared, or not on a device", true};
+    case Kind::virtual_memory:   return {"virtual memory that is shared, or can't be passed on", true};
+    case Kind::foreign_mapping:  return {"a mapping of virtual memory that was imported, or can't be passed on", true};
     case Kind::driver_memory:    return {"memory that this device can't pass to another instance"};
     case Kind::ipc:              return {"something shared with another process by IPC"};
     case Kind::external:         return {"external memory or an external semaphore"};
@@ -37,7 +35,6 @@ Description describe(Kind kind) {
     case Kind::linked_code:      return {"a module that is bound to host addresses", true};
     case Kind::private_code:     return {"a kernel loaded through a private interface"};
     case Kind::device_heap:      return {"the device heap"};
-    case Kind::host_function:    return {"a pending host function"};
     case Kind::callback:         return {"a driver callback", true};
     case Kind::debugging:        return {"core dump or checkpoint state"};
     case Kind::legacy:           return {"state of an obsolete interface"};
@@ -61,12 +58,6 @@ struct Holdings {
   void add(Kind kind, uint64_t key, const char* call) {
     held.emplace(std::pair(kind, key), Holding{Thread::self().active_context(), call});
     orphans.erase(key);
-    if (kind == Kind::capture) ++detail::captures;
-  }
-
-  auto erase(decltype(held)::iterator holding) {
-    if (holding->first.first == Kind::capture) --detail::captures;
-    return held.erase(holding);
   }
 };
 
@@ -81,13 +72,8 @@ void hold(Kind kind, uint64_t key, const char* call) {
 void release(Kind kind, uint64_t key) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  const auto [first, last] = holdings.held.equal_range({kind, key});
-  if (first == last) return;
-  // Each context numbers its textures from one.
-  const Context* current = Thread::self().context();
-  const auto own =
-      std::find_if(first, last, [&](const auto& each) { return each.second.context == current; });
-  holdings.erase(own != last ? own : first);
+  if (const auto found = holdings.held.find({kind, key}); found != holdings.held.end())
+    holdings.held.erase(found);
 }
 
 bool is_held(Kind kind, uint64_t key) {
@@ -133,7 +119,7 @@ void forget(const Context& context, bool abandon) {
     const bool goes =
         abandon ? owner == &context || is_ownerless : owner == &context && !describe(kind).outlives_context;
     if (goes && abandon) holdings.orphans.insert(key);
-    each = goes ? holdings.erase(each) : std::next(each);
+    each = goes ? holdings.held.erase(each) : std::next(each);
   }
   holdings.any_orphans = !holdings.orphans.empty();
 }
@@ -143,11 +129,6 @@ bool is_orphan(uint64_t key) {
   if (!holdings.any_orphans || driver::generation() == 0) return false;
   const std::lock_guard lock(holdings.mutex);
   return holdings.orphans.contains(key);
-}
-
-std::shared_mutex& capture_gate() {
-  struct Gate : std::shared_mutex {};
-  return immortal<Gate>();
 }
 
 }  // namespace unstick::state::uncarried

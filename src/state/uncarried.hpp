@@ -1,7 +1,5 @@
 #pragma once
 
-#include <shared_mutex>
-
 #include "state/context.hpp"
 #include "state/obstacle.hpp"
 
@@ -10,16 +8,14 @@
 namespace unstick::state::uncarried {
 
 enum class Kind {
-  graph,
-  executable_graph,
-  capture,
+  graph_memory,
   user_object,
   array,
-  texture,
   managed_memory,
   stream_ordered,
   pool,
   virtual_memory,
+  foreign_mapping,
   driver_memory,
   ipc,
   external,
@@ -29,7 +25,6 @@ enum class Kind {
   linked_code,
   private_code,
   device_heap,
-  host_function,
   callback,
   debugging,
   legacy,
@@ -51,14 +46,5 @@ void give_up_resettable();
 /// is about to go; those handles become orphans.
 void forget(const Context& context, bool abandon);
 bool is_orphan(uint64_t key);
-
-namespace detail {
-inline std::atomic<int> captures = 0;
-}
-
-inline bool any_capture_open() { return detail::captures.load(std::memory_order_relaxed) != 0; }
-
-/// Synchronising a context ends its captures. Hold this shared to do so, and alone to begin a capture.
-std::shared_mutex& capture_gate();
 
 }  // namespace unstick::state::uncarried

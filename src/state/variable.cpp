@@ -13,26 +13,38 @@ bool Variable::is_primed() const {
   return mirror_ != nullptr && *reinterpret_cast<const volatile uint32_t*>(mirror_ + flag_offset()) != 0;
 }
 
+void Variable::copy_out(Range written, CUstream real_stream) {
+  if (mirror_ == nullptr) {
+    const driver::RelaxedCapture relaxed;
+    mirror_ = static_cast<char*>(host_memory::allocate_own(context_, flag_offset() + sizeof(uint32_t)));
+    std::memset(mirror_ + flag_offset(), 0, sizeof(uint32_t));
+  }
+  if (is_primed()) {
+    const size_t size = std::min<size_t>(written.size, range().end() - written.start);
+    DRIVER(cuMemcpyDtoHAsync_v2)
+        .or_throw(mirror_ + (written.start - address_), written.start, size, real_stream);
+  } else {
+    DRIVER(cuMemcpyDtoHAsync_v2).or_throw(mirror_, address_, size_, real_stream);
+    DRIVER(cuMemsetD32Async).or_throw(address_of(mirror_ + flag_offset()), 1, 1, real_stream);
+  }
+}
+
 void Variable::mirror(Range written, CUstream real_stream) {
   const std::lock_guard lock(mutex_);
   try {
-    if (mirror_ == nullptr) {
-      const driver::RelaxedCapture relaxed;
-      mirror_ = static_cast<char*>(host_memory::allocate_own(context_, flag_offset() + sizeof(uint32_t)));
-      std::memset(mirror_ + flag_offset(), 0, sizeof(uint32_t));
-    }
-    if (is_primed()) {
-      const size_t size = std::min<size_t>(written.size, range().end() - written.start);
-      DRIVER(cuMemcpyDtoHAsync_v2)
-          .or_throw(mirror_ + (written.start - address_), written.start, size, real_stream);
-    } else {
-      DRIVER(cuMemcpyDtoHAsync_v2).or_throw(mirror_, address_, size_, real_stream);
-      DRIVER(cuMemsetD32Async).or_throw(address_of(mirror_ + flag_offset()), 1, 1, real_stream);
-    }
+    copy_out(written, real_stream);
   } catch (const driver::Failure& failure) {
     // After a fault the write counts as lost work, and so will be told of.
     escapes_.written_unseen |= !driver::is_sticky(failure.code());
   }
+}
+
+void Variable::save() {
+  const driver::ScopedContext scope(context_.real());
+  CUstream stream = context_.side_stream();
+  const std::lock_guard lock(mutex_);
+  copy_out(range(), stream);
+  DRIVER(cuStreamSynchronize).or_throw(stream);
 }
 
 void Variable::restore() {

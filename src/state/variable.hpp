@@ -37,6 +37,9 @@ class Variable {
   /// Queues a copy of what was just written to `written` behind that write. It never fails.
   void mirror(Range written, CUstream real_stream);
 
+  /// Copies all of it out, and waits for that. Nothing may be writing it. Throws `driver::Failure`.
+  void save();
+
   /// Finds it in a new instance, and gives it the last value mirrored. Throws `driver::Failure`.
   void restore();
 
@@ -45,7 +48,11 @@ class Variable {
   Escapes escapes();
   void change_escapes(FunctionRef<void(Escapes&)> change);
 
+  /// The first address that the program was given, which stays good; or 0.
+  std::atomic<uint64_t> lasting_address = 0;
+
  private:
+  void copy_out(Range written, CUstream real_stream);
   size_t flag_offset() const;
   bool is_primed() const;
 

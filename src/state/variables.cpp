@@ -1,9 +1,6 @@
 #include "state/variables.hpp"
 
-#include <unistd.h>
-
 #include "support/bytes.hpp"
-#include "support/mapping.hpp"
 
 namespace unstick::state::variables {
 namespace {
@@ -11,6 +8,7 @@ namespace {
 struct Address {
   Range range;
   std::shared_ptr<Variable> variable;
+  bool is_held = false;  ///< By the program. Any other is forgotten with its instance.
 };
 
 using Addresses = std::map<uint64_t, Address>;
@@ -19,14 +17,21 @@ struct Known {
   std::mutex mutex;
   Addresses addresses;
   std::atomic<uint64_t> changes = 1;
-  std::vector<Mapping> guards;
+  std::map<std::tuple<const Code*, const Context*, std::string>, std::shared_ptr<Variable>> by_name;
 
-  void add(const std::shared_ptr<Variable>& variable) {
+  Address& add(Code& code, Context& context, const std::string& name, Range range) {
+    const auto found = addresses.find(range.start);
+    if (found != addresses.end() && found->second.variable->range().start == range.start)
+      return found->second;
+    return add(by_name[{&code, &context, name}] = std::make_shared<Variable>(code, context, name, range));
+  }
+
+  Address& add(const std::shared_ptr<Variable>& variable) {
     const Range range = variable->range();
-    addresses[range.start] = {range, variable};
     detail::lowest = std::min(detail::lowest.load(), range.start);
     detail::highest = std::max(detail::highest.load(), range.end());
     ++changes;
+    return addresses[range.start] = {range, variable};
   }
 };
 
@@ -39,6 +44,7 @@ struct Snapshot {
 void forget_if(FunctionRef<bool(const Variable&)> is_gone) {
   auto& known = immortal<Known>();
   const std::lock_guard lock(known.mutex);
+  std::erase_if(known.by_name, [&](const auto& each) { return is_gone(*each.second); });
   if (std::erase_if(known.addresses, [&](const auto& each) { return is_gone(*each.second.variable); }) > 0) {
     ++known.changes;
   }
@@ -62,9 +68,36 @@ Variable* detail::look_up(uint64_t& address) {
 void note(Code& code, Context& context, const char* name, Range range) {
   auto& known = immortal<Known>();
   const std::lock_guard lock(known.mutex);
-  const auto found = known.addresses.find(range.start);
-  if (found != known.addresses.end() && found->second.variable->range().start == range.start) return;
-  known.add(std::make_shared<Variable>(code, context, name, range));
+  Address& address = known.add(code, context, name, range);
+  address.is_held = true;
+  if (address.variable->lasting_address == 0) address.variable->lasting_address = range.start;
+}
+
+std::shared_ptr<Variable> named(Code& code, Context& context, const std::string& name) {
+  auto& known = immortal<Known>();
+  std::unique_lock lock(known.mutex);
+  if (const auto found = known.by_name.find({&code, &context, name}); found != known.by_name.end())
+    return found->second;
+  lock.unlock();
+  const driver::ScopedContext scope(context.real());
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  DRIVER(cuModuleGetGlobal_v2).or_throw(&start, &size, code.real_module(), name.c_str());
+  lock.lock();
+  return known.add(code, context, name, {start, size}).variable;
+}
+
+uint64_t resolve_unseen(uint64_t address) {
+  if (Variable* variable = resolve(address))
+    variable->change_escapes([](Variable::Escapes& escapes) { escapes.written_unseen = true; });
+  return address;
+}
+
+uint64_t lasting(uint64_t address) {
+  uint64_t resolved = address;
+  const Variable* variable = resolve(resolved);
+  const bool has_one = variable != nullptr && variable->lasting_address != 0;
+  return has_one ? variable->lasting_address + (resolved - variable->range().start) : address;
 }
 
 void scan_upload(const void* bytes, size_t size) {
@@ -82,9 +115,7 @@ std::vector<std::shared_ptr<Variable>> all() {
   auto& known = immortal<Known>();
   const std::lock_guard lock(known.mutex);
   std::vector<std::shared_ptr<Variable>> found;
-  for (const auto& [start, each] : known.addresses) {
-    if (each.variable->range().start == start) found.push_back(each.variable);
-  }
+  for (const auto& [name, variable] : known.by_name) found.push_back(variable);
   return found;
 }
 
@@ -112,23 +143,26 @@ void forget(const Context& context) {
   }
 }
 
-void guard_old_addresses() {
-  const auto page = static_cast<uint64_t>(getpagesize());
-  for (const auto& variable : all()) {
-    const Range range = variable->range();
-    // Page by page, since variables share pages.
-    for (uint64_t start = range.start / page * page; start < range.end(); start += page) {
-      if (Mapping guard = Mapping::placeholder({start, page}))
-        immortal<Known>().guards.push_back(std::move(guard));
-    }
+std::vector<Range> held_addresses() {
+  auto& known = immortal<Known>();
+  const std::lock_guard lock(known.mutex);
+  std::vector<Range> held;
+  for (const auto& [name, variable] : known.by_name) {
+    const Address* current = entry_at(known.addresses, variable->range().start);
+    if (current != nullptr && current->is_held) held.push_back(current->range);
   }
+  return held;
 }
 
 void restore() {
   auto& known = immortal<Known>();
+  std::unique_lock lock(known.mutex);
+  std::erase_if(known.addresses, [](const auto& each) { return !each.second.is_held; });
+  ++known.changes;
+  lock.unlock();
   for (const auto& variable : all()) {
     variable->restore();
-    const std::lock_guard lock(known.mutex);
+    const std::lock_guard again(known.mutex);
     known.add(variable);
   }
 }

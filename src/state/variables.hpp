@@ -8,6 +8,9 @@ namespace unstick::state::variables {
 /// The driver has just given the program this variable's address.
 void note(Code& code, Context& context, const char* name, Range range);
 
+/// The variable of this name, whether or not the program has asked for it. Throws `driver::Failure`.
+std::shared_ptr<Variable> named(Code& code, Context& context, const std::string& name);
+
 namespace detail {
 /// No address of a variable, present or past, lies outside these.
 inline std::atomic<uint64_t> lowest = ~uint64_t{0};
@@ -25,6 +28,12 @@ inline Variable* resolve(uint64_t& address) {
   return is_near ? detail::look_up(address) : nullptr;
 }
 
+/// The same for an address that may be written at times unknown, after which its variable can't be followed.
+uint64_t resolve_unseen(uint64_t address);
+
+/// If `address` points into a variable, the form of it that `resolve` will know after a switch.
+uint64_t lasting(uint64_t address);
+
 /// Notes any addresses of variables among bytes that the host is sending to a device. Large transfers
 /// are taken to be plain data.
 void scan_upload(const void* bytes, size_t size);
@@ -33,8 +42,9 @@ std::vector<std::shared_ptr<Variable>> all();
 void forget(const Code& code);
 void forget(const Context& context);
 
-/// Keeps the addresses that a retired instance has just freed from being given to anything else.
-void guard_old_addresses();
+/// The current instance's addresses that the program holds. Nothing else may ever be given them.
+std::vector<Range> held_addresses();
+
 void restore();
 
 }  // namespace unstick::state::variables

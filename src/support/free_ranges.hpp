@@ -36,6 +36,18 @@ class FreeRanges {
     return found.start;
   }
 
+  bool take_exactly(Range wanted) {
+    auto found = by_start_.upper_bound(wanted.start);
+    if (found == by_start_.begin()) return false;
+    --found;
+    const Range around{found->first, found->second};
+    if (wanted.end() > around.end()) return false;
+    remove(around);
+    if (around.start < wanted.start) add({around.start, wanted.start - around.start});
+    if (wanted.end() < around.end()) add({wanted.end(), around.end() - wanted.end()});
+    return true;
+  }
+
   /// Joins `range` to its free neighbours inside `bounds`, and returns the whole.
   Range give(Range range, Range bounds) {
     if (const auto after = by_start_.find(range.end());

@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "support/free_ranges.hpp"
-
 namespace unstick {
 
 /// Owns pages of the address space; empty if they could not be had.
@@ -27,14 +25,6 @@ class Mapping {
   /// Shared, so that a fork never leaves this process with a copy of pages that a GPU is using.
   static Mapping shared_memory(size_t size) {
     return {mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), size};
-  }
-
-  /// Keeps anything else from being mapped here. Empty if something already is.
-  static Mapping placeholder(Range range) {
-    constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    void* wanted = reinterpret_cast<void*>(range.start);  // NOLINT(performance-no-int-to-ptr)
-    Mapping made(mmap(wanted, range.size, PROT_NONE, flags, -1, 0), range.size);
-    return made.start_ == wanted ? std::move(made) : Mapping();
   }
 
   void* data() const { return start_; }

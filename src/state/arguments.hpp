@@ -4,13 +4,16 @@
 
 #include "state/function.hpp"
 
-namespace unstick::launch {
+namespace unstick::state {
+
+/// The one buffer that `extra` may give in place of separate parameters.
+std::string_view packed_in(void* const* extra);
 
 /// A launch's arguments, with any addresses of module variables among them noted and brought up to date.
 /// Unless there is such an address from an earlier instance, they stay the caller's own.
 class Arguments {
  public:
-  Arguments(state::Function* function, void** parameters, void** extra);
+  Arguments(Function* function, void** parameters, void** extra);
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 
@@ -22,9 +25,9 @@ class Arguments {
     size_t offset;
     uint64_t address;
   };
-  using Layout = std::vector<state::Kernel::Parameter>;
+  using Layout = std::vector<Kernel::Parameter>;
 
-  void scan(state::Kernel& kernel, size_t index, const void* value, state::Kernel::Parameter parameter);
+  void scan(Kernel& kernel, size_t index, const void* value, Kernel::Parameter parameter);
   void repack(const Layout& layout, FunctionRef<const void*(size_t)> value_of);
 
   void** parameters_;
@@ -34,4 +37,4 @@ class Arguments {
   std::vector<void*> pointers_;
 };
 
-}  // namespace unstick::launch
+}  // namespace unstick::state

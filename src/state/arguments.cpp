@@ -1,14 +1,12 @@
-#include "launch/arguments.hpp"
+#include "state/arguments.hpp"
 
 #include <cstring>
 
 #include "state/variables.hpp"
 #include "support/bytes.hpp"
 
-namespace unstick::launch {
-namespace {
+namespace unstick::state {
 
-/// The one buffer that `extra` may give in place of separate parameters.
 std::string_view packed_in(void* const* extra) {
   const char* start = nullptr;
   size_t size = 0;
@@ -25,11 +23,9 @@ std::string_view packed_in(void* const* extra) {
   return start != nullptr ? std::string_view(start, size) : std::string_view();
 }
 
-}  // namespace
-
-Arguments::Arguments(state::Function* function, void** parameters, void** extra)
+Arguments::Arguments(Function* function, void** parameters, void** extra)
     : parameters_(parameters), extra_(extra) {
-  if (function == nullptr || !state::variables::any()) return;
+  if (function == nullptr || !variables::any()) return;
   const Layout& layout = function->kernel().parameters(*function);
   const std::string_view packed = parameters == nullptr ? packed_in(extra) : std::string_view();
   const auto value_of = [&](size_t i) -> const void* {
@@ -42,16 +38,13 @@ Arguments::Arguments(state::Function* function, void** parameters, void** extra)
   if (!corrections_.empty()) repack(layout, value_of);
 }
 
-void Arguments::scan(state::Kernel& kernel, size_t index, const void* value,
-                     state::Kernel::Parameter parameter) {
+void Arguments::scan(Kernel& kernel, size_t index, const void* value, Kernel::Parameter parameter) {
   for (size_t offset = 0; offset + sizeof(uint64_t) <= parameter.size; offset += sizeof(uint64_t)) {
     const auto word = load_unaligned<uint64_t>(static_cast<const char*>(value) + offset);
     uint64_t address = word;
-    state::Variable* variable = state::variables::resolve(address);
+    Variable* variable = variables::resolve(address);
     if (variable == nullptr) continue;
-    variable->change_escapes([&](state::Variable::Escapes& escapes) {
-      escapes.passed.insert({&kernel, index});
-    });
+    variable->change_escapes([&](Variable::Escapes& escapes) { escapes.passed.insert({&kernel, index}); });
     if (address != word) corrections_.push_back({parameter.offset + offset, address});
   }
 }
@@ -68,4 +61,4 @@ void Arguments::repack(const Layout& layout, FunctionRef<const void*(size_t)> va
   extra_ = nullptr;
 }
 
-}  // namespace unstick::launch
+}  // namespace unstick::state

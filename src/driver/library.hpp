@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "support/descriptor.hpp"
+
+/// The installed driver's file, and copies of it. Whatever can fail throws `Failure`.
+namespace unstick::driver::library {
+
+/// Finds and loads it, and looks up `symbols`. It holds no lock of its own while it needs the loader's, since
+/// the thread that has that one may be calling CUDA from a constructor. Any number of threads may call it.
+void* load(std::span<const char* const> symbols);
+
+/// The offset of one of those symbols in any copy, or 0 if this driver lacks it.
+uintptr_t offset_of(std::string_view symbol);
+
+/// Whether the program had already loaded it by its path, and so can call it behind unstick's back.
+bool is_also_used_directly();
+
+/// The loader never maps one file twice, so each instance needs a file of its own.
+struct Copy {
+  void* handle = nullptr;
+  Descriptor
+      file;  ///< Must stay open while the copy is loaded: the loader knows it by this descriptor's path.
+};
+Copy load_copy();
+
+/// False if something else keeps it loaded.
+bool unload(const Copy& copy);
+
+struct Segment {
+  uintptr_t start;
+  size_t size;
+  off_t offset;
+  unsigned flags;
+};
+uintptr_t base_of(void* handle);
+std::vector<Segment> segments_of(void* handle);
+
+}  // namespace unstick::driver::library

@@ -1,0 +1,206 @@
+#include "driver/stand_ins.hpp"
+
+#include <cxxabi.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "driver/api.hpp"
+#include "driver/imports.hpp"
+#include "driver/reservation.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::driver::stand_ins {
+namespace {
+
+/// A stand-in knows its instance by the place for which it was compiled.
+struct Places {
+  static constexpr size_t count = 6;
+
+  Places() {
+    const auto unlock = [] {
+      for (Belongings& each : immortal<Places>().belongings) each.unlock();
+    };
+    pthread_atfork(
+        [] {
+          for (Belongings& each : immortal<Places>().belongings) each.lock();
+        },
+        unlock, unlock);
+  }
+
+  std::array<Belongings, count> belongings;
+  std::array<std::atomic<bool>, count> is_taken{};
+};
+
+std::atomic<void (*)()> exit_notice = nullptr;
+thread_local bool is_unloading = false;
+
+void give_exit_notice(void*) {
+  if (const auto notice = exit_notice.load(); notice != nullptr && !is_unloading) notice();
+}
+
+int at_exit(void (*handler)(void*), void* argument, void* library) {
+  const int result = abi::__cxa_atexit(handler, argument, library);
+  abi::__cxa_atexit(give_exit_notice, nullptr, library);
+  return result;
+}
+
+void* map(Belongings* own, void* start, size_t size, int protection, int flags, int file, off_t offset) {
+  if (reservation::is_being_repeated({address_of(start), size})) return start;
+  void* made = mmap(start, size, protection, flags, file, offset);
+  if (own != nullptr && made != MAP_FAILED && (flags & MAP_FIXED) == 0)
+    own->add_mapping({address_of(made), size});
+  return made;
+}
+
+int unmap(Belongings* own, void* start, size_t size) {
+  const Range range{address_of(start), size};
+  if (reservation::overlaps_any(range)) return 0;
+  if (own != nullptr && own->is_retiring()) {
+    constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+    return mmap(start, size, PROT_NONE, flags, -1, 0) != MAP_FAILED ? 0 : -1;
+  }
+  if (own != nullptr) own->remove_mapping(range);
+  return munmap(start, size);
+}
+
+void* remap(Belongings& own, void* start, size_t size, size_t new_size, int flags, void* wanted) {
+  own.remove_mapping({address_of(start), size});
+  void* moved = mremap(start, size, new_size, flags, wanted);
+  if ((flags & MREMAP_FIXED) == 0)
+    own.add_mapping(moved != MAP_FAILED ? Range{address_of(moved), new_size}
+                                        : Range{address_of(start), size});
+  return moved;
+}
+
+void* resize(Belongings& own, void* block, size_t size) {
+  own.remove_block(block);
+  void* resized = std::realloc(block, size);
+  own.add_block(resized != nullptr || size == 0 ? resized : block);
+  return resized;
+}
+
+/// `getdelim` may resize the caller's block.
+ssize_t read_line(Belongings& own, char** line, size_t* size, int delimiter, FILE* file) {
+  own.remove_block(*line);
+  return getdelim(line, size, delimiter, file);
+}
+
+int make_pipe(Belongings& own, int* ends, int flags) {
+  if (pipe2(ends, flags) != 0) return -1;
+  own.add_descriptor(ends[0]);
+  own.add_descriptor(ends[1]);
+  return 0;
+}
+
+int control(Belongings& own, int descriptor, int command, void* argument) {
+  const int result = fcntl(descriptor, command, argument);
+  return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? own.add_descriptor(result) : result;
+}
+
+int start_thread(Belongings& own, pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
+                 void* argument) {
+  const int error = pthread_create(thread, attributes, body, argument);
+  int state = PTHREAD_CREATE_JOINABLE;
+  if (attributes != nullptr) pthread_attr_getdetachstate(attributes, &state);
+  if (error == 0 && state == PTHREAD_CREATE_JOINABLE) own.add_thread(*thread);
+  return error;
+}
+
+template <size_t place>
+Belongings& own() {
+  return immortal<Places>().belongings[place];
+}
+
+// Optional arguments are passed on whether or not they were given, which is harmless on x86-64.
+// clang-format off
+template <size_t p>
+std::vector<Import> watching() {
+  const auto open_file = +[](const char* path, int flags, mode_t mode) { return own<p>().add_descriptor(open(path, flags, mode)); };
+  const auto map_pages = +[](void* at, size_t size, int access, int flags, int file, off_t offset) { return map(&own<p>(), at, size, access, flags, file, offset); };
+  return {
+    {"malloc", +[](size_t size) { return own<p>().add_block(std::malloc(size)); }},
+    {"calloc", +[](size_t count, size_t size) { return own<p>().add_block(std::calloc(count, size)); }},
+    {"memalign", +[](size_t alignment, size_t size) { return own<p>().add_block(memalign(alignment, size)); }},
+    {"strdup", +[](const char* text) { return own<p>().add_block(strdup(text)); }},
+    {"realloc", +[](void* block, size_t size) { return resize(own<p>(), block, size); }},
+    {"free", +[](void* block) { if (own<p>().remove_block(block)) std::free(block); }},
+    {"__getdelim", +[](char** line, size_t* size, int end, FILE* file) { return read_line(own<p>(), line, size, end, file); }},
+    {"open", open_file},
+    {"open64", open_file},
+    {"socket", +[](int domain, int type, int protocol) { return own<p>().add_descriptor(socket(domain, type, protocol)); }},
+    {"eventfd", +[](unsigned count, int flags) { return own<p>().add_descriptor(eventfd(count, flags)); }},
+    {"pipe", +[](int* ends) { return make_pipe(own<p>(), ends, 0); }},
+    {"pipe2", +[](int* ends, int flags) { return make_pipe(own<p>(), ends, flags); }},
+    {"dup", +[](int file) { return own<p>().add_descriptor(dup(file)); }},
+    {"fcntl", +[](int file, int command, void* argument) { return control(own<p>(), file, command, argument); }},
+    {"close", +[](int file) { return own<p>().remove_descriptor(file), close(file); }},
+    {"mmap", map_pages},
+    {"mmap64", map_pages},
+    {"munmap", +[](void* at, size_t size) { return unmap(&own<p>(), at, size); }},
+    {"mremap", +[](void* at, size_t size, size_t new_size, int flags, void* to) { return remap(own<p>(), at, size, new_size, flags, to); }},
+    {"pthread_create", +[](pthread_t* thread, const pthread_attr_t* how, void* (*body)(void*), void* argument) { return start_thread(own<p>(), thread, how, body, argument); }},
+    {"pthread_join", +[](pthread_t thread, void** result) { return own<p>().remove_thread(thread) ? pthread_join(thread, result) : 0; }},
+    {"pthread_key_create", +[](pthread_key_t* key, void (*end)(void*)) { return own<p>().create_key(key, end); }},
+    {"pthread_key_delete", +[](pthread_key_t key) { return own<p>().delete_key(key); }},
+  };
+}
+
+std::vector<Import> not_watching() {
+  const auto map_pages = +[](void* at, size_t size, int access, int flags, int file, off_t offset) { return map(nullptr, at, size, access, flags, file, offset); };
+  return {
+    {"malloc", std::malloc}, {"calloc", std::calloc}, {"memalign", memalign}, {"strdup", strdup},
+    {"realloc", std::realloc}, {"free", std::free}, {"__getdelim", getdelim},
+    {"open", open}, {"open64", open}, {"socket", socket}, {"eventfd", eventfd}, {"pipe", pipe}, {"pipe2", pipe2},
+    {"dup", dup}, {"fcntl", fcntl}, {"close", close},
+    {"mmap", map_pages}, {"mmap64", map_pages}, {"mremap", mremap},
+    {"munmap", +[](void* at, size_t size) { return unmap(nullptr, at, size); }},
+    {"pthread_create", pthread_create}, {"pthread_join", pthread_join},
+    {"pthread_key_create", pthread_key_create}, {"pthread_key_delete", pthread_key_delete},
+    {"fopen", reservation::open_file}, {"fopen64", reservation::open_file}, {"__cxa_atexit", at_exit},
+  };
+}
+// clang-format on
+
+constexpr std::array watchers{watching<0>, watching<1>, watching<2>, watching<3>, watching<4>, watching<5>};
+static_assert(watchers.size() == Places::count);
+
+}  // namespace
+
+Belongings* attach(void* library) {
+  auto& places = immortal<Places>();
+  rebind(library, not_watching());
+  for (size_t place = 0; place < Places::count; ++place) {
+    if (places.is_taken[place].exchange(true)) continue;
+    rebind(library, watchers[place]());
+    return &places.belongings[place];
+  }
+  return nullptr;
+}
+
+void detach(void* library, Belongings& belongings) {
+  if (library != nullptr) rebind(library, not_watching());
+  belongings.forget();
+  auto& places = immortal<Places>();
+  places.is_taken[&belongings - places.belongings.data()] = false;
+}
+
+void call_before_exit(void (*notice)()) {
+  exit_notice = notice;
+  std::atexit([] { give_exit_notice(nullptr); });
+}
+
+bool unloading(FunctionRef<bool()> unload) {
+  is_unloading = true;
+  const bool is_unloaded = unload();
+  is_unloading = false;
+  return is_unloaded;
+}
+
+}  // namespace unstick::driver::stand_ins

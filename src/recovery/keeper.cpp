@@ -1,0 +1,176 @@
+#include "recovery/keeper.hpp"
+
+#include <condition_variable>
+#include <deque>
+
+#include "driver/stand_ins.hpp"
+#include "options/settings.hpp"
+#include "report/publish.hpp"
+#include "state/kernel_writes.hpp"
+#include "support/background.hpp"
+
+namespace unstick::recovery::keeper {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Lock = std::unique_lock<std::mutex>;
+
+constexpr std::chrono::milliseconds quiet_after_switch{500};
+constexpr std::chrono::seconds patience{10};
+
+class Keeper {
+ public:
+  void note_change() {
+    const Lock lock(mutex_);
+    wake();
+  }
+
+  std::unique_ptr<state::Successor> take_successor() {
+    Lock lock(mutex_);
+    is_paused_ = true;
+    quiet_until_ = {};
+    changed_.notify_all();
+    // Each set of remains holds a context's worth of the GPU's memory.
+    changed_.wait_for(lock, patience,
+                      [&] { return is_exiting_ || (job_ != Job::preparing && unretired_ <= 1); });
+    return job_ != Job::preparing ? std::move(successor_) : nullptr;
+  }
+
+  void resume() {
+    const Lock lock(mutex_);
+    is_paused_ = has_failed_ = false;
+    quiet_until_ = Clock::now() + quiet_after_switch;
+    wake();
+  }
+
+  void retire(state::Remains remains) {
+    const Lock lock(mutex_);
+    add(std::move(remains));
+  }
+
+  bool finish_retiring() {
+    Lock lock(mutex_);
+    if (unretired_ == 0) return false;
+    quiet_until_ = {};
+    wake();
+    changed_.wait_for(lock, patience, [&] { return is_exiting_ || unretired_ == 0; });
+    return true;
+  }
+
+  /// No instance's exit handlers may run while this thread is inside it.
+  void stop() {
+    if (getpid() != process_) return;
+    Lock lock(mutex_);
+    is_exiting_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, patience, [&] { return job_ == Job::none; });
+  }
+
+ private:
+  enum class Job { none, preparing, other };
+
+  void add(state::Remains remains) {
+    remains_.push_back(std::move(remains));
+    ++unretired_;
+    wake();
+  }
+
+  void wake() {
+    may_read_ = may_warm_ = true;
+    changed_.notify_all();
+    if (process_ != 0) return;
+    process_ = getpid();
+    driver::stand_ins::call_before_exit([] { immortal<Keeper>().stop(); });
+    is_exiting_ = !start_in_background([this] { run(); });
+  }
+
+  void run() {
+    for (Lock lock(mutex_); !is_exiting_;) {
+      const bool is_quiet = Clock::now() < quiet_until_;
+      if (!successor_ && !is_paused_ && !has_failed_) {
+        prepare(lock, [&] { successor_ = std::make_unique<state::Successor>(); });
+      } else if (!remains_.empty() && !is_quiet) {
+        retire_one(lock);
+      } else if (may_read_) {
+        may_read_ = false;
+        may_read_ |= work(lock, Job::other, [] { return state::kernel_writes::read_ahead(); });
+      } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
+                 options::settings().spare) {
+        warm(lock);
+      } else if (is_quiet) {
+        changed_.wait_until(lock, quiet_until_);
+      } else {
+        changed_.wait(lock);
+      }
+    }
+  }
+
+  bool work(Lock& lock, Job job, FunctionRef<bool()> step) {
+    job_ = job;
+    lock.unlock();
+    bool result = false;
+    try {
+      result = step();
+    } catch (const std::exception& failure) {
+      // The switch will try again, and is the one to say if it can't be done.
+      if (job == Job::preparing && options::settings().spare)
+        report::say(std::string("no spare is ready: ") + failure.what());
+    }
+    lock.lock();
+    job_ = Job::none;
+    changed_.notify_all();
+    return result;
+  }
+
+  void prepare(Lock& lock, FunctionRef<void()> step) {
+    has_failed_ = !work(lock, Job::preparing, [&] { return step(), true; });
+  }
+
+  void warm(Lock& lock) {
+    may_warm_ = false;
+    if (successor_->is_stale()) return add(std::exchange(successor_, nullptr)->abandon());
+    bool has_more = false;
+    prepare(lock, [&] {
+      successor_->make_contexts();
+      has_more = successor_->load_more();
+    });
+    may_warm_ |= has_more;
+  }
+
+  void retire_one(Lock& lock) {
+    state::Remains next = std::move(remains_.front());
+    remains_.pop_front();
+    work(lock, Job::other, [&] { return std::exchange(next, {}).end(), true; });
+    --unretired_;
+  }
+
+  std::atomic<pid_t> process_ = 0;
+  std::mutex mutex_;  // For what follows, but the successor is the thread's alone while it is `preparing`.
+  std::condition_variable changed_;
+  std::unique_ptr<state::Successor> successor_;
+  std::deque<state::Remains> remains_;
+  size_t unretired_ = 0;
+  Job job_ = Job::none;
+  Clock::time_point quiet_until_;
+  bool may_read_ = false;
+  bool may_warm_ = false;
+  bool is_paused_ = false;
+  bool has_failed_ = false;
+  bool is_exiting_ = false;
+};
+
+}  // namespace
+
+void note_change() { immortal<Keeper>().note_change(); }
+
+std::unique_ptr<state::Successor> take_successor() {
+  std::unique_ptr<state::Successor> ready = immortal<Keeper>().take_successor();
+  if (ready && ready->is_stale()) retire(std::exchange(ready, nullptr)->abandon());
+  return ready ? std::move(ready) : std::make_unique<state::Successor>();
+}
+
+void resume() { immortal<Keeper>().resume(); }
+void retire(state::Remains remains) { immortal<Keeper>().retire(std::move(remains)); }
+bool finish_retiring() { return immortal<Keeper>().finish_retiring(); }
+
+}  // namespace unstick::recovery::keeper

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "shim/policy.hpp"
+
+namespace unstick::shim {
+
+/// Lists a graph that the driver has just made, and puts the program's handle in its place.
+void note_graph(CUgraph& graph);
+
+struct MakesGraph : Policy {
+  template <class... Args>
+  static CUresult run(Target<CUgraph*, Args...> target, CUgraph* graph, Args... args) {
+    const CUresult result = target(graph, args...);
+    if (result == CUDA_SUCCESS) note_graph(*graph);
+    return result;
+  }
+};
+
+CUresult destroy_graph(Target<CUgraph> target, CUgraph graph);
+CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node);
+CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* child);
+
+void note_instantiated(CUgraphExec& executable, CUgraph graph);
+
+struct Instantiates : Policy {
+  template <class Driver, class... Args>
+  static CUresult run(Driver target, CUgraphExec* executable, CUgraph graph, Args... args) {
+    const CUresult result = target(executable, graph, args...);
+    if (result == CUDA_SUCCESS) note_instantiated(*executable, graph);
+    return result;
+  }
+};
+
+CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable);
+
+struct UpdatesExecutable : Policy {
+  template <class Driver, class... Results>
+  static CUresult run(Driver target, CUgraphExec executable, CUgraph graph, Results... results) {
+    const CUresult result = target(executable, graph, results...);
+    state::Executable* known = registry<state::Executable>().find({executable});
+    if (result == CUDA_SUCCESS && known != nullptr) known->note_updated(to_real(graph));
+    return result;
+  }
+};
+
+/// A call about one node of an executable graph. `type` is the node's, if the arguments don't show it.
+template <CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY>
+struct ChangesNode : Policy {
+  template <class Driver, class... Args>
+  static CUresult run(Driver target, CUgraphExec executable, CUgraphNode node, Args... args) {
+    state::Executable* known = registry<state::Executable>().find({executable});
+    if (known == nullptr) return target(executable, node, args...);
+    if constexpr (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD) to_real_unseen(args...);
+    const CUresult result =
+        target.raw(known->real(), known->real_node({node}), Argument<Args>(args, target.site).real...);
+    if (result == CUDA_SUCCESS) note(*known, {node}, args...);
+    return result;
+  }
+
+ private:
+  using Node = Held<CUgraphNode>;
+
+  static void note(state::Executable& executable, Node node, unsigned is_enabled) {
+    executable.note_enabled(node, is_enabled);
+  }
+  static void note(state::Executable&, Node, unsigned*) {}
+
+  static void note(state::Executable& executable, Node node, CUgraph child) {
+    executable.note_parameters(node, state::blank_node(CU_GRAPH_NODE_TYPE_GRAPH), to_real(child));
+  }
+
+  static void note(state::Executable& executable, Node node, CUevent event) {
+    CUgraphNodeParams parameters = state::blank_node(type);
+    parameters.eventWait.event = event;
+    executable.note_parameters(node, parameters, nullptr);
+  }
+
+  template <class Typed, class... Context>
+  static void note(state::Executable& executable, Node node, const Typed* typed, Context... context) {
+    const CUgraphNodeParams parameters = state::general(*typed, context...);
+    executable.note_parameters(
+        node, parameters,
+        parameters.type == CU_GRAPH_NODE_TYPE_GRAPH ? to_real(parameters.graph.graph) : nullptr);
+  }
+};
+
+CUresult create_user_object(Target<CUuserObject*, void*, CUhostFn, unsigned, unsigned> target,
+                            CUuserObject* object, void* data, CUhostFn destructor, unsigned references,
+                            unsigned flags);
+
+}  // namespace unstick::shim

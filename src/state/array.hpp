@@ -1,0 +1,55 @@
+#pragma once
+
+#include "state/context.hpp"
+#include "support/free_ranges.hpp"
+
+/// An array's own memory can't be passed to another instance. So each is laid over memory that can, the way
+/// one that is shared with a graphics API is. Whatever can fail throws `driver::Failure`.
+namespace unstick::state {
+
+class Array;
+
+class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_from_this<Mipmap> {
+ public:
+  /// Null if this kind of array can't be made so; the driver's own call then has the last word.
+  static std::shared_ptr<Mipmap> make(Context& context, const CUDA_ARRAY3D_DESCRIPTOR& shape,
+                                      unsigned levels);
+
+  Mipmap(Context& owner, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels, uint64_t start)
+      : context(owner), memory(start), shape_(shape), levels_(levels) {}
+
+  /// The program's handle for one level, which the driver has just called `real`.
+  Array& level(unsigned index, CUarray real);
+
+  /// Ends it and its levels. Its memory is for the caller to free.
+  void destroy();
+
+  static void forget(const Context& context);
+
+  Context& context;
+  const uint64_t memory;        ///< An entry of `allocations`.
+  bool is_plain_array = false;  ///< The program knows only its one level.
+
+ private:
+  CUmipmappedArray rebuild() override;
+
+  const CUDA_ARRAY3D_DESCRIPTOR shape_;
+  const unsigned levels_;
+  CUexternalMemory import_ = nullptr;
+  std::mutex mutex_;
+  std::map<unsigned, Array*> known_levels_;
+};
+
+class Array final : public Object<CUarray> {
+ public:
+  Array(CUarray real, std::shared_ptr<Mipmap> owner, unsigned index)
+      : Object(real), whole(std::move(owner)), level(index) {}
+
+  const std::shared_ptr<Mipmap> whole;
+  const unsigned level;
+
+ private:
+  CUarray rebuild() override;
+};
+
+}  // namespace unstick::state

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "driver/api.hpp"
+#include "state/heap.hpp"
+
+namespace unstick::state {
+
+/// A heap of one device's memory, of the kind that can pass from one instance to the next.
+/// Whatever can fail throws `driver::Failure`.
+class DeviceHeap final : public Heap {
+ public:
+  /// Null if the device has no such memory. Sizes below its page size are raised to that.
+  static std::unique_ptr<DeviceHeap> make(CUdevice device, Sizes sizes);
+
+  DeviceHeap(const CUmemAllocationProp& properties, Sizes sizes);
+  ~DeviceHeap() override;
+
+  /// For all its memory, present and future.
+  void set_access(CUdevice peer, CUmemAccess_flags flags);
+
+ private:
+  uint64_t acquire(size_t size) override;
+  void release(uint64_t start) override;
+  bool is_crowded() override;
+
+  const CUmemAllocationProp properties_;
+  std::map<uint64_t, size_t> ranges_;
+  std::vector<CUmemAccessDesc> access_;
+};
+
+}  // namespace unstick::state

@@ -1,0 +1,157 @@
+#include "state/executable.hpp"
+
+namespace unstick::state {
+namespace {
+
+constexpr const char* not_cloned =
+    "an executable graph with graph memory, a conditional node or a node that the device can update";
+
+}  // namespace
+
+Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context)
+    : Object(real),
+      context_(context),
+      source_(registry<Graph>().share(source)),
+      origin_(Graph::copy_of(real_source)) {
+  DRIVER(cuGraphExecGetFlags)(real, &flags_);
+  if (!origin_) why_uncarried_ = not_cloned;
+  if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
+    why_uncarried_ = "a graph that the device can launch";
+}
+
+Executable::~Executable() {
+  for (const auto& [node, twin] : twins_) twin->forget();
+}
+
+CUgraphNode Executable::real_node(Held<CUgraphNode> node) {
+  if (driver::generation() == first_generation_)
+    return static_cast<CUgraphNode>(GraphPart::real_for(node.value));
+  real();
+  const auto twin = twins_.find(node.value);
+  if (twin == twins_.end()) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the graph has no such node");
+  return static_cast<CUgraphNode>(twin->second->real());
+}
+
+bool Executable::find_twin(CUgraphNode held) {
+  if (twins_.contains(held)) return true;
+  CUgraphNode twin = nullptr;
+  if (!origin_ || driver::generation() != first_generation_ ||
+      DRIVER(cuGraphNodeFindInClone)(&twin, real_node({held}), origin_->real()) != CUDA_SUCCESS) {
+    return false;
+  }
+  return twins_.emplace(held, GraphPart::of(twin, origin_.get(), false)).second;
+}
+
+Executable::Change& Executable::change_of(Held<CUgraphNode> node) {
+  if (!find_twin(node.value) && why_uncarried_ == nullptr)
+    why_uncarried_ = "an executable graph that was changed inside a child graph";
+  return changes_[node.value];
+}
+
+void Executable::note_updated(CUgraph real_graph) {
+  latest_ = Graph::copy_of(real_graph);
+  if (!latest_) why_uncarried_ = not_cloned;
+  std::erase_if(changes_, [](const auto& each) { return !each.second.is_enabled; });
+  for (auto& [node, change] : changes_) change = {std::nullopt, nullptr, change.is_enabled};
+}
+
+void Executable::note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters,
+                                 CUgraph real_child) {
+  Owners owners(Owners::Handles::held);
+  Change& change = change_of(node);
+  change.parameters.emplace(parameters, owners);
+  change.child = real_child != nullptr ? Graph::copy_of(real_child) : nullptr;
+  if (real_child != nullptr && !change.child) why_uncarried_ = not_cloned;
+}
+
+void Executable::note_enabled(Held<CUgraphNode> node, unsigned is_enabled) {
+  change_of(node).is_enabled = is_enabled;
+}
+
+std::vector<std::string> Executable::read(Owners& owners) {
+  std::vector<std::string> uncarried;
+  const auto read_copy = [&](const std::shared_ptr<Graph>& copy) {
+    for (std::string& each : copy ? copy->read(owners) : std::vector<std::string>())
+      uncarried.push_back(std::move(each));
+  };
+  if (const std::shared_ptr<Graph> source = source_.lock();
+      source && driver::generation() == first_generation_) {
+    for (const auto& node : source->nodes()) find_twin(static_cast<CUgraphNode>(node->held().value));
+  }
+  read_copy(origin_);
+  read_copy(latest_);
+  for (const auto& [node, change] : changes_) read_copy(change.child);
+  if (why_uncarried_ != nullptr) uncarried.emplace_back(why_uncarried_);
+  return is_expendable_ ? std::vector<std::string>() : uncarried;
+}
+
+Obstacles Executable::read_all() {
+  Owners owners(Owners::Handles::real);
+  std::set<std::string> uncarried;
+  for (const auto& graph : registry<Graph>().all()) {
+    for (std::string& each : graph->read(owners)) uncarried.insert(std::move(each));
+  }
+  for (const auto& executable : registry<Executable>().all()) {
+    for (std::string& each : executable->read(owners)) uncarried.insert(std::move(each));
+  }
+  Obstacles found;
+  for (const std::string& each : uncarried) found.push_back({each});
+  return found;
+}
+
+void Executable::forget(const Context& context, bool abandon) {
+  if (!abandon) return;
+  for (const auto& graph : registry<Graph>().all()) graph->is_expendable = true;
+  for (const auto& executable : registry<Executable>().all())
+    executable->is_expendable_ |= executable->context_ == &context || executable->context_ == nullptr;
+}
+
+CUgraphExec Executable::instantiate(Graph& graph) const {
+  CUgraphExec made = nullptr;
+  DRIVER(cuGraphInstantiateWithFlags).or_throw(&made, graph.real(), flags_);
+  return made;
+}
+
+CUgraphExec Executable::rebuild() {
+  if (why_uncarried_ != nullptr)
+    throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "the graph ended with its instance");
+  std::optional<driver::ScopedContext> scope;
+  if (context_ != nullptr && context_->is_active()) scope.emplace(context_->real());
+
+  // What has been replaced may name memory that is gone, so as little of it as possible is built again.
+  if (latest_ && changes_.empty() && (source_.expired() || !origin_->can_be_built())) {
+    for (const auto& [node, twin] : std::exchange(twins_, {})) twin->forget();
+    origin_ = std::move(latest_);
+  }
+  for (auto& [node, change] : changes_) {
+    if (latest_ || !change.parameters || origin_->is_built()) continue;
+    origin_->replace(*twins_.at(node), *change.parameters, change.child.get());
+    change = {std::nullopt, nullptr, change.is_enabled};
+  }
+
+  CUgraphExec made = instantiate(*origin_);
+  try {
+    apply_changes(made);
+  } catch (...) {
+    DRIVER(cuGraphExecDestroy)(made);
+    throw;
+  }
+  return made;
+}
+
+void Executable::apply_changes(CUgraphExec real) {
+  CUgraphExecUpdateResultInfo outcome{};
+  if (latest_) DRIVER(cuGraphExecUpdate_v2).or_throw(real, latest_->real(), &outcome);
+  for (const auto& each : changes_) {
+    const Change& change = each.second;
+    auto* twin = static_cast<CUgraphNode>(twins_.at(each.first)->real());
+    if (change.is_enabled) DRIVER(cuGraphNodeSetEnabled).or_throw(real, twin, *change.is_enabled);
+    if (!change.parameters) continue;
+    change.parameters->with_parameters([&](CUgraphNodeParams& parameters) {
+      if (change.child) parameters.graph.graph = change.child->real();
+      DRIVER(cuGraphExecNodeSetParams).or_throw(real, twin, &parameters);
+    });
+  }
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "state/graph.hpp"
+
+namespace unstick::state {
+
+/// An executable graph. It can't be read, and the graph that it came from may since have changed or gone. So
+/// it keeps a copy of that graph, one of the last that updated it, and the changes to single nodes since.
+/// Whatever can fail throws `driver::Failure`.
+class Executable final : public Object<CUgraphExec> {
+ public:
+  Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context);
+  ~Executable() override;
+
+  /// The handle by which the driver knows one of the nodes of the graph that it came from.
+  CUgraphNode real_node(Held<CUgraphNode> node);
+
+  void note_updated(CUgraph real_graph);
+  void note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters, CUgraph real_child);
+  void note_enabled(Held<CUgraphNode> node, unsigned is_enabled);
+
+  /// Reads every graph, the program's own first.
+  static Obstacles read_all();
+
+  /// `abandon`: the instance is about to go too.
+  static void forget(const Context& context, bool abandon);
+
+ private:
+  struct Change {
+    std::optional<NodePlan> parameters;
+    std::shared_ptr<Graph> child;
+    std::optional<unsigned> is_enabled;
+  };
+
+  CUgraphExec rebuild() override;
+  CUgraphExec instantiate(Graph& graph) const;
+  void apply_changes(CUgraphExec real);
+  std::vector<std::string> read(Owners& owners);
+  bool find_twin(CUgraphNode held);
+  Change& change_of(Held<CUgraphNode> node);
+
+  const driver::Generation first_generation_ = driver::generation();
+  Context* const context_;
+  cuuint64_t flags_ = 0;
+  std::weak_ptr<Graph> source_;
+  std::shared_ptr<Graph> origin_, latest_;
+  const char* why_uncarried_ = nullptr;
+  bool is_expendable_ = false;
+
+  std::map<CUgraphNode, std::shared_ptr<GraphPart>> twins_;  // In `origin_`, by the program's handle.
+  std::map<CUgraphNode, Change> changes_;
+};
+
+}  // namespace unstick::state

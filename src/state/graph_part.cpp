@@ -1,0 +1,68 @@
+#include "state/graph_part.hpp"
+
+#include "state/graph.hpp"
+
+namespace unstick::state {
+namespace {
+
+struct Made {
+  std::mutex mutex;
+  std::unordered_map<void*, std::shared_ptr<GraphPart>> by_real;
+};
+
+}  // namespace
+
+std::shared_ptr<GraphPart> GraphPart::of(void* real, Graph* owner, bool is_public) {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  std::shared_ptr<GraphPart>& part = made.by_real[real];
+  if (!part) {
+    part = std::make_shared<GraphPart>(real);
+    if (is_public) registry<GraphPart>().add(part);
+  }
+  if (owner != nullptr) part->owner_ = owner;
+  return part;
+}
+
+void* GraphPart::held_for(void* real) {
+  if (real == nullptr || !handles_differ()) return real;
+  auto& made = immortal<Made>();
+  std::unique_lock lock(made.mutex);
+  const bool is_known = made.by_real.contains(real);
+  lock.unlock();
+  return is_known || handles::is_taken(address_of(real)) ? of(real, nullptr, true)->held().value : real;
+}
+
+void GraphPart::forget_instance() {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  made.by_real.clear();
+  registry<GraphPart>().remove_if([](const GraphPart& each) { return each.owner_ == nullptr; });
+}
+
+void GraphPart::note_made(const std::shared_ptr<GraphPart>& part, void* real) {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  part->set_real(real);
+  made.by_real[real] = part;
+}
+
+void GraphPart::note_unmade() {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  if (void* own = take_real()) made.by_real.erase(own);
+}
+
+void GraphPart::forget() {
+  const std::shared_ptr<GraphPart> listed = registry<GraphPart>().remove(*this);
+  owner_ = nullptr;
+  note_unmade();
+}
+
+void* GraphPart::rebuild() {
+  if (owner_ != nullptr) owner_->real();
+  if (!is_built()) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the node is gone");
+  return real();
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+
+#include "driver/api.hpp"
+#include "support/function_ref.hpp"
+
+/// Host functions and stream callbacks that have yet to run. The driver is given a number for each, so that
+/// whichever instance comes to it, it runs at most once.
+namespace unstick::state::host_work {
+
+struct Work {
+  CUhostFn function = nullptr;
+  CUstreamCallback callback = nullptr;
+  void* data = nullptr;
+  CUstream held = nullptr;
+  CUresult status = CUDA_SUCCESS;
+};
+
+/// `in_driver` must queue one of the two functions below, with the ticket that it is given.
+CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver);
+void run_function(void* ticket);
+void run_callback(CUstream real, CUresult status, void* ticket);
+
+/// All that is pending is lost work. The functions never run. The callbacks are given `error`: by the
+/// driver if it gets to them, and otherwise by the function that this returns.
+std::function<void()> abandon(CUresult error);
+
+}  // namespace unstick::state::host_work

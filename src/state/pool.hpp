@@ -1,0 +1,90 @@
+#pragma once
+
+#include <list>
+
+#include "state/device_heap.hpp"
+#include "state/stream.hpp"
+
+namespace unstick::state {
+
+/// A pool for stream-ordered allocation. The driver's own memory of this kind can't keep its address in
+/// another instance, so it comes from a heap of unstick's; the driver's pool only checks and holds settings.
+/// Whatever can fail throws `driver::Failure`.
+class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_this<Pool> {
+ public:
+  /// Takes on a pool that the driver has just made, unless it is of a kind that can't be carried.
+  static Pool* adopt(CUmemoryPool real, const CUmemPoolProps& properties);
+
+  /// Each is null where the driver's own pool is in use.
+  static Pool* default_of(CUdevice device);
+  static std::shared_ptr<Pool> current_of(CUdevice device);
+  static void set_current(CUdevice device, Held<CUmemoryPool> pool);
+  static void unset_current(Held<CUmemoryPool> pool);
+
+  Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
+       std::unique_ptr<DeviceHeap> heap);
+
+  CUdevice device() const { return properties_.location.id; }
+  bool is_default() const { return is_default_; }
+
+  uint64_t allocate(size_t size, Stream& stream);
+
+  /// With no stream, at once.
+  void free(Range allocation, Stream* stream);
+
+  /// The program has destroyed it. It lives on until its allocations are freed.
+  void note_destroyed();
+
+  void trim(size_t least);
+  void set_access(CUdevice peer, CUmemAccess_flags flags) { heap_->set_access(peer, flags); }
+  void note_attribute(CUmemPool_attribute attribute, uint64_t value);
+
+  /// Nothing for an attribute that is the driver's to answer.
+  std::optional<uint64_t> usage(CUmemPool_attribute attribute);
+
+  /// As in the driver, a wait releases what is beyond each pool's threshold.
+  static void after_good_wait() {
+    if (any_to_release_.load(std::memory_order_relaxed)) release_all(false);
+  }
+
+  /// False if there was nothing to release.
+  static bool release_all(bool despite_threshold);
+
+  /// The work of this context has ended; or of all, if it is null.
+  static void forget_work(const Context* context);
+
+  Settings<CUmemoryPool> settings;
+
+ private:
+  /// Memory that work on a stream may still be using. That stream may have it again; others, once it is past
+  /// `end`.
+  struct Freed {
+    Range range;
+    Context* context;
+    CUevent end;
+  };
+  struct Queue {
+    std::list<Freed> in_order;
+    std::multimap<size_t, std::list<Freed>::iterator> by_size;
+  };
+
+  CUmemoryPool rebuild() override;
+  std::optional<uint64_t> reuse(size_t size, Stream& stream);
+  void collect(bool waits);
+
+  static inline std::atomic<bool> any_to_release_ = false;
+
+  const CUmemPoolProps properties_;
+  const bool is_default_;
+  const std::unique_ptr<DeviceHeap> heap_;
+  std::atomic<uint64_t> threshold_ = 0;
+
+  std::mutex mutex_;  // For what follows.
+  std::map<std::shared_ptr<Timeline>, Queue> freed_;
+  std::multimap<const Context*, CUevent> idle_events_;
+  uint64_t used_ = 0;
+  uint64_t most_used_ = 0;
+  uint64_t most_reserved_ = 0;
+};
+
+}  // namespace unstick::state

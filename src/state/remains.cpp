@@ -1,0 +1,21 @@
+#include "state/remains.hpp"
+
+#include "driver/reservation.hpp"
+#include "state/storage.hpp"
+
+namespace unstick::state {
+
+void Remains::end_contexts() {
+  if (!std::exchange(is_retiring, true)) instance->begin_retirement(handles::all());
+  const storage::HeldBack held_back;
+  for (const Range each : std::exchange(reservations, {})) driver::reservation::end_in(*instance, each);
+  for (const auto& [context, real] : std::exchange(contexts, {})) context->destroy_in(*instance, real);
+}
+
+void Remains::end() {
+  end_contexts();
+  epilogue();
+  instance->finish_retirement(kept_addresses);
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+
+#include "state/context.hpp"
+
+namespace unstick::state {
+
+/// An instance that the program has left, or never reached. Ending it takes long, and needs no closed door.
+struct Remains {
+  driver::Instance* instance = nullptr;
+  std::vector<std::pair<const Context*, CUcontext>> contexts = {};
+  std::vector<Range> reservations = {};
+  std::vector<Range> kept_addresses = {};
+
+  /// Runs once the contexts have ended.
+  std::function<void()> epilogue = [] {};
+
+  /// Gives the GPU's memory back.
+  void end_contexts();
+
+  /// Gives all the rest back, too.
+  void end();
+
+  bool is_retiring = false;
+};
+
+}  // namespace unstick::state

@@ -1,0 +1,95 @@
+#include "state/successor.hpp"
+
+namespace unstick::state {
+
+void Successor::make_contexts() {
+  if (!has_started_) instance_.start();
+  has_started_ = true;
+  Context::apply_primary_flags(instance_);
+  for (Context* context : Context::all_active()) {
+    MadeContext now{nullptr, context->lifetime()};
+    const auto made = contexts_.find(context);
+    if (made == contexts_.end()) {
+      now.real = context->make_in(instance_);
+      contexts_.emplace(context, now);
+    } else {
+      const driver::ScopedContext scope(made->second.real, instance_);
+      context->settings.replay(instance_);
+    }
+  }
+}
+
+bool Successor::is_stale() const {
+  return std::any_of(contexts_.begin(), contexts_.end(), [](const auto& each) {
+    return !each.first->is_active() || each.first->lifetime() != each.second.lifetime;
+  });
+}
+
+bool Successor::load_more() {
+  unload_gone_code();
+  for (const auto& code : Code::all()) {
+    bool has_loaded = false;
+    for (const Kernel* kernel : code->kernels()) {
+      for (const auto& each : contexts_) {
+        const Context* context = each.first;
+        const bool is_needed = kernel->was_ever_launched(context->device()) &&
+                               (code->home() == nullptr || code->home() == context);
+        if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
+        code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.real); });
+        has_loaded = true;
+      }
+    }
+    if (has_loaded) return true;
+  }
+  return false;
+}
+
+void Successor::load(Code& code, LoadedCode& loaded, const Kernel& kernel, CUcontext context) {
+  const driver::ScopedContext scope(context, instance_);
+  CUfunction function = nullptr;
+  if (code.home() != nullptr) {
+    if (loaded.module == nullptr) loaded.module = code.image.load_module(instance_);
+    DRIVER(cuModuleGetFunction).in(instance_).or_throw(&function, loaded.module, kernel.name().c_str());
+  } else {
+    CUkernel found = nullptr;
+    if (loaded.library == nullptr) loaded.library = code.image.load_library(instance_);
+    DRIVER(cuLibraryGetKernel).in(instance_).or_throw(&found, loaded.library, kernel.name().c_str());
+    DRIVER(cuKernelGetFunction).in(instance_).or_throw(&function, found);
+  }
+}
+
+void Successor::unload_gone_code() {
+  std::erase_if(code_, [&](const auto& each) {
+    const auto& [code, loaded] = each;
+    if (code->while_loaded([] {})) return false;
+    if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
+    if (loaded.module != nullptr) {
+      const driver::ScopedContext scope(contexts_.at(code->home()).real, instance_);
+      DRIVER(cuModuleUnload).in(instance_)(loaded.module);
+    }
+    return true;
+  });
+}
+
+void Successor::hand_over() {
+  driver::make_current(instance_);
+  for (Context* context : Context::all_primary()) context->move_to(nullptr);
+  for (Context* context : Context::all_active()) {
+    const auto made = contexts_.find(context);
+    context->move_to(made != contexts_.end() ? made->second.real : nullptr);
+  }
+  unload_gone_code();
+  for (const auto& [code, loaded] : code_) {
+    if (loaded.library != nullptr || loaded.module != nullptr) code->move_to(loaded.library, loaded.module);
+  }
+}
+
+Remains Successor::abandon() {
+  Remains remains{&instance_};
+  for (const auto& [context, made] : contexts_) remains.contexts.emplace_back(context, made.real);
+  // Its libraries read from these images for as long as they are loaded.
+  remains.epilogue = [code = std::move(code_)] {};
+  return remains;
+}
+
+}  // namespace unstick::state

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "state/function.hpp"
+#include "state/remains.hpp"
+
+namespace unstick::state {
+
+/// The next instance, and what has been made in it so far. All but `hand_over` may be done by a thread
+/// outside the door. Whatever can fail throws `driver::Failure`.
+class Successor {
+ public:
+  Successor() : instance_(driver::Instance::load()) {}
+
+  /// Gives it the program's contexts, as they are now.
+  void make_contexts();
+
+  /// Loads one more kernel that the program has launched. False if it has them all.
+  bool load_more();
+
+  /// A context that it has a copy of has ended, so it is fit only to be abandoned.
+  bool is_stale() const;
+
+  /// Makes it the current instance.
+  void hand_over();
+
+  Remains abandon();
+
+  /// Whether `cuInit` has succeeded in it.
+  bool has_started() const { return has_started_; }
+
+ private:
+  struct MadeContext {
+    CUcontext real;
+    uint64_t lifetime;
+  };
+  struct LoadedCode {
+    CUlibrary library = nullptr;
+    CUmodule module = nullptr;
+    std::set<std::pair<const Kernel*, const Context*>> kernels;
+  };
+
+  void load(Code& code, LoadedCode& loaded, const Kernel& kernel, CUcontext context);
+  void unload_gone_code();
+
+  driver::Instance& instance_;
+  bool has_started_ = false;
+  std::map<Context*, MadeContext> contexts_;
+  std::map<std::shared_ptr<Code>, LoadedCode> code_;
+};
+
+}  // namespace unstick::state
