@@ -5,12 +5,26 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 # CMake takes it that the loader searches the toolkit, since nvcc does.
 list(APPEND CMAKE_BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
-foreach(program declines features harmless_variables lost_work memory modules ten_faults)
+foreach(program arrays declines graphs harmless_variables libraries memory modules soak streams ten_faults)
   add_executable(gpu_${program} ${program}.cu)
   target_link_libraries(gpu_${program} PRIVATE Threads::Threads)
 endforeach()
-target_link_libraries(gpu_features PRIVATE CUDA::cublas CUDA::cufft)
+target_link_libraries(gpu_graphs PRIVATE CUDA::cublas)
+target_link_libraries(gpu_libraries PRIVATE
+  CUDA::cublas CUDA::cublasLt CUDA::cufft CUDA::curand CUDA::cusolver CUDA::cusparse)
+target_link_libraries(gpu_modules PRIVATE CUDA::nvrtc)
 target_link_libraries(gpu_ten_faults PRIVATE CUDA::cublas)
+
+# cuDNN is not part of the toolkit.
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
+  target_compile_definitions(gpu_libraries PRIVATE HAVE_CUDNN)
+  target_include_directories(gpu_libraries SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(gpu_libraries PRIVATE ${CUDNN_LIBRARY})
+else()
+  set(without_cudnn --lacks cuDNN)
+endif()
 
 add_library(gpu_shipped OBJECT shipped.cu)
 add_executable(gpu_static_runtime $<TARGET_OBJECTS:gpu_shipped>)
@@ -44,11 +58,13 @@ gpu_test(server.fails_alone --fails-alone --prints "illegal memory access" -- ${
 gpu_test(server.reset_fails_alone --fails-alone --prints "illegal memory access" -- ${server} --reset)
 
 gpu_case(ten_faults mixed --recovered 10)
-gpu_case(lost_work unchecked_launches ${one_fault})
-gpu_case(lost_work second_thread ${one_fault})
+gpu_case(streams unchecked_launches ${one_fault})
+gpu_case(streams second_thread ${one_fault})
 
-gpu_test(python.training --needs torch --recovered 3 --error CUDA_ERROR_ASSERT --same-output
+set(training --needs torch --recovered 3 --error CUDA_ERROR_ASSERT --same-output
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/training.py --fault)
+gpu_test(python.training ${training})
+gpu_test(python.training_with_spare --spare ${training})
 gpu_test(python.triton_search --needs torch --needs triton --recovered 1 ${illegal_address} --suspect gather
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/triton_search.py)
 
@@ -59,29 +75,71 @@ set(host ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/host.py)
 gpu_test(shipped.loaded_late ${one_fault} -- ${host} load $<TARGET_FILE:gpu_plugin>)
 gpu_test(shipped.child_process ${one_fault} -- ${host} spawn $<TARGET_FILE:gpu_static_runtime>)
 
-# Neither drills nor a fault may change what each of these cases prints.
+# Neither drills nor a fault may change what each of these cases prints. Options for run.py follow WITH.
 function(gpu_carried_cases program)
-  foreach(case ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" WITH)
+  foreach(case ${arg_UNPARSED_ARGUMENTS})
     set(command $<TARGET_FILE:gpu_${program}> ${case})
-    gpu_test(${program}.${case}.drill --same-output --drill -- ${command})
-    gpu_test(${program}.${case}.fault --same-output ${one_fault} -- ${command} --fault)
+    gpu_test(${program}.${case}.drill ${arg_WITH} --same-output --drill 1 -- ${command})
+    gpu_test(${program}.${case}.fault ${arg_WITH} --same-output ${one_fault} -- ${command} --fault)
   endforeach()
 endfunction()
-gpu_carried_cases(memory pitched host_memory small_allocations pointer_attributes)
-gpu_carried_cases(modules settings symbols symbol_address)
+gpu_carried_cases(memory
+  pitched host_memory small_allocations pointer_attributes default_pool own_pool virtual_memory)
+gpu_carried_cases(modules settings symbols symbol_address written_variables nvrtc_cubin nvrtc_ptx jit_linker)
 gpu_carried_cases(harmless_variables thrust_and_strings)
+gpu_carried_cases(streams host_functions)
+gpu_carried_cases(arrays shapes mipmapped linear_textures surfaces object_numbers)
+gpu_carried_cases(graphs captured built updated from_destroyed cublas launch_attributes)
+gpu_carried_cases(libraries cublas cublas_lt cufft_power_of_two cufft_mixed_radix curand cusolver cusparse)
+gpu_carried_cases(libraries cudnn WITH ${without_cudnn})
+
+# Only a drill carries these.
+gpu_case(streams event_times --same-output --drill 1)
+gpu_case(modules large_variable --same-output --drill 1)
+
+# These are about a fault, and cause it themselves.
+gpu_case(streams host_functions_lost ${one_fault} --time-limit 30)
+gpu_case(graphs open_capture ${one_fault})
+gpu_case(libraries first_used_late ${one_fault})
+gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)
 
 gpu_case(declines variable --declined launch_tally)
+gpu_case(declines large_variable --declined large_table)
 gpu_case(declines heap --declined "device heap")
-gpu_case(declines graph --declined graph)
-gpu_case(declines texture --declined texture)
-gpu_case(declines stream_ordered --declined "stream-ordered allocation")
+gpu_case(declines graph_memory --declined "graph memory")
+gpu_case(declines ipc --declined IPC)
 gpu_case(declines variable_allowed ${one_fault} --resets launch_tally)
 gpu_case(declines heap_allowed ${one_fault} --resets "device heap")
 
-foreach(case captured_graph built_graph textures stream_ordered host_function cublas cufft)
-  gpu_case(features ${case} --same-output)
+# For a script that is built on disturbance.py, whose constants these numbers are.
+function(gpu_carried_script name script module error)
+  set(command ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  set(checks --needs ${module} --same-output)
+  gpu_test(python.${name}.drill ${checks} --drill 1000 --min-drills 3 -- ${command})
+  gpu_test(python.${name}.fault ${checks} --recovered 3 --error ${error} -- ${command} --fault)
+  set_tests_properties(gpu.python.${name}.drill gpu.python.${name}.fault PROPERTIES ENVIRONMENT "${ARGN}")
+endfunction()
+gpu_carried_script(cupy cupy_work.py cupy CUDA_ERROR_ILLEGAL_ADDRESS)
+# One kernel compiles sooner than a pool of workers starts.
+gpu_carried_script(compiled_model compiled_model.py torch CUDA_ERROR_ASSERT TORCHINDUCTOR_COMPILE_THREADS=1)
+gpu_carried_script(expandable_segments allocators.py torch CUDA_ERROR_ASSERT
+  PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)
+gpu_carried_script(malloc_async allocators.py torch CUDA_ERROR_ASSERT
+  PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync)
+
+# These may decline recovery, but must work as they do in plain CUDA.
+foreach(script shared_tensor all_reduce)
+  gpu_test(python.${script} --needs torch --same-output
+    -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
 endforeach()
-foreach(case first_used_late destroyed_in_time)
-  gpu_test(features.${case} --same-output ${one_fault} -- $<TARGET_FILE:gpu_features> ${case} --fault)
-endforeach()
+
+set(UNSTICK_SOAK_DRILLS 1000 CACHE STRING "The number of drills in the long soak")
+math(EXPR soak_seconds "60 + 2 * ${UNSTICK_SOAK_DRILLS}")
+gpu_test(soak.short --drill 1 --min-drills 30 -- $<TARGET_FILE:gpu_soak> 30)
+gpu_test(soak.long --drill 1 --min-drills ${UNSTICK_SOAK_DRILLS} --time-limit ${soak_seconds}
+  -- $<TARGET_FILE:gpu_soak> ${UNSTICK_SOAK_DRILLS})
+math(EXPR soak_seconds "${soak_seconds} + 60")
+set_tests_properties(gpu.soak.long PROPERTIES LABELS soak TIMEOUT ${soak_seconds})
+# They read the free memory of the whole GPU.
+set_tests_properties(gpu.soak.short gpu.soak.long PROPERTIES RUN_SERIAL ON)

@@ -3,10 +3,15 @@
 #include "objects.cuh"
 
 __device__ int launch_tally = 7;
+__device__ int large_table[(1 << 20) / sizeof(int)];
 
 __global__ void count_launch(int* result) {
   const int tally = ++launch_tally;
   for (int i = 0; i < count; ++i) result[i] = tally + i;
+}
+
+__global__ void advance_table(int* result) {
+  result[threadIdx.x] = (large_table[threadIdx.x * 1024] += 20) + threadIdx.x;
 }
 
 __global__ void fill_through_heap(int* result, int first) {
@@ -18,67 +23,86 @@ __global__ void fill_through_heap(int* result, int first) {
 
 namespace {
 
-void use_variable(int* data) {
+// Each of these makes some state, and queues work that leaves a ramp if that state was new.
+
+Ramp use_variable() {
+  int* data = device_ramp(0);
   count_launch<<<1, 1>>>(data);
-  expect_ramp(data, 8);  // So the variable was in its initial state.
+  return {data, 8};
 }
 
-void use_heap(int* data) {
+Ramp use_large_variable() {
+  int* data = device_ramp(0);
+  advance_table<<<1, count>>>(data);
+  return {data, 20};
+}
+
+Ramp use_heap() {
+  int* data = device_ramp(0);
   fill_through_heap<<<1, count>>>(data, 30);
-  expect_ramp(data, 30);
+  return {data, 30};
 }
 
-void use_graph(int* data) {
-  cudaGraphExec_t executable;
-  OK(cudaGraphInstantiate(&executable, capture_additions(data)));
-  OK(cudaGraphLaunch(executable, nullptr));
-  expect_ramp(data, 3);
+Ramp use_graph_memory() {
+  int* data = device_ramp(0);
+  const cudaStream_t stream = independent_stream();
+  const cudaGraph_t graph = capture(stream, [&] {
+    int* temporary = nullptr;
+    OK(cudaMallocAsync(&temporary, bytes, stream));
+    fill<<<1, count, 0, stream>>>(temporary, 40);
+    OK(cudaMemcpyAsync(data, temporary, bytes, cudaMemcpyDeviceToDevice, stream));
+    OK(cudaFreeAsync(temporary, stream));
+  });
+  OK(cudaGraphLaunch(instantiate(graph), nullptr));
+  return {data, 40};
 }
 
-void use_texture(int* data) {
-  fetch<<<1, count>>>(texture_of(device_ramp(50)), data);
-  expect_ramp(data, 50);
+Ramp use_ipc() {
+  int* data = device_ramp(50);
+  cudaIpcMemHandle_t handle;
+  OK(cudaIpcGetMemHandle(&handle, data));
+  return {data, 50};
 }
 
-void use_stream_ordered(int*) {
-  int* data = nullptr;
-  OK(cudaMallocAsync(&data, bytes, nullptr));
-  fill<<<1, count>>>(data, 60);
-  expect_ramp(data, 60);
+/// Whether a good wait comes between the work and the fault.
+enum class Work { finished, unfinished };
+
+void fault_after(Ramp (*use)(), Work work) {
+  const Ramp result = use();
+  if (work == Work::finished) expect_ramps({result});
+  fault_at_once();
 }
 
-template <void (*use)(int*)>
+template <Ramp (*use)(), Work work = Work::finished>
 void declined() {
   int* data = device_ramp(0);
-  use(data);
-  fault();
+  fault_after(use, work);
   add<<<1, count>>>(data, 1);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
 
   OK(cudaDeviceReset());
   cudaGetLastError();
-  use(device_ramp(0));
+  expect_ramps({use()});
 }
 
-template <void (*use)(int*)>
+template <Ramp (*use)(), Work work = Work::finished>
 void allowed() {
   int* kept = device_ramp(90);
-  use(device_ramp(0));
-  fault();
-  expect_ramp(kept, 90);
-  use(kept);
+  OK(cudaDeviceSynchronize());
+  fault_after(use, work);
+  expect_ramps({{kept, 90}, use()});
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   return run_case(argc, argv,
-                  {{"variable", declined<use_variable>},
+                  {{"variable", declined<use_variable, Work::unfinished>},
+                   {"large_variable", declined<use_large_variable>},
                    {"heap", declined<use_heap>},
-                   {"graph", declined<use_graph>},
-                   {"texture", declined<use_texture>},
-                   {"stream_ordered", declined<use_stream_ordered>},
-                   {"variable_allowed", allowed<use_variable>},
+                   {"graph_memory", declined<use_graph_memory>},
+                   {"ipc", declined<use_ipc>},
+                   {"variable_allowed", allowed<use_variable, Work::unfinished>},
                    {"heap_allowed", allowed<use_heap>}});
 }

@@ -2,6 +2,7 @@
 // `PROGRAM CASE [--fault]`. Its standard output must not depend on whether anything disturbed it.
 #pragma once
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <initializer_list>
@@ -9,7 +10,7 @@
 #include <vector>
 
 #define EXPECT_EQ(seen, expected) expect_equal(seen, expected, #seen, __builtin_FILE(), __builtin_LINE())
-/// For the runtime, cuBLAS and cuFFT, whose success is 0.
+/// For the runtime, the driver and the libraries, whose success is 0.
 #define OK(call) EXPECT_EQ(call, 0)
 #define EXPECT(condition, ...) ((condition) ? void() : fail(__FILE__, __LINE__, __VA_ARGS__))
 
@@ -38,6 +39,7 @@ constexpr size_t bytes = count * sizeof(int);
 
 __global__ void fill(int* data, int first) { data[threadIdx.x] = first + threadIdx.x; }
 __global__ void add(int* data, int amount) { data[threadIdx.x] += amount; }
+__global__ void copy_ramp(const int* from, int* to) { to[threadIdx.x] = from[threadIdx.x]; }
 __global__ void store_at(int* address) { *address = 1; }
 
 /// Unmapped on the host too, so it faults even where the GPU can reach ordinary host memory.
@@ -55,6 +57,19 @@ inline int* device_ramp(int first) {
   fill<<<1, count>>>(data, first);
   OK(cudaGetLastError());
   return data;
+}
+
+inline int* pinned_ramp(int first) {
+  int* data = nullptr;
+  OK(cudaMallocHost(&data, bytes));
+  std::copy_n(ramp(first).begin(), count, data);
+  return data;
+}
+
+inline cudaStream_t independent_stream() {
+  cudaStream_t stream;
+  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
 }
 
 inline void expect_host_ramp(const int* data, int first, const char* file = __builtin_FILE(),
@@ -75,12 +90,34 @@ inline void expect_ramp(const int* data, int first, const char* file = __builtin
   expect_host_ramp(copy.data(), first, file, line);
 }
 
-/// Finishes the work queued so far, then causes an illegal access and takes the error.
-inline void fault() {
-  OK(cudaDeviceSynchronize());
+struct Ramp {
+  const int* data;
+  int first;
+};
+
+/// One wait for ramps in device or pinned memory, since under drills each wait costs a switch.
+inline void expect_ramps(const std::vector<Ramp>& ramps, const char* file = __builtin_FILE(),
+                         int line = __builtin_LINE()) {
+  int* copies = nullptr;
+  OK(cudaMallocHost(&copies, ramps.size() * bytes));
+  for (size_t i = 0; i < ramps.size(); ++i) copy_ramp<<<1, count>>>(ramps[i].data, copies + i * count);
+  expect_equal(cudaGetLastError(), cudaSuccess, "a launch", file, line);
+  expect_equal(cudaDeviceSynchronize(), cudaSuccess, "reading back", file, line);
+  for (size_t i = 0; i < ramps.size(); ++i) expect_host_ramp(copies + i * count, ramps[i].first, file, line);
+  OK(cudaFreeHost(copies));
+}
+
+/// Causes an illegal access behind work that no wait has covered, and takes the error.
+inline void fault_at_once() {
   store_at<<<1, 1>>>(nowhere);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
   cudaGetLastError();
+}
+
+/// Finishes the work queued so far, then faults.
+inline void fault() {
+  OK(cudaDeviceSynchronize());
+  fault_at_once();
 }
 
 inline bool fault_wanted = false;

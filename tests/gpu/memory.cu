@@ -1,14 +1,33 @@
 // Kinds of memory that outlive a fault.
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstdint>
 #include <set>
 
+#include "driver.cuh"
 #include "harness.cuh"
 
 __global__ void gather_last(int* const* buffers, int* values) {
   values[blockIdx.x] = buffers[blockIdx.x][count - 1];
+}
+
+struct Buffer {
+  int* data;
+  size_t length;
+};
+
+__global__ void number_buffers(const Buffer* buffers) {
+  const Buffer buffer = buffers[blockIdx.x];
+  for (size_t i = threadIdx.x; i < buffer.length; i += blockDim.x) buffer.data[i] = blockIdx.x + i;
+}
+
+__global__ void count_misnumbered(const Buffer* buffers, int* wrong) {
+  const Buffer buffer = buffers[blockIdx.x];
+  for (size_t i = threadIdx.x; i < buffer.length; i += blockDim.x) {
+    if (buffer.data[i] != static_cast<int>(blockIdx.x + i)) atomicAdd(wrong, 1);
+  }
 }
 
 namespace {
@@ -90,6 +109,138 @@ void small_allocations() {
   for (int* buffer : buffers) OK(cudaFree(buffer));
 }
 
+void few_descriptors() {
+  constexpr rlimit descriptors{1024, 1024};
+  OK(setrlimit(RLIMIT_NOFILE, &descriptors));
+  constexpr int allocations = 100'000;
+  std::vector<Buffer> buffers(allocations);
+  for (int i = 0; i < allocations; ++i) {
+    const size_t size = size_t{256} << (i % 11);  // Up to 256 KiB.
+    OK(cudaMalloc(&buffers[i].data, size));
+    buffers[i].length = size / sizeof(int);
+  }
+  Buffer* table = nullptr;
+  OK(cudaMalloc(&table, allocations * sizeof(Buffer)));
+  OK(cudaMemcpy(table, buffers.data(), allocations * sizeof(Buffer), cudaMemcpyHostToDevice));
+  number_buffers<<<allocations, count>>>(table);
+
+  disturb();
+  int* wrong = device_ramp(0);
+  count_misnumbered<<<allocations, count>>>(table, wrong);
+  expect_ramp(wrong, 0);
+  for (const Buffer& buffer : buffers) OK(cudaFree(buffer.data));
+}
+
+template <typename Value>
+Value attribute_of(cudaMemPool_t pool, cudaMemPoolAttr attribute) {
+  Value value{};
+  OK(cudaMemPoolGetAttribute(pool, attribute, &value));
+  return value;
+}
+
+/// `allocate` takes from `pool`, in the order of a stream.
+template <typename Allocate>
+void use_pool(cudaMemPool_t pool, const Allocate& allocate) {
+  constexpr size_t large_size = 8 << 20;
+  uint64_t threshold = 64 << 20;
+  int opportunistic = 0;
+  OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+  OK(cudaMemPoolSetAttribute(pool, cudaMemPoolReuseAllowOpportunistic, &opportunistic));
+  cudaStream_t stream;
+  OK(cudaStreamCreate(&stream));
+  const auto ending_in_ramp = [&](size_t size, int first) {
+    int* data = nullptr;
+    OK(allocate(&data, size, stream));
+    fill<<<1, count, 0, stream>>>(data + (size - bytes) / sizeof(int), first);
+    return data;
+  };
+  int* small = ending_in_ramp(bytes, 10);
+  OK(cudaFreeAsync(ending_in_ramp(bytes, 20), stream));
+  int* large = ending_in_ramp(large_size, 30);
+
+  disturb();
+  EXPECT_EQ(attribute_of<uint64_t>(pool, cudaMemPoolAttrReleaseThreshold), threshold);
+  EXPECT_EQ(attribute_of<int>(pool, cudaMemPoolReuseAllowOpportunistic), 0);
+  EXPECT_EQ(attribute_of<uint64_t>(pool, cudaMemPoolAttrUsedMemCurrent) >= large_size + bytes, true);
+  int* later = ending_in_ramp(bytes, 40);
+  add<<<1, count, 0, stream>>>(small, 1);
+  expect_ramps({{small, 11}, {large + (large_size - bytes) / sizeof(int), 30}, {later, 40}});
+  OK(cudaFreeAsync(small, stream));
+  OK(cudaFreeAsync(later, stream));
+  OK(cudaFree(large));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT_EQ(attribute_of<uint64_t>(pool, cudaMemPoolAttrUsedMemCurrent), 0);
+  OK(cudaMemPoolTrimTo(pool, 0));
+}
+
+void default_pool() {
+  cudaMemPool_t pool, afterwards;
+  OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+  use_pool(pool,
+           [](int** data, size_t size, cudaStream_t stream) { return cudaMallocAsync(data, size, stream); });
+  OK(cudaDeviceGetMemPool(&afterwards, 0));
+  EXPECT_EQ(afterwards == pool, true);
+}
+
+void own_pool() {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, 0};
+  cudaMemPool_t pool;
+  OK(cudaMemPoolCreate(&pool, &properties));
+  use_pool(pool, [&](int** data, size_t size, cudaStream_t stream) {
+    return cudaMallocFromPoolAsync(data, size, pool, stream);
+  });
+  OK(cudaMemPoolDestroy(pool));
+}
+
+void virtual_memory() {
+  OK(cudaSetDevice(0));
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  constexpr int pages = 4;
+  size_t page = 0;
+  CUdeviceptr base = 0;
+  OK(DRIVER(cuMemGetAllocationGranularity)(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  OK(DRIVER(cuMemAddressReserve)(&base, pages * page, 0, 0, 0));
+  const auto at = [&](int index) { return reinterpret_cast<int*>(base + index * page); };
+  const auto unmap = [&](int index) { OK(DRIVER(cuMemUnmap)(base + index * page, page)); };
+  const auto map = [&](int index, CUmemGenericAllocationHandle handle) {
+    OK(DRIVER(cuMemMap)(base + index * page, page, 0, handle, 0));
+    OK(DRIVER(cuMemSetAccess)(base + index * page, page, &access, 1));
+  };
+  const auto map_new = [&](int index) {
+    CUmemGenericAllocationHandle handle = 0;
+    OK(DRIVER(cuMemCreate)(&handle, page, &properties, 0));
+    map(index, handle);
+    return handle;
+  };
+
+  OK(DRIVER(cuMemRelease)(map_new(0)));  // Only its mapping keeps this one alive.
+  const CUmemGenericAllocationHandle mapped = map_new(1);
+  const CUmemGenericAllocationHandle unmapped = map_new(2);
+  int* straddling = at(1) - count / 2;
+  fill<<<1, count>>>(straddling, 10);
+  fill<<<1, count>>>(at(2), 20);
+  OK(cudaDeviceSynchronize());
+  unmap(2);
+
+  disturb();
+  unsigned long long flags = 0;
+  OK(DRIVER(cuMemGetAccess)(&flags, &access.location, base));
+  EXPECT_EQ(flags, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  map(3, unmapped);
+  const CUmemGenericAllocationHandle later = map_new(2);
+  fill<<<1, count>>>(at(2), 30);
+  add<<<1, count>>>(straddling, 1);
+  expect_ramps({{straddling, 11}, {at(2), 30}, {at(3), 20}});
+  for (int index = 0; index < pages; ++index) unmap(index);
+  for (const auto handle : {mapped, unmapped, later}) OK(DRIVER(cuMemRelease)(handle));
+  OK(DRIVER(cuMemAddressFree)(base, pages * page));
+}
+
 void describe(const char* name, const int* pointer, cudaMemoryType expected) {
   cudaPointerAttributes attributes{};
   OK(cudaPointerGetAttributes(&attributes, pointer));
@@ -129,5 +280,9 @@ int main(int argc, char** argv) {
                   {{"pitched", pitched},
                    {"host_memory", host_memory},
                    {"small_allocations", small_allocations},
+                   {"few_descriptors", few_descriptors},
+                   {"default_pool", default_pool},
+                   {"own_pool", own_pool},
+                   {"virtual_memory", virtual_memory},
                    {"pointer_attributes", pointer_attributes}});
 }

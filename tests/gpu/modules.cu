@@ -1,5 +1,10 @@
-// Settings, function attributes and host-written variables that outlive a fault.
+// Modules, with their variables and the settings of their kernels, that outlive a fault.
 
+#include <nvrtc.h>
+
+#include <string>
+
+#include "driver.cuh"
 #include "harness.cuh"
 #include "stack.cuh"
 
@@ -7,11 +12,24 @@ __constant__ int constants[count];
 __device__ int table[count];
 __device__ int initialised = 40;
 
+__device__ int tally = 7;
+__device__ int largest_kept[(64 << 10) / sizeof(int)];
+__device__ int too_large_to_keep[(1 << 20) / sizeof(int)];
+
+__global__ void advance_variables(int* result) {
+  int* last = largest_kept + sizeof(largest_kept) / sizeof(int) - count;
+  result[threadIdx.x] = (last[threadIdx.x] += tally) + threadIdx.x;
+  __syncthreads();
+  if (threadIdx.x == 0) ++tally;
+}
+
+__global__ void advance_large_variable(int* result) {
+  result[threadIdx.x] = (too_large_to_keep[threadIdx.x * 1024] += 5) + threadIdx.x;
+}
+
 __global__ void combine_variables(int* result) {
   result[threadIdx.x] = constants[0] + table[threadIdx.x] + initialised;
 }
-
-__global__ void copy(const int* from, int* to) { to[threadIdx.x] = from[threadIdx.x]; }
 
 __global__ void add_through_shared(int* data, int offset) {
   extern __shared__ volatile int shared[];
@@ -80,12 +98,12 @@ void symbol_address() {
   int* address = nullptr;
   OK(cudaGetSymbolAddress(reinterpret_cast<void**>(&address), table));
   OK(cudaMemcpy(address, ramp(500).data(), bytes, cudaMemcpyHostToDevice));
-  copy<<<1, count>>>(address, result);
+  copy_ramp<<<1, count>>>(address, result);
   expect_ramp(result, 500);
   fill<<<1, count>>>(result, 0);
 
   disturb();
-  copy<<<1, count>>>(address, result);
+  copy_ramp<<<1, count>>>(address, result);
   expect_ramp(result, 500);
   // The old address and the name must still be the same variable.
   OK(cudaMemcpy(address, ramp(600).data(), bytes, cudaMemcpyHostToDevice));
@@ -93,9 +111,119 @@ void symbol_address() {
   expect_ramp(result, 640);
 }
 
+void written_variables() {
+  int* result = device_ramp(0);
+  int* address = nullptr;
+  OK(cudaGetSymbolAddress(reinterpret_cast<void**>(&address), tally));
+  advance_variables<<<1, count>>>(result);
+  // Written again after a wait, so that a copy from the first wait would be stale.
+  expect_ramp(result, 7);
+  advance_variables<<<1, count>>>(result);
+
+  disturb();
+  advance_variables<<<1, count>>>(result);
+  expect_ramp(result, 7 + 8 + 9);
+  int value = 0;
+  OK(cudaMemcpy(&value, address, sizeof(value), cudaMemcpyDeviceToHost));
+  EXPECT_EQ(value, 10);
+}
+
+void large_variable() {
+  int* result = device_ramp(0);
+  advance_large_variable<<<1, count>>>(result);
+  disturb();
+  advance_large_variable<<<1, count>>>(result);
+  expect_ramp(result, 10);
+}
+
+enum class Form { cubin, ptx, relocatable_ptx };
+
+std::string compile(const char* source, Form form) {
+  int major = 0, minor = 0;
+  OK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+  OK(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0));
+  const bool cubin = form == Form::cubin;
+  const std::string architecture =
+      (cubin ? "-arch=sm_" : "-arch=compute_") + std::to_string(10 * major + minor);
+  const char* options[] = {architecture.c_str(), form == Form::relocatable_ptx ? "-rdc=true" : "-rdc=false"};
+  nvrtcProgram program;
+  OK(nvrtcCreateProgram(&program, source, "source.cu", 0, nullptr, nullptr));
+  OK(nvrtcCompileProgram(program, 2, options));
+  size_t size = 0;
+  OK((cubin ? nvrtcGetCUBINSize : nvrtcGetPTXSize)(program, &size));
+  std::string image(size, 0);
+  OK((cubin ? nvrtcGetCUBIN : nvrtcGetPTX)(program, image.data()));
+  OK(nvrtcDestroyProgram(&program));
+  return image;
+}
+
+/// Launches one kernel through a handle from before the disturbance, and one that is looked up after it.
+void use_module(CUmodule module) {
+  int* data = device_ramp(0);
+  const auto function = [&](const char* name) {
+    CUfunction found;
+    OK(DRIVER(cuModuleGetFunction)(&found, module, name));
+    return found;
+  };
+  const auto launch = [&](CUfunction kernel) {
+    void* arguments[] = {&data};
+    OK(DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, count, 1, 1, 0, nullptr, arguments, nullptr));
+  };
+  const CUfunction add_one = function("add_one");
+  launch(add_one);
+
+  disturb();
+  launch(add_one);
+  launch(function("add_ten"));
+  expect_ramp(data, 12);
+  OK(DRIVER(cuModuleUnload)(module));
+}
+
+const std::string kernels_source = R"(
+  __device__ int sum(int a, int b);
+  extern "C" __global__ void add_one(int* data) { data[threadIdx.x] = sum(data[threadIdx.x], 1); }
+  extern "C" __global__ void add_ten(int* data) { data[threadIdx.x] = sum(data[threadIdx.x], 10); }
+)";
+const std::string sum_source = "__device__ int sum(int a, int b) { return a + b; }";
+
+template <Form form>
+void nvrtc() {
+  OK(cudaSetDevice(0));
+  std::string image = compile((kernels_source + sum_source).c_str(), form);
+  CUmodule module;
+  OK(DRIVER(cuModuleLoadData)(&module, image.data()));
+  std::fill(image.begin(), image.end(), 0);  // The image is the program's to reuse.
+  use_module(module);
+}
+
+void jit_linker() {
+  OK(cudaSetDevice(0));
+  std::string parts[] = {compile(kernels_source.c_str(), Form::relocatable_ptx),
+                         compile(sum_source.c_str(), Form::relocatable_ptx)};
+  CUlinkState linker;
+  OK(DRIVER(cuLinkCreate)(0, nullptr, nullptr, &linker));
+  for (std::string& ptx : parts) {
+    OK(DRIVER(cuLinkAddData)(linker, CU_JIT_INPUT_PTX, ptx.data(), ptx.size(), "part", 0, nullptr, nullptr));
+  }
+  void* image = nullptr;
+  size_t size = 0;
+  CUmodule module;
+  OK(DRIVER(cuLinkComplete)(linker, &image, &size));
+  OK(DRIVER(cuModuleLoadData)(&module, image));
+  OK(DRIVER(cuLinkDestroy)(linker));  // This frees the image.
+  use_module(module);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   return run_case(argc, argv,
-                  {{"settings", settings}, {"symbols", symbols}, {"symbol_address", symbol_address}});
+                  {{"settings", settings},
+                   {"symbols", symbols},
+                   {"symbol_address", symbol_address},
+                   {"written_variables", written_variables},
+                   {"large_variable", large_variable},
+                   {"nvrtc_cubin", nvrtc<Form::cubin>},
+                   {"nvrtc_ptx", nvrtc<Form::ptx>},
+                   {"jit_linker", jit_linker}});
 }

@@ -1,4 +1,4 @@
-// Graphs and textures, which are made both to be used and to be in the way of a recovery.
+// Graphs and textures, as several programs make them.
 #pragma once
 
 #include "harness.cuh"
@@ -7,8 +7,8 @@ __global__ void fetch(cudaTextureObject_t texture, int* result) {
   result[threadIdx.x] = tex1Dfetch<int>(texture, threadIdx.x);
 }
 
-inline cudaTextureObject_t texture_of(const cudaResourceDesc& resource) {
-  const cudaTextureDesc sampling{};
+inline cudaTextureObject_t texture_of(const cudaResourceDesc& resource,
+                                      const cudaTextureDesc& sampling = {}) {
   cudaTextureObject_t texture = 0;
   OK(cudaCreateTextureObject(&texture, &resource, &sampling, nullptr));
   return texture;
@@ -21,15 +21,30 @@ inline cudaTextureObject_t texture_of(int* data) {
   return texture_of(resource);
 }
 
+/// The graph of what `queue` puts in the stream.
+template <typename Queue>
+cudaGraph_t capture(cudaStream_t stream, const Queue& queue) {
+  cudaGraph_t graph;
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  queue();
+  OK(cudaGetLastError());
+  OK(cudaStreamEndCapture(stream, &graph));
+  return graph;
+}
+
 /// A graph that adds 3 to a ramp.
 inline cudaGraph_t capture_additions(int* data) {
-  cudaStream_t stream;
-  cudaGraph_t graph;
-  OK(cudaStreamCreate(&stream));
-  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  add<<<1, count, 0, stream>>>(data, 1);
-  add<<<1, count, 0, stream>>>(data, 2);
-  OK(cudaStreamEndCapture(stream, &graph));
+  const cudaStream_t stream = independent_stream();
+  const cudaGraph_t graph = capture(stream, [&] {
+    add<<<1, count, 0, stream>>>(data, 1);
+    add<<<1, count, 0, stream>>>(data, 2);
+  });
   OK(cudaStreamDestroy(stream));
   return graph;
+}
+
+inline cudaGraphExec_t instantiate(cudaGraph_t graph) {
+  cudaGraphExec_t executable;
+  OK(cudaGraphInstantiate(&executable, graph));
+  return executable;
 }

@@ -1,0 +1,45 @@
+"""Keep, free and make tensors around each disturbance, with the allocator of PYTORCH_CUDA_ALLOC_CONF."""
+
+import os
+import sys
+
+import torch
+from disturbance import DISTURBANCES, disturb_torch
+
+# From a corner of the pool for small tensors to several pages of an expandable segment.
+LENGTHS = (100, 1 << 18, 12 << 20)
+
+
+def is_in_effect(setting: str) -> bool:
+    if setting == "expandable_segments:True":
+        return {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {True}
+    return setting == f"backend:{torch.cuda.get_allocator_backend()}"
+
+
+def ramp(length: int, first: int) -> torch.Tensor:
+    return torch.arange(first, first + length, dtype=torch.int32, device="cuda")
+
+
+def main() -> None:
+    kept = []
+    for step in range(DISTURBANCES):
+        freed = [ramp(length, 0) for length in LENGTHS]
+        kept += [ramp(length, step) for length in LENGTHS]
+        del freed
+        torch.cuda.empty_cache()  # This leaves holes between the tensors that are kept.
+
+        disturb_torch()
+        del kept[0]
+        for tensor in kept:
+            tensor += 1
+            if not torch.equal(tensor, ramp(len(tensor), step + 1)):
+                sys.exit(f"step {step}: expected a ramp from {step + 1}, saw {tensor}")
+        print(f"step {step}: ends {[tensor[-1].item() for tensor in kept]}", flush=True)
+
+    setting = os.environ["PYTORCH_CUDA_ALLOC_CONF"]
+    if not is_in_effect(setting):
+        sys.exit(f"PyTorch did not use {setting}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,287 @@
+// Graphs that outlive a fault, however they were made.
+
+#include <cublas_v2.h>
+
+#include "objects.cuh"
+#include "vectors.cuh"
+
+__global__ void add_each(int* data, const int* amounts) { data[threadIdx.x] += amounts[threadIdx.x]; }
+
+__global__ void add_cluster_size(int* data) {
+  unsigned size = 1;
+#if __CUDA_ARCH__ >= 900
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
+#endif
+  if (blockIdx.x == 0) data[threadIdx.x] += size;
+}
+
+namespace {
+
+void launch(cudaGraphExec_t executable) { OK(cudaGraphLaunch(executable, nullptr)); }
+
+void destroy(cudaGraphExec_t executable, cudaGraph_t graph) {
+  OK(cudaGraphExecDestroy(executable));
+  OK(cudaGraphDestroy(graph));
+}
+
+/// The parameters of a node that launches `add`.
+class Addition {
+ public:
+  Addition(int* data, int amount) : data_(data), amount_(amount) {}
+
+  const cudaKernelNodeParams* parameters() {
+    arguments_[0] = &data_;
+    arguments_[1] = &amount_;
+    parameters_ = {reinterpret_cast<void*>(add), dim3(1), dim3(count), 0, arguments_, nullptr};
+    return &parameters_;
+  }
+
+ private:
+  int* data_;
+  int amount_;
+  void* arguments_[2]{};
+  cudaKernelNodeParams parameters_{};
+};
+
+cudaGraphNode_t append_addition(cudaGraph_t graph, cudaGraphNode_t after, int* data, int amount) {
+  cudaGraphNode_t node;
+  OK(cudaGraphAddKernelNode(&node, graph, after ? &after : nullptr, after ? 1 : 0,
+                            Addition(data, amount).parameters()));
+  return node;
+}
+
+cudaGraph_t empty_graph() {
+  cudaGraph_t graph;
+  OK(cudaGraphCreate(&graph, 0));
+  return graph;
+}
+
+void captured() {
+  int* data = device_ramp(0);
+  int* amounts = device_ramp(1000);
+  struct Log {
+    int* pinned;
+    std::vector<int> firsts;
+  } log{pinned_ramp(0), {}};
+  const cudaHostFn_t note_first = [](void* given) {
+    auto* into = static_cast<Log*>(given);
+    into->firsts.push_back(into->pinned[0]);
+  };
+  const cudaStream_t trunk = independent_stream(), branch = independent_stream();
+  cudaEvent_t forked, joined;
+  for (cudaEvent_t* event : {&forked, &joined}) OK(cudaEventCreateWithFlags(event, cudaEventDisableTiming));
+  const cudaGraph_t graph = capture(trunk, [&] {
+    OK(cudaMemsetAsync(amounts, 0, bytes, trunk));
+    OK(cudaEventRecord(forked, trunk));
+    OK(cudaStreamWaitEvent(branch, forked));
+    add<<<1, count, 0, branch>>>(amounts, 2);
+    add<<<1, count, 0, trunk>>>(data, 1);
+    OK(cudaEventRecord(joined, branch));
+    OK(cudaStreamWaitEvent(trunk, joined));
+    add_each<<<1, count, 0, trunk>>>(data, amounts);
+    OK(cudaMemcpyAsync(log.pinned, data, bytes, cudaMemcpyDeviceToHost, trunk));
+    OK(cudaLaunchHostFunc(trunk, note_first, &log));
+  });
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+
+  disturb();
+  const cudaGraphExec_t later = instantiate(graph);
+  launch(executable);
+  launch(later);
+  expect_ramps({{data, 9}, {log.pinned, 9}});
+  EXPECT_EQ(log.firsts.size(), 3);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(log.firsts[i], 3 * (i + 1));
+  OK(cudaGraphExecDestroy(later));
+  destroy(executable, graph);
+}
+
+void built() {
+  int* data = device_ramp(0);
+  int* copy = device_ramp(0);
+  const cudaGraph_t graph = empty_graph(), original_child = empty_graph();
+  append_addition(original_child, nullptr, data, 10);
+  const cudaGraphNode_t added = append_addition(graph, nullptr, data, 1);
+  cudaGraphNode_t nested, copied, inner;
+  OK(cudaGraphAddChildGraphNode(&nested, graph, &added, 1, original_child));
+  OK(cudaGraphDestroy(original_child));
+  OK(cudaGraphAddMemcpyNode1D(&copied, graph, &nested, 1, copy, data, bytes, cudaMemcpyDeviceToDevice));
+  cudaGraph_t child;
+  size_t found = 1;
+  OK(cudaGraphChildGraphNodeGetGraph(nested, &child));
+  OK(cudaGraphGetNodes(child, &inner, &found));
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+
+  disturb();
+  cudaKernelNodeParams stored{};
+  OK(cudaGraphKernelNodeGetParams(added, &stored));
+  EXPECT(stored.func == reinterpret_cast<void*>(add), "the node has another kernel, %p", stored.func);
+  EXPECT_EQ(*static_cast<int*>(stored.kernelParams[1]), 1);
+  cudaGraphNode_t before = nullptr;
+  OK(cudaGraphNodeGetDependencies(copied, &before, nullptr, &found));
+  EXPECT(before == nested, "the copy's dependency: expected %p, saw %p", nested, before);
+
+  // These change the graph, but not the executable that was made from it.
+  OK(cudaGraphKernelNodeSetParams(added, Addition(data, 100).parameters()));
+  OK(cudaGraphKernelNodeSetParams(inner, Addition(data, 1000).parameters()));
+  append_addition(graph, copied, copy, 5);
+  const cudaGraphExec_t changed = instantiate(graph);
+  launch(executable);
+  launch(changed);
+  expect_ramps({{data, 1122}, {copy, 1127}});
+  OK(cudaGraphExecDestroy(changed));
+  destroy(executable, graph);
+}
+
+void updated() {
+  int* data = device_ramp(0);
+  cudaGraphNode_t nodes[3]{};
+  const auto chain = [&](int amount, cudaGraphNode_t* kept) {
+    const cudaGraph_t graph = empty_graph();
+    cudaGraphNode_t last = nullptr;
+    for (int i = 0; i < 3; ++i) {
+      last = append_addition(graph, last, data, amount);
+      if (kept != nullptr) kept[i] = last;
+    }
+    return graph;
+  };
+  const cudaGraph_t graph = chain(1, nodes);
+  const cudaGraphExec_t executable = instantiate(graph);
+  const auto update_all = [&](int amount) {
+    const cudaGraph_t other = chain(amount, nullptr);
+    cudaGraphExecUpdateResultInfo outcome{};
+    OK(cudaGraphExecUpdate(executable, other, &outcome));
+    OK(cudaGraphDestroy(other));
+  };
+  update_all(10);
+  OK(cudaGraphExecKernelNodeSetParams(executable, nodes[0], Addition(data, 100).parameters()));
+  OK(cudaGraphNodeSetEnabled(executable, nodes[1], 0));
+  launch(executable);
+
+  disturb();
+  unsigned enabled = 1;
+  OK(cudaGraphNodeGetEnabled(executable, nodes[1], &enabled));
+  EXPECT_EQ(enabled, 0);
+  launch(executable);
+  expect_ramp(data, 2 * (100 + 10));
+  OK(cudaGraphNodeSetEnabled(executable, nodes[1], 1));
+  update_all(1000);
+  OK(cudaGraphExecKernelNodeSetParams(executable, nodes[1], Addition(data, 20'000).parameters()));
+  OK(cudaGraphNodeSetEnabled(executable, nodes[2], 0));
+  launch(executable);
+  expect_ramp(data, 220 + 1000 + 20'000);
+  destroy(executable, graph);
+}
+
+void from_destroyed() {
+  int* data = device_ramp(0);
+  const cudaGraph_t graph = capture_additions(data);
+  const cudaGraphExec_t used = instantiate(graph), unused = instantiate(graph);
+  destroy(instantiate(graph), graph);
+  launch(used);
+
+  disturb();
+  launch(used);
+  launch(unused);
+  expect_ramp(data, 9);
+  OK(cudaGraphExecDestroy(used));
+  OK(cudaGraphExecDestroy(unused));
+}
+
+void cublas() {
+  constexpr int side = 128;
+  constexpr size_t workspace_size = 32 << 20;
+  const float one = 1;
+  const float* ones = device_floats(side * side, 1);
+  float* sum = device_floats(side * side, 0);
+  cudaStream_t stream;
+  cublasHandle_t handle;
+  OK(cudaStreamCreate(&stream));
+  OK(cublasCreate(&handle));
+  OK(cublasSetStream(handle, stream));  // First, since it resets the workspace.
+  OK(cublasSetWorkspace(handle, workspace(workspace_size), workspace_size));
+  const auto add_product = [&] {
+    OK(cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, ones, side, ones, side, &one,
+                   sum, side));
+  };
+  add_product();  // Whatever cuBLAS sets up on first use stays out of the capture.
+  const cudaGraph_t graph = capture(stream, add_product);
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+
+  disturb();
+  launch(executable);
+  expect_all(sum, side * side, 3 * side);
+  destroy(executable, graph);
+  OK(cublasDestroy(handle));
+}
+
+void launch_attributes() {
+  int has_clusters = 0;
+  OK(cudaDeviceGetAttribute(&has_clusters, cudaDevAttrClusterLaunch, 0));
+  int* data = device_ramp(0);
+  cudaLaunchAttribute cooperative{}, clustered{};
+  cooperative.id = cudaLaunchAttributeCooperative;
+  cooperative.val.cooperative = 1;
+  clustered.id = cudaLaunchAttributeClusterDimension;
+  clustered.val.clusterDim = {4, 1, 1};
+  const cudaStream_t stream = independent_stream();
+  const cudaGraph_t graph = capture(stream, [&] {
+    const cudaLaunchConfig_t together{dim3(1), dim3(count), 0, stream, &cooperative, 1};
+    const cudaLaunchConfig_t cluster{dim3(4), dim3(count), 0, stream, &clustered, has_clusters ? 1U : 0U};
+    OK(cudaLaunchKernelEx(&together, add, data, 10));
+    OK(cudaLaunchKernelEx(&cluster, add_cluster_size, data));
+  });
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+
+  disturb();
+  cudaGraphNode_t root;
+  size_t found = 1;
+  cudaKernelNodeAttrValue value{};
+  OK(cudaGraphGetRootNodes(graph, &root, &found));
+  OK(cudaGraphKernelNodeGetAttribute(root, cudaLaunchAttributeCooperative, &value));
+  EXPECT_EQ(value.cooperative, 1);
+  launch(executable);
+  expect_ramp(data, 2 * (10 + (has_clusters ? 4 : 1)));
+  destroy(executable, graph);
+}
+
+void open_capture() {
+  int* data = device_ramp(0);
+  const cudaStream_t capturing = independent_stream(), faulting = independent_stream();
+  OK(cudaDeviceSynchronize());
+  // The other modes forbid this thread to wait for any stream.
+  OK(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeRelaxed));
+  add<<<1, count, 0, capturing>>>(data, 100);
+  store_at<<<1, 1, 0, faulting>>>(nowhere);
+  EXPECT_EQ(cudaStreamSynchronize(faulting), cudaErrorIllegalAddress);
+
+  add<<<1, count, 0, capturing>>>(data, 1000);  // It may fail or be dropped, but must not run.
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(capturing, &graph), cudaErrorStreamCaptureInvalidated);
+  EXPECT_EQ(graph == nullptr, true);
+  cudaGetLastError();
+  OK(cudaStreamSynchronize(capturing));
+  expect_ramp(data, 0);
+
+  graph = capture(capturing, [&] { add<<<1, count, 0, capturing>>>(data, 1); });
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+  expect_ramp(data, 1);
+  destroy(executable, graph);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_case(argc, argv,
+                  {{"captured", captured},
+                   {"built", built},
+                   {"updated", updated},
+                   {"from_destroyed", from_destroyed},
+                   {"cublas", cublas},
+                   {"launch_attributes", launch_attributes},
+                   {"open_capture", open_capture}});
+}
