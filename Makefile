@@ -2,13 +2,16 @@
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+DRILLS ?= 1000
+# For bench/run.py, such as `--only launch_1 start --rounds 5`.
+BENCH_FLAGS ?=
 
 PRESETS := release asan tsan
 # The sanitizers of g++ 12 and 13 can't start under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 
-.PHONY: all setup demo test gpu-test lint format install clean $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
+.PHONY: all setup demo test gpu-test soak bench lint format install clean $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
 .NOTPARALLEL:
 
 all: configure-release
@@ -24,7 +27,7 @@ demo: configure-release
 test: $(PRESETS:%=test-%)
 
 test-release: all
-	ctest --preset release -j $(JOBS) -LE gpu
+	ctest --preset release -j $(JOBS) -LE 'gpu|soak'
 	ctest --preset release -L gpu
 
 test-asan test-tsan: test-%: configure-%
@@ -35,6 +38,18 @@ gpu-test: setup
 	@scripts/has-gpu || { echo "gpu-test: no GPU that CUDA can use; 'make test' needs none" >&2; exit 1; }
 	@$(MAKE) --no-print-directory all
 	ctest --preset release -L gpu
+
+soak:
+	@scripts/has-gpu || { echo "soak: no GPU that CUDA can use" >&2; exit 1; }
+	cmake --preset release --log-level=WARNING -DUNSTICK_SOAK_DRILLS=$(DRILLS) >/dev/null
+	$(BUILD_RELEASE) --target gpu_soak unstick_cli
+	ctest --preset release -L soak --verbose
+
+bench:
+	@scripts/has-gpu || { echo "bench: no GPU that CUDA can use" >&2; exit 1; }
+	@$(MAKE) --no-print-directory configure-release
+	$(BUILD_RELEASE) --target bench_workloads unstick_cli
+	bench/run.py $(BENCH_FLAGS)
 
 lint: configure-release build/venv/ready
 	@JOBS=$(JOBS) scripts/lint

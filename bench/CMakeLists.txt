@@ -1,0 +1,3 @@
+add_executable(bench_workloads workloads.cu)
+target_link_libraries(bench_workloads PRIVATE Threads::Threads)
+set_target_properties(bench_workloads PROPERTIES OUTPUT_NAME workloads)

@@ -1,0 +1,70 @@
+"""`resnet.py FAULTS` trains ResNet-50 from random weights, and prints lines of `NAME SECONDS` for run.py."""
+
+import math
+import os
+import statistics
+import sys
+import time
+
+import torch
+import torchvision
+from torch.nn.functional import cross_entropy
+
+BATCH, CLASSES = 32, 1000
+TIMED_STEPS = 41
+# Lets unstick finish what it does in the background: retiring one instance and preparing the next.
+SETTLE_S = 1.5
+
+
+class Training:
+    def __init__(self) -> None:
+        torch.manual_seed(0)
+        self.model = torchvision.models.resnet50(weights=None).cuda()
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
+        self.images = torch.randn(BATCH, 3, 224, 224, device="cuda")
+        self.labels = torch.randint(CLASSES, (BATCH,), device="cuda")
+
+    def step(self) -> None:
+        self.optimizer.zero_grad()
+        loss = cross_entropy(self.model(self.images), self.labels)
+        loss.backward()
+        self.optimizer.step()
+        if not math.isfinite(loss.item()):  # This also waits for the update.
+            sys.exit(f"the loss is {loss.item()}")
+
+    def time_step(self) -> float:
+        start = time.monotonic()
+        self.step()
+        return time.monotonic() - start
+
+    def time_fault_and_step(self) -> float:
+        scores = self.model(self.images)
+        out_of_range = self.labels + CLASSES
+        torch.cuda.synchronize()
+        start = time.monotonic()
+        try:
+            cross_entropy(scores, out_of_range).item()
+        except RuntimeError as error:
+            if "device-side assert" not in str(error):
+                raise
+        else:
+            sys.exit("expected a device-side assert")
+        del scores  # Otherwise its activations would make the next step allocate.
+        self.step()
+        return time.monotonic() - start
+
+
+def main() -> None:
+    training = Training()
+    training.step()
+    print("torch_start", time.monotonic() - float(os.environ["BENCH_STARTED"]), flush=True)
+    time.sleep(SETTLE_S)
+    print("torch_step", statistics.median(training.time_step() for _ in range(TIMED_STEPS)), flush=True)
+    for fault in range(int(sys.argv[1])):
+        if fault > 0:
+            time.sleep(SETTLE_S)
+        print("torch_fault", training.time_fault_and_step(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,257 @@
+// The CUDA workloads that run.py times. Each prints lines of `NAME SECONDS`.
+
+#include <cuda.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cassert>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <vector>
+
+#define CHECK(condition) require(condition, #condition, __LINE__)
+#define OK(call) require((call) == 0, #call, __LINE__)
+#define DRIVER(name) reinterpret_cast<decltype(&(name))>(driver_function(#name))
+
+__global__ void do_nothing() {}
+__global__ void store(int* result, int value) { *result = value; }
+__global__ void assert_that(bool holds) { assert(holds); }
+
+namespace {
+
+void require(bool holds, const char* what, int line) {
+  if (holds) return;
+  std::fprintf(stderr, "line %d: %s failed; the last error is %s\n", line, what,
+               cudaGetErrorName(cudaGetLastError()));
+  std::_Exit(1);
+}
+
+/// On the clock of Python's time.monotonic().
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void report(const std::string& name, double seconds) { std::printf("%s %.9g\n", name.c_str(), seconds); }
+
+/// Lets unstick finish what it does in the background: retiring one instance and preparing the next.
+void settle() { std::this_thread::sleep_for(std::chrono::milliseconds(1500)); }
+
+template <typename Work>
+double seconds_for(const Work& work) {
+  const double start = now();
+  work();
+  return now() - start;
+}
+
+constexpr int batches = 41;
+
+/// The median of short batches ignores both the cold first one and whatever interrupts a few.
+template <typename Batch>
+double median_seconds(const Batch& batch) {
+  std::vector<double> times(batches);
+  for (double& each : times) each = seconds_for(batch);
+  std::sort(times.begin(), times.end());
+  return times[batches / 2];
+}
+
+int* allocate(size_t size) {
+  int* data = nullptr;
+  OK(cudaMalloc(&data, size));
+  return data;
+}
+
+cudaStream_t new_stream() {
+  cudaStream_t stream;
+  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+void get_result(int* cell) {
+  static int expected = 0;
+  int seen = 0;
+  store<<<1, 1>>>(cell, ++expected);
+  OK(cudaMemcpy(&seen, cell, sizeof(seen), cudaMemcpyDeviceToHost));
+  CHECK(seen == expected);
+}
+
+void fault() {
+  assert_that<<<1, 1>>>(false);
+  CHECK(cudaDeviceSynchronize() == cudaErrorAssert);
+  cudaGetLastError();
+}
+
+void hold_gibibytes(int gibibytes) {
+  constexpr size_t size = 256 << 20;
+  for (int i = 0; i < 4 * gibibytes; ++i) OK(cudaMemsetAsync(allocate(size), 1, size));
+}
+
+double seconds_a_launch(int threads) {
+  const int launches_each = 2000 / threads;
+  pthread_barrier_t barrier;
+  OK(pthread_barrier_init(&barrier, nullptr, threads));
+  const auto launch_batches = [&] {
+    const cudaStream_t stream = new_stream();
+    const double seconds = median_seconds([&] {
+      for (int i = 0; i < launches_each; ++i) do_nothing<<<1, 1, 0, stream>>>();
+      OK(cudaStreamSynchronize(stream));
+      pthread_barrier_wait(&barrier);  // So that each thread's time is that of the whole batch.
+    });
+    OK(cudaGetLastError());
+    OK(cudaStreamDestroy(stream));
+    return seconds;
+  };
+  std::vector<std::thread> others;
+  for (int i = 1; i < threads; ++i) others.emplace_back(launch_batches);
+  const double seconds = launch_batches();
+  for (std::thread& other : others) other.join();
+  pthread_barrier_destroy(&barrier);
+  return seconds / (launches_each * threads);
+}
+
+double seconds_a_malloc_and_free(size_t size, int pairs) {
+  const auto batch = [&] {
+    for (int i = 0; i < pairs; ++i) OK(cudaFree(allocate(size)));
+  };
+  return median_seconds(batch) / pairs;
+}
+
+/// Plain CUDA, with no faults, sleeps too: an idle GPU lowers its clocks.
+void calls(int faults) {
+  OK(cudaSetDevice(0));
+  settle();
+  // First, while no other allocation keeps a page alive.
+  report("malloc_small", seconds_a_malloc_and_free(1024, 10));
+  int* neighbour = allocate(1024);
+  report("malloc_small_kept", seconds_a_malloc_and_free(1024, 200));
+  report("malloc_large", seconds_a_malloc_and_free(256 << 20, 4));
+
+  report("launch_1", seconds_a_launch(1));
+  report("launch_8", seconds_a_launch(8));
+  for (int i = 0; i < faults; ++i) fault();
+  get_result(neighbour);
+  settle();
+  report("launch_1_after", seconds_a_launch(1));
+  report("launch_8_after", seconds_a_launch(8));
+}
+
+void start(int gibibytes) {
+  const char* started = std::getenv("BENCH_STARTED");
+  CHECK(started != nullptr);
+  hold_gibibytes(gibibytes);
+  get_result(allocate(sizeof(int)));
+  report("start_" + std::to_string(gibibytes), now() - std::atof(started));
+}
+
+void recover(int faults_each) {
+  int* cell = allocate(sizeof(int));
+  int held = 0;
+  for (const int gibibytes : {1, 60}) {
+    hold_gibibytes(gibibytes - held);
+    held = gibibytes;
+    for (int i = 0; i < faults_each; ++i) {
+      assert_that<<<1, 1>>>(true);  // Loading the kernel that faults is no part of the recovery.
+      get_result(cell);
+      settle();
+      const auto fault_and_go_on = [&] {
+        fault();
+        get_result(cell);
+      };
+      report("assert_" + std::to_string(gibibytes), seconds_for(fault_and_go_on));
+    }
+  }
+}
+
+/// For `--drill 2`: every second wait here is the one that starts a timing.
+template <typename Make, typename Use>
+void scale(const std::string& name, size_t few, const Make& make, const Use& use) {
+  std::vector<decltype(make())> objects;
+  const auto use_all = [&] {
+    for (const auto object : objects) use(object);
+    OK(cudaGetLastError());
+  };
+  OK(cudaDeviceSynchronize());
+  for (const size_t wanted : {few, 10 * few}) {
+    while (objects.size() < wanted) objects.push_back(make());
+    use_all();
+    settle();
+    const auto drill_and_use = [&] {
+      OK(cudaDeviceSynchronize());
+      use_all();
+      OK(cudaDeviceSynchronize());
+    };
+    report(name + (wanted == few ? "_few" : "_many"), seconds_for(drill_and_use));
+  }
+}
+
+void scale_buffers(int few) {
+  scale(
+      "buffers", few, [] { return allocate(16 << 10); }, [](int* buffer) { store<<<1, 1>>>(buffer, 1); });
+}
+
+void scale_streams(int few) {
+  scale("streams", few, new_stream, [](cudaStream_t stream) { do_nothing<<<1, 1, 0, stream>>>(); });
+}
+
+void* driver_function(const char* name) {
+  void* function = nullptr;
+  OK(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
+  CHECK(function != nullptr);
+  return function;
+}
+
+/// Machine code for this GPU, so that loading it many times doesn't time the compiler.
+std::string empty_module() {
+  char ptx[] = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n";
+  CUlinkState linker;
+  void* image = nullptr;
+  size_t size = 0;
+  OK(cudaSetDevice(0));
+  OK(DRIVER(cuLinkCreate)(0, nullptr, nullptr, &linker));
+  OK(DRIVER(cuLinkAddData)(linker, CU_JIT_INPUT_PTX, ptx, sizeof(ptx), "nothing", 0, nullptr, nullptr));
+  OK(DRIVER(cuLinkComplete)(linker, &image, &size));
+  std::string copy(static_cast<const char*>(image), size);
+  OK(DRIVER(cuLinkDestroy)(linker));
+  return copy;
+}
+
+void scale_modules(int few) {
+  const std::string image = empty_module();
+  const auto launch = DRIVER(cuLaunchKernel);
+  const auto load = [&] {
+    CUmodule module;
+    CUfunction kernel;
+    OK(DRIVER(cuModuleLoadData)(&module, image.data()));
+    OK(DRIVER(cuModuleGetFunction)(&kernel, module, "nothing"));
+    return kernel;
+  };
+  scale("modules", few, load,
+        [&](CUfunction kernel) { OK(launch(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr)); });
+}
+
+constexpr struct {
+  const char* name;
+  const char* number;
+  void (*run)(int);
+} workloads[] = {{"calls", "faults halfway", calls},
+                 {"start", "GiB to allocate", start},
+                 {"recover", "faults at each size", recover},
+                 {"buffers", "the smaller count", scale_buffers},
+                 {"streams", "the smaller count", scale_streams},
+                 {"modules", "the smaller count", scale_modules}};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  for (const auto& each : workloads) {
+    if (argc != 3 || std::string(argv[1]) != each.name) continue;
+    each.run(std::atoi(argv[2]));
+    return 0;
+  }
+  std::fprintf(stderr, "usage: %s WORKLOAD NUMBER\n", argv[0]);
+  for (const auto& each : workloads) std::fprintf(stderr, "  %-8s %s\n", each.name, each.number);
+  return 2;
+}
