@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "memory.hpp"
-#include "queue.hpp"
+#include "operations.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::sim {
@@ -58,7 +58,7 @@ size_t& limit_of(CUlimit limit) {
 }
 
 void synchronise(Context& context) {
-  for (Stream* stream : context.capturing) stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+  for (Stream* stream : context.capturing) stream->capture->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
   require(context.capturing.empty(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   wait_for(context.last);
 }

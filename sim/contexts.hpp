@@ -17,7 +17,14 @@ struct Stored {
   StorageDestructor destructor;
 };
 
+struct Capture;
 struct Stream;
+
+/// A texture or a surface.
+struct View {
+  CUDA_RESOURCE_DESC resource;
+  bool is_surface;
+};
 
 /// What a reset takes from a primary context.
 struct ContextState {
@@ -27,6 +34,7 @@ struct ContextState {
   CUfunc_cache cache_config = CU_FUNC_CACHE_PREFER_NONE;
   std::set<unsigned long long> peer_ids;  ///< The contexts whose plain memory its kernels can reach.
   std::map<void*, Stored> storage;
+  std::map<unsigned long long, View> views;
 
   Stream* legacy_stream = nullptr;
   std::map<int, Stream*> thread_streams;
@@ -50,8 +58,21 @@ struct Stream : Object {
   int priority = 0;
   unsigned long long id = next_id();
   std::map<CUstreamAttrID, CUstreamAttrValue> attributes;
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   Position last = 0;
+
+  std::shared_ptr<Capture> capture;
+  std::vector<CUgraphNode> frontier;  ///< What the next captured node depends on.
+  std::vector<CUgraphEdgeData> frontier_data;
+};
+
+struct Event : Resource {
+  using Handle = CUevent;
+  const Context* context = nullptr;
+  unsigned flags = 0;
+  Position recorded = 0;
+
+  std::weak_ptr<Capture> capture;  ///< The one in which it was last recorded.
+  std::vector<CUgraphNode> frontier;
 };
 
 constexpr int greatest_priority = -5;
@@ -66,6 +87,9 @@ inline Context& current_context() { return context_of(nullptr); }
 
 /// Also takes the special handles. Null is the legacy stream.
 Stream& stream_of(CUstream handle);
+
+/// For what can't be captured: spoils the stream's capture, if it has one, and throws.
+void refuse_capture(Stream& stream);
 
 /// What a handle means to the `_ptsz` variant of a call.
 inline CUstream or_per_thread(CUstream handle) { return handle != nullptr ? handle : CU_STREAM_PER_THREAD; }

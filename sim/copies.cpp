@@ -1,24 +1,23 @@
 #include <algorithm>
 #include <cstring>
 
-#include "memory.hpp"
-#include "queue.hpp"
+#include "arrays.hpp"
+#include "operations.hpp"
 
 namespace unstick::sim {
 namespace {
 
-enum class Place { device, pinned, pageable };
+enum class Place { device, array, pinned, pageable };
 
-/// One end of a copy.
+/// One end of a copy, as a call gives it.
 struct End {
+  CUmemorytype type;
   CUdeviceptr address;
-  bool may_be_pageable;
-  size_t pitch = 0;
 };
 
-End device(CUdeviceptr address) { return {address, false}; }
-End anywhere(CUdeviceptr address) { return {address, true}; }
-End host(const void* pointer) { return anywhere(address_of(pointer)); }
+End device(CUdeviceptr address) { return {CU_MEMORYTYPE_DEVICE, address}; }
+End anywhere(CUdeviceptr address) { return {CU_MEMORYTYPE_UNIFIED, address}; }
+End host(const void* pointer) { return {CU_MEMORYTYPE_HOST, address_of(pointer)}; }
 
 /// The stream of a call, and whether the call is one that waits when host memory is involved.
 struct Route {
@@ -39,60 +38,162 @@ bool is_usable(CUdeviceptr address, size_t size) {
 Place place_of(const End& end, size_t size) {
   const Region* region = region_at(end.address);
   if (region == nullptr) {
-    require(end.may_be_pageable && end.address != 0 && reservation_at(end.address) == nullptr);
+    require(end.type != CU_MEMORYTYPE_DEVICE && end.address != 0 && reservation_at(end.address) == nullptr);
     return Place::pageable;
   }
   require(is_usable(end.address, size));
   return region->is_host() ? Place::pinned : Place::device;
 }
 
-/// Memory can be unmapped between queueing and running.
-void require_still_there(Place place, CUdeviceptr address, size_t size) {
-  require(place == Place::pageable || is_usable(address, size), CUDA_ERROR_ILLEGAL_ADDRESS);
+/// The rows that one end of a copy or a fill covers.
+struct Box {
+  Place place;
+  CUdeviceptr start;
+  size_t pitch, slice_pitch;
+  size_t width, height, depth;
+
+  size_t extent() const { return (depth - 1) * slice_pitch + (height - 1) * pitch + width; }
+  bool is_in_host() const { return place == Place::pinned || place == Place::pageable; }
+
+  /// Calls `visit` with each run of bytes, in order.
+  void for_each_run(FunctionRef<void(std::span<char>)> visit) const {
+    // Memory can be unmapped between queueing and running.
+    require(place == Place::pageable || place == Place::array || is_usable(start, extent()),
+            CUDA_ERROR_ILLEGAL_ADDRESS);
+    for (size_t row = 0; row < height * depth; ++row) {
+      const CUdeviceptr first = start + row / height * slice_pitch + row % height * pitch;
+      for (size_t done = 0; done < width;) {
+        const std::span<char> run = storage_at(first + done, width - done);
+        visit(run);
+        done += run.size();
+      }
+    }
+  }
+
+  std::string read() const {
+    std::string bytes;
+    for_each_run([&](std::span<char> run) { bytes.append(run.data(), run.size()); });
+    return bytes;
+  }
+
+  void write(std::string_view bytes) const {
+    for_each_run([&](std::span<char> run) { bytes.remove_prefix(bytes.copy(run.data(), run.size())); });
+  }
+};
+
+struct Corner {
+  CUmemorytype type;
+  const void* pointer;
+  CUdeviceptr address;
+  CUarray array;
+  size_t x, y, z, pitch, height;
+};
+
+Box box_at(const Corner& at, const CUDA_MEMCPY3D& copy) {
+  Box box{Place::array, 0, at.pitch, at.pitch * at.height, copy.WidthInBytes, copy.Height, copy.Depth};
+  if (at.type == CU_MEMORYTYPE_ARRAY) {
+    const auto& array = get<Array>(at.array);
+    require(at.x + box.width <= array.row_bytes() && at.y + box.height <= array.rows() &&
+            at.z + box.depth <= array.slices());
+    box.start = array.start();
+    box.pitch = array.row_bytes();
+    box.slice_pitch = box.pitch * array.rows();
+  } else {
+    require(at.type == CU_MEMORYTYPE_HOST || at.type == CU_MEMORYTYPE_DEVICE ||
+            at.type == CU_MEMORYTYPE_UNIFIED);
+    require((box.height <= 1 || box.pitch >= box.width) && (box.depth <= 1 || at.height >= box.height));
+    box.start = at.type == CU_MEMORYTYPE_HOST ? address_of(at.pointer) : at.address;
+  }
+  box.start += at.z * box.slice_pitch + at.y * box.pitch + at.x;
+  if (at.type != CU_MEMORYTYPE_ARRAY) box.place = place_of({at.type, box.start}, box.extent());
+  return box;
 }
 
-void queue_copy(Route route, End to, End from, size_t width, size_t height) {
+Box source_of(const CUDA_MEMCPY3D& it) {
+  return box_at({it.srcMemoryType, it.srcHost, it.srcDevice, it.srcArray, it.srcXInBytes, it.srcY, it.srcZ,
+                 it.srcPitch, it.srcHeight},
+                it);
+}
+
+Box target_of(const CUDA_MEMCPY3D& it) {
+  return box_at({it.dstMemoryType, it.dstHost, it.dstDevice, it.dstArray, it.dstXInBytes, it.dstY, it.dstZ,
+                 it.dstPitch, it.dstHeight},
+                it);
+}
+
+Box target_of(const CUDA_MEMSET_NODE_PARAMS_v2& fill) {
+  require(fill.elementSize == 1 || fill.elementSize == 2 || fill.elementSize == 4);
+  require(fill.dst % fill.elementSize == 0 && fill.width != 0 && fill.height != 0);
+  Box box{Place::device, fill.dst, fill.pitch, 0, fill.width * fill.elementSize, fill.height, 1};
+  box.place = place_of(device(fill.dst), box.extent());
+  return box;
+}
+
+void queue_copy(Route route, const CUDA_MEMCPY3D& copy) {
   Stream& stream = stream_of(route.stream);
-  if (width == 0 || height == 0) return;
-  const size_t written = (height - 1) * to.pitch + width;
-  const size_t read = (height - 1) * from.pitch + width;
-  const Place target = place_of(to, written);
-  const Place source = place_of(from, read);
-  const char* bytes = as_pointer<const char*>(from.address);
+  if (copy.WidthInBytes == 0 || copy.Height == 0 || copy.Depth == 0) return;
+  const Box target = target_of(copy);
+  const Box source = source_of(copy);
+  Operation operation(CU_GRAPH_NODE_TYPE_MEMCPY);
+  operation.parameters.memcpy = {0, 0, handle_of(*stream.context), copy};
+  if (captured(stream, operation)) return;
   // The caller may reuse pageable memory as soon as the call returns.
-  const auto staged = source == Place::pageable ? std::vector(bytes, bytes + read) : std::vector<char>();
-  const auto run = [=] {
-    require_still_there(target, to.address, written);
-    require_still_there(source, from.address, read);
-    for (size_t row = 0; row < height; ++row) {
-      std::memmove(as_pointer(to.address + row * to.pitch),
-                   (staged.empty() ? bytes : staged.data()) + row * from.pitch, width);
-    }
-  };
-  const Position position = enqueue(stream, {run});
-  const bool involves_host = target != Place::device || source != Place::device;
-  if (target == Place::pageable || (route.blocks && involves_host)) wait_for(position);
+  const Position position =
+      enqueue(stream, source.place == Place::pageable
+                          ? Work{[target, staged = source.read()] { target.write(staged); }}
+                          : copy_work(copy));
+  if (target.place == Place::pageable || (route.blocks && (target.is_in_host() || source.is_in_host())))
+    wait_for(position);
+}
+
+CUDA_MEMCPY3D one_row(End to, End from, size_t size) {
+  CUDA_MEMCPY3D copy{};
+  copy.dstMemoryType = to.type;
+  copy.srcMemoryType = from.type;
+  copy.dstHost = as_pointer(copy.dstDevice = to.address);
+  copy.srcHost = as_pointer(copy.srcDevice = from.address);
+  copy.WidthInBytes = size;
+  copy.Height = copy.Depth = 1;
+  return copy;
 }
 
 CUresult copy(const char* name, Route route, End to, End from, size_t size) {
-  return enter(name, [&] { queue_copy(route, to, from, size, 1); });
-}
-
-End corner(CUmemorytype type, const void* pointer, CUdeviceptr address, size_t x, size_t y, size_t pitch) {
-  require(type == CU_MEMORYTYPE_HOST || type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED);
-  const CUdeviceptr base = type == CU_MEMORYTYPE_HOST ? address_of(pointer) : address;
-  return {base + y * pitch + x, type != CU_MEMORYTYPE_DEVICE, pitch};
+  return enter(name, [&] { queue_copy(route, one_row(to, from, size)); });
 }
 
 CUresult copy_2d(const char* name, Route route, const CUDA_MEMCPY2D* description) {
   return enter(name, [&] {
     const CUDA_MEMCPY2D& it = out(description);
-    require(it.Height <= 1 || std::min(it.dstPitch, it.srcPitch) >= it.WidthInBytes);
-    queue_copy(route,
-               corner(it.dstMemoryType, it.dstHost, it.dstDevice, it.dstXInBytes, it.dstY, it.dstPitch),
-               corner(it.srcMemoryType, it.srcHost, it.srcDevice, it.srcXInBytes, it.srcY, it.srcPitch),
-               it.WidthInBytes, it.Height);
+    queue_copy(route, {it.srcXInBytes,
+                       it.srcY,
+                       0,
+                       0,
+                       it.srcMemoryType,
+                       it.srcHost,
+                       it.srcDevice,
+                       it.srcArray,
+                       nullptr,
+                       it.srcPitch,
+                       0,
+                       it.dstXInBytes,
+                       it.dstY,
+                       0,
+                       0,
+                       it.dstMemoryType,
+                       it.dstHost,
+                       it.dstDevice,
+                       it.dstArray,
+                       nullptr,
+                       it.dstPitch,
+                       0,
+                       it.WidthInBytes,
+                       it.Height,
+                       1});
   });
+}
+
+CUresult copy_3d(const char* name, Route route, const CUDA_MEMCPY3D* description) {
+  return enter(name, [&] { queue_copy(route, out(description)); });
 }
 
 CUresult copy_peer(const char* name, Route route, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
@@ -100,7 +201,7 @@ CUresult copy_peer(const char* name, Route route, CUdeviceptr to, CUcontext to_c
   return enter(name, [&] {
     context_of(to_context);
     context_of(from_context);
-    queue_copy(route, device(to), device(from), size, 1);
+    queue_copy(route, one_row(device(to), device(from), size));
   });
 }
 
@@ -109,18 +210,32 @@ CUresult set(const char* name, Route route, CUdeviceptr to, T value, size_t coun
   return enter(name, [&] {
     Stream& stream = stream_of(route.stream);
     if (count == 0) return;
-    require(to % sizeof(T) == 0);
-    const Place target = place_of(device(to), count * sizeof(T));
-    const auto run = [=] {
-      require_still_there(target, to, count * sizeof(T));
-      std::fill_n(as_pointer<T*>(to), count, value);
-    };
-    const Position position = enqueue(stream, {run});
-    if (route.blocks && target != Place::device) wait_for(position);
+    Operation operation(CU_GRAPH_NODE_TYPE_MEMSET);
+    const auto& fill =
+        operation.parameters.memset = {to, 0, value, sizeof(T), count, 1, handle_of(*stream.context)};
+    const Box target = target_of(fill);
+    if (captured(stream, operation)) return;
+    const Position position = enqueue(stream, fill_work(fill));
+    if (route.blocks && target.is_in_host()) wait_for(position);
   });
 }
 
 }  // namespace
+
+Work copy_work(const CUDA_MEMCPY3D& copy) {
+  require(copy.WidthInBytes != 0 && copy.Height != 0 && copy.Depth != 0);
+  return {[target = target_of(copy), source = source_of(copy)] { target.write(source.read()); }};
+}
+
+Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v2& fill) {
+  return {[target = target_of(fill), fill] {
+    target.for_each_run([&](std::span<char> run) {
+      std::memcpy(run.data(), &fill.value, fill.elementSize);
+      for (size_t done = fill.elementSize; done < run.size(); done *= 2)
+        std::memcpy(&run[done], run.data(), std::min(done, run.size() - done));
+    });
+  }};
+}
 
 SIM_API cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
   return copy(__func__, blocking, anywhere(to), anywhere(from), size);
@@ -183,6 +298,17 @@ SIM_API cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* description, CUstream stream) {
 }
 SIM_API cuMemcpy2DAsync_v2_ptsz(const CUDA_MEMCPY2D* description, CUstream stream) {
   return copy_2d(__func__, async(or_per_thread(stream)), description);
+}
+
+SIM_API cuMemcpy3D_v2(const CUDA_MEMCPY3D* description) { return copy_3d(__func__, blocking, description); }
+SIM_API cuMemcpy3D_v2_ptds(const CUDA_MEMCPY3D* description) {
+  return copy_3d(__func__, blocking_per_thread(), description);
+}
+SIM_API cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D* description, CUstream stream) {
+  return copy_3d(__func__, async(stream), description);
+}
+SIM_API cuMemcpy3DAsync_v2_ptsz(const CUDA_MEMCPY3D* description, CUstream stream) {
+  return copy_3d(__func__, async(or_per_thread(stream)), description);
 }
 
 SIM_API cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,

@@ -64,7 +64,7 @@ SIM_API cuDeviceGetName(char* name, int room, CUdevice device) {
 }
 
 SIM_API cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
-  return about(__func__, device, [&] { out(bytes) = device_memory; });
+  return about(__func__, device, [&] { out(bytes) = board::device_memory(); });
 }
 
 SIM_API cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {

@@ -1,4 +1,4 @@
-#include "queue.hpp"
+#include "operations.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -6,23 +6,45 @@ namespace {
 /// The simulated clock: each item of work takes this long.
 constexpr float milliseconds_each = 0.25F;
 
-struct Event : Resource {
-  using Handle = CUevent;
-  const Context* context = nullptr;
-  unsigned flags = 0;
-  Position recorded = 0;
-};
-
-void record(CUevent handle, Stream& stream) {
-  auto& event = get<Event>(handle);
-  require(event.context == stream.context, CUDA_ERROR_INVALID_HANDLE);
-  event.recorded = enqueue(stream, {});
+/// Records and waits have the same layout.
+Operation event_operation(CUgraphNodeType type, CUevent event) {
+  Operation operation(type);
+  operation.parameters.eventRecord = {event};
+  return operation;
 }
 
-/// Whatever is queued later runs later anyway; this only makes waits on the stream reach that far.
-void wait_on(CUevent handle, Stream& stream) {
-  get<Event>(handle);
-  enqueue(stream, {});
+void record(CUevent handle, Stream& stream, unsigned flags = 0) {
+  auto& event = get<Event>(handle);
+  require(event.context == stream.context, CUDA_ERROR_INVALID_HANDLE);
+  if (!stream.capture) {
+    queue_record(handle, stream);
+  } else if (flags == CU_EVENT_RECORD_EXTERNAL) {
+    captured(stream, event_operation(CU_GRAPH_NODE_TYPE_EVENT_RECORD, handle));
+  } else {
+    event.capture = stream.capture;
+    event.frontier = stream.frontier;
+  }
+}
+
+void wait_on(CUevent handle, Stream& stream, unsigned flags = 0) {
+  const auto& event = get<Event>(handle);
+  if (flags == CU_EVENT_WAIT_EXTERNAL) {
+    require(captured(stream, event_operation(CU_GRAPH_NODE_TYPE_WAIT_EVENT, handle)),
+            CUDA_ERROR_ILLEGAL_STATE);
+  } else if (const auto capture = event.capture.lock()) {
+    require(event.context == stream.context, CUDA_ERROR_NOT_SUPPORTED);
+    join(stream, capture, event.frontier);
+  } else if (stream.capture) {
+    require(event.recorded == 0, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+  } else {
+    queue_wait(handle, stream);
+  }
+}
+
+Position awaited(CUevent handle) {
+  const auto& event = get<Event>(handle);
+  require(event.capture.expired(), CUDA_ERROR_CAPTURED_EVENT);
+  return event.recorded;
 }
 
 Position timed(CUevent handle) {
@@ -32,6 +54,18 @@ Position timed(CUevent handle) {
 }
 
 }  // namespace
+
+void queue_record(CUevent handle, Stream& stream) {
+  auto& event = get<Event>(handle);
+  event.recorded = enqueue(stream, {});
+  event.capture.reset();
+}
+
+// Whatever is queued later runs later anyway; this only makes waits on the stream reach that far.
+void queue_wait(CUevent event, Stream& stream) {
+  get<Event>(event);
+  enqueue(stream, {});
+}
 
 SIM_API cuEventCreate(CUevent* handle, unsigned flags) {
   return enter(__func__, [&] {
@@ -54,7 +88,7 @@ SIM_API cuEventRecord(CUevent event, CUstream stream) {
 SIM_API cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
   return enter(__func__, [&] {
     require(flags <= CU_EVENT_RECORD_EXTERNAL);
-    record(event, stream_of(stream));
+    record(event, stream_of(stream), flags);
   });
 }
 
@@ -70,7 +104,7 @@ SIM_API cuCtxRecordEvent(CUcontext context, CUevent event) {
 SIM_API cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return enter(__func__, [&] {
     require(flags <= CU_EVENT_WAIT_EXTERNAL);
-    wait_on(event, stream_of(stream));
+    wait_on(event, stream_of(stream), flags);
   });
 }
 
@@ -78,16 +112,16 @@ SIM_API cuCtxWaitEvent(CUcontext context, CUevent event) {
   return enter(__func__, [&] {
     Stream unnamed;
     unnamed.context = &context_of(context);
-    wait_on(event, unnamed);
+    queue_wait(event, unnamed);
   });
 }
 
 SIM_API cuEventSynchronize(CUevent event) {
-  return enter(__func__, [&] { wait_for(get<Event>(event).recorded); });
+  return enter(__func__, [&] { wait_for(awaited(event)); });
 }
 
 SIM_API cuEventQuery(CUevent event) {
-  return enter(__func__, [&] { poll(get<Event>(event).recorded); });
+  return enter(__func__, [&] { poll(awaited(event)); });
 }
 
 SIM_API cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
@@ -95,6 +129,14 @@ SIM_API cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
     poll(std::max(timed(start), timed(end)));
     out(milliseconds) =
         milliseconds_each * static_cast<float>(static_cast<int64_t>(timed(end) - timed(start)));
+  });
+}
+
+/// No other process can open the handle.
+SIM_API cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
+  return enter(__func__, [&] {
+    get<Event>(event);
+    out(handle) = {};
   });
 }
 

@@ -1,6 +1,6 @@
 #include "kernels.hpp"
 
-#include "memory.hpp"
+#include "arrays.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -12,7 +12,7 @@ T& at(const Launch& launch, CUdeviceptr base, size_t index = 0) {
   require(address % sizeof(T) == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
   require(kernel_can_reach(*launch.function->module->context, address, sizeof(T)),
           CUDA_ERROR_ILLEGAL_ADDRESS);
-  return *as_pointer<T*>(address);
+  return *reinterpret_cast<T*>(storage_at(address).data());
 }
 
 /// An element of the array that is the kernel's first argument.
@@ -57,6 +57,23 @@ void read_settings(const Launch& launch) {
 
 void count_launch(const Launch& launch) { data(launch) = ++variable(launch, "launches_counted"); }
 
+unsigned& element(const Launch& launch, size_t argument, bool is_surface, unsigned x, unsigned y) {
+  return texel(*launch.function->module->context, launch.argument<unsigned long long>(argument), is_surface,
+               x, y);
+}
+
+void read_texture(const Launch& launch) {
+  data(launch) = element(launch, 1, false, value(launch, 2), value(launch, 3));
+}
+
+void read_linear_texture(const Launch& launch) {
+  data(launch) = element(launch, 1, false, value(launch, 2), 0);
+}
+
+void write_surface(const Launch& launch) {
+  element(launch, 0, true, value(launch, 1), value(launch, 2)) = value(launch, 3);
+}
+
 struct Entry {
   std::string_view name;
   HostKernel kernel;
@@ -73,6 +90,9 @@ constexpr std::array entries{
     Entry{"give_up", give_up},
     Entry{"read_settings", read_settings},
     Entry{"count_launch", count_launch},
+    Entry{"read_texture", read_texture},
+    Entry{"read_linear_texture", read_linear_texture},
+    Entry{"write_surface", write_surface},
     Entry{"poke_through_heap", poke},
     Entry{"poke_through_shared", poke},
 };

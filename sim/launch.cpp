@@ -1,5 +1,5 @@
 #include "kernels.hpp"
-#include "queue.hpp"
+#include "operations.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -14,44 +14,70 @@ std::string_view packed_arguments(void** extra) {
   return buffer != nullptr ? std::string_view(buffer, size) : std::string_view();
 }
 
-std::vector<std::string> copy_arguments(const Function& function, void** pointers, void** extra) {
+std::shared_ptr<Arguments> copy_arguments(const Function& function, void** pointers, void** extra) {
   require(pointers == nullptr || extra == nullptr);
-  const std::string_view packed = packed_arguments(extra);
-  std::vector<std::string> arguments;
+  auto copy = std::make_shared<Arguments>();
+  copy->packed = packed_arguments(extra);
+  copy->packed_size = copy->packed.size();
+  copy->extra = {CU_LAUNCH_PARAM_BUFFER_POINTER, copy->packed.data(), CU_LAUNCH_PARAM_BUFFER_SIZE,
+                 &copy->packed_size, CU_LAUNCH_PARAM_END};
   for (const Parameter& parameter : function.module->image.entries.at(function.name)) {
     if (pointers != nullptr) {
-      arguments.emplace_back(static_cast<const char*>(*pointers++), parameter.size);
+      copy->values.emplace_back(static_cast<const char*>(*pointers++), parameter.size);
     } else {
-      require(parameter.offset + parameter.size <= packed.size());
-      arguments.emplace_back(packed.substr(parameter.offset, parameter.size));
+      require(parameter.offset + parameter.size <= copy->packed_size);
+      copy->values.push_back(copy->packed.substr(parameter.offset, parameter.size));
     }
   }
-  return arguments;
+  for (std::string& value : copy->values) copy->pointers.push_back(value.data());
+  return copy;
 }
 
-void launch(const CUlaunchConfig& config, CUfunction handle, void** pointers, void** extra) {
+Function& function_for(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
+  if (auto* function = find<Function>(launch.func)) return *function;
+  const void* kernel = launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern;
+  return function_in(context_of(launch.ctx), get<Kernel>(kernel));
+}
+
+void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, void** extra) {
   Stream& stream = stream_of(config.hStream);
-  const Kernel* kernel = find<Kernel>(handle);
-  const Function& function =
-      kernel != nullptr ? function_in(*stream.context, *kernel) : get<Function>(handle);
-  require(function.module->context == stream.context, CUDA_ERROR_INVALID_HANDLE);
-
-  const auto limit = [&](CUfunction_attribute of) {
-    return static_cast<unsigned>(attribute_of(function, of));
-  };
-  const uint64_t threads = uint64_t{config.blockDimX} * config.blockDimY * config.blockDimZ;
-  require(config.gridDimX != 0 && config.gridDimY != 0 && config.gridDimZ != 0);
-  require(threads != 0 && threads <= limit(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-  require(config.sharedMemBytes <= limit(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
-
-  const HostKernel body = host_kernel(function.name);
-  if (body == nullptr) throw Error{CUDA_ERROR_NOT_SUPPORTED};
-  enqueue(stream, {[body, launched = Launch{&function, copy_arguments(function, pointers, extra)}] {
-            body(launched);
-          }});
+  CUcontext context = handle_of(*stream.context);
+  Operation operation = kernel_operation({function, config.gridDimX, config.gridDimY, config.gridDimZ,
+                                          config.blockDimX, config.blockDimY, config.blockDimZ,
+                                          config.sharedMemBytes, pointers, extra, nullptr, context});
+  require(operation.parameters.kernel.ctx == context, CUDA_ERROR_INVALID_HANDLE);
+  operation.priority = stream.priority;
+  if (!captured(stream, operation)) enqueue(stream, kernel_work(operation));
 }
 
 }  // namespace
+
+Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
+  Function& function = function_for(launch);
+  const auto limit = [&](CUfunction_attribute of) {
+    return static_cast<unsigned>(attribute_of(function, of));
+  };
+  const uint64_t threads = uint64_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
+  require(launch.gridDimX != 0 && launch.gridDimY != 0 && launch.gridDimZ != 0);
+  require(threads != 0 && threads <= limit(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+  require(launch.sharedMemBytes <= limit(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+  require(host_kernel(function.name) != nullptr, CUDA_ERROR_NOT_SUPPORTED);
+
+  Operation operation(CU_GRAPH_NODE_TYPE_KERNEL);
+  operation.arguments = copy_arguments(function, launch.kernelParams, launch.extra);
+  CUDA_KERNEL_NODE_PARAMS_v3& kept = operation.parameters.kernel = launch;
+  kept.func = handle_of(function);
+  kept.kern = handle_of(kernel_of(function));
+  kept.ctx = handle_of(*function.module->context);
+  if (launch.kernelParams != nullptr) kept.kernelParams = operation.arguments->pointers.data();
+  if (launch.extra != nullptr) kept.extra = operation.arguments->extra.data();
+  return operation;
+}
+
+Work kernel_work(const Operation& operation) {
+  const Launch launched{&get<Function>(operation.parameters.kernel.func), operation.arguments->values};
+  return {[launched] { host_kernel(launched.function->name)(launched); }};
+}
 
 SIM_API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,

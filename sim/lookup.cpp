@@ -32,6 +32,7 @@ constexpr std::array revisions{
     Revision{"cuMemHostRegister", 6050},
     Revision{"cuStreamBeginCapture", 10010},
     Revision{"cuStreamDestroy", 4000},
+    Revision{"cuStreamGetCaptureInfo", 12030, "_v3"},
     Revision{"cuStreamGetCtx", 12050},
     Revision{"cuStreamWriteValue32", 11070},
 };

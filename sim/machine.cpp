@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "footprint.hpp"
 #include "memory.hpp"
 #include "queue.hpp"
 #include "support/descriptor.hpp"
@@ -24,10 +25,20 @@ struct Machine {
   std::atomic<pid_t> initialised_in = 0;
   Descriptor socket;
   std::vector<std::unique_ptr<Object>> objects;
+  std::vector<std::function<void()>> put_off;
   unsigned long long ids = 0;
 };
 
 Machine& machine() { return immortal<Machine>(); }
+
+// Not in `Machine`: unloading a copy that never started must not allocate.
+std::atomic<int64_t> counted_objects = 0;
+std::atomic<int64_t> counted_copies = 0;
+
+[[gnu::destructor]] void leave_board() {
+  board::add(board::Live::object, -counted_objects.exchange(0));
+  board::add(board::Live::copy, -counted_copies.exchange(0));
+}
 
 Descriptor bind_process_socket() {
   const std::string name = "cuda-uvmfd-0-" + std::to_string(getpid());
@@ -48,12 +59,14 @@ CUresult enter(const char* name, Needs needs, FunctionRef<void()> body) {
   if (process == 0 ? needs != Needs::nothing : process != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
 
   const std::lock_guard lock(machine().mutex);
+  if (process != 0) mark_thread();
   const board::Verdict verdict = board::begin_call(name);
   if (verdict.failure != 0) return static_cast<CUresult>(verdict.failure);
   if (verdict.fault != 0) raise_fault(static_cast<CUresult>(verdict.fault));
   try {
     if (needs == Needs::health) require_health();
     body();
+    for (const auto& each : std::exchange(machine().put_off, {})) each();
     return CUDA_SUCCESS;
   } catch (const Error& error) {
     return error.code;
@@ -64,6 +77,14 @@ void unlocked(FunctionRef<void()> body) {
   machine().mutex.unlock();
   body();
   machine().mutex.lock();
+}
+
+void before_return(std::function<void()> body) { machine().put_off.push_back(std::move(body)); }
+
+void count(board::Live kind, int64_t change) {
+  if (kind == board::Live::object) counted_objects += change;
+  if (kind == board::Live::copy) counted_copies += change;
+  board::add(kind, change);
 }
 
 void adopt(std::unique_ptr<Object> object) {
@@ -98,8 +119,10 @@ SIM_API cuInit(unsigned flags) {
     require(flags == 0);
     if (machine().initialised_in != 0) return;
     machine().socket = bind_process_socket();
+    take_footprint();
+    count(board::Live::copy, 1);
     // Shifts the handles, so that objects made in the same order don't get the last copy's values.
-    for (int64_t shift = board::add(board::Live::copy, 1) % 3; shift > 0; --shift) create<Object>({});
+    for (int64_t shift = board::add(board::Live::start, 1) % 3; shift > 0; --shift) create<Object>({});
     note_mapped_addresses();
     create_primary_contexts();
     machine().initialised_in = getpid();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -42,6 +43,11 @@ inline CUdevice checked_device(int ordinal) {
   return ordinal;
 }
 
+inline CUdevice device_at(const CUmemLocation& location) {
+  require(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+  return checked_device(location.id);
+}
+
 /// Each includes those before it.
 enum class Needs { nothing, init, health };
 
@@ -53,13 +59,18 @@ inline CUresult enter(const char* name, FunctionRef<void()> body) { return enter
 /// From inside `enter`, runs code of the program that may call the driver.
 void unlocked(FunctionRef<void()> body);
 
+/// Puts `body` off until the present call has done the rest of its work.
+void before_return(std::function<void()> body);
+
+void count(board::Live kind, int64_t change);
+
 /// Keeps the board's count of one kind of thing.
 template <board::Live kind>
 struct Counted {
-  Counted() { board::add(kind, 1); }
+  Counted() { count(kind, 1); }
   Counted(const Counted&) : Counted() {}
   Counted& operator=(const Counted&) = default;
-  ~Counted() { board::add(kind, -1); }
+  ~Counted() { count(kind, -1); }
 };
 
 /// All kinds share one range of handle values and take the lowest that is free, so values collide at

@@ -18,22 +18,6 @@ struct Memory {
 size_t& used(CUdevice device) { return immortal<Memory>().used[device]; }
 size_t aligned(size_t size) { return (size + 511) / 512 * 512; }
 
-/// Unmapped when freed, so that a shim which kept the address of a dead copy's memory crashes.
-struct Pages {
-  explicit Pages(size_t bytes)
-      : size(bytes), start(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
-    require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
-  }
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-  ~Pages() { munmap(start, size); }
-
-  size_t size;
-  void* start;
-  std::optional<Charge> on_device;
-  std::optional<Counted<board::Live::host_range>> on_host;
-};
-
 Region& add(Kind kind, const void* start, size_t size, const Context& context,
             std::shared_ptr<void> backing) {
   const Region region{.kind = kind,
@@ -69,11 +53,20 @@ const Region& host_region(const void* pointer) {
 }  // namespace
 
 Charge::Charge(CUdevice device, size_t bytes) : device_(device), bytes_(aligned(bytes)) {
-  require(bytes <= device_memory - used(device), CUDA_ERROR_OUT_OF_MEMORY);
+  require(bytes <= board::device_memory() - used(device), CUDA_ERROR_OUT_OF_MEMORY);
   used(device) += bytes_;
 }
 
 Charge::~Charge() { used(device_) -= bytes_; }
+
+Pages::Pages(size_t bytes, int file)
+    : size(bytes),
+      start(mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                 file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED, file, 0)) {
+  require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+Pages::~Pages() { munmap(start, size); }
 
 std::map<CUdeviceptr, Region>& regions() { return immortal<Memory>().regions; }
 
@@ -82,6 +75,12 @@ Region* region_at(CUdeviceptr address) {
   if (after == regions().begin()) return nullptr;
   Region& region = (--after)->second;
   return address < region.end() ? &region : nullptr;
+}
+
+std::span<char> storage_at(CUdeviceptr address, size_t size) {
+  const Region* region = region_at(address);
+  if (region == nullptr || region->kind != Kind::mapped) return {as_pointer<char*>(address), size};
+  return {region->storage + (address - region->base), std::min<size_t>(size, region->end() - address)};
 }
 
 bool overlaps_a_region(CUdeviceptr base, size_t size) {
@@ -121,8 +120,8 @@ bool covers(CUdeviceptr address, size_t size, FunctionRef<bool(const Region&)> a
 
 bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size) {
   return covers(address, size, [&](const Region& region) {
-    if (region.kind == Kind::mapped) return region.granted[context.device];
-    if (region.kind == Kind::pooled) return region.device == context.device;
+    if (region.kind == Kind::mapped || region.kind == Kind::pooled)
+      return region.granted[context.device] != CU_MEM_ACCESS_FLAGS_PROT_NONE;
     return region.is_host() || region.kind == Kind::managed || region.context == &context ||
            context.peer_ids.contains(region.context->id);
   });
@@ -130,8 +129,8 @@ bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size) 
 
 SIM_API cuMemGetInfo_v2(size_t* free, size_t* total) {
   return enter(__func__, [&] {
-    out_if_wanted(free, device_memory - used(current_context().device));
-    out_if_wanted(total, device_memory);
+    out_if_wanted(free, board::device_memory() - used(current_context().device));
+    out_if_wanted(total, board::device_memory());
   });
 }
 
@@ -146,10 +145,14 @@ SIM_API cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, si
                            unsigned element) {
   return enter(__func__, [&] {
     require(address != nullptr && pitch != nullptr && (element == 4 || element == 8 || element == 16));
-    require(width <= device_memory && height <= device_memory, CUDA_ERROR_OUT_OF_MEMORY);
+    require(width <= board::device_memory() && height <= board::device_memory(), CUDA_ERROR_OUT_OF_MEMORY);
     *address = allocate(Kind::plain, aligned(width) * height, current_context()).base;
     *pitch = aligned(width);
   });
+}
+
+SIM_API cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned) {
+  return enter(__func__, [&] { out(address) = allocate(Kind::managed, size, current_context()).base; });
 }
 
 SIM_API cuMemFree_v2(CUdeviceptr address) {

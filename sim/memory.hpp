@@ -1,12 +1,14 @@
 #pragma once
 
+#include <span>
+
 #include "contexts.hpp"
 
-/// Every range of addresses that this copy knows. Device memory is mapped in the host at its device
-/// address, so kernels and copies dereference it once it has been checked here.
+/// Every range of addresses that this copy knows. Memory lies in the host at its device address, except for
+/// mapped memory: as on a GPU, each copy has its own mappings, even of the same addresses.
 namespace unstick::sim {
 
-constexpr size_t device_memory = size_t{1} << 30;
+using Access = std::array<CUmemAccess_flags, device_count>;
 
 struct Region {
   enum class Kind { plain, variable, managed, pooled, pinned, registered, mapped };
@@ -19,7 +21,10 @@ struct Region {
   unsigned host_flags = 0;
   unsigned sync_memops = 0;
   unsigned long long id = next_id();
-  std::array<bool, device_count> granted{};  ///< For mapped memory.
+  Access granted{};  ///< For mapped and pooled memory.
+  CUmemoryPool pool = nullptr;
+  CUmemGenericAllocationHandle physical = 0;
+  char* storage = as_pointer<char*>(base);
   std::shared_ptr<void> backing = nullptr;
 
   bool is_host() const { return kind == Kind::pinned || kind == Kind::registered; }
@@ -40,9 +45,26 @@ class Charge {
   Counted<board::Live::allocation> counted_;
 };
 
+/// Unmapped when freed, so that a shim which kept the address of a dead copy's memory crashes.
+struct Pages {
+  /// With a file they are shared, and outlive its descriptor.
+  explicit Pages(size_t bytes, int file = -1);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  size_t size;
+  void* start;
+  std::optional<Charge> on_device;
+  std::optional<Counted<board::Live::host_range>> on_host;
+};
+
 std::map<CUdeviceptr, Region>& regions();
 Region* region_at(CUdeviceptr address);
 bool overlaps_a_region(CUdeviceptr base, size_t size);
+
+/// The bytes from `address` on, at most `size` of them, that lie together in the host.
+std::span<char> storage_at(CUdeviceptr address, size_t size = 1);
 
 /// The region that starts exactly at `base`. Throws if there is none of this kind.
 Region& region_starting(CUdeviceptr base, Region::Kind kind, CUresult otherwise = CUDA_ERROR_INVALID_VALUE);

@@ -8,6 +8,12 @@ namespace {
 
 constexpr int most_shared_memory = 227 << 10;
 
+/// It takes one input, of PTX, and gives that back as its result.
+struct Linker : Resource {
+  using Handle = CUlinkState;
+  std::string text;
+};
+
 Module& load(const Image& image, const Context& context, Library* library) {
   auto& module = create<Module>({&context, library});
   module.context = &context;
@@ -15,9 +21,10 @@ Module& load(const Image& image, const Context& context, Library* library) {
   module.image = image;
   for (const auto& [name, bytes] : image.variables) {
     // A varying place in its pages, so that the address is new even when the pages are the last load's.
-    const size_t shift = 256 * ((next_id() + board::count(board::Live::copy)) % 15);
+    const size_t shift = 256 * ((next_id() + board::count(board::Live::start)) % 15);
     auto node = regions().extract(allocate(Region::Kind::variable, shift + bytes.size(), context).base);
     const CUdeviceptr address = node.key() = node.mapped().base += shift;
+    node.mapped().storage += shift;
     node.mapped().size = bytes.size();
     regions().insert(std::move(node));
     bytes.copy(as_pointer<char*>(address), bytes.size());
@@ -100,7 +107,18 @@ Module::~Module() {
 }
 
 Function& function_in(const Context& context, const Kernel& kernel) {
+  if (kernel.library == nullptr) return *kernel.function;
   return function_named(module_in(context, *kernel.library), kernel.name);
+}
+
+Kernel& kernel_of(Function& function) {
+  if (Library* library = function.module->library) return kernel_named(*library, function.name);
+  if (function.kernel == nullptr) {
+    function.kernel = &create<Kernel>({&function});
+    function.kernel->function = &function;
+    function.kernel->name = function.name;
+  }
+  return *function.kernel;
 }
 
 int attribute_of(const Function& function, CUfunction_attribute attribute) {
@@ -159,6 +177,32 @@ SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, 
   return enter(__func__, [&] { set_attribute(get<Function>(function).attributes, attribute, value); });
 }
 
+SIM_API cuLinkCreate_v2(unsigned, CUjit_option*, void**, CUlinkState* linker) {
+  return enter(__func__, [&] { out(linker) = handle_of(create<Linker>({&current_context()})); });
+}
+
+SIM_API cuLinkAddData_v2(CUlinkState linker, CUjitInputType type, void* data, size_t size, const char*,
+                         unsigned, CUjit_option*, void**) {
+  return enter(__func__, [&] {
+    std::string& text = get<Linker>(linker).text;
+    require(type == CU_JIT_INPUT_PTX && text.empty(), CUDA_ERROR_NOT_SUPPORTED);
+    text.assign(&out(static_cast<const char*>(data)), size);
+  });
+}
+
+SIM_API cuLinkComplete(CUlinkState linker, void** image, size_t* size) {
+  return enter(__func__, [&] {
+    std::string& text = get<Linker>(linker).text;
+    read_image(text.c_str());
+    out(image) = text.data();
+    out_if_wanted(size, text.size() + 1);
+  });
+}
+
+SIM_API cuLinkDestroy(CUlinkState linker) {
+  return enter(__func__, [&] { destroy(get<Linker>(linker)); });
+}
+
 SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option*, void**, unsigned,
                           CUlibraryOption*, void**, unsigned) {
   return enter(__func__, [&] {
@@ -213,7 +257,7 @@ SIM_API cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
 }
 
 SIM_API cuKernelGetLibrary(CUlibrary* library, CUkernel kernel) {
-  return enter(__func__, [&] { out(library) = handle_of(*get<Kernel>(kernel).library); });
+  return enter(__func__, [&] { out(library) = handle_of(out(get<Kernel>(kernel).library)); });
 }
 
 SIM_API cuKernelGetName(const char** name, CUkernel kernel) {
@@ -223,7 +267,8 @@ SIM_API cuKernelGetName(const char** name, CUkernel kernel) {
 SIM_API cuKernelGetParamInfo(CUkernel handle, size_t index, size_t* offset, size_t* size) {
   return enter(__func__, [&] {
     const auto& kernel = get<Kernel>(handle);
-    get_parameter(kernel.library->image.entries.at(kernel.name), index, offset, size);
+    const Image& image = kernel.library != nullptr ? kernel.library->image : kernel.function->module->image;
+    get_parameter(image.entries.at(kernel.name), index, offset, size);
   });
 }
 

@@ -25,6 +25,7 @@ struct Module : Resource {
 struct Function : Resource {
   using Handle = CUfunction;
   const Module* module = nullptr;
+  Kernel* kernel = nullptr;  ///< Made when it is first asked for.
   std::string name;
   Attributes attributes;
 };
@@ -39,11 +40,13 @@ struct Library : Resource {
 struct Kernel : Resource {
   using Handle = CUkernel;
   Library* library = nullptr;
+  Function* function = nullptr;  ///< Its only one, if it comes from a module with no library.
   std::string name;
   std::array<Attributes, device_count> attributes;
 };
 
 Function& function_in(const Context& context, const Kernel& kernel);
+Kernel& kernel_of(Function& function);
 
 /// The function's own setting, else its kernel's on that device, else the default.
 int attribute_of(const Function& function, CUfunction_attribute attribute);

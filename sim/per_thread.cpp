@@ -68,6 +68,16 @@ SIM_API cuStreamIsCapturing_ptsz(CUstream stream, CUstreamCaptureStatus* status)
   return cuStreamIsCapturing(or_per_thread(stream), status);
 }
 
+SIM_API cuStreamGetCaptureInfo_v3_ptsz(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                       CUgraph* graph, const CUgraphNode** frontier,
+                                       const CUgraphEdgeData** data, size_t* count) {
+  return cuStreamGetCaptureInfo_v3(or_per_thread(stream), status, id, graph, frontier, data, count);
+}
+
+SIM_API cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream) {
+  return cuGraphLaunch(executable, or_per_thread(stream));
+}
+
 SIM_API cuEventRecord_ptsz(CUevent event, CUstream stream) {
   return cuEventRecord(event, or_per_thread(stream));
 }
@@ -78,6 +88,10 @@ SIM_API cuEventRecordWithFlags_ptsz(CUevent event, CUstream stream, unsigned fla
 
 SIM_API cuMemAllocAsync_ptsz(CUdeviceptr* address, size_t size, CUstream stream) {
   return cuMemAllocAsync(address, size, or_per_thread(stream));
+}
+
+SIM_API cuMemAllocFromPoolAsync_ptsz(CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream) {
+  return cuMemAllocFromPoolAsync(address, size, pool, or_per_thread(stream));
 }
 
 SIM_API cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {

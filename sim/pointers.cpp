@@ -41,6 +41,8 @@ void describe(void* data, CUpointer_attribute attribute, CUdeviceptr address, co
       return put(data, reservation != nullptr ? reservation->size : region.size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
       return put<unsigned>(data, is_known ? 1 : 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return put(data, region.pool);
     default:
       throw Error{CUDA_ERROR_INVALID_VALUE};
   }

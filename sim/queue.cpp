@@ -19,7 +19,9 @@ Queue& queue() { return immortal<Queue>(); }
 }  // namespace
 
 Position enqueue(Stream& stream, Work work) {
-  if (stream.capture != CU_STREAM_CAPTURE_STATUS_NONE) return stream.last;
+  refuse_capture(stream);
+  // An earlier part of the same graph may have faulted.
+  if (queue().sticky != CUDA_SUCCESS) return stream.last;
   queue().waiting.push_back(std::move(work));
   const Position position = queue_end();
   stream.last = stream.context->last = position;

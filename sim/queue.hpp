@@ -13,7 +13,7 @@ struct Work {
   std::function<void(CUresult)> discarded = [](CUresult) {};
 };
 
-/// Work on a stream that is being captured never runs.
+/// Throws if the stream is being captured.
 Position enqueue(Stream& stream, Work work);
 
 /// Runs the queue up to `position`, or to a fault.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "queue.hpp"
+#include "operations.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -26,10 +26,7 @@ CUresult create_stream(const char* name, CUstream* handle, unsigned flags, int p
 
 /// How far a wait on this stream reaches.
 Position end_of(Stream& stream) {
-  if (stream.capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    stream.capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
-    throw Error{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED};
-  }
+  refuse_capture(stream);
   return &stream == stream.context->legacy_stream ? stream.context->last_blocking : stream.last;
 }
 
@@ -116,7 +113,9 @@ SIM_API cuStreamCopyAttributes(CUstream to, CUstream from) {
 SIM_API cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   return enter(__func__, [&] {
     require(function != nullptr);
-    enqueue(stream_of(stream), {[=] { function(data); }});
+    Operation operation(CU_GRAPH_NODE_TYPE_HOST);
+    operation.parameters.host = {function, data};
+    if (!captured(stream_of(stream), operation)) enqueue(stream_of(stream), {[=] { function(data); }});
   });
 }
 

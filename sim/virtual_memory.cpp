@@ -18,40 +18,42 @@ constexpr int inaccessible = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 /// The pages are a file's, so a descriptor keeps them alive for another copy. The file is longer than
 /// they are by the device's ordinal, which is how the importer learns it.
-struct Physical {
-  Physical(Descriptor opened, CUdevice on, size_t bytes)
-      : file(std::move(opened)), device(on), size(bytes), charge(on, bytes) {}
-
-  Descriptor file;
-  CUdevice device;
-  size_t size;
-  Charge charge;
-};
-
-struct PhysicalHandle : Resource {
-  std::shared_ptr<Physical> physical;
-  bool exportable = false;
-};
-
-struct Mapping {
-  std::shared_ptr<Physical> physical;
-  Counted<board::Live::mapping> counted = {};
+struct Physical : Resource {
+  Descriptor file;  ///< Only if it can be exported.
+  CUmemAllocationProp properties{};
+  std::unique_ptr<Pages> pages;
+  int references = 1;
+  int mappings = 0;
 };
 
 using Reservations = std::map<CUdeviceptr, Reservation>;
 
 bool is_whole(size_t bytes) { return bytes % granularity == 0; }
 
-PhysicalHandle& physical_of(CUmemGenericAllocationHandle handle) {
-  return get<PhysicalHandle>(as_pointer(handle), CUDA_ERROR_INVALID_VALUE);
+/// Its handle is of no use once released, though its mappings keep it alive.
+Physical& physical_of(CUmemGenericAllocationHandle handle) {
+  auto& physical = get<Physical>(as_pointer(handle), CUDA_ERROR_INVALID_VALUE);
+  require(physical.references > 0);
+  return physical;
 }
 
-CUmemGenericAllocationHandle add_physical(Descriptor file, CUdevice device, size_t size, bool exportable) {
-  auto physical = std::make_shared<Physical>(std::move(file), device, size);
-  auto& made = create<PhysicalHandle>({});
-  made.physical = std::move(physical);
-  made.exportable = exportable;
-  return made.handle;
+Physical& add_physical(int file, size_t size, const CUmemAllocationProp& properties) {
+  auto pages = std::make_unique<Pages>(size, file);
+  pages->on_device.emplace(properties.location.id, size);
+  auto& made = create<Physical>({});
+  made.pages = std::move(pages);
+  made.properties = properties;
+  return made;
+}
+
+void destroy_if_unused(const Physical& physical) {
+  if (physical.references == 0 && physical.mappings == 0) destroy(physical);
+}
+
+const Region& mapping_at(CUdeviceptr address) {
+  const Region& region = out(region_at(address));
+  require(region.kind == Region::Kind::mapped);
+  return region;
 }
 
 /// Like the real driver, a copy never grants what was mapped when it started.
@@ -139,26 +141,43 @@ SIM_API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUm
                     unsigned long long flags) {
   return enter(__func__, [&] {
     require(handle != nullptr && properties != nullptr && size != 0 && is_whole(size) && flags == 0);
-    require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
-            properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
-    const CUdevice device = checked_device(properties->location.id);
+    require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    const CUdevice device = device_at(properties->location);
     Descriptor file(memfd_create("simulated-gpu", MFD_CLOEXEC));
     require(file && ftruncate(file.get(), static_cast<off_t>(size + device)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
-    *handle = add_physical(std::move(file), device, size,
-                           properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    Physical& physical = add_physical(file.get(), size, *properties);
+    if (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+      physical.file = std::move(file);
+    *handle = physical.handle;
   });
 }
 
 SIM_API cuMemRelease(CUmemGenericAllocationHandle handle) {
-  return enter(__func__, Needs::init, [&] { destroy(physical_of(handle)); });
+  return enter(__func__, Needs::init, [&] {
+    Physical& physical = physical_of(handle);
+    --physical.references;
+    destroy_if_unused(physical);
+  });
+}
+
+SIM_API cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+  return enter(__func__, [&] {
+    out(handle) = mapping_at(address_of(address)).physical;
+    ++get<Physical>(as_pointer(*handle)).references;
+  });
+}
+
+SIM_API cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                               CUmemGenericAllocationHandle handle) {
+  return enter(__func__, [&] { out(properties) = physical_of(handle).properties; });
 }
 
 SIM_API cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle,
                                      CUmemAllocationHandleType type, unsigned long long flags) {
   return enter(__func__, Needs::init, [&] {
     require(shareable != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0);
-    require(physical_of(handle).exportable);
-    const int descriptor = fcntl(physical_of(handle).physical->file.get(), F_DUPFD_CLOEXEC, 0);
+    require(physical_of(handle).file.get() >= 0);
+    const int descriptor = fcntl(physical_of(handle).file.get(), F_DUPFD_CLOEXEC, 0);
     require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     *static_cast<int*>(shareable) = descriptor;
   });
@@ -168,39 +187,48 @@ SIM_API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, voi
                                        CUmemAllocationHandleType type) {
   return enter(__func__, [&] {
     require(handle != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    Descriptor file(fcntl(static_cast<int>(address_of(shareable)), F_DUPFD_CLOEXEC, 0));
+    const auto file = static_cast<int>(address_of(shareable));
     struct stat status {};
-    require(file && fstat(file.get(), &status) == 0, CUDA_ERROR_OPERATING_SYSTEM);
+    require(fstat(file, &status) == 0, CUDA_ERROR_OPERATING_SYSTEM);
     const CUdevice device = checked_device(static_cast<int>(status.st_size % granularity));
-    *handle = add_physical(std::move(file), device, status.st_size - device, false);
+    const CUmemAllocationProp properties{
+        CU_MEM_ALLOCATION_TYPE_PINNED, type, {CU_MEM_LOCATION_TYPE_DEVICE, device}, nullptr, {}};
+    *handle = add_physical(file, status.st_size - device, properties).handle;
   });
 }
 
 SIM_API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                  unsigned long long flags) {
   return enter(__func__, [&] {
-    const auto& physical = physical_of(handle).physical;
+    Physical& physical = physical_of(handle);
     const Reservation* reservation = reservation_at(address);
     require(reservation != nullptr && reservation == reservation_at(address + size - 1));
     require(is_whole(address) && flags == 0 && !overlaps_a_region(address, size));
-    require(offset == 0 && size == physical->size, CUDA_ERROR_NOT_SUPPORTED);
-    require(mmap(as_pointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-                 physical->file.get(), 0) != MAP_FAILED,
-            CUDA_ERROR_OUT_OF_MEMORY);
+    require(offset == 0 && size == physical.pages->size, CUDA_ERROR_NOT_SUPPORTED);
+    ++physical.mappings;
     regions().emplace(address, Region{.kind = Region::Kind::mapped,
                                       .base = address,
                                       .size = size,
-                                      .device = physical->device,
-                                      .backing = std::make_shared<Mapping>(Mapping{physical})});
+                                      .device = physical.properties.location.id,
+                                      .physical = handle,
+                                      .storage = static_cast<char*>(physical.pages->start),
+                                      .backing = std::make_shared<Counted<board::Live::mapping>>()});
   });
 }
 
 SIM_API cuMemUnmap(CUdeviceptr address, size_t size) {
   return enter(__func__, Needs::init, [&] {
-    for (const Region* mapping : mappings_in(address, size)) regions().erase(CUdeviceptr{mapping->base});
-    require(mmap(as_pointer(address), size, PROT_NONE, inaccessible | MAP_FIXED, -1, 0) != MAP_FAILED,
-            CUDA_ERROR_OPERATING_SYSTEM);
+    for (const Region* mapping : mappings_in(address, size)) {
+      auto& physical = get<Physical>(as_pointer(mapping->physical));
+      regions().erase(CUdeviceptr{mapping->base});
+      --physical.mappings;
+      destroy_if_unused(physical);
+    }
   });
+}
+
+SIM_API cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location, CUdeviceptr address) {
+  return enter(__func__, [&] { out(flags) = mapping_at(address).granted[device_at(out(location))]; });
 }
 
 SIM_API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* grants, size_t count) {
@@ -208,8 +236,7 @@ SIM_API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* 
     require(grants != nullptr && count != 0);
     for (Region* mapping : mappings_in(address, size)) {
       for (const CUmemAccessDesc& grant : std::span(grants, count)) {
-        require(grant.location.type == CU_MEM_LOCATION_TYPE_DEVICE);
-        mapping->granted[checked_device(grant.location.id)] = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+        mapping->granted[device_at(grant.location)] = grant.flags;
       }
     }
   });

@@ -1,5 +1,7 @@
 #include "board/board.hpp"
 
+#include <pthread.h>
+
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -27,7 +29,14 @@ struct Script {
 constexpr auto relaxed = std::memory_order_relaxed;
 std::atomic<bool> armed = false;
 std::atomic<size_t> current_lag = 16;
+std::atomic<size_t> bytes_on_each_device = size_t{1} << 30;
 std::array<std::atomic<int64_t>, static_cast<size_t>(Live::mapping) + 1> counts;
+
+bool is_background_thread() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  return std::string_view(name.data()) == "unstick";
+}
 
 void arm(Tripwire tripwire) {
   auto& script = immortal<Script>();
@@ -41,6 +50,9 @@ void arm(Tripwire tripwire) {
 void set_lag(size_t items) { current_lag.store(items, relaxed); }
 size_t lag() { return current_lag.load(relaxed); }
 
+void set_device_memory(size_t bytes) { bytes_on_each_device.store(bytes, relaxed); }
+size_t device_memory() { return bytes_on_each_device.load(relaxed); }
+
 void fail_call(uint64_t nth, int error) { arm({"", nth, {.failure = error}}); }
 void fail_next(std::string_view name, int error) { arm({std::string(name), 1, {.failure = error}}); }
 void fault_at_call(uint64_t nth, int error) { arm({"", nth, {.fault = error}}); }
@@ -53,7 +65,7 @@ bool disarm() {
 }
 
 Verdict begin_call(std::string_view name) {
-  if (!armed.load(relaxed)) return {};
+  if (!armed.load(relaxed) || is_background_thread()) return {};
   auto& script = immortal<Script>();
   const std::lock_guard lock(script.mutex);
   Verdict verdict;

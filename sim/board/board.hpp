@@ -13,7 +13,11 @@ namespace unstick::sim::board {
 /// the call after it is the first to see its fault.
 void set_lag(size_t items);
 
-/// The `nth` driver call from now, counting from 1, does nothing and returns `error`.
+/// Each device has 1 GiB, unless this is called first. Pages that are never touched cost nothing.
+void set_device_memory(size_t bytes);
+
+/// The `nth` driver call from now, counting from 1, does nothing and returns `error`. Calls from the
+/// threads named "unstick" don't count, since they come when they like.
 void fail_call(uint64_t nth, int error);
 
 /// The same for the next call whose exported name starts with `name`.
@@ -27,9 +31,10 @@ inline void raise(int error) { fault_at_call(1, error); }
 /// Cancels the failures and faults that are still to come, and says whether there were any.
 bool disarm();
 
-enum class Live { copy, context, object, allocation, host_range, reservation, mapping };
+enum class Live { start, copy, context, object, allocation, host_range, reservation, mapping };
 
-/// How many there are, in all copies together. A copy counts once `cuInit` has succeeded in it.
+/// How many there are, in all copies together. A copy counts from its `cuInit` until it is unloaded,
+/// which takes its objects along; its start counts for ever.
 int64_t count(Live kind);
 
 // The rest is the driver's side.
@@ -41,6 +46,7 @@ struct Verdict {
 
 Verdict begin_call(std::string_view name);
 size_t lag();
+size_t device_memory();
 
 /// Returns the count before the change.
 int64_t add(Live kind, int64_t change);

@@ -77,7 +77,7 @@ TEST(FaultsOnSim, HardwareErrorsAreReportedAndStay) {
       EXPECT_EQ(report().size(), 1U);
       EXPECT_EQ(last_fault().error, name_of(error));
       EXPECT_FALSE(last_fault().recovered);
-      EXPECT_EQ(board::count(board::Live::copy), 1);
+      EXPECT_EQ(board::count(board::Live::start), 1);
       return 0;
     });
     EXPECT_EQ(status, 0) << error;

@@ -45,7 +45,7 @@ std::string name_of(CUresult result) {
   return cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : std::to_string(result);
 }
 
-bool is_simulated() { return board::count(board::Live::copy) != 0; }
+bool is_simulated() { return board::count(board::Live::start) != 0; }
 
 void set_option(const char* variable, const char* value) { setenv(variable, value, 1); }
 

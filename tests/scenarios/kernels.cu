@@ -43,6 +43,18 @@ __global__ void read_settings(unsigned* data) {
 
 __global__ void count_launch(unsigned* data) { *data = ++launches_counted; }
 
+__global__ void read_texture(unsigned* data, cudaTextureObject_t texture, unsigned x, unsigned y) {
+  *data = tex2D<unsigned>(texture, x + 0.5F, y + 0.5F);
+}
+
+__global__ void read_linear_texture(unsigned* data, cudaTextureObject_t texture, unsigned x) {
+  *data = tex1Dfetch<unsigned>(texture, x);
+}
+
+__global__ void write_surface(cudaSurfaceObject_t surface, unsigned x, unsigned y, unsigned value) {
+  surf2Dwrite(value, surface, x * sizeof value, y);
+}
+
 __global__ void poke_through_heap(unsigned* data, unsigned value) {
   auto* cell = static_cast<volatile unsigned*>(malloc(sizeof value));
   *cell = value;

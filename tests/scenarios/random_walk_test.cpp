@@ -97,7 +97,7 @@ class Walk {
   }
 
   void notice_fault() {
-    const int64_t copies = board::count(board::Live::copy);
+    const int64_t copies = board::count(board::Live::start);
     if (std::exchange(copies_, copies) == copies) return;
     log_ += " (fault noticed)";
     model_.fault_noticed();
@@ -113,7 +113,7 @@ class Walk {
   std::mt19937 random_;
   Gpu gpu_;
   CUfunction add_ = gpu_.kernel("add");
-  int64_t copies_ = board::count(board::Live::copy);
+  int64_t copies_ = board::count(board::Live::start);
   unsigned* cells_ = nullptr;
   std::array<CUstream, Model::streams> streams_{};
   std::array<CUevent, Model::events> events_{};

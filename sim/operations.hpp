@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+
+#include "queue.hpp"
+
+/// The kinds of work that can either be queued on a stream or be a node of a graph.
+namespace unstick::sim {
+
+/// A copy of a kernel's arguments, in both the forms that a launch takes. It points into itself.
+struct Arguments {
+  std::vector<std::string> values;
+  std::vector<void*> pointers;
+  std::string packed;
+  size_t packed_size = 0;
+  std::array<void*, 5> extra{};
+};
+
+struct Operation {
+  explicit Operation(CUgraphNodeType type) { parameters.type = type; }
+
+  CUgraphNodeParams parameters{};
+  std::shared_ptr<Arguments> arguments;  ///< What a kernel's parameters point to.
+  int priority = 0;
+};
+
+/// Checks the launch, and fills in all of its function, kernel and context.
+Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch);
+
+// These throw if the work can't be queued.
+Work kernel_work(const Operation& operation);
+Work copy_work(const CUDA_MEMCPY3D& copy);
+Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v2& fill);
+
+void queue_record(CUevent event, Stream& stream);
+void queue_wait(CUevent event, Stream& stream);
+
+/// What the streams of one capture share.
+struct Capture {
+  CUgraph graph = nullptr;
+  const Stream* origin = nullptr;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  unsigned long long id = next_id();
+};
+
+/// Adds a node, if the stream is being captured, and says whether it is.
+bool captured(Stream& stream, const Operation& operation);
+
+/// Makes the stream part of `capture`, with its next node behind `nodes`.
+void join(Stream& stream, const std::shared_ptr<Capture>& capture, const std::vector<CUgraphNode>& nodes);
+
+}  // namespace unstick::sim
