@@ -15,6 +15,7 @@ struct Module : Resource {
   using Handle = CUmodule;
   ~Module() override;
 
+  Counted<board::Live::module> counted_as_module;
   const Context* context = nullptr;
   Library* library = nullptr;
   Image image;

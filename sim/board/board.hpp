@@ -31,7 +31,7 @@ inline void raise(int error) { fault_at_call(1, error); }
 /// Cancels the failures and faults that are still to come, and says whether there were any.
 bool disarm();
 
-enum class Live { start, copy, context, object, allocation, host_range, reservation, mapping };
+enum class Live { start, copy, context, module, object, allocation, host_range, reservation, mapping };
 
 /// How many there are, in all copies together. A copy counts from its `cuInit` until it is unloaded,
 /// which takes its objects along; its start counts for ever.

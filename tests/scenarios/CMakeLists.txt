@@ -3,17 +3,22 @@ add_custom_command(OUTPUT ${ptx} DEPENDS kernels.cu VERBATIM
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
     ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${ptx})
 
+add_library(while_loading MODULE while_loading.cpp)
+
 add_executable(scenarios ${ptx} harness.cpp
-  carried_test.cpp declines_test.cpp faults_test.cpp interruptions_test.cpp plain_test.cpp process_test.cpp
-  promises_test.cpp random_walk_test.cpp)
+  carried_test.cpp declines_test.cpp faults_test.cpp graphs_test.cpp interruptions_test.cpp memory_test.cpp
+  plain_test.cpp process_test.cpp promises_test.cpp random_walk_test.cpp)
 target_link_libraries(scenarios PRIVATE
-  CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest Threads::Threads)
-target_compile_definitions(scenarios PRIVATE KERNELS_PTX="${ptx}")
+  CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest Threads::Threads
+  ${CMAKE_DL_LIBS})
+target_compile_definitions(scenarios PRIVATE KERNELS_PTX="${ptx}" WHILE_LOADING="$<TARGET_FILE:while_loading>")
 target_compile_options(scenarios PRIVATE -O0)
+target_precompile_headers(scenarios PRIVATE <cuda.h> <gtest/gtest.h> <functional> <thread>)
 # CMake's own run path would include the toolkit's stub of the driver.
 set_target_properties(scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_sim_board>)
-add_dependencies(scenarios unstick_sim unstick_cli)
+target_link_options(scenarios PRIVATE LINKER:--export-dynamic-symbol=scenario_while_loading)
+add_dependencies(scenarios unstick_sim unstick_cli while_loading)
 
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reports)
 file(GENERATE OUTPUT scenarios.cmake CONTENT "

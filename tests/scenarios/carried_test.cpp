@@ -1,44 +1,35 @@
-// One test for each kind of state that is carried. A disturbed run must equal an undisturbed one.
+// The basic kinds of state that are carried, and the spare that may hold them ahead of time.
+
+#include "carried.hpp"
 
 #include <cstring>
 #include <numeric>
-#include <optional>
 #include <set>
 
-#include "harness.hpp"
-
 namespace scenario {
+
+Carried::Carried() {
+  if (GetParam().name == "drill") set_option("UNSTICK_DRILL", "1");
+  if (GetParam().name == "spare_on_sim") set_option("UNSTICK_SPARE", "1");
+  gpu = &started_.emplace();
+}
+
+void Carried::disturb() {
+  const std::string& how = GetParam().name;
+  const auto before = static_cast<int64_t>(report().size());
+  EXPECT_OK(cuCtxSynchronize());
+  // The spare has started, but may be anywhere in its work.
+  if (how == "spare_on_sim") {
+    EXPECT_TRUE(eventually([&] { return board::count(board::Live::start) >= before + 2; }));
+  }
+  if (how == "fault" || how == "spare_on_sim") gpu->fault();
+  expect_recoveries(how == "undisturbed" ? 0 : before + 1);
+}
+
 namespace {
 
-struct Disturbance {
-  std::string name;
-};
-
-class Carried : public testing::TestWithParam<Disturbance> {
- protected:
-  Carried() {
-    if (GetParam().name == "drill") set_option("UNSTICK_DRILL", "1");
-    gpu = &started_.emplace();
-  }
-
-  /// The state made before this must be there after it. `gpu`'s context must be current.
-  void disturb() {
-    const size_t before = report().size();
-    EXPECT_OK(cuCtxSynchronize());
-    if (GetParam().name == "fault") gpu->fault();
-    expect_recoveries(GetParam().name == "undisturbed" ? 0 : before + 1);
-  }
-
-  Gpu* gpu;
-
- private:
-  std::optional<Gpu> started_;
-};
-
-class CarriedOnSim : public Carried {};
-
-const auto disturbances =
-    testing::Values(Disturbance{"undisturbed"}, Disturbance{"drill"}, Disturbance{"fault"});
+const auto disturbances = testing::Values(Disturbance{"undisturbed"}, Disturbance{"drill"},
+                                          Disturbance{"fault"}, Disturbance{"spare_on_sim"});
 INSTANTIATE_TEST_SUITE_P(, Carried, disturbances, ByName());
 INSTANTIATE_TEST_SUITE_P(, CarriedOnSim, disturbances, ByName());
 
@@ -239,6 +230,53 @@ TEST_P(Carried, VariablesThatOnlyTheHostWrites) {
   EXPECT_EQ(read_word(scale), 30U);
 }
 
+TEST_P(Carried, AVariableWhoseWriterAGoodWaitCovered) {
+  const CUdeviceptr word = new_word();
+  CUdeviceptr counted = 0;
+  EXPECT_OK(cuModuleGetGlobal(&counted, nullptr, gpu->module, "launches_counted"));
+  EXPECT_OK(gpu->run("count_launch", nullptr, word));
+  EXPECT_OK(gpu->run("count_launch", nullptr, word));
+  disturb();
+  EXPECT_OK(gpu->run("count_launch", nullptr, word));
+  EXPECT_EQ(read_word(word), 3U);
+  EXPECT_EQ(read_word(counted), 3U);
+}
+
+TEST(DrillOnSim, CarriesAVariableWhoseWriterNoWaitCovered) {
+  set_option("UNSTICK_DRILL", "1");
+  const Gpu gpu;
+  const CUdeviceptr word = new_word();
+  CUstream unwaited = new_stream();
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_OK(gpu.run("count_launch", unwaited, word));
+    EXPECT_OK(cuStreamSynchronize(nullptr));
+  }
+  expect_recoveries(4);
+  EXPECT_EQ(read_word(word), 3U);
+}
+
+TEST_P(Carried, ALinkedModuleAndItsLiveLinker) {
+  const CUdeviceptr word = new_word();
+  std::string text = kernels_ptx();
+  CUlinkState linker = nullptr;
+  void* image = nullptr;
+  size_t size = 0;
+  Gpu earlier = *gpu;
+  Gpu later = *gpu;
+  EXPECT_OK(cuLinkCreate(0, nullptr, nullptr, &linker));
+  EXPECT_OK(
+      cuLinkAddData(linker, CU_JIT_INPUT_PTX, text.data(), text.size() + 1, "kernels", 0, nullptr, nullptr));
+  EXPECT_OK(cuLinkComplete(linker, &image, &size));
+  EXPECT_OK(cuModuleLoadData(&earlier.module, image));
+  disturb();
+  // The image is the linker's until that is destroyed, whichever instance made it.
+  EXPECT_OK(cuModuleLoadData(&later.module, image));
+  EXPECT_OK(cuLinkDestroy(linker));
+  EXPECT_OK(earlier.run("add", nullptr, word, 1U, 1U));
+  EXPECT_OK(later.run("add", nullptr, word, 1U, 10U));
+  EXPECT_EQ(read_word(word), 11U);
+}
+
 TEST_P(Carried, StreamsAndEvents) {
   const CUdeviceptr word = new_word();
   CUstream stream = nullptr;
@@ -401,6 +439,71 @@ TEST(TwoDevicesOnSim, AFaultOnOneLosesTheOthersUnfinishedWork) {
     EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
     EXPECT_EQ(read_word(word), 1U);
   });
+}
+
+TEST(TwoDevicesOnSim, APeerCopyDependsOnItsSourcesLostWork) {
+  const Gpu first(0);
+  const CUdeviceptr target = new_word();
+  const Gpu second(1);
+  const CUdeviceptr source = new_word();
+  second.crash_now();
+  EXPECT_OK(second.run(poke, nullptr, source, 42U));
+  EXPECT_OK(cuCtxSetCurrent(first.context));
+  EXPECT_OK(cuMemcpyPeer(target, first.context, source, second.context, sizeof(unsigned)));
+  unsigned value = 0;
+  EXPECT_RESULT(cuMemcpyDtoH(&value, target, sizeof value), illegal_address);
+  first.expect_working();
+}
+
+/// Starts with a spare that has a context, and the module that the program has used.
+class SpareOnSim : public testing::Test {
+ protected:
+  SpareOnSim() {
+    set_option("UNSTICK_SPARE", "1");
+    gpu.emplace().expect_working();
+    EXPECT_TRUE(eventually(
+        [] { return board::count(board::Live::context) == 2 && board::count(board::Live::module) == 2; }));
+  }
+
+  std::optional<Gpu> gpu;
+};
+
+TEST_F(SpareOnSim, TakesOverWithNoStartOfItsOwn) {
+  const CUdeviceptr word = new_word(5);
+  board::fail_next("cuInit", CUDA_ERROR_OUT_OF_MEMORY);
+  board::fail_next("cuModuleLoad", CUDA_ERROR_OUT_OF_MEMORY);
+  gpu->fault();
+  gpu->expect_working();
+  EXPECT_EQ(read_word(word), 5U);
+  expect_recoveries(1);
+}
+
+TEST_F(SpareOnSim, FollowsAModuleThatIsReplaced) {
+  std::string text = kernels_ptx();
+  const std::string old_value = "scale = 3";
+  text.replace(text.find(old_value), old_value.size(), "scale = 4");
+  EXPECT_OK(cuModuleUnload(gpu->module));
+  EXPECT_OK(cuModuleLoadData(&gpu->module, text.c_str()));
+  gpu->fault();
+  CUdeviceptr scale = 0;
+  EXPECT_OK(cuModuleGetGlobal(&scale, nullptr, gpu->module, "scale"));
+  EXPECT_EQ(read_word(scale), 4U);
+  gpu->expect_working();
+  expect_recoveries(1);
+}
+
+TEST_F(SpareOnSim, FollowsAContextThatIsReset) {
+  size_t stack = 0;
+  EXPECT_OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 2048));
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  gpu.emplace();
+  const CUdeviceptr word = new_word(5);
+  gpu->fault();
+  EXPECT_OK(cuCtxGetLimit(&stack, CU_LIMIT_STACK_SIZE));
+  EXPECT_EQ(stack, 1024U);
+  EXPECT_EQ(read_word(word), 5U);
+  gpu->expect_working();
+  expect_recoveries(1);
 }
 
 template <class Function>

@@ -13,67 +13,39 @@ struct Obstacle {
   Undo (*make)(const Gpu& gpu);
 };
 
-Undo graph(const Gpu&) {
-  CUgraph made = nullptr;
-  EXPECT_OK(cuGraphCreate(&made, 0));
-  return [=] { return cuGraphDestroy(made); };
-}
-
-Undo capture(const Gpu&) {
-  CUstream stream = new_stream();
-  EXPECT_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-  return [=] {
-    CUgraph made = nullptr;
-    EXPECT_OK(cuStreamEndCapture(stream, &made));
-    return cuGraphDestroy(made);
-  };
-}
-
-Undo array(const Gpu&) {
-  const CUDA_ARRAY_DESCRIPTOR shape{16, 16, CU_AD_FORMAT_FLOAT, 1};
-  CUarray made = nullptr;
-  EXPECT_OK(cuArrayCreate(&made, &shape));
-  return [=] { return cuArrayDestroy(made); };
-}
-
-Undo texture(const Gpu&) {
-  CUDA_RESOURCE_DESC resource{};
-  resource.resType = CU_RESOURCE_TYPE_LINEAR;
-  resource.res.linear = {new_word(), CU_AD_FORMAT_FLOAT, 1, sizeof(float)};
-  const CUDA_TEXTURE_DESC sampling{};
-  CUtexObject made = 0;
-  EXPECT_OK(cuTexObjectCreate(&made, &resource, &sampling, nullptr));
-  return [=] { return cuTexObjectDestroy(made); };
-}
-
 Undo managed(const Gpu&) {
-  CUdeviceptr made = 0;
-  EXPECT_OK(cuMemAllocManaged(&made, 64, CU_MEM_ATTACH_GLOBAL));
-  return [=] { return cuMemFree(made); };
+  return [made = new_managed()] { return cuMemFree(made); };
 }
 
-Undo stream_ordered(const Gpu&) {
-  CUdeviceptr made = 0;
-  EXPECT_OK(cuMemAllocAsync(&made, 64, nullptr));
-  return [=] { return cuMemFreeAsync(made, nullptr); };
+Undo user_object(const Gpu&) {
+  static int owned = 0;
+  CUuserObject object = nullptr;
+  CUgraph graph = nullptr;
+  EXPECT_OK(cuUserObjectCreate(
+      &object, &owned, [](void*) {}, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  EXPECT_OK(cuGraphCreate(&graph, 0));
+  EXPECT_OK(cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+  return [=] { return cuGraphDestroy(graph); };
 }
 
-Undo pool(const Gpu&) {
-  CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
-  CUmemoryPool made = nullptr;
-  EXPECT_OK(cuMemPoolCreate(&made, &properties));
-  return [=] { return cuMemPoolDestroy(made); };
-}
-
-Undo virtual_memory(const Gpu&) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
-  CUmemGenericAllocationHandle made = 0;
-  EXPECT_OK(cuMemCreate(&made, 2 << 20, &properties, 0));
+Undo exported(const Gpu&) {
+  const CUmemGenericAllocationHandle made = new_physical(by_descriptor);
+  EXPECT_OK(cuMemRelease(import_again(made)));
   return [=] { return cuMemRelease(made); };
+}
+
+Undo imported(const Gpu&) {
+  const CUmemGenericAllocationHandle original = new_physical(by_descriptor);
+  const CUmemGenericAllocationHandle made = import_again(original);
+  EXPECT_OK(cuMemRelease(original));
+  return [=] { return cuMemRelease(made); };
+}
+
+Undo shared_memory(const Gpu&) {
+  const CUdeviceptr made = new_word();
+  CUipcMemHandle handle{};
+  EXPECT_OK(cuIpcGetMemHandle(&handle, made));
+  return [=] { return cuMemFree(made); };
 }
 
 Undo shared_event(const Gpu&) {
@@ -83,11 +55,10 @@ Undo shared_event(const Gpu&) {
   return [=] { return cuEventDestroy(made); };
 }
 
-/// Launches a kernel from a module of its own.
+/// Launches a kernel from a module of its own, and doesn't wait for it.
 Undo launch_from_new_module(Gpu own, const char* kernel) {
   own.load();
   EXPECT_OK(own.run(kernel, nullptr, new_word(), 1U));
-  EXPECT_OK(cuCtxSynchronize());
   return [=] { return cuModuleUnload(own.module); };
 }
 
@@ -95,14 +66,11 @@ Undo variable(const Gpu& gpu) { return launch_from_new_module(gpu, "count_launch
 Undo heap(const Gpu& gpu) { return launch_from_new_module(gpu, "poke_through_heap"); }
 
 const std::array obstacles{
-    Obstacle{"graph", "graph", graph},
-    Obstacle{"capture", "stream capture", capture},
-    Obstacle{"array", "array", array},
-    Obstacle{"texture", "texture", texture},
     Obstacle{"managed_on_sim", "managed memory", managed},
-    Obstacle{"stream_ordered", "stream-ordered allocation", stream_ordered},
-    Obstacle{"pool", "memory pool", pool},
-    Obstacle{"virtual_memory", "virtual memory", virtual_memory},
+    Obstacle{"user_object_on_sim", "user object", user_object},
+    Obstacle{"exported", "export", exported},
+    Obstacle{"imported_on_sim", "import", imported},
+    Obstacle{"shared_memory_on_sim", "IPC", shared_memory},
     Obstacle{"shared_event", "IPC", shared_event},
     Obstacle{"variable", "launches_counted", variable},
     Obstacle{"heap", "device heap", heap},
@@ -137,18 +105,30 @@ TEST(DeclinesOnSim, NothingThatWasDestroyedInTime) {
   }
 }
 
-TEST(DeclinesOnSim, AHostFunctionOnlyWhileItIsPending) {
+TEST(DeclinesOnSim, AKeptVariableOnceItsWriterIsUnfinishedAgain) {
   const Gpu gpu;
-  int calls = 0;
-  const auto count = [](void* counter) { ++*static_cast<int*>(counter); };
-  EXPECT_OK(cuLaunchHostFunc(nullptr, count, &calls));
+  const CUdeviceptr word = new_word();
+  EXPECT_OK(gpu.run("count_launch", nullptr, word));
+  EXPECT_OK(cuCtxSynchronize());
   gpu.fault();
   expect_recoveries(1);
-  gpu.crash();
-  EXPECT_OK(cuLaunchHostFunc(nullptr, count, &calls));
-  expect_stuck(illegal_address);
-  expect_declined("host function");
-  EXPECT_EQ(calls, 1);
+  EXPECT_OK(gpu.run("count_launch", new_stream(), word));
+  EXPECT_OK(cuStreamSynchronize(new_stream()));
+  gpu.fault();
+  expect_declined("launches_counted");
+}
+
+TEST(DeclinesOnSim, AVariableWhoseAddressWasUploadedWithoutWaiting) {
+  const Gpu gpu;
+  CUdeviceptr bias = 0;
+  CUdeviceptr table = 0;
+  EXPECT_OK(cuMemAlloc(&table, sizeof bias));
+  EXPECT_OK(cuModuleGetGlobal(&bias, nullptr, gpu.module, "bias"));
+  EXPECT_OK(cuMemcpyAsync(table, address_of(&bias), sizeof bias, nullptr));
+  EXPECT_OK(gpu.run("poke_indirect", nullptr, table, 99U));
+  EXPECT_EQ(read_word(bias), 99U);
+  gpu.fault();
+  expect_declined("bias");
 }
 
 TEST(DeclinesOnSim, AVariableThatAKernelWasGivenToWrite) {
@@ -165,9 +145,9 @@ TEST(DeclinesOnSim, DestroyingTheFaultedContextGivesAWorkingGpu) {
   EXPECT_OK(cuDevicePrimaryCtxRelease(0));
   new_context();
   gpu.load();
-  array(gpu);
+  new_managed();
   gpu.fault();
-  expect_declined("array");
+  expect_declined("managed memory");
   EXPECT_OK(cuCtxDestroy(gpu.context));
   new_context();
   gpu.load();
@@ -176,13 +156,24 @@ TEST(DeclinesOnSim, DestroyingTheFaultedContextGivesAWorkingGpu) {
 
 TEST(DeclinesOnSim, AfterTheResetFaultsAreRecoveredAgain) {
   const Gpu first;
-  array(first);
+  new_managed();
   first.fault();
-  expect_declined("array");
+  expect_declined("managed memory");
   EXPECT_OK(cuDevicePrimaryCtxReset(0));
   const Gpu second;
   second.fault();
   EXPECT_TRUE(last_fault().recovered) << last_fault().reason;
+  second.expect_working();
+}
+
+TEST(DeclinesOnSim, TheResetKeepsThePrimaryContextsRetainCount) {
+  const Gpu first;
+  new_managed();
+  first.fault();
+  expect_declined("managed memory");
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  const Gpu second;
+  EXPECT_OK(cuDevicePrimaryCtxRelease(0));
   second.expect_working();
 }
 

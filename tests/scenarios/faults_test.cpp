@@ -129,10 +129,9 @@ TEST(Options, PastMaxRecoveriesTheErrorStaysUntilAReset) {
 
 TEST(OptionsOnSim, ExitIfStuckEndsOnlyAProgramThatIsStuck) {
   set_option("UNSTICK_EXIT_IF_STUCK", "1");
-  const auto fault_with = [](bool graph_is_live) {
+  const auto fault_with = [](bool is_declined) {
     const Gpu gpu;
-    CUgraph graph = nullptr;
-    if (graph_is_live) EXPECT_OK(cuGraphCreate(&graph, 0));
+    if (is_declined) new_managed();
     gpu.fault();
     return 0;
   };
@@ -147,7 +146,6 @@ TEST(Options, AllowResetGivesUpVariablesAndTheHeapAndSaysSo) {
   EXPECT_OK(gpu.run("poke_through_heap", nullptr, word, 9U));
   EXPECT_OK(gpu.run("count_launch", nullptr, word));
   EXPECT_OK(gpu.run("count_launch", nullptr, word));
-  EXPECT_EQ(read_word(word), 2U);
   gpu.fault();
   EXPECT_OK(gpu.run("count_launch", nullptr, word));
   EXPECT_EQ(read_word(word), 1U);

@@ -19,6 +19,13 @@ std::string report_path() {
   return path;
 }
 
+CUDA_RESOURCE_DESC resource_of(CUarray array) {
+  CUDA_RESOURCE_DESC resource{};
+  resource.resType = CU_RESOURCE_TYPE_ARRAY;
+  resource.res.array.hArray = array;
+  return resource;
+}
+
 Reported parse_event(const std::string& text) {
   const auto line = nlohmann::json::parse(text);
   const bool has_kernel = line.contains("kernel") && !line["kernel"].is_null();
@@ -142,6 +149,98 @@ CUcontext current_context() {
   return context;
 }
 
+CUdeviceptr new_managed() {
+  CUdeviceptr memory = 0;
+  EXPECT_OK(cuMemAllocManaged(&memory, 64, CU_MEM_ATTACH_GLOBAL));
+  return memory;
+}
+
+CUmemoryPool new_pool() {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  CUmemoryPool pool = nullptr;
+  EXPECT_OK(cuMemPoolCreate(&pool, &properties));
+  return pool;
+}
+
+CUmemGenericAllocationHandle new_physical(CUmemAllocationHandleType shared_as) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = shared_as;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  CUmemGenericAllocationHandle physical = 0;
+  EXPECT_OK(cuMemCreate(&physical, page, &properties, 0));
+  return physical;
+}
+
+CUmemGenericAllocationHandle import_again(CUmemGenericAllocationHandle exported) {
+  int descriptor = -1;
+  CUmemGenericAllocationHandle imported = 0;
+  EXPECT_OK(cuMemExportToShareableHandle(&descriptor, exported, by_descriptor, 0));
+  EXPECT_OK(cuMemImportFromShareableHandle(&imported, reinterpret_cast<void*>(intptr_t{descriptor}),
+                                           by_descriptor));
+  close(descriptor);
+  return imported;
+}
+
+void map_page(CUdeviceptr address, CUmemGenericAllocationHandle physical) {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  EXPECT_OK(cuMemMap(address, page, 0, physical, 0));
+  EXPECT_OK(cuMemSetAccess(address, page, &access, 1));
+}
+
+CUarray new_array() {
+  const CUDA_ARRAY3D_DESCRIPTOR shape{4, 4, 0, CU_AD_FORMAT_UNSIGNED_INT32, 1, CUDA_ARRAY3D_SURFACE_LDST};
+  CUarray array = nullptr;
+  EXPECT_OK(cuArray3DCreate(&array, &shape));
+  return array;
+}
+
+CUtexObject new_texture(const CUDA_RESOURCE_DESC& resource) {
+  CUDA_TEXTURE_DESC sampling{};
+  sampling.flags = CU_TRSF_READ_AS_INTEGER;
+  CUtexObject texture = 0;
+  EXPECT_OK(cuTexObjectCreate(&texture, &resource, &sampling, nullptr));
+  return texture;
+}
+
+CUtexObject new_texture(CUarray array) { return new_texture(resource_of(array)); }
+
+CUsurfObject new_surface(CUarray array) {
+  const CUDA_RESOURCE_DESC resource = resource_of(array);
+  CUsurfObject surface = 0;
+  EXPECT_OK(cuSurfObjectCreate(&surface, &resource));
+  return surface;
+}
+
+CUgraph capture(CUstream stream, const std::function<void()>& queue_work) {
+  CUgraph graph = nullptr;
+  EXPECT_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  queue_work();
+  EXPECT_OK(cuStreamEndCapture(stream, &graph));
+  return graph;
+}
+
+CUgraphExec instantiate(CUgraph graph) {
+  CUgraphExec executable = nullptr;
+  EXPECT_OK(cuGraphInstantiate(&executable, graph, 0));
+  return executable;
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  for (int tries = 0; tries < 15'000; ++tries) {
+    if (condition()) return true;
+    usleep(2'000);
+  }
+  return false;
+}
+
+void wait_for_retirement(int64_t copies_left) {
+  EXPECT_TRUE(eventually([&] { return board::count(board::Live::copy) <= copies_left; }))
+      << board::count(board::Live::copy) << " copies are still loaded";
+}
+
 CUresult poll(const std::function<CUresult()>& query) {
   for (;;) {
     if (const CUresult result = query(); result != CUDA_ERROR_NOT_READY) return result;
@@ -206,7 +305,9 @@ void Worker::run(std::function<void()> task) {
   TEMP_FAILURE_RETRY(sem_wait(&done_));
 }
 
-int in_child(const std::function<int()>& body) {
+int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
+
+pid_t start_child(const std::function<int()>& body) {
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {
@@ -215,6 +316,10 @@ int in_child(const std::function<int()>& body) {
     std::fflush(nullptr);
     _exit(testing::Test::HasFailure() ? 1 : status);
   }
+  return child;
+}
+
+int finish_child(pid_t child) {
   int status = 0;
   EXPECT_EQ(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);

@@ -24,6 +24,8 @@ namespace board = unstick::sim::board;
 
 constexpr CUresult illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS;
 constexpr CUdeviceptr nowhere = 0x1000;
+constexpr size_t page = 2 << 20;
+constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 constexpr const char* poke = "_ZN8scenario4pokeEPjj";
 constexpr const char* poke_demangled = "scenario::poke(unsigned int*, unsigned int)";
 
@@ -86,11 +88,33 @@ CUstream new_stream(unsigned flags = CU_STREAM_NON_BLOCKING);
 CUevent new_event(unsigned flags = CU_EVENT_DEFAULT);
 CUcontext new_context(unsigned flags = 0, CUdevice device = 0);
 CUcontext current_context();
+CUdeviceptr new_managed();
+CUmemoryPool new_pool();
+
+/// One page of device 0.
+CUmemGenericAllocationHandle new_physical(CUmemAllocationHandleType shared_as = CU_MEM_HANDLE_TYPE_NONE);
+CUmemGenericAllocationHandle import_again(CUmemGenericAllocationHandle exported);
+void map_page(CUdeviceptr address, CUmemGenericAllocationHandle physical);
+
+/// 4 x 4 words, which a surface can write.
+CUarray new_array();
+CUtexObject new_texture(const CUDA_RESOURCE_DESC& resource);
+CUtexObject new_texture(CUarray array);
+CUsurfObject new_surface(CUarray array);
+
+CUgraph capture(CUstream stream, const std::function<void()>& queue_work);
+CUgraphExec instantiate(CUgraph graph);
 
 inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
 /// Repeats a query until it has an answer.
 CUresult poll(const std::function<CUresult()>& query);
+
+/// For what happens in the background. It gives up only so that a failure is not a hang.
+bool eventually(const std::function<bool()>& condition);
+
+/// On the simulator, until no more than this many started copies are still loaded. The first never goes.
+void wait_for_retirement(int64_t copies_left = 2);
 
 /// A line of this process's report. What the line lacks is empty.
 struct Reported {
@@ -131,6 +155,10 @@ class Worker {
 /// Forks, and returns the child's exit status: 1 if an expectation failed in it, else what `body`
 /// returned. Minus the signal's number if one ended it.
 int in_child(const std::function<int()>& body);
+
+/// The same in two halves.
+pid_t start_child(const std::function<int()>& body);
+int finish_child(pid_t child);
 
 /// Names a parameterised test by its parameter's `name`.
 struct ByName {

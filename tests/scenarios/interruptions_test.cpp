@@ -1,6 +1,12 @@
 // A switch that goes wrong at driver call 1, then at call 2, and so on to its last; and what switches leak.
 
 #include <dirent.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <optional>
 
 #include "harness.hpp"
 
@@ -17,27 +23,39 @@ struct Program {
     EXPECT_OK(cuCtxEnablePeerAccess(peer.context, 0));
     EXPECT_OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 2048));
     EXPECT_OK(cuMemAlloc(&large, 4 << 20));
-    EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), 4 * sizeof value));
+    EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), 5 * sizeof value));
     EXPECT_OK(cuModuleGetGlobal(&scale, nullptr, gpu.module, "scale"));
     EXPECT_OK(cuMemcpyHtoD(scale, &value, sizeof value));
+    EXPECT_OK(cuMemAllocAsync(&pooled, sizeof value, stream));
+    EXPECT_OK(cuMemAddressReserve(&mapped, page, 0, 0, 0));
+    const CUmemGenericAllocationHandle physical = new_physical();
+    map_page(mapped, physical);
+    EXPECT_OK(cuMemRelease(physical));
+    EXPECT_OK(gpu.run("write_surface", stream, new_surface(array), 0U, 0U, 33U));
+    graph = instantiate(capture(stream, [&] {
+      EXPECT_OK(gpu.run("read_texture", stream, pooled, texture, 0U, 0U));
+      EXPECT_OK(cuMemcpyDtoDAsync(mapped, pooled, sizeof value, stream));
+    }));
     EXPECT_OK(cuCtxSynchronize());
   }
 
   /// Uses all of it, and returns the first error. With no error, the results must be right.
   CUresult use() const {
-    std::fill_n(pinned, 4, 0);
+    std::fill_n(pinned, 5, 0);
     const std::vector<std::function<CUresult()>> steps{
         [&] { return launch(read_settings, stream, large); },
         [&] { return cuMemcpyDtoDAsync(large + 8, word, 4, stream); },
         [&] { return cuMemcpyDtoDAsync(large + 12, remote, 4, stream); },
         [&] { return launch(add, stream, remote, 1U, 0U); },
-        [&] { return cuMemcpyDtoHAsync(pinned, large, 16, stream); },
+        [&] { return cuGraphLaunch(graph, stream); },
+        [&] { return cuMemcpyDtoDAsync(large + 16, mapped, 4, stream); },
+        [&] { return cuMemcpyDtoHAsync(pinned, large, 20, stream); },
         [&] { return cuEventRecord(event, stream); },
         [&] { return cuEventSynchronize(event); }};
     for (const auto& step : steps) {
       if (const CUresult result = step(); result != CUDA_SUCCESS) return result;
     }
-    EXPECT_EQ(std::vector(pinned, pinned + 4), (std::vector<unsigned>{30, 7, 11, 22}));
+    EXPECT_EQ(std::vector(pinned, pinned + 5), (std::vector<unsigned>{30, 7, 11, 22, 33}));
     return CUDA_SUCCESS;
   }
 
@@ -49,7 +67,12 @@ struct Program {
   CUfunction add = gpu.kernel("add");
   CUstream stream = new_stream();
   CUevent event = new_event();
+  CUarray array = new_array();
+  CUtexObject texture = new_texture(array);
+  CUgraphExec graph = nullptr;
   CUdeviceptr large = 0;
+  CUdeviceptr pooled = 0;
+  CUdeviceptr mapped = 0;
   unsigned* pinned = nullptr;
 };
 
@@ -118,40 +141,124 @@ TEST(InterruptionsOnSim, AFaultLandsInADrill) {
   });
 }
 
-std::vector<int64_t> live_in_driver() {
-  using board::Live;
-  return {board::count(Live::context),    board::count(Live::object),      board::count(Live::allocation),
-          board::count(Live::host_range), board::count(Live::reservation), board::count(Live::mapping)};
-}
-
-int open_descriptors() {
-  int count = 0;
-  DIR* directory = opendir("/proc/self/fd");
+int64_t entries_of(const char* path) {
+  int64_t count = 0;
+  DIR* directory = opendir(path);
   while (readdir(directory) != nullptr) ++count;
   closedir(directory);
   return count;
 }
 
+/// What the process holds, in the driver and in the system.
+std::map<std::string, int64_t> holdings() {
+  using board::Live;
+  return {{"contexts", board::count(Live::context)},         {"objects", board::count(Live::object)},
+          {"allocations", board::count(Live::allocation)},   {"host ranges", board::count(Live::host_range)},
+          {"reservations", board::count(Live::reservation)}, {"mappings", board::count(Live::mapping)},
+          {"descriptors", entries_of("/proc/self/fd")},      {"threads", entries_of("/proc/self/task")}};
+}
+
+/// The end of a retirement, and loading the next copy, come after the old one is unloaded.
+std::map<std::string, int64_t> settled_holdings() {
+  wait_for_retirement();
+  std::map<std::string, int64_t> last;
+  int times_unchanged = 0;
+  EXPECT_TRUE(eventually([&] {
+    const auto now = holdings();
+    times_unchanged = std::exchange(last, now) == now ? times_unchanged + 1 : 0;
+    return times_unchanged == 50;
+  }));
+  return last;
+}
+
+void expect_holdings_within(const std::map<std::string, int64_t>& limits) {
+  const auto is_within = [&](const auto& each) { return each.second <= limits.at(each.first); };
+  std::map<std::string, int64_t> now;
+  EXPECT_TRUE(eventually([&] {
+    now = holdings();
+    return std::all_of(now.begin(), now.end(), is_within);
+  })) << testing::PrintToString(now)
+      << " exceeds " << testing::PrintToString(limits);
+}
+
+int64_t address_space() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return pages * getpagesize();
+}
+
 TEST(LeaksOnSim, ARetiredInstanceKeepsNothingOnTheGpu) {
   const Program program;
-  const auto fault_and_use = [&] {
-    program.gpu.fault();
-    EXPECT_OK(program.use());
+  const auto fault_and_use = [&](int times) {
+    for (int i = 0; i < times; ++i) {
+      program.gpu.fault();
+      EXPECT_OK(program.use());
+    }
   };
-  fault_and_use();
-  const std::vector<int64_t> live = live_in_driver();
-  const int descriptors = open_descriptors();
-  constexpr int more_faults = 20;
-  for (int i = 0; i < more_faults; ++i) fault_and_use();
-  EXPECT_EQ(live_in_driver(), live);
-  // An instance's file and its socket.
-  EXPECT_LE(open_descriptors(), descriptors + 2 * more_faults);
+  fault_and_use(2);
+  const auto early = settled_holdings();
+  fault_and_use(20);
+  expect_holdings_within(early);
 
+  EXPECT_OK(cuMemFree(program.pooled));
+  EXPECT_OK(cuMemUnmap(program.mapped, page));
   for (const CUdevice device : {0, 1}) EXPECT_OK(cuDevicePrimaryCtxReset(device));
-  for (const auto kind : {board::Live::context, board::Live::object, board::Live::allocation,
+  for (const auto kind : {board::Live::context, board::Live::module, board::Live::allocation,
                           board::Live::host_range, board::Live::mapping}) {
     EXPECT_EQ(board::count(kind), 0) << static_cast<int>(kind);
   }
+}
+
+TEST(LeaksOnSim, AHundredDrillsHoldNoMoreThanTen) {
+  // The program's set-up has four waits, and each use has one.
+  set_option("UNSTICK_DRILL", "1");
+  const Program program;
+  const auto drill = [&](int times) {
+    for (int i = 0; i < times; ++i) EXPECT_OK(program.use());
+  };
+  drill(6);
+  const auto early = settled_holdings();
+  [[maybe_unused]] const int64_t early_space = address_space();
+  drill(90);
+  expect_recoveries(100);
+  expect_holdings_within(early);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  // The C library keeps a few stacks and arenas for reuse. One copy that was not reclaimed is 4 GiB.
+  constexpr int64_t cached = 128 << 20;
+  EXPECT_TRUE(eventually([&] { return address_space() <= early_space + cached; }))
+      << (address_space() - early_space) / (1 << 20) << " MiB more";
+#endif
+}
+
+TEST(LeaksOnSim, AThreadCanOutliveTheInstancesThatItCalled) {
+  const Gpu gpu;
+  gpu.fault();
+  std::optional<Worker> veteran(std::in_place, gpu.context);
+  veteran->run([&] { gpu.expect_working(); });
+  gpu.fault();
+  wait_for_retirement();
+  veteran.reset();
+  gpu.expect_working();
+}
+
+TEST(ScaleOnSim, AHundredThousandAllocationsNeedFewDescriptors) {
+  const rlimit limit{1024, 1024};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+  board::set_device_memory(size_t{16} << 30);
+  const Gpu gpu;
+  // More than a thousand are too large to share a page. Writing to all would make them resident.
+  constexpr unsigned written_every = 97;
+  std::vector<CUdeviceptr> buffers(100'000);
+  for (unsigned i = 0; i < buffers.size(); ++i) {
+    const size_t size = i % 80 == 0 ? page + i : size_t{4} << i % 14;
+    ASSERT_EQ(cuMemAlloc(&buffers[i], size), CUDA_SUCCESS) << "allocation " << i;
+    if (i % written_every == 0) EXPECT_OK(cuMemsetD32(buffers[i], i, 1));
+  }
+  EXPECT_OK(cuCtxSynchronize());
+  gpu.fault();
+  expect_recoveries(1);
+  for (unsigned i = 0; i < buffers.size(); i += written_every) ASSERT_EQ(read_word(buffers[i]), i);
+  for (const CUdeviceptr buffer : buffers) ASSERT_EQ(cuMemFree(buffer), CUDA_SUCCESS);
 }
 
 }  // namespace

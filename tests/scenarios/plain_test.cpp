@@ -152,9 +152,7 @@ TEST_F(PlainOnSim, FreedMemoryCanBeAllocatedAgain) {
 }
 
 TEST_F(Plain, VirtualMemoryOutlivesItsHandleThroughADescriptor) {
-  constexpr size_t page = 2 << 20;
   constexpr size_t range = size_t{64} << 30;
-  constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.requestedHandleTypes = by_descriptor;
@@ -248,6 +246,25 @@ TEST_F(Plain, AMissingSymbolIsSaidToBeMissing) {
   EXPECT_OK(cuGetProcAddress("cuNoSuchCall", &function, CUDA_VERSION, 0, &status));
   EXPECT_EQ(function, nullptr);
   EXPECT_EQ(status, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+}
+
+TEST_F(PlainOnSim, FreeingPinnedMemoryWaitsForAnotherContextsWork) {
+  const auto pin = [](unsigned value) {
+    void* pinned = nullptr;
+    EXPECT_OK(cuMemHostAlloc(&pinned, sizeof value, CU_MEMHOSTALLOC_PORTABLE));
+    return &(*static_cast<unsigned*>(pinned) = value);
+  };
+  // Keeps their page in use, so that the last can take the place of the second.
+  pin(0);
+  unsigned* source = pin(42);
+  const Gpu other(1);
+  const CUdeviceptr word = new_word();
+  EXPECT_OK(cuMemcpyHtoDAsync(word, source, sizeof *source, nullptr));
+  EXPECT_OK(cuMemFreeHost(source));
+  EXPECT_OK(cuCtxSetCurrent(gpu.context));
+  pin(666);
+  EXPECT_OK(cuCtxSetCurrent(other.context));
+  EXPECT_EQ(read_word(word), 42U);
 }
 
 }  // namespace

@@ -128,6 +128,44 @@ TEST_F(PromiseOnSim, DestroyingTheStreamDoesNotHideItsLoss) {
   EXPECT_OK(cuCtxSynchronize());
 }
 
+TEST_F(PromiseOnSim, AnEventOutlastsAnyNumberOfDestroyedStreams) {
+  board::set_lag(1000);
+  gpu.crash(stream);
+  EXPECT_OK(cuEventRecord(event, stream));
+  EXPECT_OK(cuStreamDestroy(stream));
+  for (int i = 0; i < 100; ++i) {
+    CUstream another = new_stream();
+    add(another, 1);
+    EXPECT_OK(cuEventRecord(new_event(), another));
+    EXPECT_OK(cuStreamDestroy(another));
+  }
+  EXPECT_RESULT(cuEventSynchronize(event), illegal_address);
+}
+
+TEST_F(PromiseOnSim, AThreadStartedByOneThatWasNotToldIsOwedTheError) {
+  gpu.crash(stream);
+  add(stream, 10);
+  Worker(gpu.context).run([&] { EXPECT_RESULT(cuCtxSynchronize(), illegal_address); });
+  Worker(gpu.context).run([&] { expect_told_once(stream); });
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  EXPECT_EQ(read_word(word), 1U);
+}
+
+TEST_F(PromiseOnSim, AnotherThreadsResetDoesNotHideALoss) {
+  Worker queuer(gpu.context);
+  queuer.run([&] {
+    gpu.crash();
+    add(nullptr, 10);
+  });
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  const Gpu again;
+  queuer.run([&] {
+    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+    again.expect_working();
+  });
+}
+
 TEST_F(Promise, EachThreadIsToldOnceWhoeverQueuedTheWork) {
   Worker queuer(gpu.context);
   Worker newcomer(nullptr);
