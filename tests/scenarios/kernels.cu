@@ -1,5 +1,7 @@
 // The scenarios' kernels, as a GPU runs them. sim/kernels.cpp has a host function for each.
 
+#include <surface_indirect_functions.h>
+
 #include <cassert>
 #include <cstdlib>
 
