@@ -150,6 +150,10 @@ SIM_API cuModuleGetFunction(CUfunction* function, CUmodule module, const char* n
   return enter(__func__, [&] { out(function) = handle_of(function_named(get<Module>(module), &out(name))); });
 }
 
+SIM_API cuModuleGetFunctionCount(unsigned* count, CUmodule module) {
+  return enter(__func__, [&] { out(count) = get<Module>(module).image.entries.size(); });
+}
+
 SIM_API cuModuleGetGlobal_v2(CUdeviceptr* address, size_t* size, CUmodule module, const char* name) {
   return enter(__func__, [&] { get_global(address, size, get<Module>(module), name); });
 }

@@ -68,8 +68,8 @@ Undo heap(const Gpu& gpu) { return launch_from_new_module(gpu, "poke_through_hea
 const std::array obstacles{
     Obstacle{"managed_on_sim", "managed memory", managed},
     Obstacle{"user_object_on_sim", "user object", user_object},
-    Obstacle{"exported", "export", exported},
-    Obstacle{"imported_on_sim", "import", imported},
+    Obstacle{"exported", "virtual memory that is shared", exported},
+    Obstacle{"imported_on_sim", "virtual memory that is shared", imported},
     Obstacle{"shared_memory_on_sim", "IPC", shared_memory},
     Obstacle{"shared_event", "IPC", shared_event},
     Obstacle{"variable", "launches_counted", variable},
