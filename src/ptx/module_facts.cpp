@@ -71,7 +71,9 @@ void ModuleFacts::add_effects(const AddressFlow& flow, Effects& effects) const {
   for (const std::string& name : flow.mentioned) {
     const Variable* used = variable(name);
     // A function that is handed to another may be stored by that one.
-    if (flow.stored.contains(name) || (used == nullptr && flow.written.contains(name)))
+    const bool is_stored = flow.stored.contains(name) || (used == nullptr && flow.written.contains(name));
+    const bool is_empty_tag = used != nullptr && used->size == 1 && is_known_read_only(*used);
+    if (is_stored && !is_empty_tag)
       effects.stored.insert(name);
     if (used == nullptr || is_virtual_table(name)) continue;
     if (flow.written.contains(name) && !is_known_read_only(*used)) effects.written.insert(name);

@@ -100,6 +100,7 @@ gpu_case(modules large_variable --same-output --drill 1)
 
 # These are about a fault, and cause it themselves.
 gpu_case(streams host_functions_lost ${one_fault} --time-limit 30)
+gpu_case(streams nothing_runs_on --spare --recovered 2 --error CUDA_ERROR_ASSERT)
 gpu_case(graphs open_capture ${one_fault})
 gpu_case(libraries first_used_late ${one_fault})
 gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)

@@ -1,6 +1,7 @@
 // What becomes of the work in streams: who is told that it was lost, host functions, and the times of events.
 
 #include <atomic>
+#include <cassert>
 #include <chrono>
 #include <cmath>
 #include <latch>
@@ -19,7 +20,43 @@ __global__ void spin(unsigned seconds) {
   while (nanoseconds() - start < seconds * 1'000'000'000ULL) __nanosleep(1000);
 }
 
+/// The last block fails once the first has been counting for a while, if `fails`.
+__global__ void keep_counting(volatile unsigned* counter, bool fails) {
+  const unsigned long long start = nanoseconds();
+  while (nanoseconds() - start < 3'000'000'000ULL) {
+    if (blockIdx.x == 0) *counter = *counter + 1;
+    assert(!fails || blockIdx.x == 0 || nanoseconds() - start < 50'000'000);
+  }
+}
+
+__global__ void insist(bool holds) { assert(holds); }
+
 namespace {
+
+/// With a spare the program goes on at once, and the faulted context is ended only later.
+void nothing_runs_on() {
+  unsigned* pinned = nullptr;
+  cudaStream_t busy, other;
+  OK(cudaMallocHost(&pinned, sizeof *pinned));
+  OK(cudaStreamCreateWithFlags(&busy, cudaStreamNonBlocking));
+  OK(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
+  insist<<<1, 1, 0, other>>>(true);
+  volatile unsigned& counter = *pinned;
+  for (const bool fails_itself : {false, true}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+    insist<<<1, 1, 0, other>>>(true);
+    OK(cudaDeviceSynchronize());
+    counter = 0;
+    keep_counting<<<2, 1, 0, busy>>>(pinned, fails_itself);
+    while (counter == 0) std::this_thread::yield();
+    if (!fails_itself) insist<<<1, 1, 0, other>>>(false);
+    EXPECT_EQ(cudaStreamSynchronize(fails_itself ? busy : other), cudaErrorAssert);
+    const unsigned when_told = counter;
+    cudaGetLastError();
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    EXPECT_EQ(counter, when_told);
+  }
+}
 
 void unchecked_launches() {
   int* data = device_ramp(0);
@@ -183,6 +220,7 @@ int main(int argc, char** argv) {
   return run_case(argc, argv,
                   {{"unchecked_launches", unchecked_launches},
                    {"second_thread", second_thread},
+                   {"nothing_runs_on", nothing_runs_on},
                    {"host_functions", host_functions},
                    {"host_functions_lost", host_functions_lost},
                    {"event_times", event_times}});
