@@ -15,8 +15,9 @@ execute_process(COMMAND ${has_gpu} RESULT_VARIABLE no_gpu)
 function(add_run name)
   add_test(sim.${name} ${ARGN})
   # The preloaded shim comes before the sanitizer's runtime, which is harmless: it doesn't replace malloc.
+  # TSan would sleep for a second at each exit, since the driver's thread is still alive.
   set_tests_properties(sim.${name} PROPERTIES LABELS sim TIMEOUT 120
-    ENVIRONMENT "LD_LIBRARY_PATH=${simulator};ASAN_OPTIONS=verify_asan_link_order=0")
+    ENVIRONMENT "LD_LIBRARY_PATH=${simulator};ASAN_OPTIONS=verify_asan_link_order=0;TSAN_OPTIONS=atexit_sleep_ms=0")
   if(sanitizers OR name MATCHES "OnSim\\.|_on_sim")
     return()
   elseif(no_gpu)
