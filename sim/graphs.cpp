@@ -193,6 +193,20 @@ SIM_API cuGraphGetEdges_v2(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CU
   });
 }
 
+SIM_API cuGraphNodeGetDependencies_v2(CUgraphNode handle, CUgraphNode* before, CUgraphEdgeData* data,
+                                      size_t* count) {
+  return inspect(__func__, [&] {
+    const Node& node = node_of(handle);
+    std::vector<Edge> all = node.graph->edges;
+    std::erase_if(all, [&](const Edge& edge) { return edge.to != &node; });
+    out(count) = before != nullptr ? std::min(out(count), all.size()) : all.size();
+    for (size_t i = 0; before != nullptr && i < *count; ++i) {
+      before[i] = handle_of(*all[i].from);
+      if (data != nullptr) data[i] = all[i].data;
+    }
+  });
+}
+
 SIM_API cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
                                   const CUgraphEdgeData* data, size_t count) {
   return enter(__func__, [&] {
