@@ -38,14 +38,16 @@ Waiter::~Waiter() {
 
 void Waiter::begin_darkness(Tick lost, CUresult error) {
   auto& waiters = immortal<Waiters>();
-  if (!has_waited_ || std::exchange(in_the_dark_about_, error) != CUDA_SUCCESS) return;
+  in_the_dark_about_ = error;
+  if (!has_waited_ || std::exchange(is_counted_, true)) return;
   if (waiters.in_the_dark++ == 0) waiters.dark_since = lost;
   waiters.dark_until = ~Tick{0};
 }
 
 void Waiter::end_darkness() {
   auto& waiters = immortal<Waiters>();
-  if (std::exchange(in_the_dark_about_, CUDA_SUCCESS) == CUDA_SUCCESS || --waiters.in_the_dark > 0) return;
+  in_the_dark_about_ = CUDA_SUCCESS;
+  if (!std::exchange(is_counted_, false) || --waiters.in_the_dark > 0) return;
   waiters.dark_until = launch::tick();
   census::take(waiters.dark_until);
 }

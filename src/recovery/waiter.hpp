@@ -46,7 +46,10 @@ class Waiter {
   std::atomic<state::Tick> last_queued_ = 0;
   std::atomic<bool> has_waited_ = false;  // One that never waits would stay in the dark for good.
   std::atomic<CUresult> owed_anyway_ = CUDA_SUCCESS;
-  CUresult in_the_dark_about_ = CUDA_SUCCESS;  // Under the lock of all waiters.
+
+  // Under the lock of all waiters.
+  CUresult in_the_dark_about_ = CUDA_SUCCESS;
+  bool is_counted_ = false;
 };
 
 }  // namespace unstick::recovery

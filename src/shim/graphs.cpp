@@ -23,8 +23,8 @@ struct UserObject {
 
 }  // namespace
 
-void note_graph(CUgraph& graph) {
-  graph = registry<Graph>().add(std::make_shared<Graph>(graph, true)).held().value;
+void note_graph(CUgraph& graph, CUgraph source) {
+  graph = registry<Graph>().add(std::make_shared<Graph>(graph, true, Held{source})).held().value;
 }
 
 CUresult destroy_graph(Target<CUgraph> target, CUgraph graph) {
@@ -38,6 +38,15 @@ CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node) {
   const std::shared_ptr<GraphPart> known = registry<GraphPart>().share({node});
   if (result == CUDA_SUCCESS && known) known->forget();
   return result;
+}
+
+CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node, CUgraph clone) {
+  Graph* known = registry<Graph>().find({clone});
+  if (known == nullptr || known->is_original() || twin == nullptr) return target(twin, node, clone);
+  const std::shared_ptr<GraphPart> found = known->twin_of({node});
+  if (!found) return CUDA_ERROR_INVALID_VALUE;
+  *twin = static_cast<CUgraphNode>(found->held().value);
+  return CUDA_SUCCESS;
 }
 
 CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* child) {

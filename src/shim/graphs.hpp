@@ -5,19 +5,20 @@
 namespace unstick::shim {
 
 /// Lists a graph that the driver has just made, and puts the program's handle in its place.
-void note_graph(CUgraph& graph);
+void note_graph(CUgraph& graph, CUgraph source = nullptr);
 
 struct MakesGraph : Policy {
   template <class... Args>
   static CUresult run(Target<CUgraph*, Args...> target, CUgraph* graph, Args... args) {
     const CUresult result = target(graph, args...);
-    if (result == CUDA_SUCCESS) note_graph(*graph);
+    if (result == CUDA_SUCCESS) note_graph(*graph, first_of<CUgraph>(args...));
     return result;
   }
 };
 
 CUresult destroy_graph(Target<CUgraph> target, CUgraph graph);
 CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node);
+CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node, CUgraph clone);
 CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* child);
 
 void note_instantiated(CUgraphExec& executable, CUgraph graph);

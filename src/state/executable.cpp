@@ -9,41 +9,24 @@ constexpr const char* not_cloned =
 }  // namespace
 
 Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context)
-    : Object(real),
-      context_(context),
-      source_(registry<Graph>().share(source)),
-      origin_(Graph::copy_of(real_source)) {
+    : Object(real), context_(context), origin_(Graph::copy_of(real_source, source)) {
   DRIVER(cuGraphExecGetFlags)(real, &flags_);
   if (!origin_) why_uncarried_ = not_cloned;
   if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
     why_uncarried_ = "a graph that the device can launch";
 }
 
-Executable::~Executable() {
-  for (const auto& [node, twin] : twins_) twin->forget();
-}
-
 CUgraphNode Executable::real_node(Held<CUgraphNode> node) {
   if (driver::generation() == first_generation_)
     return static_cast<CUgraphNode>(GraphPart::real_for(node.value));
   real();
-  const auto twin = twins_.find(node.value);
-  if (twin == twins_.end()) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the graph has no such node");
-  return static_cast<CUgraphNode>(twin->second->real());
-}
-
-bool Executable::find_twin(CUgraphNode held) {
-  if (twins_.contains(held)) return true;
-  CUgraphNode twin = nullptr;
-  if (!origin_ || driver::generation() != first_generation_ ||
-      DRIVER(cuGraphNodeFindInClone)(&twin, real_node({held}), origin_->real()) != CUDA_SUCCESS) {
-    return false;
-  }
-  return twins_.emplace(held, GraphPart::of(twin, origin_.get(), false)).second;
+  const std::shared_ptr<GraphPart> twin = origin_->twin_of(node);
+  if (!twin) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the graph has no such node");
+  return static_cast<CUgraphNode>(twin->real());
 }
 
 Executable::Change& Executable::change_of(Held<CUgraphNode> node) {
-  if (!find_twin(node.value) && why_uncarried_ == nullptr)
+  if (why_uncarried_ == nullptr && !origin_->twin_of(node))
     why_uncarried_ = "an executable graph that was changed inside a child graph";
   return changes_[node.value];
 }
@@ -69,20 +52,18 @@ void Executable::note_enabled(Held<CUgraphNode> node, unsigned is_enabled) {
 }
 
 std::vector<std::string> Executable::read(Owners& owners) {
+  if (is_forgotten_) return {};
   std::vector<std::string> uncarried;
   const auto read_copy = [&](const std::shared_ptr<Graph>& copy) {
     for (std::string& each : copy ? copy->read(owners) : std::vector<std::string>())
       uncarried.push_back(std::move(each));
   };
-  if (const std::shared_ptr<Graph> source = source_.lock();
-      source && driver::generation() == first_generation_) {
-    for (const auto& node : source->nodes()) find_twin(static_cast<CUgraphNode>(node->held().value));
-  }
+  if (origin_) origin_->find_twins();
   read_copy(origin_);
   read_copy(latest_);
   for (const auto& [node, change] : changes_) read_copy(change.child);
   if (why_uncarried_ != nullptr) uncarried.emplace_back(why_uncarried_);
-  return is_expendable_ ? std::vector<std::string>() : uncarried;
+  return uncarried;
 }
 
 Obstacles Executable::read_all() {
@@ -91,6 +72,7 @@ Obstacles Executable::read_all() {
   for (const auto& graph : registry<Graph>().all()) {
     for (std::string& each : graph->read(owners)) uncarried.insert(std::move(each));
   }
+  for (const auto& graph : registry<Graph>().all()) graph->find_twins();
   for (const auto& executable : registry<Executable>().all()) {
     for (std::string& each : executable->read(owners)) uncarried.insert(std::move(each));
   }
@@ -100,10 +82,9 @@ Obstacles Executable::read_all() {
 }
 
 void Executable::forget(const Context& context, bool abandon) {
-  if (!abandon) return;
-  for (const auto& graph : registry<Graph>().all()) graph->is_expendable = true;
+  for (const auto& graph : registry<Graph>().all()) graph->forget(context, abandon);
   for (const auto& executable : registry<Executable>().all())
-    executable->is_expendable_ |= executable->context_ == &context || executable->context_ == nullptr;
+    executable->is_forgotten_ |= executable->context_ == &context || executable->context_ == nullptr;
 }
 
 CUgraphExec Executable::instantiate(Graph& graph) const {
@@ -113,19 +94,16 @@ CUgraphExec Executable::instantiate(Graph& graph) const {
 }
 
 CUgraphExec Executable::rebuild() {
-  if (why_uncarried_ != nullptr)
+  if (why_uncarried_ != nullptr || is_forgotten_)
     throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "the graph ended with its instance");
   std::optional<driver::ScopedContext> scope;
   if (context_ != nullptr && context_->is_active()) scope.emplace(context_->real());
 
   // What has been replaced may name memory that is gone, so as little of it as possible is built again.
-  if (latest_ && changes_.empty() && (source_.expired() || !origin_->can_be_built())) {
-    for (const auto& [node, twin] : std::exchange(twins_, {})) twin->forget();
-    origin_ = std::move(latest_);
-  }
+  if (latest_ && changes_.empty() && (!origin_->has_source() || !origin_->can_be_built())) origin_ = std::move(latest_);
   for (auto& [node, change] : changes_) {
     if (latest_ || !change.parameters || origin_->is_built()) continue;
-    origin_->replace(*twins_.at(node), *change.parameters, change.child.get());
+    origin_->replace(*origin_->twin_of({node}), *change.parameters, change.child.get());
     change = {std::nullopt, nullptr, change.is_enabled};
   }
 
@@ -144,7 +122,7 @@ void Executable::apply_changes(CUgraphExec real) {
   if (latest_) DRIVER(cuGraphExecUpdate_v2).or_throw(real, latest_->real(), &outcome);
   for (const auto& each : changes_) {
     const Change& change = each.second;
-    auto* twin = static_cast<CUgraphNode>(twins_.at(each.first)->real());
+    auto* twin = static_cast<CUgraphNode>(origin_->twin_of({each.first})->real());
     if (change.is_enabled) DRIVER(cuGraphNodeSetEnabled).or_throw(real, twin, *change.is_enabled);
     if (!change.parameters) continue;
     change.parameters->with_parameters([&](CUgraphNodeParams& parameters) {

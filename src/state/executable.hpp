@@ -10,7 +10,6 @@ namespace unstick::state {
 class Executable final : public Object<CUgraphExec> {
  public:
   Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context);
-  ~Executable() override;
 
   /// The handle by which the driver knows one of the nodes of the graph that it came from.
   CUgraphNode real_node(Held<CUgraphNode> node);
@@ -22,7 +21,7 @@ class Executable final : public Object<CUgraphExec> {
   /// Reads every graph, the program's own first.
   static Obstacles read_all();
 
-  /// `abandon`: the instance is about to go too.
+  /// See `Graph::forget`.
   static void forget(const Context& context, bool abandon);
 
  private:
@@ -36,18 +35,15 @@ class Executable final : public Object<CUgraphExec> {
   CUgraphExec instantiate(Graph& graph) const;
   void apply_changes(CUgraphExec real);
   std::vector<std::string> read(Owners& owners);
-  bool find_twin(CUgraphNode held);
   Change& change_of(Held<CUgraphNode> node);
 
   const driver::Generation first_generation_ = driver::generation();
   Context* const context_;
   cuuint64_t flags_ = 0;
-  std::weak_ptr<Graph> source_;
   std::shared_ptr<Graph> origin_, latest_;
   const char* why_uncarried_ = nullptr;
-  bool is_expendable_ = false;
+  bool is_forgotten_ = false;
 
-  std::map<CUgraphNode, std::shared_ptr<GraphPart>> twins_;  // In `origin_`, by the program's handle.
   std::map<CUgraphNode, Change> changes_;
 };
 

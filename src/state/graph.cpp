@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "state/thread.hpp"
+
 namespace unstick::state {
 namespace {
 
@@ -39,10 +41,13 @@ std::optional<CUkernelNodeAttrValue> attribute_of(CUgraphNode node, CUkernelNode
 
 }  // namespace
 
-std::shared_ptr<Graph> Graph::copy_of(CUgraph real) {
+std::shared_ptr<Graph> Graph::copy_of(CUgraph real, Held<CUgraph> source) {
   CUgraph copy = nullptr;
-  return DRIVER(cuGraphClone)(&copy, real) == CUDA_SUCCESS ? std::make_shared<Graph>(copy, false) : nullptr;
+  return DRIVER(cuGraphClone)(&copy, real) == CUDA_SUCCESS ? std::make_shared<Graph>(copy, false, source) : nullptr;
 }
+
+Graph::Graph(CUgraph real, bool is_public, Held<CUgraph> source)
+    : Object(real), is_public_(is_public), context_(Thread::self().active_context()), source_(registry<Graph>().share(source)) {}
 
 Graph::~Graph() {
   for (const auto& part : parts_) part->forget();
@@ -50,7 +55,7 @@ Graph::~Graph() {
 }
 
 std::vector<std::string> Graph::read(Owners& owners) {
-  if (!is_built()) return {};
+  if (!is_built() || is_forgotten_) return {};
   std::vector<std::string> uncarried;
   const std::set<std::shared_ptr<GraphPart>> before = std::exchange(parts_, {});
   try {
@@ -63,7 +68,7 @@ std::vector<std::string> Graph::read(Owners& owners) {
     if (!parts_.contains(part)) part->forget();
   }
   is_carried_ = uncarried.empty();
-  return is_expendable ? std::vector<std::string>() : uncarried;
+  return uncarried;
 }
 
 std::shared_ptr<GraphPart> Graph::adopt(void* real) {
@@ -122,10 +127,24 @@ Graph::Node Graph::read_node(CUgraphNode real, Owners& owners, std::vector<std::
   return node;
 }
 
-std::vector<std::shared_ptr<GraphPart>> Graph::nodes() const {
-  std::vector<std::shared_ptr<GraphPart>> found;
-  for (const Node& each : plan_.nodes) found.push_back(each.part);
-  return found;
+std::shared_ptr<GraphPart> Graph::twin_of(Held<CUgraphNode> node) {
+  if (const auto known = twins_.find(node.value); known != twins_.end()) return known->second;
+  if (!is_original() || is_forgotten_) return nullptr;
+  CUgraphNode twin = nullptr;
+  if (DRIVER(cuGraphNodeFindInClone)(&twin, static_cast<CUgraphNode>(GraphPart::real_for(node.value)), real()) != CUDA_SUCCESS) return nullptr;
+  return twins_[node.value] = adopt(twin);
+}
+
+void Graph::find_twins() {
+  const std::shared_ptr<Graph> source = source_.lock();
+  if (!source || source->is_forgotten_) return;
+  for (const Node& each : source->plan_.nodes) twin_of({static_cast<CUgraphNode>(each.part->held().value)});
+}
+
+void Graph::forget(const Context& context, bool abandon) {
+  if (context_ != &context && context_ != nullptr && !(abandon && !is_carried_)) return;
+  is_forgotten_ = true;
+  is_carried_ = false;
 }
 
 void Graph::replace(const GraphPart& node, const NodePlan& parameters, const Graph* child) {

@@ -11,9 +11,10 @@ namespace unstick::state {
 class Graph final : public Object<CUgraph> {
  public:
   /// A copy that only unstick knows of. Null if the driver can't clone this graph.
-  static std::shared_ptr<Graph> copy_of(CUgraph real);
+  static std::shared_ptr<Graph> copy_of(CUgraph real, Held<CUgraph> source = {});
 
-  Graph(CUgraph real, bool is_public) : Object(real), is_public_(is_public) {}
+  /// `source` is what it is a clone of, if anything.
+  Graph(CUgraph real, bool is_public, Held<CUgraph> source = {});
   ~Graph() override;
 
   /// Does nothing unless it was used in the current instance. Returns what it has that can't be carried.
@@ -22,14 +23,22 @@ class Graph final : public Object<CUgraph> {
   /// Builds it, and says whether that worked.
   bool can_be_built();
 
-  /// The nodes that the last reading found, but for those in child graphs.
-  std::vector<std::shared_ptr<GraphPart>> nodes() const;
+  /// Its node that is a clone of this one, if any.
+  std::shared_ptr<GraphPart> twin_of(Held<CUgraphNode> node);
+
+  /// Whether the driver still knows what it was cloned from.
+  bool is_original() const { return first_generation_ == driver::generation(); }
+  bool has_source() const { return !source_.expired(); }
+
+  /// Finds the twins of all its source's nodes, while the driver can say. The source must have been read.
+  void find_twins();
 
   /// For a graph that has yet to be built again: gives a node other parameters, or another child.
   void replace(const GraphPart& node, const NodePlan& parameters, const Graph* child);
 
-  /// The program has reset a stuck context, so this graph is not to stand in the way of a new instance.
-  bool is_expendable = false;
+  /// The driver would crash if asked about a node of a context that has ended, so a graph that may have one is
+  /// neither read nor carried. With `abandon` that goes for any that can't be carried.
+  void forget(const Context& context, bool abandon);
 
  private:
   struct Plan;
@@ -54,7 +63,12 @@ class Graph final : public Object<CUgraph> {
   static CUgraphNode add(CUgraph graph, const Node& node);
 
   const bool is_public_;
+  const driver::Generation first_generation_ = driver::generation();
+  const Context* const context_;
+  const std::weak_ptr<Graph> source_;
+  std::map<CUgraphNode, std::shared_ptr<GraphPart>> twins_;
   bool is_carried_ = true;
+  bool is_forgotten_ = false;
   Plan plan_;
   std::set<std::shared_ptr<GraphPart>> parts_;
 };

@@ -8,7 +8,7 @@
 namespace unstick::state::kernel_writes {
 
 /// A kernel that can write more than this is not followed at waits, which it would slow too much.
-inline constexpr size_t most_bytes = size_t{64} << 10;
+inline constexpr size_t most_bytes = size_t{256} << 10;
 
 /// Only after the launch has been stamped on its stream.
 void note_launched(Kernel& kernel, CUdevice device);

@@ -27,6 +27,7 @@ void end_context(Context& context, bool abandon) {
   captures::forget(context);
   Executable::forget(context, abandon);
   Pool::forget_work(&context);
+  Pool::after_good_wait();
   sharing::forget(context);
   textures::forget(context);
   variables::forget(context);
