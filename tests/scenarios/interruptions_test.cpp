@@ -32,10 +32,11 @@ struct Program {
     map_page(mapped, physical);
     EXPECT_OK(cuMemRelease(physical));
     EXPECT_OK(gpu.run("write_surface", stream, new_surface(array), 0U, 0U, 33U));
-    graph = instantiate(capture(stream, [&] {
+    source = capture(stream, [&] {
       EXPECT_OK(gpu.run("read_texture", stream, pooled, texture, 0U, 0U));
       EXPECT_OK(cuMemcpyDtoDAsync(mapped, pooled, sizeof value, stream));
-    }));
+    });
+    graph = instantiate(source);
     EXPECT_OK(cuCtxSynchronize());
   }
 
@@ -69,6 +70,7 @@ struct Program {
   CUevent event = new_event();
   CUarray array = new_array();
   CUtexObject texture = new_texture(array);
+  CUgraph source = nullptr;
   CUgraphExec graph = nullptr;
   CUdeviceptr large = 0;
   CUdeviceptr pooled = 0;
@@ -200,10 +202,16 @@ TEST(LeaksOnSim, ARetiredInstanceKeepsNothingOnTheGpu) {
   fault_and_use(20);
   expect_holdings_within(early);
 
+  // These outlive contexts.
+  CUmemoryPool pool = nullptr;
+  EXPECT_OK(cuGraphExecDestroy(program.graph));
+  EXPECT_OK(cuGraphDestroy(program.source));
   EXPECT_OK(cuMemFree(program.pooled));
+  EXPECT_OK(cuDeviceGetMemPool(&pool, 0));
+  EXPECT_OK(cuMemPoolTrimTo(pool, 0));
   EXPECT_OK(cuMemUnmap(program.mapped, page));
   for (const CUdevice device : {0, 1}) EXPECT_OK(cuDevicePrimaryCtxReset(device));
-  for (const auto kind : {board::Live::context, board::Live::module, board::Live::allocation,
+  for (const auto kind : {board::Live::context, board::Live::object, board::Live::allocation,
                           board::Live::host_range, board::Live::mapping}) {
     EXPECT_EQ(board::count(kind), 0) << static_cast<int>(kind);
   }
