@@ -1,6 +1,5 @@
 #include "driver/imports.hpp"
 
-#include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -35,8 +34,7 @@ void fill(uint64_t slot, void* function) {
 }  // namespace
 
 void rebind(void* library, std::span<const Import> imports) {
-  link_map* map = nullptr;
-  dlinfo(library, RTLD_DI_LINKMAP, &map);
+  const auto* map = static_cast<const link_map*>(library);
   const auto* symbols = as_pointer<const Elf64_Sym*>(dynamic_entry(*map, DT_SYMTAB));
   const auto* names = as_pointer<const char*>(dynamic_entry(*map, DT_STRTAB));
   const auto calls = relocations(*map, DT_JMPREL, DT_PLTRELSZ);

@@ -31,12 +31,13 @@ Instance::Instance(library::Copy copy) : copy_(std::move(copy)), base_(library::
 }
 
 Instance& Instance::load() {
-  library::Copy copy = library::load_copy();
+  const Belongings::SettingUp setting_up;
+  Belongings* belongings = nullptr;
+  library::Copy copy = library::load_copy([&](void* handle) { belongings = stand_ins::attach(handle); });
   auto& loaded = immortal<Loaded>();
-  std::unique_lock lock(loaded.mutex);
+  const std::lock_guard lock(loaded.mutex);
   Instance& instance = loaded.add(std::move(copy));
-  lock.unlock();
-  instance.belongings_ = stand_ins::attach(instance.copy_.handle);
+  instance.belongings_ = belongings;
   return instance;
 }
 

@@ -73,8 +73,7 @@ void ModuleFacts::add_effects(const AddressFlow& flow, Effects& effects) const {
     // A function that is handed to another may be stored by that one.
     const bool is_stored = flow.stored.contains(name) || (used == nullptr && flow.written.contains(name));
     const bool is_empty_tag = used != nullptr && used->size == 1 && is_known_read_only(*used);
-    if (is_stored && !is_empty_tag)
-      effects.stored.insert(name);
+    if (is_stored && !is_empty_tag) effects.stored.insert(name);
     if (used == nullptr || is_virtual_table(name)) continue;
     if (flow.written.contains(name) && !is_known_read_only(*used)) effects.written.insert(name);
     // A pointer loaded from this variable may lead to any other.

@@ -37,6 +37,7 @@ struct ConfiguresFunction : Policy {
     CUfunction held =
         by_kernel ? state::as_function(first_of<CUkernel>(args...)) : first_of<CUfunction>(args...);
     const state::Function* function = registry<state::Function>().find({held});
+    if (result == CUDA_SUCCESS && function == nullptr && !by_kernel) function = state::adopt_function(held);
     if (result != CUDA_SUCCESS || function == nullptr) return result;
 
     // A call that takes a CUkernel ends with the device that it is for.

@@ -40,7 +40,8 @@ CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node) {
   return result;
 }
 
-CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node, CUgraph clone) {
+CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node,
+                       CUgraph clone) {
   Graph* known = registry<Graph>().find({clone});
   if (known == nullptr || known->is_original() || twin == nullptr) return target(twin, node, clone);
   const std::shared_ptr<GraphPart> found = known->twin_of({node});

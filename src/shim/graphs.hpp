@@ -18,7 +18,8 @@ struct MakesGraph : Policy {
 
 CUresult destroy_graph(Target<CUgraph> target, CUgraph graph);
 CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node);
-CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node, CUgraph clone);
+CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgraphNode* twin, CUgraphNode node,
+                       CUgraph clone);
 CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* child);
 
 void note_instantiated(CUgraphExec& executable, CUgraph graph);

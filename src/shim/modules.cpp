@@ -24,6 +24,14 @@ CUresult get_variable(GetGlobal<Owner> target, CUdeviceptr* address, size_t* siz
   return result;
 }
 
+template <class Handle>
+CUresult unload_in_driver(Target<Handle> target, Code* code, Handle real) {
+  const auto unload = [&call = target.site.symbol, real] {
+    return driver::Call<CUresult(Handle)>(call)(real);
+  };
+  return code != nullptr && state::Graph::put_off_unloading(*code, unload) ? CUDA_SUCCESS : unload();
+}
+
 }  // namespace
 
 JitOptions::JitOptions(unsigned count, const CUjit_option* given_options, void* const* given_values) {
@@ -55,13 +63,20 @@ CUresult unload_module(Target<CUmodule> target, CUmodule module) {
   const Module* known = registry<Module>().find({module});
   if (known != nullptr && known->code().library() != nullptr) return target(module);
   return registry<Module>().destroy(
-      {module}, [&](CUmodule real) { return target.raw(real); },
+      {module},
+      [&](CUmodule real) {
+        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, real);
+      },
       [](Module& gone) { state::unload(gone.code()); });
 }
 
 CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
+  const Library* known = registry<Library>().find({library});
   return registry<Library>().destroy(
-      {library}, [&](CUlibrary real) { return target.raw(real); },
+      {library},
+      [&](CUlibrary real) {
+        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, real);
+      },
       [](Library& gone) { state::unload(gone.code()); });
 }
 

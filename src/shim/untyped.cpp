@@ -95,7 +95,13 @@ UntypedResult call_inside(const Destination& destination, UntypedCall call, cons
     const auto destructor = as_pointer<driver::StorageDestructor>(words[3]);
     return {state::storage::put(*owner, as_pointer(words[1]), as_pointer(words[2]), destructor), 0};
   }
-  if (kind == Private::unknown) call.translate();
+  if (kind == Private::unknown) {
+    for (const Word word : words) {
+      if (state::Module* module = registry<state::Module>().find({as_pointer<CUmodule>(word)}))
+        state::adopt_functions(*module);
+    }
+    call.translate();
+  }
   if (kind == Private::takes_context || kind == Private::storage_put || kind == Private::storage_remove)
     translate_context(words[0]);
   if (kind == Private::storage_get) translate_context(words[1]);

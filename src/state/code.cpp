@@ -106,6 +106,15 @@ Function& Code::function(std::string_view name, Context* context, CUfunction rea
   return made;
 }
 
+Function* Code::function_held_as(std::string_view name, Context& context, CUfunction real) {
+  Function& usual = function(name, &context, real);
+  if (usual.held().value == real) return &usual;
+  const std::lock_guard lock(mutex_);
+  if (handles::is_taken(address_of(real))) return nullptr;
+  Function& alias = registry<Function>().add(std::make_shared<Function>(real, usual.kernel(), &context));
+  return functions_.emplace(&usual.kernel(), &alias)->second;
+}
+
 void Code::move_to(CUlibrary library, CUmodule module) {
   if (library_ != nullptr) return library_->set_real(library);
   modules_.front()->set_real(module);

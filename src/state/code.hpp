@@ -30,6 +30,9 @@ class Module final : public Object<CUmodule> {
   Code& code() const { return code_; }
   Context& context() const { return context_; }
 
+  /// The last generation in which all its functions were taken on.
+  std::atomic<driver::Generation> adopted_in = ~driver::Generation{0};
+
  private:
   CUmodule rebuild() override;
 
@@ -65,6 +68,9 @@ class Code : public std::enable_shared_from_this<Code> {
   /// The program's handle for a function that the driver has just called `real`. A null `context`
   /// means a library's `CUkernel`.
   Function& function(std::string_view name, Context* context, CUfunction real);
+
+  /// The same for a function that the program holds by the driver's own value. Null if that is taken.
+  Function* function_held_as(std::string_view name, Context& context, CUfunction real);
 
   std::vector<Kernel*> kernels();
 

@@ -100,7 +100,8 @@ CUgraphExec Executable::rebuild() {
   if (context_ != nullptr && context_->is_active()) scope.emplace(context_->real());
 
   // What has been replaced may name memory that is gone, so as little of it as possible is built again.
-  if (latest_ && changes_.empty() && (!origin_->has_source() || !origin_->can_be_built())) origin_ = std::move(latest_);
+  if (latest_ && changes_.empty() && (!origin_->has_source() || !origin_->can_be_built()))
+    origin_ = std::move(latest_);
   for (auto& [node, change] : changes_) {
     if (latest_ || !change.parameters || origin_->is_built()) continue;
     origin_->replace(*origin_->twin_of({node}), *change.parameters, change.child.get());

@@ -93,11 +93,22 @@ Function* adopt_function(CUfunction real) {
   if (DRIVER(cuFuncGetModule)(&real_module, real) == CUDA_SUCCESS) {
     Module* module = registry<Module>().find_real(real_module);
     if (module == nullptr || DRIVER(cuFuncGetName)(&name, real) != CUDA_SUCCESS) return nullptr;
-    Function& adopted = module->code().function(name, &module->context(), real);
-    // The program goes on using the driver's value, which is no good if another function goes by it.
-    return adopted.held().value == real ? &adopted : nullptr;
+    return module->code().function_held_as(name, module->context(), real);
   }
   return nullptr;
+}
+
+void adopt_functions(Module& module) {
+  if (module.adopted_in.exchange(driver::generation()) == driver::generation()) return;
+  unsigned count = 0;
+  if (DRIVER(cuModuleGetFunctionCount)(&count, module.real()) != CUDA_SUCCESS || count == 0) return;
+  std::vector<CUfunction> functions(count);
+  if (DRIVER(cuModuleEnumerateFunctions)(functions.data(), count, module.real()) != CUDA_SUCCESS) return;
+  for (CUfunction each : functions) {
+    const char* name = nullptr;
+    if (DRIVER(cuFuncGetName)(&name, each) == CUDA_SUCCESS)
+      module.code().function_held_as(name, module.context(), each);
+  }
 }
 
 }  // namespace unstick::state

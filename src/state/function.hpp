@@ -92,4 +92,7 @@ inline CUkernel as_kernel(CUfunction function) { return reinterpret_cast<CUkerne
 /// Null if its code came from none either.
 Function* adopt_function(CUfunction real);
 
+/// The same for all the functions of a module. cuFFT gets its own from a private call that lists them.
+void adopt_functions(Module& module);
+
 }  // namespace unstick::state

@@ -10,6 +10,23 @@ namespace {
 /// Which of them a node has depends on the driver and the GPU, so all are tried.
 constexpr int most_attributes = 24;
 
+struct Graphs {
+  std::mutex mutex;
+  std::set<Graph*> all;
+};
+
+struct Unloading {
+  ~Unloading() {
+    const Context* home = code->home();
+    if (generation == driver::generation() && (home == nullptr || home->lifetime() == lifetime)) unload();
+  }
+
+  std::shared_ptr<Code> code;
+  std::function<void()> unload;
+  uint64_t lifetime = code->home() != nullptr ? code->home()->lifetime() : 0;
+  driver::Generation generation = driver::generation();
+};
+
 const char* why_uncarried(CUgraphNodeType type) {
   switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
@@ -43,15 +60,41 @@ std::optional<CUkernelNodeAttrValue> attribute_of(CUgraphNode node, CUkernelNode
 
 std::shared_ptr<Graph> Graph::copy_of(CUgraph real, Held<CUgraph> source) {
   CUgraph copy = nullptr;
-  return DRIVER(cuGraphClone)(&copy, real) == CUDA_SUCCESS ? std::make_shared<Graph>(copy, false, source) : nullptr;
+  return DRIVER(cuGraphClone)(&copy, real) == CUDA_SUCCESS ? std::make_shared<Graph>(copy, false, source)
+                                                           : nullptr;
 }
 
 Graph::Graph(CUgraph real, bool is_public, Held<CUgraph> source)
-    : Object(real), is_public_(is_public), context_(Thread::self().active_context()), source_(registry<Graph>().share(source)) {}
+    : Object(real),
+      is_public_(is_public),
+      context_(Thread::self().active_context()),
+      source_(registry<Graph>().share(source)) {
+  auto& graphs = immortal<Graphs>();
+  const std::lock_guard lock(graphs.mutex);
+  graphs.all.insert(this);
+  // A clone has all the kernels of its source.
+  if (const std::shared_ptr<Graph> original = source_.lock()) unloadings_ = original->unloadings_;
+}
 
 Graph::~Graph() {
   for (const auto& part : parts_) part->forget();
   if (CUgraph own = take_real(); own != nullptr && !is_public_) DRIVER(cuGraphDestroy)(own);
+  auto& graphs = immortal<Graphs>();
+  const std::lock_guard lock(graphs.mutex);
+  graphs.all.erase(this);
+}
+
+bool Graph::put_off_unloading(Code& code, std::function<void()> unload) {
+  const std::vector<Kernel*> kernels = code.kernels();
+  if (std::none_of(kernels.begin(), kernels.end(),
+                   [](const Kernel* each) { return each->runs_unseen.load(); }))
+    return false;
+  auto& graphs = immortal<Graphs>();
+  const std::lock_guard lock(graphs.mutex);
+  if (graphs.all.empty()) return false;
+  const std::shared_ptr<Unloading> unloading(new Unloading{code.shared_from_this(), std::move(unload)});
+  for (Graph* each : graphs.all) each->unloadings_.push_back(unloading);
+  return true;
 }
 
 std::vector<std::string> Graph::read(Owners& owners) {
@@ -131,7 +174,9 @@ std::shared_ptr<GraphPart> Graph::twin_of(Held<CUgraphNode> node) {
   if (const auto known = twins_.find(node.value); known != twins_.end()) return known->second;
   if (!is_original() || is_forgotten_) return nullptr;
   CUgraphNode twin = nullptr;
-  if (DRIVER(cuGraphNodeFindInClone)(&twin, static_cast<CUgraphNode>(GraphPart::real_for(node.value)), real()) != CUDA_SUCCESS) return nullptr;
+  if (DRIVER(cuGraphNodeFindInClone)(&twin, static_cast<CUgraphNode>(GraphPart::real_for(node.value)),
+                                     real()) != CUDA_SUCCESS)
+    return nullptr;
   return twins_[node.value] = adopt(twin);
 }
 

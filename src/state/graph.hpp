@@ -36,9 +36,13 @@ class Graph final : public Object<CUgraph> {
   /// For a graph that has yet to be built again: gives a node other parameters, or another child.
   void replace(const GraphPart& node, const NodePlan& parameters, const Graph* child);
 
-  /// The driver would crash if asked about a node of a context that has ended, so a graph that may have one is
-  /// neither read nor carried. With `abandon` that goes for any that can't be carried.
+  /// The driver would crash if asked about a node of a context that has ended, so a graph that may have one
+  /// is neither read nor carried. With `abandon` that goes for any that can't be carried.
   void forget(const Context& context, bool abandon);
+
+  /// The driver would crash, too, if asked about a node whose kernel has been unloaded. So if any graph may
+  /// have a kernel of `code`, `unload` is put off until the graphs of today have gone, and this is true.
+  static bool put_off_unloading(Code& code, std::function<void()> unload);
 
  private:
   struct Plan;
@@ -71,6 +75,7 @@ class Graph final : public Object<CUgraph> {
   bool is_forgotten_ = false;
   Plan plan_;
   std::set<std::shared_ptr<GraphPart>> parts_;
+  std::vector<std::shared_ptr<void>> unloadings_;
 };
 
 }  // namespace unstick::state

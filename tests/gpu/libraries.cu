@@ -134,8 +134,12 @@ void find_tone(cufftHandle plan, int length, int frequency) {
 template <int length>
 void cufft() {
   cufftHandle plan;
+  cufftHandle not_yet_used;
   OK(cufftPlan1d(&plan, length, CUFFT_C2C, 1));
+  OK(cufftPlan1d(&not_yet_used, 2 * length, CUFFT_C2C, 1));
   before_and_after([&](float factor) { find_tone(plan, length, 5 * factor); });
+  find_tone(not_yet_used, 2 * length, 3);
+  OK(cufftDestroy(not_yet_used));
   OK(cufftDestroy(plan));
 }
 

@@ -167,7 +167,7 @@ void use_pool(cudaMemPool_t pool, const Allocate& allocate) {
   expect_ramps({{small, 11}, {large + (large_size - bytes) / sizeof(int), 30}, {later, 40}});
   OK(cudaFreeAsync(small, stream));
   OK(cudaFreeAsync(later, stream));
-  OK(cudaFree(large));
+  OK(cudaFreeAsync(large, stream));
   OK(cudaStreamSynchronize(stream));
   EXPECT_EQ(attribute_of<uint64_t>(pool, cudaMemPoolAttrUsedMemCurrent), 0);
   OK(cudaMemPoolTrimTo(pool, 0));

@@ -150,6 +150,22 @@ TEST_P(Carried, AChildGraphChangedInPlaceAndAClone) {
   EXPECT_EQ(result_of(instantiate(clone), word), 12U);
 }
 
+TEST_P(Carried, AGraphBesideOneWhoseKernelWasUnloaded) {
+  const CUdeviceptr word = new_word(1);
+  Gpu other = *gpu;
+  other.load();
+  CUgraph stale = new_graph();
+  CUgraph good = new_graph();
+  WordKernel(other.kernel("add"), word, 5).add_to(stale);
+  WordKernel(gpu->kernel("add"), word, 10).add_to(good);
+  EXPECT_OK(cuModuleUnload(other.module));
+  disturb();
+
+  EXPECT_EQ(result_of(instantiate(good), word), 11U);
+  EXPECT_OK(cuGraphDestroy(stale));
+  EXPECT_OK(cuGraphDestroy(good));
+}
+
 TEST_P(Carried, AnExecutableUpdatedAsAWhole) {
   const CUdeviceptr word = new_word();
   CUstream stream = new_stream();

@@ -211,7 +211,8 @@ TEST(LeaksOnSim, ARetiredInstanceKeepsNothingOnTheGpu) {
   EXPECT_OK(cuMemPoolTrimTo(pool, 0));
   EXPECT_OK(cuMemUnmap(program.mapped, page));
   for (const CUdevice device : {0, 1}) EXPECT_OK(cuDevicePrimaryCtxReset(device));
-  for (const auto kind : {board::Live::context, board::Live::object, board::Live::allocation,
+  // Not all objects: the first copy stays loaded, with the graphs that it had in host memory.
+  for (const auto kind : {board::Live::context, board::Live::module, board::Live::allocation,
                           board::Live::host_range, board::Live::mapping}) {
     EXPECT_EQ(board::count(kind), 0) << static_cast<int>(kind);
   }
