@@ -1,6 +1,7 @@
 #include "driver/stand_ins.hpp"
 
 #include <cxxabi.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/eventfd.h>
@@ -113,6 +114,14 @@ int start_thread(Belongings& own, pthread_t* thread, const pthread_attr_t* attri
   return error;
 }
 
+/// The driver looks up some functions when it runs, in case the C library is too old to have them.
+void* looked_up(const std::vector<Import>& imports, const char* name, void* found) {
+  for (const Import& each : imports) {
+    if (found != nullptr && each.name == name) return each.replacement;
+  }
+  return found;
+}
+
 template <size_t place>
 Belongings& own() {
   return immortal<Places>().belongings[place];
@@ -148,6 +157,8 @@ std::vector<Import> watching() {
     {"pthread_create", +[](pthread_t* thread, const pthread_attr_t* how, void* (*body)(void*), void* argument) { return start_thread(own<p>(), thread, how, body, argument); }},
     {"pthread_join", +[](pthread_t thread, void** result) { return own<p>().remove_thread(thread) ? pthread_join(thread, result) : 0; }},
     {"pthread_key_create", +[](pthread_key_t* key, void (*end)(void*)) { return own<p>().create_key(key, end); }},
+    {"dlsym", +[](void* in, const char* name) { return looked_up(watching<p>(), name, dlsym(in, name)); }},
+    {"dlvsym", +[](void* in, const char* name, const char* version) { return looked_up(watching<p>(), name, dlvsym(in, name, version)); }},
     {"pthread_key_delete", +[](pthread_key_t key) { return own<p>().delete_key(key); }},
   };
 }
@@ -163,6 +174,7 @@ std::vector<Import> not_watching() {
     {"munmap", +[](void* at, size_t size) { return unmap(nullptr, at, size); }},
     {"pthread_create", pthread_create}, {"pthread_join", pthread_join},
     {"pthread_key_create", pthread_key_create}, {"pthread_key_delete", pthread_key_delete},
+    {"dlsym", dlsym}, {"dlvsym", dlvsym},
     {"fopen", reservation::open_file}, {"fopen64", reservation::open_file}, {"__cxa_atexit", at_exit},
   };
 }

@@ -12,8 +12,13 @@ namespace {
 
 using state::Launch;
 
+/// The arrays' own comparison is a call to memcmp.
+bool is_same(const std::array<unsigned, 3>& one, const std::array<unsigned, 3>& other) {
+  return one[0] == other[0] && one[1] == other[1] && one[2] == other[2];
+}
+
 bool is_repeat(const Launch& one, const Launch& other) {
-  return one.kernel == other.kernel && one.grid == other.grid && one.block == other.block &&
+  return one.kernel == other.kernel && is_same(one.grid, other.grid) && is_same(one.block, other.block) &&
          one.refused == other.refused;
 }
 
@@ -59,12 +64,14 @@ void blame(const std::vector<std::shared_ptr<Timeline>>& timelines, report::Even
     const Tick finished = std::max<Tick>(state::finished_before(*timeline), 1);
     if (timeline->unlogged.get() >= finished) event.suspects_complete = false;
     const std::lock_guard lock(timeline->mutex);
-    std::copy_if(timeline->launches.begin(), timeline->launches.end(), std::back_inserter(unfinished),
-                 [&](const Launch& each) { return each.stamp >= finished; });
+    const std::vector<Launch>& ring = timeline->launches;
+    for (size_t i = timeline->launches_logged - ring.size(); i < timeline->launches_logged; ++i) {
+      if (ring[i % log_length].stamp >= finished) unfinished.push_back(ring[i % log_length]);
+    }
   }
   keep_likely(unfinished);
-  std::sort(unfinished.begin(), unfinished.end(),
-            [](auto& one, auto& other) { return one.stamp < other.stamp; });
+  std::stable_sort(unfinished.begin(), unfinished.end(),
+                   [](auto& one, auto& other) { return one.stamp < other.stamp; });
 
   for (const Launch& each : unfinished) {
     event.suspects.push_back({report::demangled(*each.kernel), each.grid, each.block, each.count});

@@ -5,19 +5,32 @@
 /// What has been queued, and what waits have shown to be finished. Nothing here asks the GPU, so work
 /// counts as unfinished until a wait has covered it.
 ///
-/// Each call ticks the clock before it reaches the driver, and work is stamped with a reading taken after.
-/// So a stamp below a wait's tick proves that the work was queued before the wait began.
+/// A wait ticks the clock before it reaches the driver, and work is stamped with a reading taken after it has
+/// been queued. So a stamp below a wait's tick proves that the work was queued before the wait began.
 namespace unstick::launch {
 
 using state::Tick;
 using state::Timeline;
 
 namespace detail {
-inline std::atomic<Tick> clock = 1;
-}
+/// On a cache line of its own, since all threads write it.
+struct alignas(64) Clock {
+  std::atomic<Tick> ticks = 1;
+};
+inline Clock clock;
+}  // namespace detail
 
-inline Tick tick() { return ++detail::clock; }
-inline Tick now() { return detail::clock.load(); }
+inline Tick tick() { return ++detail::clock.ticks; }
+inline Tick now() { return detail::clock.ticks.load(); }
+
+/// For work that is about to be queued. Only its order with the legacy stream needs a tick.
+inline Tick begin_work(const Timeline& timeline) {
+  const Tick reading = now();
+  if (timeline.order == Timeline::Order::independent) return reading;
+  return timeline.order == Timeline::Order::blocking && timeline.schedule.legacy->last_work.get() < reading
+             ? reading
+             : tick();
+}
 
 /// The driver has been given work that began at `begun`. Returns its stamp.
 Tick note_work(Timeline& timeline, Tick begun);

@@ -37,6 +37,15 @@ void detail::Visitor::wait_outside() {
   }
 }
 
+bool visit_if_open(FunctionRef<void()> body) {
+  detail::Visitor& visitor = PerThread<detail::Visitor>::get();
+  visitor.inside = true;
+  const bool is_open = !detail::door_closed;
+  if (is_open) body();
+  visitor.inside = false;
+  return is_open;
+}
+
 ClosedDoor::ClosedDoor() {
   ++closer_.depth;
   detail::door_closed = true;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 
+#include "support/function_ref.hpp"
 #include "support/per_thread.hpp"
 
 /// Keeps threads out of the driver during a switch. Passing through touches only the thread's own flag.
@@ -47,6 +48,9 @@ class Visit {
  private:
   detail::Visitor& visitor_ = PerThread<detail::Visitor>::get();
 };
+
+/// For a thread that the switch may be waiting for. False if the door is closed. `body` may not throw.
+bool visit_if_open(FunctionRef<void()> body);
 
 /// Whether the calling thread is in the middle of another call, or of a switch.
 inline bool is_inside() { return PerThread<detail::Visitor>::get().depth > 0; }

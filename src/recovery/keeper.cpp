@@ -5,7 +5,9 @@
 
 #include "driver/stand_ins.hpp"
 #include "options/settings.hpp"
+#include "recovery/door.hpp"
 #include "report/publish.hpp"
+#include "state/device_memory.hpp"
 #include "state/kernel_writes.hpp"
 #include "support/background.hpp"
 
@@ -16,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 using Lock = std::unique_lock<std::mutex>;
 
 constexpr std::chrono::milliseconds quiet_after_switch{500};
+constexpr std::chrono::milliseconds memory_kept_for{100};
 constexpr std::chrono::seconds patience{10};
 
 class Keeper {
@@ -23,6 +26,13 @@ class Keeper {
   void note_change() {
     const Lock lock(mutex_);
     wake();
+  }
+
+  void note_freed() {
+    if (has_idle_memory_.exchange(true)) return;
+    const Lock lock(mutex_);
+    trim_at_ = Clock::now() + memory_kept_for;
+    changed_.notify_all();
   }
 
   std::unique_ptr<state::Successor> take_successor() {
@@ -87,7 +97,9 @@ class Keeper {
   void run() {
     for (Lock lock(mutex_); !is_exiting_;) {
       const bool is_quiet = Clock::now() < quiet_until_;
-      if (!successor_ && !is_paused_ && !has_failed_) {
+      if (Clock::now() >= trim_at_) {
+        trim(lock);
+      } else if (!successor_ && !is_paused_ && !has_failed_) {
         prepare(lock, [&] { successor_ = std::make_unique<state::Successor>(); });
       } else if (!remains_.empty() && !is_quiet) {
         retire_one(lock);
@@ -97,10 +109,8 @@ class Keeper {
       } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
                  options::settings().spare) {
         warm(lock);
-      } else if (is_quiet) {
-        changed_.wait_until(lock, quiet_until_);
       } else {
-        changed_.wait(lock);
+        changed_.wait_until(lock, is_quiet ? std::min(quiet_until_, trim_at_) : trim_at_);
       }
     }
   }
@@ -137,6 +147,13 @@ class Keeper {
     may_warm_ |= has_more;
   }
 
+  void trim(Lock& lock) {
+    trim_at_ = Clock::time_point::max();
+    has_idle_memory_ = false;
+    if (!work(lock, Job::other, [] { return visit_if_open([] { state::device_memory::trim(); }); }))
+      trim_at_ = Clock::now() + memory_kept_for;
+  }
+
   void retire_one(Lock& lock) {
     state::Remains next = std::move(remains_.front());
     remains_.pop_front();
@@ -145,6 +162,7 @@ class Keeper {
   }
 
   std::atomic<pid_t> process_ = 0;
+  std::atomic<bool> has_idle_memory_ = false;
   std::mutex mutex_;  // For what follows, but the successor is the thread's alone while it is `preparing`.
   std::condition_variable changed_;
   std::unique_ptr<state::Successor> successor_;
@@ -152,6 +170,7 @@ class Keeper {
   size_t unretired_ = 0;
   Job job_ = Job::none;
   Clock::time_point quiet_until_;
+  Clock::time_point trim_at_ = Clock::time_point::max();
   bool may_read_ = false;
   bool may_warm_ = false;
   bool is_paused_ = false;
@@ -169,6 +188,7 @@ std::unique_ptr<state::Successor> take_successor() {
   return ready ? std::move(ready) : std::make_unique<state::Successor>();
 }
 
+void note_freed() { immortal<Keeper>().note_freed(); }
 void resume() { immortal<Keeper>().resume(); }
 void retire(state::Remains remains) { immortal<Keeper>().retire(std::move(remains)); }
 bool finish_retiring() { return immortal<Keeper>().finish_retiring(); }

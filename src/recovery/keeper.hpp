@@ -9,6 +9,9 @@ namespace unstick::recovery::keeper {
 /// The program has made a context, or launched a kernel for the first time.
 void note_change();
 
+/// The program has freed device memory, which a heap may be keeping. Other processes are soon to have it.
+void note_freed();
+
 /// As far as it has got, or a new one. No other is prepared until `resume`. Throws `driver::Failure`.
 std::unique_ptr<state::Successor> take_successor();
 void resume();

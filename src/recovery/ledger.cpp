@@ -190,11 +190,9 @@ void note_queued(Timeline& stream) {
 
 bool drops(Timeline& stream) {
   note_queued(stream);
-  Waiter& waiter = Waiter::self();
-  // The work will be stamped later than this.
-  waiter.note_queuing(launch::now() + 1);
   const Cover covered = cover_of(stream);
   if (!any_open(covered)) return false;
+  Waiter& waiter = Waiter::self();
   if (waiter.told() >= latest_loss.get()) return false;
 
   const Look look(covered);

@@ -19,7 +19,7 @@ class Waiter {
   Waiter& operator=(const Waiter&) = delete;
   ~Waiter();
 
-  void note_queuing(state::Tick now) { last_queued_.store(now, std::memory_order_relaxed); }
+  void note_queued(state::Tick stamp) { last_queued_.store(stamp, std::memory_order_relaxed); }
   void note_waiting() { has_waited_.store(true, std::memory_order_relaxed); }
   void note_dropped(const state::Loss& cause);
   void note_told(state::Tick now);

@@ -45,7 +45,8 @@ template <driver::Name name, class Rule, class... Args>
 struct Entry<name, Rule, CUresult(Args...)> {
   static CUresult call(Args... args) {
     constexpr std::string_view text = name.text;
-    return enter<Rule>(driver::symbol<name>, text.ends_with("_ptsz") || text.ends_with("_ptds"), args...);
+    constexpr bool per_thread = text.ends_with("_ptsz") || text.ends_with("_ptds");
+    return enter<Rule>(driver::symbol<name>, per_thread, args...);
   }
 };
 

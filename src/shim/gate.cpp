@@ -26,20 +26,24 @@ void load() {
   driver::load_first(names);
 }
 
-CUresult run_inside(Needs needs, bool is_nested, FunctionRef<CUresult()> body) {
-  const auto catch_up = [] {
-    state::Thread::self().catch_up();
-    return CUDA_SUCCESS;
-  };
-  if (const CUresult error = recovery::stranded_error(); error != CUDA_SUCCESS && !is_nested) [[unlikely]] {
-    if (needs == Needs::state) return error;
-    caught(catch_up);
-    return caught(body);
+/// For the exception that is being handled.
+[[gnu::cold]] CUresult code_of_exception() {
+  try {
+    throw;
+  } catch (const driver::Failure& failure) {
+    return failure.code();
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (const std::exception& failure) {
+    report::say(std::string("internal error: ") + failure.what());
+    return CUDA_ERROR_UNKNOWN;
   }
-  return caught([&] {
-    if (!is_nested) catch_up();
-    return body();
-  });
+}
+
+[[gnu::cold]] CUresult run_stranded(Needs needs, FunctionRef<CUresult()> body) {
+  if (needs == Needs::state) return recovery::stranded_error();
+  caught([] { return state::Thread::self().catch_up(), CUDA_SUCCESS; });
+  return body();
 }
 
 void after_good_wait() {
@@ -47,11 +51,53 @@ void after_good_wait() {
   state::Pool::after_good_wait();
 }
 
+struct Attempt {
+  CUresult result = CUDA_SUCCESS;
+  driver::Generation seen = 0;
+  bool is_final = false;
+};
+
+[[gnu::always_inline]] inline Attempt attempt(Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  const recovery::Visit visit;
+  Attempt made{.seen = driver::generation()};
+  try {
+    if (visit.is_nested()) [[unlikely]] {
+      made.result = body();
+    } else if (recovery::stranded_error() != CUDA_SUCCESS) [[unlikely]] {
+      made.result = run_stranded(needs, body);
+    } else {
+      state::Thread::self().catch_up();
+      made.result = body();
+    }
+  } catch (const std::exception&) {
+    made.result = code_of_exception();
+  }
+  made.is_final = visit.is_nested() || site.told;
+  if (site.waited && !made.is_final) caught([] { return after_good_wait(), CUDA_SUCCESS; });
+  return made;
+}
+
 /// Memory that unstick holds for its own reasons must not make a call fail.
 bool make_room() {
   const bool has_retired = recovery::keeper::finish_retiring();
   const recovery::Visit visit;
   return state::release_idle_memory() || has_retired;
+}
+
+[[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  // Other threads may fault each new instance before this one gets its turn.
+  constexpr int most_tries = 16;
+  const auto has_cleared_the_way = [&] {
+    if (last.result == CUDA_ERROR_OUT_OF_MEMORY) return make_room();
+    return driver::is_sticky(last.result) && recovery::recover(last.seen, last.result);
+  };
+  for (int tries = 1; !last.is_final; ++tries, last = attempt(site, needs, body)) {
+    if (site.waited) caught([] { return recovery::note_good_wait(), CUDA_SUCCESS; });
+    if (site.waited || tries == most_tries ||
+        caught([&] { return has_cleared_the_way() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN; }) != CUDA_SUCCESS)
+      break;
+  }
+  return last.result;
 }
 
 }  // namespace
@@ -80,43 +126,17 @@ void note_initialised() {
 CUresult caught(FunctionRef<CUresult()> body) {
   try {
     return body();
-  } catch (const driver::Failure& failure) {
-    return failure.code();
-  } catch (const std::bad_alloc&) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  } catch (const std::exception& failure) {
-    report::say(std::string("internal error: ") + failure.what());
-    return CUDA_ERROR_UNKNOWN;
+  } catch (const std::exception&) {
+    return code_of_exception();
   }
 }
 
 CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
-  // Other threads may fault each new instance before this one gets its turn.
-  constexpr int most_tries = 16;
-  for (int tries = 1;; ++tries) {
-    CUresult result = CUDA_SUCCESS;
-    driver::Generation seen = 0;
-    {
-      const recovery::Visit visit;
-      seen = driver::generation();
-      result = run_inside(needs, visit.is_nested(), body);
-      if (visit.is_nested() || site.told) return result;
-      if (site.waited) caught([] { return after_good_wait(), CUDA_SUCCESS; });
-    }
-    if (site.waited) [[unlikely]] {
-      caught([] { return recovery::note_good_wait(), CUDA_SUCCESS; });
-      return result;
-    }
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && tries < most_tries) [[unlikely]] {
-      if (caught([] { return make_room() ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY; }) == CUDA_SUCCESS)
-        continue;
-    }
-    if (!driver::is_sticky(result)) [[likely]] {
-      return result;
-    }
-    const auto recover = [&] { return recovery::recover(seen, result) ? CUDA_SUCCESS : result; };
-    if (tries == most_tries || caught(recover) != CUDA_SUCCESS) return result;
+  const Attempt first = attempt(site, needs, body);
+  if (first.result == CUDA_SUCCESS && !site.waited) [[likely]] {
+    return CUDA_SUCCESS;
   }
+  return follow_up(first, site, needs, body);
 }
 
 }  // namespace unstick::shim

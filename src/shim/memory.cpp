@@ -18,14 +18,16 @@ using state::Context;
 /// As in the driver, a free waits for the work of every context that can reach the memory. It tells nobody of
 /// a fault.
 CUresult reclaim(Context& owner) {
-  return allocations::reclaim(owner, [&](bool any_pinned) {
+  const CUresult result = allocations::reclaim(owner, [&](bool any_pinned) {
     for (Context* each : Context::all_active()) {
       const bool may_use_it = any_pinned || each == &owner || each->has_peer(owner);
-      if (const CUresult result = may_use_it ? finish_work(*each) : CUDA_SUCCESS; result != CUDA_SUCCESS)
-        return result;
+      if (const CUresult waited = may_use_it ? finish_work(*each) : CUDA_SUCCESS; waited != CUDA_SUCCESS)
+        return waited;
     }
     return CUDA_SUCCESS;
   });
+  recovery::keeper::note_freed();
+  return result;
 }
 
 /// From one of unstick's heaps if it can be, and otherwise by the driver.

@@ -104,7 +104,6 @@ UntypedResult call_inside(const Destination& destination, UntypedCall call, cons
   }
   if (kind == Private::takes_context || kind == Private::storage_put || kind == Private::storage_remove)
     translate_context(words[0]);
-  if (kind == Private::storage_get) translate_context(words[1]);
 
   const UntypedResult result = invoke(destination.function.offset, call, reals);
   if (static_cast<uint32_t>(result.word) != CUDA_SUCCESS) return result;
@@ -120,6 +119,20 @@ UntypedResult call_inside(const Destination& destination, UntypedCall call, cons
 
 constinit driver::Symbol nameless("a function without a signature");
 
+std::atomic<uintptr_t> storage_get_offset = 0;
+
+/// The runtime calls this for nearly every call of its own, so it is spared the copying of registers.
+CUresult get_from_storage(void** value, CUcontext context, void* key) {
+  const auto in_driver = [&](CUcontext real) {
+    return as_pointer<decltype(&get_from_storage)>(
+        driver::current().base() + storage_get_offset.load(std::memory_order_relaxed))(value, real, key);
+  };
+  if (mode() == Mode::forked) return in_driver(context);
+  Site site{nameless, false};
+  return guarded(site, Needs::nothing,
+                 [&] { return in_driver(context != nullptr ? to_real(context) : nullptr); });
+}
+
 }  // namespace
 
 void UntypedCall::translate() {
@@ -134,7 +147,11 @@ void UntypedCall::translate() {
   }
 }
 
-uintptr_t thunk_for(driver::PrivateFunction function) { return thunk_to(function, nullptr); }
+uintptr_t thunk_for(driver::PrivateFunction function) {
+  if (function.kind != Private::storage_get) return thunk_to(function, nullptr);
+  storage_get_offset = function.offset;
+  return reinterpret_cast<uintptr_t>(&get_from_storage);
+}
 
 uintptr_t thunk_for_unknown(uintptr_t offset, const char* name) {
   return thunk_to({Private::unknown, offset}, name);

@@ -1,8 +1,5 @@
 #include "shim/work.hpp"
 
-#include "launch/progress.hpp"
-#include "recovery/ledger.hpp"
-
 namespace unstick::shim {
 namespace {
 
@@ -24,9 +21,8 @@ CUresult conclude(Site& site, CUresult result, ledger::Cover covered) {
 
 }  // namespace
 
-bool is_capturing(state::Stream& stream) {
-  if (!state::captures::any_open() || stream.timeline()->order == state::Timeline::Order::legacy)
-    return false;
+bool driver_says_capturing(state::Stream& stream) {
+  if (stream.timeline()->order == state::Timeline::Order::legacy) return false;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   DRIVER(cuStreamIsCapturing)(stream.real(), &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
@@ -34,26 +30,6 @@ bool is_capturing(state::Stream& stream) {
 
 CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit) {
   return queue(site, stream, submit, [](state::Tick, bool) {});
-}
-
-CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit,
-               FunctionRef<void(state::Tick, bool)> queued) {
-  if (stream == nullptr || is_capturing(*stream)) return submit();
-  state::Timeline& timeline = *stream->timeline();
-  if (site.has_queued || ledger::drops(timeline)) return CUDA_SUCCESS;
-
-  // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
-  // Asking first spares an idle stream that fate when the fault is another's.
-  if (!state::is_unfinished(timeline)) {
-    if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;
-  }
-  const state::Tick begun = launch::tick();
-  const CUresult result = submit();
-  if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
-    site.has_queued = true;
-    queued(launch::note_work(timeline, begun), result != CUDA_SUCCESS);
-  }
-  return result;
 }
 
 CUresult collect(Site& site, state::Stream& stream) {
@@ -88,7 +64,8 @@ CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUres
 
 CUresult finish_work(state::Context& context) {
   const state::Tick begun = launch::tick();
-  const driver::ScopedContext scope(context.real());
+  std::optional<driver::ScopedContext> scope;
+  if (state::Thread::self().context() != &context) scope.emplace(context.real());
   const CUresult result = DRIVER(cuCtxSynchronize)();
   if (result == CUDA_SUCCESS) context.schedule.all_finished.raise(begun);
   return result;

@@ -1,17 +1,43 @@
 #pragma once
 
+#include "launch/progress.hpp"
+#include "recovery/ledger.hpp"
+#include "recovery/waiter.hpp"
 #include "shim/policy.hpp"
 
 /// Calls that queue work on a stream, and calls that wait for it.
 namespace unstick::shim {
 
-bool is_capturing(state::Stream& stream);
+bool driver_says_capturing(state::Stream& stream);
+inline bool is_capturing(state::Stream& stream) {
+  return state::captures::any_open() && driver_says_capturing(stream);
+}
 
 /// Has the driver queue some work, unless the ledger drops it. `stream` is null if it is not tracked.
 /// `queued` is told the stamp of work that may have run, and whether the call returned a sticky error.
 CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit);
-CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit,
-               FunctionRef<void(state::Tick, bool)> queued);
+
+template <class Submit, class Queued>
+CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Queued& queued) {
+  if (stream == nullptr || is_capturing(*stream)) return submit();
+  state::Timeline& timeline = *stream->timeline();
+  if (site.has_queued || recovery::ledger::drops(timeline)) return CUDA_SUCCESS;
+
+  // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
+  // Asking first spares an idle stream that fate when the fault is another's.
+  if (!state::is_unfinished(timeline)) {
+    if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;
+  }
+  const state::Tick begun = launch::begin_work(timeline);
+  const CUresult result = submit();
+  if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
+    site.has_queued = true;
+    const state::Tick stamp = launch::note_work(timeline, begun);
+    recovery::Waiter::self().note_queued(stamp);
+    queued(stamp, result != CUDA_SUCCESS);
+  }
+  return result;
+}
 
 /// The error that a wait on `stream` owes the calling thread, if any.
 CUresult collect(Site& site, state::Stream& stream);

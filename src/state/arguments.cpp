@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "state/variables.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::state {
@@ -23,17 +22,16 @@ std::string_view packed_in(void* const* extra) {
   return start != nullptr ? std::string_view(start, size) : std::string_view();
 }
 
-Arguments::Arguments(Function* function, void** parameters, void** extra)
-    : parameters_(parameters), extra_(extra) {
-  if (function == nullptr || !variables::any()) return;
-  const Layout& layout = function->kernel().parameters(*function);
-  const std::string_view packed = parameters == nullptr ? packed_in(extra) : std::string_view();
+void Arguments::examine(Function& function) {
+  void** const parameters = parameters_;
+  const Layout& layout = function.kernel().parameters(function);
+  const std::string_view packed = parameters == nullptr ? packed_in(extra_) : std::string_view();
   const auto value_of = [&](size_t i) -> const void* {
     if (parameters != nullptr) return parameters[i];
     return layout[i].offset + layout[i].size <= packed.size() ? packed.data() + layout[i].offset : nullptr;
   };
   for (size_t i = 0; i < layout.size(); ++i) {
-    if (const void* value = value_of(i)) scan(function->kernel(), i, value, layout[i]);
+    if (const void* value = value_of(i)) scan(function.kernel(), i, value, layout[i]);
   }
   if (!corrections_.empty()) repack(layout, value_of);
 }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "state/function.hpp"
+#include "state/variables.hpp"
 
 namespace unstick::state {
 
@@ -13,7 +13,9 @@ std::string_view packed_in(void* const* extra);
 /// Unless there is such an address from an earlier instance, they stay the caller's own.
 class Arguments {
  public:
-  Arguments(Function* function, void** parameters, void** extra);
+  Arguments(Function* function, void** parameters, void** extra) : parameters_(parameters), extra_(extra) {
+    if (function != nullptr && variables::any()) examine(*function);
+  }
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 
@@ -27,6 +29,7 @@ class Arguments {
   };
   using Layout = std::vector<Kernel::Parameter>;
 
+  void examine(Function& function);
   void scan(Kernel& kernel, size_t index, const void* value, Kernel::Parameter parameter);
   void repack(const Layout& layout, FunctionRef<const void*(size_t)> value_of);
 

@@ -10,8 +10,8 @@ namespace {
 Heaps<DeviceHeap>& heaps() { return immortal<Heaps<DeviceHeap>>(); }
 
 DeviceHeap* heap_of(Context& context) {
-  // Making a slab takes longer than the driver's own allocation does, so a few are kept.
-  constexpr size_t kept_idle = size_t{64} << 20;
+  // Making a slab takes longer than the driver's own allocation does, so some are kept for a moment.
+  constexpr size_t kept_idle = size_t{512} << 20;
   return heaps().of(context,
                     [&] { return DeviceHeap::make(context.device(), {.page = 0, .kept_idle = kept_idle}); });
 }

@@ -1,5 +1,7 @@
 #include "state/mappings.hpp"
 
+#include <cstring>
+
 #include "driver/reservation.hpp"
 #include "support/immortal.hpp"
 
@@ -16,6 +18,12 @@ void update(std::vector<CUmemAccessDesc>& access, const CUmemAccessDesc& change)
     return each.location.type == change.location.type && each.location.id == change.location.id;
   });
   if (change.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) access.push_back(change);
+}
+
+bool are_alike(const Mapping& one, const Mapping& other) {
+  const auto is_same = [](const auto& a, const auto& b) { return std::memcmp(&a, &b, sizeof a) == 0; };
+  return is_same(one.physical->properties.location, other.physical->properties.location) &&
+         std::equal(one.access.begin(), one.access.end(), other.access.begin(), other.access.end(), is_same);
 }
 
 }  // namespace
@@ -74,23 +82,36 @@ bool any_in(Range range) {
   return next != mapped.by_start.end() && next->first < range.end();
 }
 
-void evict() {
+std::vector<Range> evict() {
   auto& mapped = immortal<Mapped>();
   const std::lock_guard lock(mapped.mutex);
-  for (const auto& [start, each] : mapped.by_start) DRIVER(cuMemUnmap)(start, each.range.size);
+  std::vector<Range> ranges;
+  for (const auto& [start, each] : mapped.by_start) ranges.push_back(each.range);
   std::erase_if(mapped.by_start, [](const auto& each) { return !each.second.physical; });
-  Physical::evict_all();
+  return ranges;
 }
 
 void restore() {
-  for (const Range each : driver::reservation::all()) driver::reservation::repeat_in(driver::current(), each);
+  std::set<uint64_t> borders;
+  for (const Range each : driver::reservation::all()) {
+    driver::reservation::repeat_in(driver::current(), each);
+    borders.insert(each.start);
+  }
   auto& mapped = immortal<Mapped>();
   const std::lock_guard lock(mapped.mutex);
+  std::vector<Mapping> runs;  // Neighbours with the same access get it in one call.
   for (const auto& [start, each] : mapped.by_start) {
     DRIVER(cuMemMap).or_throw(start, each.range.size, each.offset, each.physical->handle(), 0);
-    if (!each.access.empty())
-      DRIVER(cuMemSetAccess).or_throw(start, each.range.size, each.access.data(), each.access.size());
+    if (!runs.empty() && runs.back().range.end() == start && !borders.contains(start) &&
+        are_alike(runs.back(), each)) {
+      runs.back().range.size += each.range.size;
+    } else if (!each.access.empty()) {
+      runs.push_back(each);
+    }
   }
+  for (const Mapping& each : runs)
+    DRIVER(cuMemSetAccess)
+        .or_throw(each.range.start, each.range.size, each.access.data(), each.access.size());
 }
 
 }  // namespace unstick::state::mappings

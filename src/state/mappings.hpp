@@ -30,8 +30,8 @@ void discard(uint64_t start);
 std::optional<Mapping> at(uint64_t address);
 bool any_in(Range range);
 
-/// Empties the current instance at once, so that nothing still running there can write to the memory.
-void evict();
+/// Returns what the current instance has mapped, for the caller to unmap.
+std::vector<Range> evict();
 void restore();
 
 }  // namespace unstick::state::mappings

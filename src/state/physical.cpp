@@ -57,14 +57,10 @@ Physical::Physical(CUmemGenericAllocationHandle handle, size_t bytes, const CUme
 }
 
 Physical::~Physical() {
-  let_go();
+  if (Handle own = take_real()) DRIVER(cuMemRelease)(address_of(own));
   auto& physicals = immortal<Physicals>();
   const std::lock_guard lock(physicals.mutex);
   physicals.all.erase(this);
-}
-
-void Physical::let_go() {
-  if (Handle own = take_real()) DRIVER(cuMemRelease)(address_of(own));
 }
 
 void Physical::secure() {
@@ -107,10 +103,14 @@ void Physical::secure_all() {
   for (Physical* each : physicals.all) each->secure();
 }
 
-void Physical::evict_all() {
+std::vector<CUmemGenericAllocationHandle> Physical::evict_all() {
   auto& physicals = immortal<Physicals>();
   const std::lock_guard lock(physicals.mutex);
-  for (Physical* each : physicals.all) each->let_go();
+  std::vector<CUmemGenericAllocationHandle> handles;
+  for (Physical* each : physicals.all) {
+    if (Handle own = each->take_real()) handles.push_back(address_of(own));
+  }
+  return handles;
 }
 
 }  // namespace unstick::state

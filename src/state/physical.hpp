@@ -31,9 +31,10 @@ class Physical final : public Object<struct PhysicalHandle*> {
   /// Whether there are so many that their descriptors would crowd the process's limit.
   static bool are_crowded();
 
-  /// The steps of a switch. `secure_all` harms nothing; after `evict_all` descriptors alone keep the memory.
+  /// The steps of a switch. `secure_all` harms nothing. `evict_all` leaves the handles for the caller to
+  /// release.
   static void secure_all();
-  static void evict_all();
+  static std::vector<CUmemGenericAllocationHandle> evict_all();
 
   const size_t size;
   const CUmemAllocationProp properties;  ///< As they were asked for.
@@ -42,7 +43,6 @@ class Physical final : public Object<struct PhysicalHandle*> {
  private:
   PhysicalHandle* rebuild() override;
   void secure();
-  void let_go();
 
   Descriptor descriptor_;  // Kept once made: an imported handle can't be exported again.
 };

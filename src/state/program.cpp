@@ -64,12 +64,12 @@ Obstacles obstacles(bool writes_are_saved) {
 void secure() { Physical::secure_all(); }
 
 Remains evict(CUresult error) {
-  mappings::evict();
-  Remains remains{&driver::current(),
-                  {},
-                  driver::reservation::all(),
-                  variables::held_addresses(),
-                  host_work::abandon(error)};
+  Remains remains{.instance = &driver::current(),
+                  .mappings = mappings::evict(),
+                  .memory = Physical::evict_all(),
+                  .reservations = driver::reservation::all(),
+                  .kept_addresses = variables::held_addresses(),
+                  .epilogue = host_work::abandon(error)};
   for (Context* context : Context::all_active()) {
     if (context->is_built()) remains.contexts.emplace_back(context, context->real());
   }

@@ -17,7 +17,7 @@ void unload(Code& code);
 Obstacles obstacles(bool writes_are_saved);
 
 /// The three steps of a switch. The first and last throw `driver::Failure`.
-/// `secure` changes nothing that the program can see; `evict` takes the program's memory from the current
+/// `secure` changes nothing that the program can see; `evict` takes the program's state from the current
 /// instance, with no way back; `restore` fills a new one with whatever can't wait until it is needed.
 void secure();
 Remains evict(CUresult error);

@@ -8,6 +8,9 @@ namespace unstick::state {
 void Remains::end_contexts() {
   if (!std::exchange(is_retiring, true)) instance->begin_retirement(handles::all());
   const storage::HeldBack held_back;
+  for (const Range each : std::exchange(mappings, {}))
+    DRIVER(cuMemUnmap).in (*instance)(each.start, each.size);
+  for (const auto each : std::exchange(memory, {})) DRIVER(cuMemRelease).in (*instance)(each);
   for (const Range each : std::exchange(reservations, {})) driver::reservation::end_in(*instance, each);
   for (const auto& [context, real] : std::exchange(contexts, {})) context->destroy_in(*instance, real);
 }

@@ -10,6 +10,8 @@ namespace unstick::state {
 struct Remains {
   driver::Instance* instance = nullptr;
   std::vector<std::pair<const Context*, CUcontext>> contexts = {};
+  std::vector<Range> mappings = {};
+  std::vector<CUmemGenericAllocationHandle> memory = {};
   std::vector<Range> reservations = {};
   std::vector<Range> kept_addresses = {};
 

@@ -1,7 +1,5 @@
 #include "state/timeline.hpp"
 
-#include <algorithm>
-
 namespace unstick::state {
 
 std::shared_ptr<Timeline> Schedule::open(Timeline::Order order) {
@@ -29,13 +27,6 @@ std::vector<std::shared_ptr<Timeline>> Schedule::timelines() {
   listed.insert(listed.end(), open_.begin(), open_.end());
   listed.insert(listed.end(), closed_.begin(), closed_.end());
   return listed;
-}
-
-Tick finished_before(const Timeline& timeline) {
-  const Schedule& schedule = timeline.schedule;
-  const bool is_ordered = timeline.order != Timeline::Order::independent;
-  return std::max({timeline.finished.get(), schedule.all_finished.get(),
-                   is_ordered ? schedule.ordered_finished.get() : Tick{0}});
 }
 
 }  // namespace unstick::state

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -139,7 +140,12 @@ struct Schedule {
 };
 
 /// Work on `timeline` stamped before this is known to have finished.
-Tick finished_before(const Timeline& timeline);
+inline Tick finished_before(const Timeline& timeline) {
+  const Schedule& schedule = timeline.schedule;
+  const bool is_ordered = timeline.order != Timeline::Order::independent;
+  return std::max({timeline.finished.get(), schedule.all_finished.get(),
+                   is_ordered ? schedule.ordered_finished.get() : Tick{0}});
+}
 
 inline bool is_unfinished(const Timeline& timeline) {
   const Tick last = timeline.last_work.get();
