@@ -31,9 +31,8 @@ Instance::Instance(library::Copy copy) : copy_(std::move(copy)), base_(library::
 }
 
 Instance& Instance::load() {
-  const Belongings::SettingUp setting_up;
-  Belongings* belongings = nullptr;
-  library::Copy copy = library::load_copy([&](void* handle) { belongings = stand_ins::attach(handle); });
+  library::Copy copy = library::load_copy();
+  Belongings* belongings = stand_ins::attach(copy.handle);
   auto& loaded = immortal<Loaded>();
   const std::lock_guard lock(loaded.mutex);
   Instance& instance = loaded.add(std::move(copy));

@@ -32,20 +32,6 @@ std::atomic<const Installed*> installed = nullptr;
 std::atomic<bool> opened_by_shim = false;
 std::atomic<bool> used_directly = false;
 
-[[gnu::tls_model("initial-exec")]] thread_local const FunctionRef<void(void*)>* preparation = nullptr;
-
-[[gnu::noinline]] void prepare_library_of(void* code) {
-  Dl_info unused{};
-  void* handle = nullptr;  // To glibc, a library's handle is its link map.
-  if (dladdr1(code, &unused, &handle, RTLD_DL_LINKMAP) == 0) return;
-  try {
-    (*preparation)(handle);
-    preparation = nullptr;
-  } catch (const std::exception&) {
-    // It is tried again once the loader is out of the way.
-  }
-}
-
 [[noreturn]] void fail_with_errno(const char* doing) {
   throw Failure(CUDA_ERROR_OPERATING_SYSTEM,
                 fmt::format("can't {}: {}", doing, std::generic_category().message(errno)));
@@ -125,7 +111,7 @@ uintptr_t offset_of(std::string_view symbol) {
 
 bool is_also_used_directly() { return used_directly; }
 
-Copy load_copy(FunctionRef<void(void*)> prepare) {
+Copy load_copy() {
   const Descriptor original = open_again();
   Copy copy{nullptr, Descriptor(memfd_create("unstick-driver", MFD_CLOEXEC))};
   if (!copy.file) fail_with_errno("make a file for a copy of the driver");
@@ -134,12 +120,9 @@ Copy load_copy(FunctionRef<void(void*)> prepare) {
     if (TEMP_FAILURE_RETRY(sendfile(copy.file.get(), original.get(), &done, size - done)) <= 0)
       fail_with_errno("copy the driver library");
   }
-  preparation = &prepare;
   copy.handle = dlopen(path_of(copy.file).c_str(), RTLD_NOW | RTLD_LOCAL);
-  const bool is_prepared = std::exchange(preparation, nullptr) == nullptr;
   if (copy.handle == nullptr)
     throw Failure(CUDA_ERROR_OPERATING_SYSTEM, fmt::format("can't load a copy of the driver: {}", dlerror()));
-  if (!is_prepared) prepare(copy.handle);
   share_constants(copy, original);
   return copy;
 }
@@ -168,11 +151,3 @@ std::vector<Segment> segments_of(void* handle) {
 }
 
 }  // namespace unstick::driver::library
-
-// Every library calls this hook of the profiler's, if anything defines it, just before its constructors.
-// The driver's constructors open descriptors, which have to be seen if they are ever to be closed.
-extern "C" [[gnu::visibility("default"), gnu::no_sanitize("address", "thread", "undefined")]] void
-__gmon_start__() {  // NOLINT(readability-identifier-naming)
-  namespace library = unstick::driver::library;
-  if (library::preparation != nullptr) library::prepare_library_of(__builtin_return_address(0));
-}

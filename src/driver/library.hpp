@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "support/descriptor.hpp"
-#include "support/function_ref.hpp"
 
 /// The installed driver's file, and copies of it. Whatever can fail throws `Failure`.
 namespace unstick::driver::library {
@@ -27,9 +26,7 @@ struct Copy {
   Descriptor
       file;  ///< Must stay open while the copy is loaded: the loader knows it by this descriptor's path.
 };
-
-/// `prepare` is given its handle, before its constructors run if that can be arranged.
-Copy load_copy(FunctionRef<void(void*)> prepare);
+Copy load_copy();
 
 /// False if something else keeps it loaded.
 bool unload(const Copy& copy);

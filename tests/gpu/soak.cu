@@ -59,7 +59,8 @@ bool is_within(long long growth, long long allowed, const char* what) {
 bool is_steady(const Sample& first, const Sample& last, int drills) {
   bool steady = is_within(last.descriptors - first.descriptors, 0, "descriptors");
   steady &= is_within(last.threads - first.threads, 0, "threads");
-  steady &= is_within(last.address_space_kib - first.address_space_kib, 0, "KiB of address space");
+  // The C library's heap ends a few MiB higher or lower each time. One instance has 12 GiB.
+  steady &= is_within(last.address_space_kib - first.address_space_kib, 16 << 10, "KiB of address space");
   steady &= is_within(last.resident_kib - first.resident_kib, 1024LL * drills, "KiB resident");
   steady &= is_within(first.gpu_free_kib - last.gpu_free_kib, 0,
                       "KiB of GPU memory in use, which other programs on this GPU may have disturbed");

@@ -41,4 +41,4 @@ class Table(unittest.TestCase):
         self.assertEqual(linkable - set(NAMES), set())
 
     def test_the_shim_exports_the_table_and_little_else(self):
-        self.assertEqual(exports(os.environ["SHIM"]), {*NAMES, "bind", "__gmon_start__", "unstick_shim"})
+        self.assertEqual(exports(os.environ["SHIM"]), {*NAMES, "bind", "unstick_shim"})
