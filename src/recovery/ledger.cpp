@@ -174,6 +174,8 @@ void mark_event(state::Milestone& event, CUresult error, Tick now) {
 
 }  // namespace
 
+bool has_losses() { return latest_loss.get() != 0; }
+
 bool would_drop(Cover covered) {
   return any_open(covered) && Look(covered).first_owed(Waiter::self()) != nullptr;
 }

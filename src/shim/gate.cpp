@@ -10,6 +10,7 @@
 #include "recovery/recovery.hpp"
 #include "report/publish.hpp"
 #include "shim/lookup.hpp"
+#include "shim/memory.hpp"
 #include "state/kernel_writes.hpp"
 #include "state/program.hpp"
 #include "state/thread.hpp"
@@ -81,7 +82,9 @@ struct Attempt {
 bool make_room() {
   const bool has_retired = recovery::keeper::finish_retiring();
   const recovery::Visit visit;
-  return state::release_idle_memory() || has_retired;
+  state::Thread::self().catch_up();
+  const bool has_reclaimed = recovery::stranded_error() == CUDA_SUCCESS && reclaim_all();
+  return state::release_idle_memory() || has_reclaimed || has_retired;
 }
 
 [[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {

@@ -16,7 +16,8 @@ struct Site {
   CUresult result = CUDA_ERROR_UNKNOWN;  ///< The driver's, for arguments that carry results back.
   size_t count = 0;                      ///< The length of its arrays of nodes,
   size_t* count_out = nullptr;           ///< or of those that it fills.
-  bool told = false;                     ///< Its error comes from the ledger, not from a faulted instance.
+  bool names_graph = false;
+  bool told = false;        ///< Its error comes from the ledger, not from a faulted instance.
   bool has_queued = false;  ///< Its work met a sticky error and may have run, so is not to be repeated.
   bool waited = false;      ///< It was a wait, and succeeded.
 };

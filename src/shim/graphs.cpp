@@ -1,6 +1,7 @@
 #include "shim/graphs.hpp"
 
 #include "recovery/keeper.hpp"
+#include "shim/work.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -66,6 +67,32 @@ void note_instantiated(CUgraphExec& executable, CUgraph graph) {
 CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable) {
   return registry<Executable>().destroy(
       {executable}, [&](CUgraphExec real) { return target.raw(real); }, [](Executable&) {});
+}
+
+CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
+  namespace ledger = recovery::ledger;
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  // At a fault all of a graph's unfinished work is lost anyway. Only after one do its events pass losses on.
+  Executable* executable = known != nullptr && ledger::has_losses() && !is_capturing(*known)
+                               ? registry<Executable>().find({graph})
+                               : nullptr;
+  const auto for_each_event = [&](bool is_record, FunctionRef<void(state::Milestone&)> visit) {
+    if (executable == nullptr) return;
+    for (const Graph::EventNode& each : executable->event_nodes()) {
+      if (const auto event = each.event.lock(); event && each.is_record == is_record) visit(event->milestone);
+    }
+  };
+  for_each_event(false, [&](state::Milestone& event) {
+    ledger::note_dependency(*known->timeline(), ledger::cover_of(event));
+  });
+  const CUresult result = queue(
+      target.site, known, [&] { return target(graph, stream); },
+      [&](state::Tick stamp, bool) { known->timeline()->unlogged.raise(stamp); });
+  if (result != CUDA_SUCCESS) return result;
+  for_each_event(true, [&](state::Milestone& event) {
+    ledger::note_record(event, ledger::cover_of(*known->timeline()));
+  });
+  return result;
 }
 
 CUresult create_user_object(Target<CUuserObject*, void*, CUhostFn, unsigned, unsigned> target,

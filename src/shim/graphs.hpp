@@ -35,12 +35,14 @@ struct Instantiates : Policy {
 
 CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable);
 
+CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
+
 struct UpdatesExecutable : Policy {
   template <class Driver, class... Results>
   static CUresult run(Driver target, CUgraphExec executable, CUgraph graph, Results... results) {
     const CUresult result = target(executable, graph, results...);
     state::Executable* known = registry<state::Executable>().find({executable});
-    if (result == CUDA_SUCCESS && known != nullptr) known->note_updated(to_real(graph));
+    if (result == CUDA_SUCCESS && known != nullptr) known->note_updated({graph}, to_real(graph));
     return result;
   }
 };
@@ -52,6 +54,7 @@ struct ChangesNode : Policy {
   static CUresult run(Driver target, CUgraphExec executable, CUgraphNode node, Args... args) {
     state::Executable* known = registry<state::Executable>().find({executable});
     if (known == nullptr) return target(executable, node, args...);
+    target.site.names_graph = true;  // No graph but the executable one gets the change.
     if constexpr (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD) to_real_unseen(args...);
     const CUresult result =
         target.raw(known->real(), known->real_node({node}), Argument<Args>(args, target.site).real...);

@@ -42,8 +42,7 @@ CUresult allocate(const Site& site, CUdeviceptr& start,
       if (made) start = *made;
       return made ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
     };
-    CUresult result = caught(try_heap);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && reclaim(*context) == CUDA_SUCCESS) result = caught(try_heap);
+    const CUresult result = caught(try_heap);
     if (result != CUDA_ERROR_NOT_SUPPORTED) return result;
   }
   const CUresult result = in_driver();
@@ -113,8 +112,10 @@ CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start) {
 }
 
 CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start, CUstream stream) {
-  if (const auto result = try_freeing(start, true, state::Stream::find({stream}, target.site.per_thread)))
-    return *result;
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  // A green context's stream is not followed, so there is no learning later that its work has ended.
+  if (known == nullptr && allocations::locate(start).is_claimed) DRIVER(cuStreamSynchronize).or_throw(stream);
+  if (const auto result = try_freeing(start, true, known)) return *result;
   return note_freed(target(start, stream), start);
 }
 
@@ -122,8 +123,18 @@ CUresult free_own(uint64_t start) {
   return free_allocation(allocations::locate(start).allocation.value(), true);
 }
 
+bool reclaim_all() {
+  bool has_freed = false;
+  for (Context* context : Context::all_active()) {
+    if (allocations::any_withdrawn(*context))
+      has_freed |= reclaim(*context) == CUDA_SUCCESS && !allocations::any_withdrawn(*context);
+  }
+  return has_freed;
+}
+
 CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total) {
   recovery::keeper::finish_retiring();
+  reclaim_all();
   state::device_memory::trim();
   return target.raw(free, total);
 }

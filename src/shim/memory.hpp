@@ -13,6 +13,9 @@ CUresult free_in_stream(Target<CUdeviceptr, CUstream> target, CUdeviceptr start,
 /// For an allocation that is known to be unstick's.
 CUresult free_own(uint64_t start);
 
+/// Frees what was left for later by frees that could not wait. False if there was nothing.
+bool reclaim_all();
+
 CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total);
 
 CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,

@@ -78,6 +78,9 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
   } else {
     note_graph(*graph);
   }
+  state::Graph& made = *registry<state::Graph>().find({*graph});
+  made.note_used();
+  for (const state::Context* each : ended.contexts) made.note_context(each);
   return result;
 }
 

@@ -8,10 +8,11 @@
 namespace unstick::shim {
 namespace {
 
-void translate_kernel(CUfunction& function, void**& parameters, void**& extra, Scratch& scratch) {
+void translate_kernel(CUfunction& function, void**& parameters, void**& extra, const Site& site,
+                      Scratch& scratch) {
   state::Function* known = registry<state::Function>().find({function});
   if (known == nullptr) return;
-  state::kernel_writes::note_in_graph(*known);
+  state::kernel_writes::note_in_graph(*known, site.names_graph);
   scratch.arguments = std::make_unique<state::Arguments>(known, parameters, extra);
   function = known->real();
   parameters = scratch.arguments->parameters();
@@ -19,9 +20,9 @@ void translate_kernel(CUfunction& function, void**& parameters, void**& extra, S
 }
 
 template <class Node>
-void translate_kernel_node(Node& node, Scratch& scratch) {
+void translate_kernel_node(Node& node, const Site& site, Scratch& scratch) {
   CUfunction kernel = state::as_function(node.kern);
-  translate_kernel(node.func != nullptr ? node.func : kernel, node.kernelParams, node.extra, scratch);
+  translate_kernel(node.func != nullptr ? node.func : kernel, node.kernelParams, node.extra, site, scratch);
   node.kern = node.func != nullptr ? to_real(node.kern) : state::as_kernel(kernel);
   node.ctx = to_real(node.ctx);
 }
@@ -92,6 +93,11 @@ void to_held(CUDA_RESOURCE_DESC& resource) {
     mipmap = registry<state::Mipmap>().held_for(mipmap).value;
 }
 
+Argument<CUgraph>::~Argument() {
+  if (site_.result != CUDA_SUCCESS) return;
+  if (state::Graph* known = registry<state::Graph>().find({held_})) known->note_used();
+}
+
 Argument<CUgraphNode*>::~Argument() {
   if (site_.result != CUDA_SUCCESS || real == nullptr || !state::handles_differ()) return;
   for (CUgraphNode& each :
@@ -145,12 +151,12 @@ void translate(CUlaunchConfig& config, const Site& site, Scratch& scratch) {
   }
 }
 
-void translate(CUDA_KERNEL_NODE_PARAMS_v1& node, const Site&, Scratch& scratch) {
-  translate_kernel(node.func, node.kernelParams, node.extra, scratch);
+void translate(CUDA_KERNEL_NODE_PARAMS_v1& node, const Site& site, Scratch& scratch) {
+  translate_kernel(node.func, node.kernelParams, node.extra, site, scratch);
 }
 
-void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site&, Scratch& scratch) {
-  translate_kernel_node(node, scratch);
+void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site& site, Scratch& scratch) {
+  translate_kernel_node(node, site, scratch);
 }
 
 void translate(CUDA_MEMCPY3D& copy, const Site&, Scratch&) {
@@ -172,7 +178,7 @@ void translate(CUstreamBatchMemOpParams& operation) {
 void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch) {
   switch (node.type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-      return translate_kernel_node(node.kernel, scratch);
+      return translate_kernel_node(node.kernel, site, scratch);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
       node.memcpy.copyCtx = to_real(node.memcpy.copyCtx);
       return translate(node.memcpy.copyParams, site, scratch);

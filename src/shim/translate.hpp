@@ -148,6 +148,17 @@ struct Argument<T*> {
   const Site& site_;
 };
 
+template <>
+struct Argument<CUgraph> {
+  Argument(CUgraph held, const Site& site) : real(to_real(held)), held_(held), site_(site) {}
+  ~Argument();
+  CUgraph real;
+
+ private:
+  CUgraph held_;
+  const Site& site_;
+};
+
 /// One node, or as many as the call counts.
 template <>
 struct Argument<CUgraphNode*> {
@@ -227,6 +238,9 @@ class Target {
   /// Takes the program's arguments.
   CUresult operator()(Args... args) const {
     site.result = CUDA_ERROR_UNKNOWN;
+    // The graph inside a node is not listed, and so is as good as unnamed.
+    if constexpr (OneOf<CUgraph, Args...>)
+      site.names_graph = registry<state::Graph>().find({first_of<CUgraph>(args...)}) != nullptr;
     if constexpr (OneOf<const CUgraphNode*, Args...>) site.count = first_of<size_t>(args...);
     if constexpr (OneOf<CUgraphNode*, Args...>) site.count_out = first_of<size_t*>(args...);
     return site.result = raw(Argument<Args>(args, site).real...);

@@ -1,5 +1,7 @@
 #include "shim/work.hpp"
 
+#include "state/host_work.hpp"
+
 namespace unstick::shim {
 namespace {
 
@@ -8,6 +10,7 @@ namespace ledger = recovery::ledger;
 CUresult tell(Site& site, ledger::Cover covered) {
   const CUresult owed = ledger::collect(covered);
   site.told = owed != CUDA_SUCCESS;
+  if (site.told) state::host_work::wait_for_abandoned();
   return owed;
 }
 
@@ -69,13 +72,6 @@ CUresult finish_work(state::Context& context) {
   const CUresult result = DRIVER(cuCtxSynchronize)();
   if (result == CUDA_SUCCESS) context.schedule.all_finished.raise(begun);
   return result;
-}
-
-CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
-  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
-  return queue(
-      target.site, known, [&] { return target(graph, stream); },
-      [&](state::Tick stamp, bool) { known->timeline()->unlogged.raise(stamp); });
 }
 
 }  // namespace unstick::shim

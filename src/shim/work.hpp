@@ -49,8 +49,6 @@ CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUres
 /// Waits for all of a context's work, for unstick's own sake: it tells nobody.
 CUresult finish_work(state::Context& context);
 
-CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
-
 struct Queues : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {

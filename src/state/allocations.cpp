@@ -108,6 +108,13 @@ CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish
   return CUDA_SUCCESS;
 }
 
+bool any_withdrawn(const Context& context) {
+  auto& index = immortal<Index>();
+  const std::shared_lock lock(index.mutex);
+  const auto found = index.withdrawn.find(&context);
+  return found != index.withdrawn.end() && !found->second.empty();
+}
+
 void set_sync_memops(uint64_t address, bool value) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);

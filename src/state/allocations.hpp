@@ -54,6 +54,8 @@ bool give_back(const Allocation& withdrawn);
 /// Frees what was withdrawn from a context, if that is safe now: `finish` must wait for its work.
 CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish);
 
+bool any_withdrawn(const Context& context);
+
 void set_sync_memops(uint64_t address, bool value);
 void forget(const Context& context);
 

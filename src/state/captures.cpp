@@ -34,7 +34,9 @@ void add_member(const void* member, Stream& stream) {
   auto& open = immortal<Open>();
   const std::lock_guard lock(open.mutex);
   for (Capture& each : open.all) {
-    if (each.id == id) each.members.insert(member);
+    if (each.id != id) continue;
+    each.members.insert(member);
+    each.outcome.contexts.insert(&stream.context());
   }
 }
 
@@ -68,7 +70,8 @@ void note_begun(Stream& origin, std::shared_ptr<Graph> into) {
   auto& open = immortal<Open>();
   const std::lock_guard lock(open.mutex);
   const bool is_programs_own = into != nullptr;
-  open.all.push_back({&origin, &origin.context(), id, {false, std::move(into), is_programs_own}});
+  open.all.push_back(
+      {&origin, &origin.context(), id, {false, std::move(into), {&origin.context()}, is_programs_own}});
   ++detail::open;
 }
 

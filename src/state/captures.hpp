@@ -30,6 +30,7 @@ CUgraph held_graph(Stream& stream, CUgraph real);
 struct Ended {
   bool was_spoilt = false;
   std::shared_ptr<Graph> graph;  ///< If the program has had its handle.
+  std::set<const Context*> contexts = {};
   bool is_programs_own = false;  ///< It made the graph before the capture began.
 };
 Ended note_ended(const Stream& origin);

@@ -3,6 +3,7 @@
 namespace unstick::state {
 namespace {
 
+constexpr const char* stale = "a graph that copies or fills memory which has been freed";
 constexpr const char* not_cloned =
     "an executable graph with graph memory, a conditional node or a node that the device can update";
 
@@ -31,8 +32,9 @@ Executable::Change& Executable::change_of(Held<CUgraphNode> node) {
   return changes_[node.value];
 }
 
-void Executable::note_updated(CUgraph real_graph) {
-  latest_ = Graph::copy_of(real_graph);
+void Executable::note_updated(Held<CUgraph> graph, CUgraph real_graph) {
+  event_nodes_.reset();
+  latest_ = Graph::copy_of(real_graph, graph);
   if (!latest_) why_uncarried_ = not_cloned;
   std::erase_if(changes_, [](const auto& each) { return !each.second.is_enabled; });
   for (auto& [node, change] : changes_) change = {std::nullopt, nullptr, change.is_enabled};
@@ -43,12 +45,31 @@ void Executable::note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams
   Owners owners(Owners::Handles::held);
   Change& change = change_of(node);
   change.parameters.emplace(parameters, owners);
+  if (real_child != nullptr || !change.parameters->event().expired()) event_nodes_.reset();
   change.child = real_child != nullptr ? Graph::copy_of(real_child) : nullptr;
   if (real_child != nullptr && !change.child) why_uncarried_ = not_cloned;
 }
 
 void Executable::note_enabled(Held<CUgraphNode> node, unsigned is_enabled) {
   change_of(node).is_enabled = is_enabled;
+}
+
+const std::vector<Graph::EventNode>& Executable::event_nodes() {
+  if (event_nodes_) return *event_nodes_;
+  real();
+  std::vector<Graph::EventNode> found;
+  if (origin_) found = (latest_ ? latest_ : origin_)->event_nodes();
+  for (const auto& [node, change] : changes_) {
+    const std::shared_ptr<GraphPart> twin = origin_ && !latest_ ? origin_->twin_of({node}) : nullptr;
+    if (twin) std::erase_if(found, [&](const Graph::EventNode& each) { return each.real == twin->real(); });
+    for (const Graph::EventNode& each :
+         change.child ? change.child->event_nodes() : std::vector<Graph::EventNode>())
+      found.push_back(each);
+    if (change.parameters && !change.parameters->event().expired())
+      found.push_back({nullptr, change.parameters->event(),
+                       change.parameters->type() == CU_GRAPH_NODE_TYPE_EVENT_RECORD});
+  }
+  return event_nodes_.emplace(std::move(found));
 }
 
 std::vector<std::string> Executable::read(Owners& owners) {
@@ -63,6 +84,8 @@ std::vector<std::string> Executable::read(Owners& owners) {
   read_copy(latest_);
   for (const auto& [node, change] : changes_) read_copy(change.child);
   if (why_uncarried_ != nullptr) uncarried.emplace_back(why_uncarried_);
+  if (origin_ && changes_.empty() && (latest_ ? latest_ : origin_)->names_freed_memory())
+    uncarried.emplace_back(stale);
   return uncarried;
 }
 
@@ -71,6 +94,7 @@ Obstacles Executable::read_all() {
   std::set<std::string> uncarried;
   for (const auto& graph : registry<Graph>().all()) {
     for (std::string& each : graph->read(owners)) uncarried.insert(std::move(each));
+    if (graph->names_freed_memory()) uncarried.insert(stale);
   }
   for (const auto& graph : registry<Graph>().all()) graph->find_twins();
   for (const auto& executable : registry<Executable>().all()) {
@@ -83,8 +107,12 @@ Obstacles Executable::read_all() {
 
 void Executable::forget(const Context& context, bool abandon) {
   for (const auto& graph : registry<Graph>().all()) graph->forget(context, abandon);
-  for (const auto& executable : registry<Executable>().all())
-    executable->is_forgotten_ |= executable->context_ == &context || executable->context_ == nullptr;
+  for (const auto& executable : registry<Executable>().all()) {
+    executable->is_forgotten_ |=
+        executable->context_ == &context || (abandon && executable->context_ == nullptr);
+    if (executable->origin_) executable->origin_->forget(context, abandon);
+    if (executable->latest_) executable->latest_->forget(context, abandon);
+  }
 }
 
 CUgraphExec Executable::instantiate(Graph& graph) const {

@@ -14,9 +14,12 @@ class Executable final : public Object<CUgraphExec> {
   /// The handle by which the driver knows one of the nodes of the graph that it came from.
   CUgraphNode real_node(Held<CUgraphNode> node);
 
-  void note_updated(CUgraph real_graph);
+  void note_updated(Held<CUgraph> graph, CUgraph real_graph);
   void note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters, CUgraph real_child);
   void note_enabled(Held<CUgraphNode> node, unsigned is_enabled);
+
+  /// The events that a launch waits for or records.
+  const std::vector<Graph::EventNode>& event_nodes();
 
   /// Reads every graph, the program's own first.
   static Obstacles read_all();
@@ -45,6 +48,7 @@ class Executable final : public Object<CUgraphExec> {
   bool is_forgotten_ = false;
 
   std::map<CUgraphNode, Change> changes_;
+  std::optional<std::vector<Graph::EventNode>> event_nodes_;
 };
 
 }  // namespace unstick::state

@@ -54,7 +54,7 @@ void Kernel::set_launched(CUdevice device, bool launched) {
 
 void Kernel::clear_launched() {
   launched_on_ = 0;
-  runs_unseen = false;
+  in_graphs_since = in_no_graph;
 }
 
 void Kernel::forget(const Context& context) {

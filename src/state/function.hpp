@@ -34,8 +34,12 @@ class Kernel {
   /// The same, but for all time.
   bool was_ever_launched(CUdevice device) const { return (ever_launched_on_ & bit(device)) != 0; }
 
-  /// It is in a graph, and so may run at times unknown.
-  std::atomic<bool> runs_unseen = false;
+  /// Once it is in a graph, it may run at times unknown. The number is how many had been put in graphs by
+  /// then, itself included, or 0 if it may be in any graph at all.
+  static constexpr uint64_t in_no_graph = ~uint64_t{0};
+  static inline std::atomic<uint64_t> put_in_graphs = 0;
+  std::atomic<uint64_t> in_graphs_since = in_no_graph;
+  bool runs_unseen() const { return in_graphs_since != in_no_graph; }
 
   void forget(const Context& context);
 

@@ -27,6 +27,14 @@ struct Unloading {
   driver::Generation generation = driver::generation();
 };
 
+std::vector<CUgraphNode> nodes_of(CUgraph graph) {
+  size_t count = 0;
+  DRIVER(cuGraphGetNodes).or_throw(graph, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  if (count > 0) DRIVER(cuGraphGetNodes).or_throw(graph, nodes.data(), &count);
+  return nodes;
+}
+
 const char* why_uncarried(CUgraphNodeType type) {
   switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
@@ -65,15 +73,51 @@ std::shared_ptr<Graph> Graph::copy_of(CUgraph real, Held<CUgraph> source) {
 }
 
 Graph::Graph(CUgraph real, bool is_public, Held<CUgraph> source)
-    : Object(real),
-      is_public_(is_public),
-      context_(Thread::self().active_context()),
-      source_(registry<Graph>().share(source)) {
+    : Object(real), is_public_(is_public), source_(registry<Graph>().share(source)) {
+  note_used();
   auto& graphs = immortal<Graphs>();
   const std::lock_guard lock(graphs.mutex);
   graphs.all.insert(this);
-  // A clone has all the kernels of its source.
-  if (const std::shared_ptr<Graph> original = source_.lock()) unloadings_ = original->unloadings_;
+  const std::shared_ptr<Graph> original = source_.lock();
+  if (!original) return;
+  unloadings_ = original->unloadings_;
+  contexts_.insert(original->contexts_.begin(), original->contexts_.end());
+}
+
+void Graph::note_used() {
+  note_context(Thread::self().active_context());
+  const std::lock_guard lock(immortal<Graphs>().mutex);
+  last_used_ = Kernel::put_in_graphs;
+}
+
+void Graph::note_context(const Context* context) {
+  const std::lock_guard lock(immortal<Graphs>().mutex);
+  contexts_.insert(context);
+}
+
+std::vector<Graph::EventNode> Graph::event_nodes() {
+  Owners owners(Owners::Handles::real);
+  std::vector<EventNode> found;
+  for (std::vector<CUgraph> graphs{real()}; !graphs.empty();) {
+    const std::vector<CUgraphNode> nodes = nodes_of(graphs.back());
+    graphs.pop_back();
+    for (CUgraphNode node : nodes) {
+      CUgraphNodeType type{};
+      DRIVER(cuGraphNodeGetType).or_throw(node, &type);
+      if (type == CU_GRAPH_NODE_TYPE_GRAPH)
+        DRIVER(cuGraphChildGraphNodeGetGraph).or_throw(node, &graphs.emplace_back());
+      if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT || type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+        found.push_back({node, owners.of<Event>(NodePlan::read(node).eventWait.event),
+                         type == CU_GRAPH_NODE_TYPE_EVENT_RECORD});
+    }
+  }
+  return found;
+}
+
+bool Graph::names_freed_memory(const Plan& plan) {
+  return std::any_of(plan.nodes.begin(), plan.nodes.end(), [](const Node& each) {
+    return each.child ? names_freed_memory(*each.child) : each.parameters.names_freed_memory();
+  });
 }
 
 Graph::~Graph() {
@@ -84,17 +128,18 @@ Graph::~Graph() {
   graphs.all.erase(this);
 }
 
-bool Graph::put_off_unloading(Code& code, std::function<void()> unload) {
-  const std::vector<Kernel*> kernels = code.kernels();
-  if (std::none_of(kernels.begin(), kernels.end(),
-                   [](const Kernel* each) { return each->runs_unseen.load(); }))
-    return false;
+bool Graph::put_off_unloading(Code& code, const std::function<void()>& unload) {
+  uint64_t since = Kernel::in_no_graph;
+  for (const Kernel* each : code.kernels()) since = std::min(since, each->in_graphs_since.load());
+  std::shared_ptr<Unloading> unloading;
   auto& graphs = immortal<Graphs>();
   const std::lock_guard lock(graphs.mutex);
-  if (graphs.all.empty()) return false;
-  const std::shared_ptr<Unloading> unloading(new Unloading{code.shared_from_this(), std::move(unload)});
-  for (Graph* each : graphs.all) each->unloadings_.push_back(unloading);
-  return true;
+  for (Graph* each : graphs.all) {
+    if (each->last_used_ < since || !each->is_built()) continue;
+    if (!unloading) unloading.reset(new Unloading{code.shared_from_this(), unload});
+    each->unloadings_.push_back(unloading);
+  }
+  return unloading != nullptr;
 }
 
 std::vector<std::string> Graph::read(Owners& owners) {
@@ -119,10 +164,7 @@ std::shared_ptr<GraphPart> Graph::adopt(void* real) {
 }
 
 Graph::Plan Graph::read_plan(CUgraph real, Owners& owners, std::vector<std::string>& uncarried) {
-  size_t count = 0;
-  DRIVER(cuGraphGetNodes).or_throw(real, nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count > 0) DRIVER(cuGraphGetNodes).or_throw(real, nodes.data(), &count);
+  const std::vector<CUgraphNode> nodes = nodes_of(real);
   Plan plan;
   std::unordered_map<CUgraphNode, size_t> index;
   for (CUgraphNode each : nodes) {
@@ -132,6 +174,7 @@ Graph::Plan Graph::read_plan(CUgraph real, Owners& owners, std::vector<std::stri
 
   // An update pairs nodes by the order of their dependencies, which a list of edges need not keep.
   for (CUgraphNode each : nodes) {
+    size_t count = 0;
     DRIVER(cuGraphNodeGetDependencies_v2).or_throw(each, nullptr, nullptr, &count);
     std::vector<CUgraphNode> before(count);
     std::vector<CUgraphEdgeData> data(count);
@@ -187,7 +230,8 @@ void Graph::find_twins() {
 }
 
 void Graph::forget(const Context& context, bool abandon) {
-  if (context_ != &context && context_ != nullptr && !(abandon && !is_carried_)) return;
+  const std::lock_guard lock(immortal<Graphs>().mutex);
+  if (!contexts_.contains(&context) && !(abandon && (!is_carried_ || names_freed_memory()))) return;
   is_forgotten_ = true;
   is_carried_ = false;
 }
@@ -222,6 +266,8 @@ CUgraph Graph::rebuild() {
     DRIVER(cuGraphDestroy)(made);
     throw;
   }
+  const std::lock_guard lock(immortal<Graphs>().mutex);
+  last_used_ = Kernel::put_in_graphs;
   return made;
 }
 

@@ -20,6 +20,21 @@ class Graph final : public Object<CUgraph> {
   /// Does nothing unless it was used in the current instance. Returns what it has that can't be carried.
   std::vector<std::string> read(Owners& owners);
 
+  /// The program has just passed it to a call, which may have given it work of the current context, or any
+  /// kernel that has been put in a graph so far.
+  void note_used();
+  void note_context(const Context* context);
+
+  struct EventNode {
+    CUgraphNode real;
+    std::weak_ptr<Event> event;
+    bool is_record;
+  };
+  std::vector<EventNode> event_nodes();
+
+  /// By the last reading. The driver would refuse to make such a node again.
+  bool names_freed_memory() const { return is_carried_ && names_freed_memory(plan_); }
+
   /// Builds it, and says whether that worked.
   bool can_be_built();
 
@@ -41,8 +56,8 @@ class Graph final : public Object<CUgraph> {
   void forget(const Context& context, bool abandon);
 
   /// The driver would crash, too, if asked about a node whose kernel has been unloaded. So if any graph may
-  /// have a kernel of `code`, `unload` is put off until the graphs of today have gone, and this is true.
-  static bool put_off_unloading(Code& code, std::function<void()> unload);
+  /// have a kernel of `code`, `unload` is put off until those graphs have gone, and this is true.
+  static bool put_off_unloading(Code& code, const std::function<void()>& unload);
 
  private:
   struct Plan;
@@ -64,17 +79,21 @@ class Graph final : public Object<CUgraph> {
   Node read_node(CUgraphNode real, Owners& owners, std::vector<std::string>& uncarried);
   std::shared_ptr<GraphPart> adopt(void* real);
   static void fill(CUgraph real, const Plan& plan, bool has_own_parts);
+  static bool names_freed_memory(const Plan& plan);
   static CUgraphNode add(CUgraph graph, const Node& node);
 
   const bool is_public_;
   const driver::Generation first_generation_ = driver::generation();
-  const Context* const context_;
   const std::weak_ptr<Graph> source_;
   std::map<CUgraphNode, std::shared_ptr<GraphPart>> twins_;
   bool is_carried_ = true;
   bool is_forgotten_ = false;
   Plan plan_;
   std::set<std::shared_ptr<GraphPart>> parts_;
+
+  // Under the lock of all graphs.
+  std::set<const Context*> contexts_;
+  uint64_t last_used_ = 0;
   std::vector<std::shared_ptr<void>> unloadings_;
 };
 

@@ -1,5 +1,8 @@
 #include "state/host_work.hpp"
 
+#include <condition_variable>
+
+#include "support/background.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::state::host_work {
@@ -9,10 +12,21 @@ struct Pending {
   std::mutex mutex;
   std::map<uint64_t, Work> by_ticket;
   uint64_t last_ticket = 0;
+  std::set<uint64_t> running;
+  std::set<uint64_t> abandoned;  // Until they have returned.
+  std::condition_variable returned;
 
   auto claim(void* ticket) {
     const std::lock_guard lock(mutex);
-    return by_ticket.extract(address_of(ticket));
+    auto node = by_ticket.extract(address_of(ticket));
+    if (node && node.mapped().callback != nullptr) running.insert(node.key());
+    return node;
+  }
+
+  void note_returned(void* ticket) {
+    const std::lock_guard lock(mutex);
+    running.erase(address_of(ticket));
+    if (abandoned.erase(address_of(ticket)) > 0) returned.notify_all();
   }
 };
 
@@ -24,7 +38,7 @@ CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver)
   void* ticket = as_pointer(pending.by_ticket.emplace(++pending.last_ticket, work).first->first);
   lock.unlock();
   const CUresult result = in_driver(ticket);
-  if (result != CUDA_SUCCESS) pending.claim(ticket);
+  if (result != CUDA_SUCCESS && pending.claim(ticket)) pending.note_returned(ticket);
   return result;
 }
 
@@ -36,20 +50,29 @@ void run_callback(CUstream, CUresult status, void* ticket) {
   const Work& work = node.mapped();
   if (work.function != nullptr) return work.function(work.data);
   work.callback(work.held, work.status != CUDA_SUCCESS ? work.status : status, work.data);
+  immortal<Pending>().note_returned(ticket);
 }
 
-std::function<void()> abandon(CUresult error) {
+void abandon(CUresult error) {
   auto& pending = immortal<Pending>();
   const std::lock_guard lock(pending.mutex);
   std::erase_if(pending.by_ticket, [](const auto& each) { return each.second.function != nullptr; });
-  std::vector<uint64_t> tickets;
   for (auto& [ticket, work] : pending.by_ticket) {
     if (work.status == CUDA_SUCCESS) work.status = error;
-    tickets.push_back(ticket);
+    pending.abandoned.insert(ticket);
   }
-  return [tickets = std::move(tickets)] {
+  pending.abandoned.insert(pending.running.begin(), pending.running.end());
+  if (pending.by_ticket.empty()) return;
+  start_in_background([tickets = pending.abandoned] {
     for (const uint64_t ticket : tickets) run_function(as_pointer(ticket));
-  };
+  });
+}
+
+void wait_for_abandoned() {
+  constexpr std::chrono::seconds patience{5};
+  auto& pending = immortal<Pending>();
+  std::unique_lock lock(pending.mutex);
+  pending.returned.wait_for(lock, patience, [&] { return pending.abandoned.empty(); });
 }
 
 }  // namespace unstick::state::host_work

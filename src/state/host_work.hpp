@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "driver/api.hpp"
 #include "support/function_ref.hpp"
 
@@ -22,8 +20,11 @@ CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver)
 void run_function(void* ticket);
 void run_callback(CUstream real, CUresult status, void* ticket);
 
-/// All that is pending is lost work. The functions never run. The callbacks are given `error`: by the
-/// driver if it gets to them, and otherwise by the function that this returns.
-std::function<void()> abandon(CUresult error);
+/// All that is pending is lost work. The functions never run, and the callbacks are given `error`. They run
+/// on another thread, since this one may hold a lock that they need.
+void abandon(CUresult error);
+
+/// For a wait that is about to return the error, after which the program may free what they use.
+void wait_for_abandoned();
 
 }  // namespace unstick::state::host_work

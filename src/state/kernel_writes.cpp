@@ -56,14 +56,14 @@ bool is_idle(Context* context) {
 /// Whether there is no need to look at it again until its next launch.
 bool try_saving(const Launched& launched) {
   Kernel& kernel = *launched.kernel;
-  if (kernel.runs_unseen || !kernel.was_launched(launched.device)) return true;
+  if (kernel.runs_unseen() || !kernel.was_launched(launched.device)) return true;
   const Writes writes(launched);
   if (writes.names.empty() || writes.bytes > most_bytes) return true;
 
   // Cleared first: a launch that still found it set has been stamped, and so will be seen below.
   kernel.set_launched(launched.device, false);
   const std::vector<Context*> contexts = contexts_of(launched);
-  const bool can_save = std::all_of(contexts.begin(), contexts.end(), is_idle) && !kernel.runs_unseen;
+  const bool can_save = std::all_of(contexts.begin(), contexts.end(), is_idle) && !kernel.runs_unseen();
   try {
     for (Context* context : can_save ? contexts : std::vector<Context*>()) {
       for (const std::string& name : writes.names) variables::named(*launched.code, *context, name)->save();
@@ -88,9 +88,13 @@ void note_launched(Kernel& kernel, CUdevice device) {
   if (!is_slow) detail::any_unsaved = true;
 }
 
-void note_in_graph(Function& function) {
+void note_in_graph(Function& function, bool is_graph_known) {
   function.kernel().parameters(function);
-  if (function.kernel().runs_unseen.exchange(true)) return;
+  std::atomic<uint64_t>& since = function.kernel().in_graphs_since;
+  uint64_t before = Kernel::in_no_graph;
+  const bool is_new = since == before && since.compare_exchange_strong(before, ++Kernel::put_in_graphs);
+  if (!is_graph_known) since = 0;
+  if (!is_new) return;
   for (const Context* context : Context::all_active()) note_launched(function.kernel(), context->device());
 }
 
@@ -100,6 +104,13 @@ void detail::save_unsaved() {
   const std::lock_guard lock(lists.mutex);
   std::erase_if(lists.unsaved, try_saving);
   any_unsaved = !lists.unsaved.empty();
+}
+
+void forget(const Code& code) {
+  auto& lists = immortal<Lists>();
+  const std::lock_guard lock(lists.mutex);
+  for (auto* list : {&lists.unsaved, &lists.unread})
+    std::erase_if(*list, [&](const Launched& each) { return each.code.get() == &code; });
 }
 
 void save_all() {

@@ -12,7 +12,7 @@ inline constexpr size_t most_bytes = size_t{256} << 10;
 
 /// Only after the launch has been stamped on its stream.
 void note_launched(Kernel& kernel, CUdevice device);
-void note_in_graph(Function& function);
+void note_in_graph(Function& function, bool is_graph_known = true);
 
 namespace detail {
 inline std::atomic<bool> any_unsaved = false;
@@ -22,6 +22,8 @@ void save_unsaved();
 inline void after_good_wait() {
   if (detail::any_unsaved.load(std::memory_order_relaxed)) detail::save_unsaved();
 }
+
+void forget(const Code& code);
 
 /// Saves every variable that may have been written. All work must have finished.
 void save_all();

@@ -175,6 +175,19 @@ void NodePlan::keep_copy(Owners& owners) {
   copy.dstDevice = variables::lasting(copy.dstDevice);
 }
 
+bool NodePlan::names_freed_memory() const {
+  const auto is_freed = [](CUmemorytype type, const void* host, CUdeviceptr device) {
+    const allocations::Place place =
+        allocations::locate(type == CU_MEMORYTYPE_HOST ? address_of(host) : device);
+    return type != CU_MEMORYTYPE_ARRAY && place.is_claimed && !place.allocation;
+  };
+  if (type() == CU_GRAPH_NODE_TYPE_MEMSET)
+    return is_freed(CU_MEMORYTYPE_DEVICE, nullptr, parameters_.memset.dst);
+  const CUDA_MEMCPY3D& copy = parameters_.memcpy.copyParams;
+  return type() == CU_GRAPH_NODE_TYPE_MEMCPY && (is_freed(copy.srcMemoryType, copy.srcHost, copy.srcDevice) ||
+                                                 is_freed(copy.dstMemoryType, copy.dstHost, copy.dstDevice));
+}
+
 void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const {
   Context* context = context_ != nullptr ? context_ : any_context();
   std::optional<driver::ScopedContext> scope;

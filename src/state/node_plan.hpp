@@ -46,6 +46,9 @@ class NodePlan {
 
   CUgraphNodeType type() const { return parameters_.type; }
 
+  const std::weak_ptr<Event>& event() const { return event_; }
+  bool names_freed_memory() const;
+
   /// Gives `use` the parameters for the current instance. Throws `driver::Failure`.
   void with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const;
 

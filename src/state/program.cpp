@@ -9,6 +9,7 @@
 #include "state/host_memory.hpp"
 #include "state/host_work.hpp"
 #include "state/kernel_effects.hpp"
+#include "state/kernel_writes.hpp"
 #include "state/mappings.hpp"
 #include "state/pool.hpp"
 #include "state/sharing.hpp"
@@ -48,6 +49,7 @@ void unload(Code& code) {
   uncarried::release(uncarried::Kind::linked_code, address_of(&code));
   uncarried::release(uncarried::Kind::managed_memory, address_of(&code));
   variables::forget(code);
+  kernel_writes::forget(code);
   code.remove();
 }
 
@@ -68,8 +70,8 @@ Remains evict(CUresult error) {
                   .mappings = mappings::evict(),
                   .memory = Physical::evict_all(),
                   .reservations = driver::reservation::all(),
-                  .kept_addresses = variables::held_addresses(),
-                  .epilogue = host_work::abandon(error)};
+                  .kept_addresses = variables::held_addresses()};
+  host_work::abandon(error);
   for (Context* context : Context::all_active()) {
     if (context->is_built()) remains.contexts.emplace_back(context, context->real());
   }

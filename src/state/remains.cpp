@@ -17,7 +17,6 @@ void Remains::end_contexts() {
 
 void Remains::end() {
   end_contexts();
-  epilogue();
   instance->finish_retirement(kept_addresses);
 }
 

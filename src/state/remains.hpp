@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "state/context.hpp"
 
 namespace unstick::state {
@@ -15,8 +13,8 @@ struct Remains {
   std::vector<Range> reservations = {};
   std::vector<Range> kept_addresses = {};
 
-  /// Runs once the contexts have ended.
-  std::function<void()> epilogue = [] {};
+  /// Whatever it may read from for as long as it is loaded.
+  std::vector<std::shared_ptr<void>> images = {};
 
   /// Gives the GPU's memory back.
   void end_contexts();

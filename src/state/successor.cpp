@@ -87,8 +87,7 @@ void Successor::hand_over() {
 Remains Successor::abandon() {
   Remains remains{&instance_};
   for (const auto& [context, made] : contexts_) remains.contexts.emplace_back(context, made.real);
-  // Its libraries read from these images for as long as they are loaded.
-  remains.epilogue = [code = std::move(code_)] {};
+  for (const auto& [code, loaded] : code_) remains.images.push_back(code);
   return remains;
 }
 

@@ -175,12 +175,11 @@ void host_functions_lost() {
   lost.queue(stream);
   EXPECT_EQ(cudaStreamSynchronize(stream), cudaErrorIllegalAddress);
   cudaGetLastError();
+  lost.expect(0, 1, cudaErrorIllegalAddress);
 
   later.queue(stream);
   OK(cudaStreamSynchronize(stream));
   later.expect(1, 1, cudaSuccess);
-  // No wait covers the lost callback. The test's own time limit ends this loop if it never comes.
-  while (lost.callbacks == 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   // Both the old instance and unstick could call it, so give the slower one its chance.
   std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   lost.expect(0, 1, cudaErrorIllegalAddress);

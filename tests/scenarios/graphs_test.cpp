@@ -318,6 +318,73 @@ TEST(GraphOnSim, ThatWasUnfinishedAndWritesAVariableDeclines) {
   expect_declined("launches_counted");
 }
 
+TEST(GraphOnSim, ThatWaitsForLostWorkIsDropped) {
+  const Gpu gpu;
+  const CUdeviceptr word = new_word(1);
+  CUstream faulty = new_stream();
+  CUstream other = new_stream();
+  CUevent event = new_event();
+  CUgraph graph = new_graph();
+  CUgraphNode waits = nullptr;
+  EXPECT_OK(cuGraphAddEventWaitNode(&waits, graph, nullptr, 0, event));
+  WordKernel(gpu.kernel("add"), word, 10).add_to(graph, {waits});
+  CUgraphExec executable = instantiate(graph);
+  gpu.crash_now(faulty);
+  EXPECT_OK(cuEventRecord(event, faulty));
+  EXPECT_OK(cuGraphLaunch(executable, other));
+  EXPECT_RESULT(cuStreamSynchronize(other), illegal_address);
+  EXPECT_EQ(read_word(word), 1U);
+}
+
+TEST(GraphOnSim, ThatIsDroppedMarksTheEventsThatItWouldRecord) {
+  const Gpu gpu;
+  CUstream faulty = new_stream();
+  gpu.crash_now(faulty);
+  CUevent event = new_event();
+  expect_recoveries(1);
+  CUgraph graph = new_graph();
+  CUgraphNode records = nullptr;
+  EXPECT_OK(cuGraphAddEventRecordNode(&records, graph, nullptr, 0, event));
+  EXPECT_OK(cuGraphLaunch(instantiate(graph), faulty));
+  EXPECT_RESULT(cuEventSynchronize(event), illegal_address);
+}
+
+TEST(GraphOnSim, ThatFillsFreedMemoryDeclines) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  const CUdeviceptr word = new_word();
+  capture(stream, [&] { EXPECT_OK(cuMemsetD32Async(word, 1, 1, stream)); });
+  EXPECT_OK(cuMemFree(word));
+  gpu.fault();
+  expect_declined("has been freed");
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  Gpu().expect_working();
+}
+
+TEST(GraphOnSim, OutlivesAContextThatItNeverUsed) {
+  EXPECT_OK(cuInit(0));
+  CUgraph graph = new_graph();
+  EXPECT_OK(cuCtxDestroy(new_context()));
+  const Gpu gpu;
+  const CUdeviceptr word = new_word(1);
+  WordKernel(gpu.kernel("add"), word, 10).add_to(graph);
+  gpu.fault();
+  EXPECT_EQ(result_of(instantiate(graph), word), 11U);
+}
+
+TEST(GraphOnSim, KeepsNoModuleLoadedThatItCannotBeUsing) {
+  Gpu gpu;
+  const CUdeviceptr word = new_word();
+  WordKernel(gpu.kernel("add"), word, 1).add_to(new_graph());
+  const int64_t modules = board::count(board::Live::module);
+  gpu.load();
+  CUgraph brief = new_graph();
+  WordKernel(gpu.kernel("add"), word, 1).add_to(brief);
+  EXPECT_OK(cuModuleUnload(gpu.module));
+  EXPECT_OK(cuGraphDestroy(brief));
+  EXPECT_EQ(board::count(board::Live::module), modules);
+}
+
 TEST(Capture, OpenAtAFaultSwallowsItsWorkFailsAndCanBeBegunAgain) {
   const Gpu gpu;
   const CUdeviceptr word = new_word();
@@ -419,7 +486,7 @@ TEST(Callback, BehindAFaultRunsOnceWithTheError) {
   EXPECT_OK(cuStreamAddCallback(stream, note, nullptr, 0));
   EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
   expect_recoveries(1);
-  EXPECT_TRUE(eventually([] { return calls.count > 0; }));
+  EXPECT_EQ(calls.count, 1);
   // Retiring the old instance is the last chance for a second call.
   if (is_simulated()) wait_for_retirement();
   gpu.expect_working();

@@ -194,6 +194,20 @@ TEST_F(Plain, AFreeWaitsForWorkThatUsesTheMemory) {
   EXPECT_EQ(read_word(result), 6U);
 }
 
+TEST_F(PlainOnSim, MemoryFreedInAStreamOrKeptForReuseCanBeHadByAPool) {
+  size_t size = 0;
+  size_t total = 0;
+  EXPECT_OK(cuMemGetInfo(&size, &total));
+  size = size / 4 * 3;
+  CUdeviceptr memory = 0;
+  EXPECT_OK(cuMemAlloc(&memory, size / 2));
+  EXPECT_OK(cuMemFree(memory));
+  EXPECT_OK(cuMemAlloc(&memory, size));
+  EXPECT_OK(cuMemFreeAsync(memory, nullptr));
+  EXPECT_OK(cuStreamSynchronize(nullptr));
+  EXPECT_OK(cuMemAllocAsync(&memory, size, nullptr));
+}
+
 TEST_F(Plain, AResetFreesWhatTheContextOwned) {
   const CUdeviceptr word = new_word();
   EXPECT_OK(cuDevicePrimaryCtxReset(0));

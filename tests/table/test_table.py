@@ -6,6 +6,8 @@ import subprocess
 import unittest
 from pathlib import Path
 
+import support_table
+
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 INCLUDE = [f"-I{path}" for path in os.environ["CUDA_INCLUDE"].split(":")]
 
@@ -42,3 +44,14 @@ class Table(unittest.TestCase):
 
     def test_the_shim_exports_the_table_and_little_else(self):
         self.assertEqual(exports(os.environ["SHIM"]), {*NAMES, "bind", "unstick_shim"})
+
+    def test_the_docs_have_the_current_support_table(self):
+        self.assertEqual(support_table.PAGE.read_text(), support_table.updated_page())
+
+    @unittest.skipUnless(os.environ["HAS_GPU_TESTS"] == "ON", "this build has no GPU tests")
+    def test_all_that_survives_is_tested_under_a_drill(self):
+        listed = output_of(os.environ["CTEST"], "--test-dir", os.environ["GPU_TESTS"], "-N", "-L", "gpu")
+        tests = [row.test for row in support_table.rows() if row.test]
+        self.assertGreater(len(tests), 10)
+        for test in tests:
+            self.assertRegex(listed, rf"(?m): gpu\.{re.escape(test)}[./]drill$")
