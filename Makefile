@@ -28,7 +28,7 @@ test: $(PRESETS:%=test-%)
 
 test-release: all
 	ctest --preset release -j $(JOBS) -LE 'gpu|soak'
-	ctest --preset release -L gpu
+	ctest --preset release -j $(JOBS) -L gpu
 
 test-asan test-tsan: test-%: configure-%
 	$(FIXED_ADDRESSES) cmake --build --preset $* -j $(JOBS)

@@ -41,8 +41,9 @@ bool visit_if_open(FunctionRef<void()> body) {
   detail::Visitor& visitor = PerThread<detail::Visitor>::get();
   visitor.inside = true;
   const bool is_open = !detail::door_closed;
+  const std::unique_ptr<detail::Visitor, void (*)(detail::Visitor*)> leaves(
+      &visitor, [](detail::Visitor* own) { own->inside = false; });
   if (is_open) body();
-  visitor.inside = false;
   return is_open;
 }
 

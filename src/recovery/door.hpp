@@ -49,7 +49,7 @@ class Visit {
   detail::Visitor& visitor_ = PerThread<detail::Visitor>::get();
 };
 
-/// For a thread that the switch may be waiting for. False if the door is closed. `body` may not throw.
+/// For a thread that the switch may be waiting for. False if the door is closed.
 bool visit_if_open(FunctionRef<void()> body);
 
 /// Whether the calling thread is in the middle of another call, or of a switch.

@@ -20,6 +20,7 @@ using Lock = std::unique_lock<std::mutex>;
 constexpr std::chrono::milliseconds quiet_after_switch{500};
 constexpr std::chrono::milliseconds memory_kept_for{100};
 constexpr std::chrono::seconds patience{10};
+constexpr size_t mappings_at_a_time = 64;
 
 class Keeper {
  public:
@@ -58,13 +59,20 @@ class Keeper {
     add(std::move(remains));
   }
 
-  bool finish_retiring() {
+  bool release_memory() {
     Lock lock(mutex_);
-    if (unretired_ == 0) return false;
-    quiet_until_ = {};
-    wake();
-    changed_.wait_for(lock, patience, [&] { return is_exiting_ || unretired_ == 0; });
-    return true;
+    const bool has_remains = unretired_ > 0;
+    const bool has_spare = options::settings().spare;
+    if (!has_remains && !has_spare) return false;
+    if (has_remains) quiet_until_ = {};
+    ++waiting_for_memory_;
+    changed_.notify_all();
+    changed_.wait_for(lock, patience, [&] {
+      return is_exiting_ || (unretired_ == 0 && (!has_spare || job_ != Job::preparing));
+    });
+    --waiting_for_memory_;
+    changed_.notify_all();
+    return (job_ != Job::preparing && successor_ && successor_->memory().drop_stale()) || has_remains;
   }
 
   /// No instance's exit handlers may run while this thread is inside it.
@@ -107,7 +115,7 @@ class Keeper {
         may_read_ = false;
         may_read_ |= work(lock, Job::other, [] { return state::kernel_writes::read_ahead(); });
       } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
-                 options::settings().spare) {
+                 waiting_for_memory_ == 0 && options::settings().spare) {
         warm(lock);
       } else {
         changed_.wait_until(lock, is_quiet ? std::min(quiet_until_, trim_at_) : trim_at_);
@@ -143,15 +151,23 @@ class Keeper {
     prepare(lock, [&] {
       successor_->make_contexts();
       has_more = successor_->load_more();
+      if (!has_more) visit_if_open([&] { has_more = successor_->memory().add_some(mappings_at_a_time); });
     });
     may_warm_ |= has_more;
+    trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
   }
 
   void trim(Lock& lock) {
     trim_at_ = Clock::time_point::max();
-    has_idle_memory_ = false;
-    if (!work(lock, Job::other, [] { return visit_if_open([] { state::device_memory::trim(); }); }))
-      trim_at_ = Clock::now() + memory_kept_for;
+    // A spare follows the program's mappings by looking now and then, so that allocating needn't tell it.
+    if (options::settings().spare) trim_at_ = Clock::now() + memory_kept_for;
+    may_warm_ |= std::exchange(mapping_changes_, state::mappings::changes()) != state::mappings::changes();
+    if (has_failed_ && successor_ && successor_->has_started())
+      add(std::exchange(successor_, nullptr)->abandon());
+    if (!has_idle_memory_.exchange(false)) return;
+    if (work(lock, Job::other, [] { return visit_if_open([] { state::device_memory::trim(); }); })) return;
+    has_idle_memory_ = true;
+    trim_at_ = Clock::now() + memory_kept_for;
   }
 
   void retire_one(Lock& lock) {
@@ -168,6 +184,8 @@ class Keeper {
   std::unique_ptr<state::Successor> successor_;
   std::deque<state::Remains> remains_;
   size_t unretired_ = 0;
+  size_t waiting_for_memory_ = 0;
+  uint64_t mapping_changes_ = 0;
   Job job_ = Job::none;
   Clock::time_point quiet_until_;
   Clock::time_point trim_at_ = Clock::time_point::max();
@@ -191,6 +209,6 @@ std::unique_ptr<state::Successor> take_successor() {
 void note_freed() { immortal<Keeper>().note_freed(); }
 void resume() { immortal<Keeper>().resume(); }
 void retire(state::Remains remains) { immortal<Keeper>().retire(std::move(remains)); }
-bool finish_retiring() { return immortal<Keeper>().finish_retiring(); }
+bool release_memory() { return immortal<Keeper>().release_memory(); }
 
 }  // namespace unstick::recovery::keeper

@@ -19,7 +19,7 @@ void resume();
 /// It is ended a little later, so that the program's first steps don't wait for the driver's locks.
 void retire(state::Remains remains);
 
-/// Has any remains ended now, and waits for that. False if there were none.
-bool finish_retiring();
+/// Has any remains ended now, and the spare let go of freed memory. False if there was neither.
+bool release_memory();
 
 }  // namespace unstick::recovery::keeper

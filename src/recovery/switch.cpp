@@ -16,7 +16,7 @@ bool make_contexts(state::Successor& next, bool is_healthy) {
       next.make_contexts();
       return true;
     } catch (const driver::Failure&) {
-      if (may_retry && keeper::finish_retiring()) continue;
+      if (may_retry && keeper::release_memory()) continue;
       if (!is_healthy && next.has_started()) return false;
       keeper::retire(next.abandon());
       throw;
@@ -59,6 +59,12 @@ void switch_instance(CUresult error) {
   // A fault is known to stop the kernels of its own context, but not those of every other.
   const bool can_linger =
       make_contexts(*next, is_healthy) && (is_healthy || state::Context::all_active().size() <= 1);
+  try {
+    next->memory().add_some(~size_t{0});
+  } catch (...) {
+    afterwards.remains = next->abandon();
+    throw;
+  }
   try {
     state::Remains remains = state::evict(error);
     if (!can_linger) remains.end_contexts();

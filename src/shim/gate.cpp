@@ -80,11 +80,14 @@ struct Attempt {
 
 /// Memory that unstick holds for its own reasons must not make a call fail.
 bool make_room() {
-  const bool has_retired = recovery::keeper::finish_retiring();
-  const recovery::Visit visit;
-  state::Thread::self().catch_up();
-  const bool has_reclaimed = recovery::stranded_error() == CUDA_SUCCESS && reclaim_all();
-  return state::release_idle_memory() || has_reclaimed || has_retired;
+  bool has_released = false;
+  {
+    const recovery::Visit visit;
+    state::Thread::self().catch_up();
+    has_released = recovery::stranded_error() == CUDA_SUCCESS && reclaim_all();
+    has_released |= state::release_idle_memory();
+  }
+  return recovery::keeper::release_memory() || has_released;
 }
 
 [[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {

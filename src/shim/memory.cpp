@@ -133,9 +133,9 @@ bool reclaim_all() {
 }
 
 CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total) {
-  recovery::keeper::finish_retiring();
   reclaim_all();
   state::device_memory::trim();
+  recovery::keeper::release_memory();
   return target.raw(free, total);
 }
 

@@ -1,7 +1,5 @@
 #include "state/mappings.hpp"
 
-#include <cstring>
-
 #include "driver/reservation.hpp"
 #include "support/immortal.hpp"
 
@@ -11,6 +9,7 @@ namespace {
 struct Mapped {
   std::mutex mutex;
   std::map<uint64_t, Mapping> by_start;
+  std::atomic<uint64_t> changes = 0;
 };
 
 void update(std::vector<CUmemAccessDesc>& access, const CUmemAccessDesc& change) {
@@ -20,10 +19,9 @@ void update(std::vector<CUmemAccessDesc>& access, const CUmemAccessDesc& change)
   if (change.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) access.push_back(change);
 }
 
-bool are_alike(const Mapping& one, const Mapping& other) {
-  const auto is_same = [](const auto& a, const auto& b) { return std::memcmp(&a, &b, sizeof a) == 0; };
-  return is_same(one.physical->properties.location, other.physical->properties.location) &&
-         std::equal(one.access.begin(), one.access.end(), other.access.begin(), other.access.end(), is_same);
+/// Any other is an obstacle, and goes only with a reset.
+bool is_carried(const Mapping& mapping) {
+  return mapping.physical && driver::reservation::overlaps_any(mapping.range);
 }
 
 }  // namespace
@@ -34,6 +32,7 @@ void map(Mapping mapping, CUmemGenericAllocationHandle handle) {
                             mapping.physical ? mapping.physical->handle() : handle, 0);
   auto& mapped = immortal<Mapped>();
   const std::lock_guard lock(mapped.mutex);
+  mapping.version = ++mapped.changes;
   mapped.by_start[range.start] = std::move(mapping);
 }
 
@@ -44,6 +43,7 @@ void set_access(Range range, std::span<const CUmemAccessDesc> access) {
   for (auto each = mapped.by_start.lower_bound(range.start);
        each != mapped.by_start.end() && each->first < range.end(); ++each) {
     for (const CUmemAccessDesc& change : access) update(each->second.access, change);
+    each->second.version = ++mapped.changes;
   }
 }
 
@@ -56,6 +56,7 @@ std::vector<Mapping> unmap(Range range) {
        each != mapped.by_start.end() && each->first < range.end();) {
     gone.push_back(std::move(each->second));
     each = mapped.by_start.erase(each);
+    ++mapped.changes;
   }
   return gone;
 }
@@ -64,6 +65,7 @@ void discard(uint64_t start) {
   auto& mapped = immortal<Mapped>();
   std::unique_lock lock(mapped.mutex);
   const auto node = mapped.by_start.extract(start);
+  ++mapped.changes;
   lock.unlock();
   if (node) DRIVER(cuMemUnmap)(start, node.mapped().range.size);
 }
@@ -82,36 +84,75 @@ bool any_in(Range range) {
   return next != mapped.by_start.end() && next->first < range.end();
 }
 
+std::vector<Mapping> all() {
+  auto& mapped = immortal<Mapped>();
+  const std::lock_guard lock(mapped.mutex);
+  std::vector<Mapping> found;
+  for (const auto& [start, each] : mapped.by_start) found.push_back(each);
+  return found;
+}
+
+uint64_t changes() { return immortal<Mapped>().changes; }
+
 std::vector<Range> evict() {
   auto& mapped = immortal<Mapped>();
   const std::lock_guard lock(mapped.mutex);
   std::vector<Range> ranges;
   for (const auto& [start, each] : mapped.by_start) ranges.push_back(each.range);
-  std::erase_if(mapped.by_start, [](const auto& each) { return !each.second.physical; });
+  std::erase_if(mapped.by_start, [](const auto& each) { return !is_carried(each.second); });
   return ranges;
 }
 
-void restore() {
-  std::set<uint64_t> borders;
-  for (const Range each : driver::reservation::all()) {
-    driver::reservation::repeat_in(driver::current(), each);
-    borders.insert(each.start);
+bool Replica::add_some(size_t most) {
+  std::vector<Mapping> missing = all();
+  std::erase_if(missing,
+                [&](const Mapping& each) { return !is_carried(each) || by_version_.contains(each.version); });
+  // After that list is made, so that nothing in it can overlap what stays.
+  drop_stale();
+  const std::vector<Range> reserved = driver::reservation::all();
+  while (reservations_.size() < reserved.size()) {
+    driver::reservation::repeat_in(instance_, reserved[reservations_.size()]);
+    reservations_.push_back(reserved[reservations_.size()]);
   }
+  for (const Mapping& each : std::span(missing).first(std::min(most, missing.size()))) add(each);
+  return missing.size() > most;
+}
+
+void Replica::add(const Mapping& mapping) {
+  const auto [start, size] = mapping.range;
+  CUmemGenericAllocationHandle handle = 0;
+  DRIVER(cuMemImportFromShareableHandle)
+      .in(instance_)
+      .or_throw(&handle, as_pointer(mapping.physical->descriptor()), Physical::by_descriptor);
+  CUresult result = DRIVER(cuMemMap).in(instance_)(start, size, mapping.offset, handle, 0);
+  DRIVER(cuMemRelease).in(instance_)(handle);  // The mapping keeps the memory.
+  if (result == CUDA_SUCCESS && !mapping.access.empty()) {
+    result = DRIVER(cuMemSetAccess).in(instance_)(start, size, mapping.access.data(), mapping.access.size());
+    if (result != CUDA_SUCCESS) DRIVER(cuMemUnmap).in(instance_)(start, size);
+  }
+  if (result != CUDA_SUCCESS)
+    throw driver::Failure(result, "mapping the program's memory returned " + driver::error_name(result));
+  by_version_.emplace(mapping.version, mapping.range);
+}
+
+bool Replica::drop_stale() {
+  std::vector<Range> stale;
   auto& mapped = immortal<Mapped>();
-  const std::lock_guard lock(mapped.mutex);
-  std::vector<Mapping> runs;  // Neighbours with the same access get it in one call.
-  for (const auto& [start, each] : mapped.by_start) {
-    DRIVER(cuMemMap).or_throw(start, each.range.size, each.offset, each.physical->handle(), 0);
-    if (!runs.empty() && runs.back().range.end() == start && !borders.contains(start) &&
-        are_alike(runs.back(), each)) {
-      runs.back().range.size += each.range.size;
-    } else if (!each.access.empty()) {
-      runs.push_back(each);
-    }
-  }
-  for (const Mapping& each : runs)
-    DRIVER(cuMemSetAccess)
-        .or_throw(each.range.start, each.range.size, each.access.data(), each.access.size());
+  std::unique_lock lock(mapped.mutex);
+  std::erase_if(by_version_, [&](const auto& each) {
+    const auto now = mapped.by_start.find(each.second.start);
+    if (now != mapped.by_start.end() && now->second.version == each.first) return false;
+    return stale.push_back(each.second), true;
+  });
+  lock.unlock();
+  for (const Range each : stale) DRIVER(cuMemUnmap).in(instance_).or_throw(each.start, each.size);
+  return !stale.empty();
+}
+
+std::vector<Range> Replica::ranges() const {
+  std::vector<Range> found;
+  for (const auto& [version, range] : by_version_) found.push_back(range);
+  return found;
 }
 
 }  // namespace unstick::state::mappings

@@ -15,6 +15,7 @@ struct Mapping {
   std::shared_ptr<Physical> physical;  ///< Null for memory that can't be carried.
   size_t offset = 0;
   std::vector<CUmemAccessDesc> access = {};
+  uint64_t version = 0;  ///< No other mapping ever has it, nor this one once its access has changed.
 };
 
 /// `handle` is for memory that is no `Physical`.
@@ -29,9 +30,34 @@ void discard(uint64_t start);
 
 std::optional<Mapping> at(uint64_t address);
 bool any_in(Range range);
+std::vector<Mapping> all();
+
+/// Rises with every change to any of them.
+uint64_t changes();
 
 /// Returns what the current instance has mapped, for the caller to unmap.
 std::vector<Range> evict();
-void restore();
+
+/// Repeats the mappings in an instance that need not be current. Those that it has already stay.
+class Replica {
+ public:
+  explicit Replica(const driver::Instance& instance) : instance_(instance) {}
+
+  /// Needs the door. False once it has them all.
+  bool add_some(size_t most);
+
+  /// Lets go of the memory that the program has unmapped since. False if there was none.
+  bool drop_stale();
+
+  std::vector<Range> ranges() const;
+  const std::vector<Range>& reservations() const { return reservations_; }
+
+ private:
+  void add(const Mapping& mapping);
+
+  const driver::Instance& instance_;
+  std::vector<Range> reservations_;
+  std::map<uint64_t, Range> by_version_;
+};
 
 }  // namespace unstick::state::mappings

@@ -96,7 +96,6 @@ void restore() {
     const driver::ScopedContext scope(context->real());
     for (Context* peer : context->peers()) DRIVER(cuCtxEnablePeerAccess).or_throw(peer->real(), 0);
   }
-  mappings::restore();
   host_memory::restore();
   variables::restore();
   textures::restore();

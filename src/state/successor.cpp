@@ -85,7 +85,8 @@ void Successor::hand_over() {
 }
 
 Remains Successor::abandon() {
-  Remains remains{&instance_};
+  Remains remains{
+      .instance = &instance_, .mappings = memory_.ranges(), .reservations = memory_.reservations()};
   for (const auto& [context, made] : contexts_) remains.contexts.emplace_back(context, made.real);
   for (const auto& [code, loaded] : code_) remains.images.push_back(code);
   return remains;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "state/function.hpp"
+#include "state/mappings.hpp"
 #include "state/remains.hpp"
 
 namespace unstick::state {
@@ -17,10 +18,12 @@ class Successor {
   /// Loads one more kernel that the program has launched. False if it has them all.
   bool load_more();
 
+  mappings::Replica& memory() { return memory_; }
+
   /// A context that it has a copy of has ended, so it is fit only to be abandoned.
   bool is_stale() const;
 
-  /// Makes it the current instance.
+  /// Makes it the current instance. It must have all the memory.
   void hand_over();
 
   Remains abandon();
@@ -43,6 +46,7 @@ class Successor {
   void unload_gone_code();
 
   driver::Instance& instance_;
+  mappings::Replica memory_{instance_};
   bool has_started_ = false;
   std::map<Context*, MadeContext> contexts_;
   std::map<std::shared_ptr<Code>, LoadedCode> code_;

@@ -492,6 +492,25 @@ TEST_F(SpareOnSim, FollowsAModuleThatIsReplaced) {
   expect_recoveries(1);
 }
 
+TEST_F(SpareOnSim, FollowsMemoryThatIsFreedAndAllocatedAgain) {
+  size_t size = 0;
+  size_t total = 0;
+  EXPECT_OK(cuMemGetInfo(&size, &total));
+  const int64_t before = board::count(board::Live::mapping);
+  CUdeviceptr memory = 0;
+  EXPECT_OK(cuMemAlloc(&memory, size / 3));
+  EXPECT_OK(cuMemsetD32(memory, 1, 1));
+  EXPECT_TRUE(eventually([&] { return board::count(board::Live::mapping) >= before + 2; }));
+  EXPECT_OK(cuMemFree(memory));
+  EXPECT_OK(cuMemAlloc(&memory, size / 4 * 3));
+  EXPECT_OK(cuMemFree(memory));
+  EXPECT_OK(cuMemAlloc(&memory, size / 4));
+  EXPECT_OK(cuMemsetD32(memory, 2, 1));
+  gpu->fault();
+  EXPECT_EQ(read_word(memory), 2U);
+  expect_recoveries(1);
+}
+
 TEST_F(SpareOnSim, FollowsAContextThatIsReset) {
   size_t stack = 0;
   EXPECT_OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 2048));
