@@ -57,8 +57,8 @@ CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node,
   return result;
 }
 
-void note_instantiated(CUgraphExec& executable, CUgraph graph) {
-  auto made = std::make_shared<Executable>(executable, Held{graph}, to_real(graph),
+void note_instantiated(CUgraphExec& executable, CUgraph graph, cuuint64_t flags) {
+  auto made = std::make_shared<Executable>(executable, Held{graph}, to_real(graph), flags,
                                            state::Thread::self().active_context());
   executable = registry<Executable>().add(std::move(made)).held().value;
   recovery::keeper::note_change();

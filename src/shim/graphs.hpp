@@ -22,13 +22,16 @@ CUresult find_in_clone(Target<CUgraphNode*, CUgraphNode, CUgraph> target, CUgrap
                        CUgraph clone);
 CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* child);
 
-void note_instantiated(CUgraphExec& executable, CUgraph graph);
+void note_instantiated(CUgraphExec& executable, CUgraph graph, cuuint64_t flags);
 
 struct Instantiates : Policy {
   template <class Driver, class... Args>
   static CUresult run(Driver target, CUgraphExec* executable, CUgraph graph, Args... args) {
     const CUresult result = target(executable, graph, args...);
-    if (result == CUDA_SUCCESS) note_instantiated(*executable, graph);
+    if (result != CUDA_SUCCESS) return result;
+    const auto* parameters = first_of<CUDA_GRAPH_INSTANTIATE_PARAMS*>(args...);
+    note_instantiated(*executable, graph,
+                      parameters != nullptr ? parameters->flags : first_of<unsigned long long>(args...));
     return result;
   }
 };

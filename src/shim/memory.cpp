@@ -68,6 +68,9 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, state::Strea
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (!allocation->pool) return free_allocation(*allocation, stream == nullptr);
+  // The driver doesn't wait in a plain free of such memory either, nor does it use the block again at once.
+  if (stream == nullptr && !state::captures::any_open())
+    stream = state::Stream::find({CU_STREAM_LEGACY}, false);
   allocation->pool->free(allocation->range, stream);
   return CUDA_SUCCESS;
 }

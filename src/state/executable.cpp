@@ -9,9 +9,12 @@ constexpr const char* not_cloned =
 
 }  // namespace
 
-Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context)
-    : Object(real), context_(context), origin_(Graph::copy_of(real_source, source)) {
-  DRIVER(cuGraphExecGetFlags)(real, &flags_);
+Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, cuuint64_t flags,
+                       Context* context)
+    : Object(real),
+      context_(context),
+      flags_(flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}),
+      origin_(Graph::copy_of(real_source, source)) {
   if (!origin_) why_uncarried_ = not_cloned;
   if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
     why_uncarried_ = "a graph that the device can launch";

@@ -9,7 +9,7 @@ namespace unstick::state {
 /// Whatever can fail throws `driver::Failure`.
 class Executable final : public Object<CUgraphExec> {
  public:
-  Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, Context* context);
+  Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, cuuint64_t flags, Context* context);
 
   /// The handle by which the driver knows one of the nodes of the graph that it came from.
   CUgraphNode real_node(Held<CUgraphNode> node);
@@ -42,7 +42,7 @@ class Executable final : public Object<CUgraphExec> {
 
   const driver::Generation first_generation_ = driver::generation();
   Context* const context_;
-  cuuint64_t flags_ = 0;
+  const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.
   std::shared_ptr<Graph> origin_, latest_;
   const char* why_uncarried_ = nullptr;
   bool is_forgotten_ = false;

@@ -225,13 +225,13 @@ TEST_P(Carried, AnExecutableWhoseGraphWasChangedAndDestroyed) {
   CUgraphNode node = WordKernel(gpu->kernel("add"), word, 1).add_to(graph);
   CUgraphExec executable = nullptr;
   cuuint64_t flags = 0;
-  EXPECT_OK(cuGraphInstantiate(&executable, graph, CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY));
+  EXPECT_OK(cuGraphInstantiate(&executable, graph, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
   EXPECT_OK(cuGraphKernelNodeSetParams(node, &later.node));
   EXPECT_OK(cuGraphDestroy(graph));
   disturb();
   EXPECT_EQ(result_of(executable, word), 1U);
   EXPECT_OK(cuGraphExecGetFlags(executable, &flags));
-  EXPECT_EQ(flags, CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
+  EXPECT_EQ(flags, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
   EXPECT_OK(cuGraphExecDestroy(executable));
 }
 

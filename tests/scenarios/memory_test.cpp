@@ -45,9 +45,9 @@ TEST_P(Carried, StreamOrderedAllocations) {
   EXPECT_EQ(attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), (3U << 20) + 100);
   EXPECT_EQ(read_word(small) + read_word(large), 10U);
   EXPECT_OK(cuMemFreeAsync(small, stream));
-  EXPECT_OK(cuMemFree(large));
   EXPECT_OK(cuStreamSynchronize(stream));
-  EXPECT_EQ(attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0U);
+  EXPECT_EQ(attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 3U << 20);
+  EXPECT_OK(cuMemFree(large));
 }
 
 TEST_P(Carried, APoolAndItsSettings) {
