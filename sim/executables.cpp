@@ -147,7 +147,10 @@ SIM_API cuGraphExecDestroy(CUgraphExec executable) {
 }
 
 SIM_API cuGraphExecGetFlags(CUgraphExec executable, cuuint64_t* flags) {
-  return enter(__func__, Needs::init, [&] { out(flags) = executable_of(executable).flags; });
+  return enter(__func__, Needs::init, [&] {
+    // The real driver leaves this one out.
+    out(flags) = executable_of(executable).flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY};
+  });
 }
 
 SIM_API cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {

@@ -28,7 +28,7 @@ struct Subject {
 
 template <class T>
 void store(void* place, T value) {
-  std::memcpy(place, &value, sizeof value);
+  std::memcpy(place, &value, sizeof(T));
 }
 
 /// For an address that is not in one of unstick's allocations.

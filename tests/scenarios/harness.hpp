@@ -22,6 +22,13 @@ namespace scenario {
 
 namespace board = unstick::sim::board;
 
+/// A sanitizer slows each process tenfold, so the tests that start hundreds then run one in this many.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr unsigned thinning = 5;
+#else
+constexpr unsigned thinning = 1;
+#endif
+
 constexpr CUresult illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS;
 constexpr CUdeviceptr nowhere = 0x1000;
 constexpr size_t page = 2 << 20;

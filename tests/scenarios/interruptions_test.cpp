@@ -101,7 +101,7 @@ Outcome carry_on(const Program& program) {
 
 void at_every_call(const std::function<Outcome(uint64_t nth)>& attempt) {
   uint64_t nth = 1;
-  for (;; ++nth) {
+  for (;; nth += thinning) {
     const int status = in_child([&] { return attempt(nth); });
     if (status == past_the_last_call) break;
     ASSERT_TRUE(status == recovered || status == stuck) << "status " << status << " at call " << nth;

@@ -124,7 +124,7 @@ class Walk {
 
 // For other walks, run the program with --gtest_random_seed=N.
 TEST(RandomWalkOnSim, KeepsThePromises) {
-  constexpr unsigned walks = 100;
+  constexpr unsigned walks = 100 / thinning;
   const unsigned first = GTEST_FLAG_GET(random_seed) * walks;
   for (unsigned seed = first; seed < first + walks; ++seed) {
     const int status = in_child([seed] {
