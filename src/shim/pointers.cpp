@@ -63,9 +63,9 @@ void correct(const Subject& subject, CUpointer_attribute attribute, void* value)
   const Allocation& allocation = *subject.allocation;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return store(value, allocation.context != nullptr ? allocation.context->held().value : nullptr);
+      return store(value, allocation.context != nullptr ? allocation.context->held() : Held<CUcontext>{});
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return store(value, allocation.pool ? allocation.pool->held().value : nullptr);
+      return store(value, allocation.pool ? allocation.pool->held() : Held<CUmemoryPool>{});
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return store(value, allocation.range.start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
