@@ -2,41 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
-#include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 
 namespace unstick::options {
 namespace {
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-uint64_t parse_count(std::string_view text, uint64_t least) {
-  constexpr uint64_t most = 1'000'000'000;
-  text = trimmed(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || end != text.end() || count < least || count > most) {
-    throw BadValue(fmt::format("a whole number from {} to {}", least, most));
-  }
-  return count;
-}
-
-bool parse_switch(std::string_view text) {
-  std::string word(trimmed(text));
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
-  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
-  throw BadValue("1 or 0 (or true, false, yes, no, on, off)");
-}
 
 /// Made absolute at once, since the program may change directory before its first event.
 std::string parse_path(std::string_view text) {
@@ -66,6 +37,14 @@ constexpr std::array table{
            [](std::string_view text, Settings& into) { into.allow_reset = parse_switch(text); }},
     Option{"--drill", "UNSTICK_DRILL", "N", "Rehearse a recovery after every Nth good wait, losing nothing",
            [](std::string_view text, Settings& into) { into.drill = parse_count(text, 1); }},
+    Option{"--deadline", "UNSTICK_DEADLINE", "DURATION",
+           "End a launch or graph that has run this long; its wait returns the launch-timeout error",
+           [](std::string_view text, Settings& into) { into.deadline = parse_duration(text); }},
+    Option{"--trace", "UNSTICK_TRACE", nullptr, "Mark every launch, so that a fault names exactly one kernel",
+           [](std::string_view text, Settings& into) { into.trace = parse_switch(text); }},
+    Option{"--memory-limit", "UNSTICK_MEMORY_LIMIT", "SIZE",
+           "Refuse the program's allocations past this much of each GPU's memory",
+           [](std::string_view text, Settings& into) { into.memory_limit = parse_size(text); }},
 };
 
 }  // namespace

@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "options/quantities.hpp"
 
 namespace unstick::options {
 
@@ -16,11 +17,9 @@ struct Settings {
   bool spare = false;
   bool allow_reset = false;
   uint64_t drill = 0;  ///< 0 for no drills.
-};
-
-/// Its text is one line, fit to show to the user.
-struct BadValue : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  std::optional<std::chrono::microseconds> deadline;
+  std::optional<bool> trace;  ///< If not given, tracing begins after a fault with several suspects.
+  std::optional<uint64_t> memory_limit;
 };
 
 /// One setting, under both of its names.
