@@ -106,6 +106,8 @@ class Keeper {
     for (Lock lock(mutex_); !is_exiting_;) {
       const bool is_quiet = Clock::now() < quiet_until_;
       if (Clock::now() >= trim_at_) {
+        trim_at_ = Clock::time_point::max();
+        look_at_spare();
         trim(lock);
       } else if (!successor_ && !is_paused_ && !has_failed_) {
         prepare(lock, [&] { successor_ = std::make_unique<state::Successor>(); });
@@ -157,13 +159,15 @@ class Keeper {
     trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
   }
 
-  void trim(Lock& lock) {
-    trim_at_ = Clock::time_point::max();
-    // A spare follows the program's mappings by looking now and then, so that allocating needn't tell it.
+  /// A spare follows the program's mappings by looking now and then, so that allocating needn't tell it.
+  void look_at_spare() {
     if (options::settings().spare) trim_at_ = Clock::now() + memory_kept_for;
     may_warm_ |= std::exchange(mapping_changes_, state::mappings::changes()) != state::mappings::changes();
     if (has_failed_ && successor_ && successor_->has_started())
       add(std::exchange(successor_, nullptr)->abandon());
+  }
+
+  void trim(Lock& lock) {
     if (!has_idle_memory_.exchange(false)) return;
     if (work(lock, Job::other, [] { return visit_if_open([] { state::device_memory::trim(); }); })) return;
     has_idle_memory_ = true;

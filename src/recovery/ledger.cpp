@@ -261,13 +261,19 @@ void note_fault(const Work& work, CUresult error) {
 
   // It is accounted for, and is not to be lost again by the next fault.
   const Tick end = launch::tick();
-  for (const auto& stream : work.streams) stream->schedule.all_finished.raise(end);
+  for (const auto& stream : work.streams) {
+    stream->met_fault.clear();
+    stream->schedule.all_finished.raise(end);
+  }
 }
 
 void forgive(state::Schedule& context) {
   const std::lock_guard lock(immortal<Lock>());
   if (context.all.any_open || context.all.lost.get() != 0) Waiter::self().note_reset();
-  for (const auto& stream : context.timelines()) for_each_holder(*stream, [](Marks& marks) { clear(marks); });
+  for (const auto& stream : context.timelines()) {
+    stream->met_fault.clear();
+    for_each_holder(*stream, [](Marks& marks) { clear(marks); });
+  }
   context.all_finished.raise(launch::tick());
 }
 

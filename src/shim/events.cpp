@@ -83,10 +83,14 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   const state::Tick begun = launch::tick();
   if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
   state::captures::forget(*known);
+  // This only adds a node. Until the graph is launched, the event stands for the work that it stood for.
+  if ((flags & CU_EVENT_RECORD_EXTERNAL) != 0) {
+    known->milestone.recorded_unseen = true;
+    known->note_recorded(true);
+    return CUDA_SUCCESS;
+  }
   if (queue == nullptr || is_capturing(*queue)) {
-    if (queue != nullptr && (flags & CU_EVENT_RECORD_EXTERNAL) == 0)
-      state::captures::note_recorded(*known, *queue);
-    if ((flags & CU_EVENT_RECORD_EXTERNAL) != 0) known->milestone.recorded_unseen = true;
+    if (queue != nullptr) state::captures::note_recorded(*known, *queue);
     launch::note_loose_record(known->milestone, queue == nullptr);
     ledger::note_record(known->milestone, {});
     known->note_recorded(true);

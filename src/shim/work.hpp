@@ -33,6 +33,7 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
     site.has_queued = true;
     const state::Tick stamp = launch::note_work(timeline, begun);
+    if (result != CUDA_SUCCESS) timeline.met_fault.raise(stamp);
     recovery::Waiter::self().note_queued(stamp);
     queued(stamp, result != CUDA_SUCCESS);
   }

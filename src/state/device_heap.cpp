@@ -6,10 +6,7 @@
 namespace unstick::state {
 namespace {
 
-bool has(CUdevice device, CUdevice_attribute attribute) {
-  int value = 0;
-  return DRIVER(cuDeviceGetAttribute)(&value, attribute, device) == CUDA_SUCCESS && value != 0;
-}
+bool has(CUdevice device, CUdevice_attribute attribute) { return driver::attribute_of(device, attribute) != 0; }
 
 }  // namespace
 

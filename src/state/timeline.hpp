@@ -96,6 +96,9 @@ struct Timeline {
   Watermark last_begun;
   Watermark finished;
   Watermark unlogged;  ///< The last work that may have held kernels which `launches` lacks.
+
+  /// Work that came back with a sticky error. Whatever a wait says, it is unfinished until it is marked lost.
+  Watermark met_fault;
   Marks marks;
 
   std::mutex mutex;  ///< For what follows.
@@ -143,8 +146,10 @@ struct Schedule {
 inline Tick finished_before(const Timeline& timeline) {
   const Schedule& schedule = timeline.schedule;
   const bool is_ordered = timeline.order != Timeline::Order::independent;
-  return std::max({timeline.finished.get(), schedule.all_finished.get(),
-                   is_ordered ? schedule.ordered_finished.get() : Tick{0}});
+  const Tick waited_for = std::max({timeline.finished.get(), schedule.all_finished.get(),
+                                    is_ordered ? schedule.ordered_finished.get() : Tick{0}});
+  const Tick met_fault = timeline.met_fault.get();
+  return met_fault == 0 ? waited_for : std::min(waited_for, met_fault);
 }
 
 inline bool is_unfinished(const Timeline& timeline) {
