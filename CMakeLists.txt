@@ -35,6 +35,7 @@ endif()
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 
+include(cmake/backtrace.cmake)
 include(cmake/fmt_static.cmake)
 
 add_subdirectory(src)

@@ -13,7 +13,7 @@ target_link_directories(unstick_common PUBLIC ${compression_LIBRARY_DIRS})
 file(GLOB shim_sources CONFIGURE_DEPENDS support/*.cpp driver/*.cpp state/*.cpp launch/*.cpp recovery/*.cpp shim/*.cpp)
 list(FILTER shim_sources EXCLUDE REGEX "/alias\\.cpp$")
 add_library(unstick_shim MODULE ${shim_sources})
-target_link_libraries(unstick_shim PRIVATE unstick_common cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(unstick_shim PRIVATE unstick_common cuda_headers backtrace Threads::Threads ${CMAKE_DL_LIBS})
 # Most of a file's time goes to the headers, and the path of a launch gains from being compiled together.
 set_target_properties(unstick_shim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
 set_source_files_properties(shim/entries.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

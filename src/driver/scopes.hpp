@@ -49,4 +49,10 @@ inline int attribute_of(CUdevice device, CUdevice_attribute attribute) {
   return value;
 }
 
+/// 90 for sm_90.
+inline unsigned architecture_of(CUdevice device) {
+  return 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
 }  // namespace unstick::driver

@@ -39,11 +39,17 @@ struct Places {
   std::array<std::atomic<bool>, count> is_taken{};
 };
 
-std::atomic<void (*)()> exit_notice = nullptr;
+struct ExitNotice {
+  void (*give)();
+  const ExitNotice* earlier;
+};
+
+std::atomic<const ExitNotice*> exit_notices = nullptr;
 thread_local bool is_unloading = false;
 
 void give_exit_notice(void*) {
-  if (const auto notice = exit_notice.load(); notice != nullptr && !is_unloading) notice();
+  if (is_unloading) return;
+  for (const ExitNotice* each = exit_notices; each != nullptr; each = each->earlier) each->give();
 }
 
 int at_exit(void (*handler)(void*), void* argument, void* library) {
@@ -204,7 +210,9 @@ void detach(void* library, Belongings& belongings) {
 }
 
 void call_before_exit(void (*notice)()) {
-  exit_notice = notice;
+  auto* added = new ExitNotice{notice, exit_notices};
+  while (!exit_notices.compare_exchange_weak(added->earlier, added)) {
+  }
   std::atexit([] { give_exit_notice(nullptr); });
 }
 

@@ -13,7 +13,7 @@ Belongings* attach(void* library);
 /// Stops watching. `library` is null if it has been unloaded.
 void detach(void* library, Belongings& belongings);
 
-/// Has `notice` called when the process exits, before any instance's own handlers.
+/// Has `notice` called when the process exits, before any instance's own handlers. The latest is first.
 void call_before_exit(void (*notice)());
 
 /// Unloading an instance runs its exit handlers too, and that is not to be taken for an exit.

@@ -71,21 +71,27 @@ size_t cubin_size(const char* start) {
                   header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr));
 }
 
-/// The newest entry of this kind that the GPU can run.
-std::optional<Entry> best_entry(std::string_view fatbin, Kind kind, unsigned architecture) {
+std::vector<Entry> entries_of(std::string_view fatbin) {
   const auto outer = read_at<FatbinHeader>(fatbin, 0);
-  std::optional<Entry> best;
+  std::vector<Entry> entries;
   for (std::string_view rest = slice(fatbin, outer.header_size, outer.body_size); !rest.empty();) {
     const auto header = read_at<EntryHeader>(rest, 0);
     if (header.header_size < sizeof header) throw Malformed("an entry's header is too short");
-    const std::string_view payload = slice(rest, header.header_size, header.padded_size);
-    rest.remove_prefix(header.header_size + payload.size());
+    entries.push_back({header, slice(rest, header.header_size, header.padded_size)});
+    rest.remove_prefix(header.header_size + header.padded_size);
+  }
+  return entries;
+}
 
+/// The newest entry of this kind that the GPU can run.
+std::optional<Entry> best_entry(std::string_view fatbin, Kind kind, unsigned architecture) {
+  std::optional<Entry> best;
+  for (const Entry& each : entries_of(fatbin)) {
+    const EntryHeader& header = each.header;
     const bool same_family = header.architecture / 10 == architecture / 10;
     const bool runs = header.architecture <= architecture && (kind == Kind::ptx || same_family);
-    if (header.kind == kind && runs && (!best || header.architecture > best->header.architecture)) {
-      best = Entry{header, payload};
-    }
+    if (header.kind == kind && runs && (!best || header.architecture > best->header.architecture))
+      best = each;
   }
   return best;
 }
@@ -126,6 +132,17 @@ std::vector<std::string_view> unwrap(const void* start) {
       images.push_back(image_at(*part));
   }
   return images;
+}
+
+std::vector<std::string> targets_of(std::string_view image) {
+  std::vector<std::string> targets;
+  if (!image.starts_with(fatbin_magic)) return targets;
+  for (const Entry& each : entries_of(image)) {
+    if (each.header.kind != Kind::ptx && each.header.kind != Kind::cubin) continue;
+    targets.push_back((each.header.kind == Kind::ptx ? "compute_" : "sm_") +
+                      std::to_string(each.header.architecture));
+  }
+  return targets;
 }
 
 std::optional<std::string> cubin_for(std::string_view image, unsigned architecture) {

@@ -20,6 +20,9 @@ std::string_view image_at(const void* start);
 /// followed by those that were linked into it. Otherwise empty.
 std::vector<std::string_view> unwrap(const void* start);
 
+/// What a fat binary was built for, as nvcc names it; nothing for other images. Throws `Malformed`.
+std::vector<std::string> targets_of(std::string_view image);
+
 /// The machine code that a GPU would run. `architecture` is 90 for sm_90. Throws `Malformed`.
 std::optional<std::string> cubin_for(std::string_view image, unsigned architecture);
 

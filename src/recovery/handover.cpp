@@ -2,15 +2,18 @@
 
 #include <fmt/core.h>
 
-#include "launch/log.hpp"
+#include "launch/blame.hpp"
+#include "launch/trace.hpp"
 #include "options/settings.hpp"
 #include "recovery/recovery.hpp"
+#include "recovery/watcher.hpp"
 #include "state/allocations.hpp"
 #include "state/captures.hpp"
 #include "state/event.hpp"
 #include "state/kernel_writes.hpp"
 #include "state/program.hpp"
 #include "state/thread.hpp"
+#include "state/uncarried.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -84,6 +87,14 @@ std::string advice_for(const state::Obstacles& obstacles) {
 }  // namespace
 
 void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
+  const options::Settings& settings = options::settings();
+  const std::optional<launch::Overrun> overrun =
+      error == CUDA_ERROR_LAUNCH_TIMEOUT ? watcher::verdict() : std::nullopt;
+  if (overrun && settings.deadline) {
+    event.kind = report::Event::Kind::deadline;
+    event.device = overrun->device;
+    event.deadline_ms = std::chrono::duration<double, std::milli>(*settings.deadline).count();
+  }
   event.error = driver::error_name(error);
   event.description = driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);
@@ -94,20 +105,41 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
 
   const std::vector<Context*> faulted = drain_healthy_contexts();
   const ledger::Work work = work_so_far();
-  launch::blame(work.streams, event);
-  if (Context* culprit = likely_culprit(faulted)) {
+  if (Context* culprit = likely_culprit(faulted); culprit != nullptr && !overrun) {
     event.device = culprit->device();
     // Something ran that unstick never saw queued, and somebody has to be told.
     if (!has_unfinished_work(*culprit)) launch::note_work(*culprit->schedule.legacy, launch::tick());
   }
-
-  const options::Settings& settings = options::settings();
-  if (settings.max_recoveries && recoveries_so_far >= *settings.max_recoveries) {
-    throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
+  const state::Obstacles obstacles = state::obstacles(false);
+  if (overrun) {
+    launch::blame(*overrun, event);
+  } else {
+    launch::blame(error, work.streams, event);
   }
-  check_obstacles(state::obstacles(false), settings.allow_reset);
+
+  try {
+    if (settings.max_recoveries && recoveries_so_far >= *settings.max_recoveries)
+      throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
+    check_obstacles(obstacles, settings.allow_reset);
+  } catch (const Declined&) {
+    if (overrun) stop_without_recovering(!obstacles.empty());
+    throw;
+  }
   finish(error);
   ledger::note_fault(work, error);
+  event.begins_tracing =
+      !launch::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
+  if (event.begins_tracing) launch::trace::turn_on();
+}
+
+/// Only the end of its context stops a kernel. So the switch is made all the same, but the program is left
+/// with the error, and can't touch what was not carried.
+void Handover::stop_without_recovering(bool loses_state) {
+  if (state::uncarried::any_mapped_on_host()) return;
+  if (loses_state) state::uncarried::note_all_ended();
+  switch_instance(CUDA_ERROR_LAUNCH_TIMEOUT);
+  detail::stranded = CUDA_ERROR_LAUNCH_TIMEOUT;
+  event.stopped = true;
 }
 
 void Handover::after_reset(CUresult error) {
@@ -156,14 +188,14 @@ void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset
     event.reset = std::move(given_up);
     return;
   }
-  if (event.kind == report::Event::Kind::fault) event.advice = advice_for(blocking);
+  if (event.kind != report::Event::Kind::drill) event.advice = advice_for(blocking);
   throw Declined("it would lose " + listed(blocking));
 }
 
 void Handover::finish(CUresult error) {
   switch_instance(error);
   const state::allocations::Totals kept = state::allocations::on_devices();
-  event.recovered = true;
+  event.recovered = event.stopped = true;
   event.buffers_kept = kept.buffers;
   event.bytes_kept = kept.bytes;
   event.recovery_ms =

@@ -9,6 +9,7 @@
 #include "options/settings.hpp"
 #include "recovery/handover.hpp"
 #include "report/publish.hpp"
+#include "state/stopper.hpp"
 #include "state/thread.hpp"
 
 namespace unstick::recovery {
@@ -46,6 +47,7 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
     immortal<History>().stuck = CUDA_SUCCESS;
   } catch (const Stranded& failure) {
     handover.event.reason = fmt::format("the switch failed halfway: {}", failure.what());
+    handover.event.stopped = true;
     // A drill has no error of its own to leave.
     if (!driver::is_sticky(error) && driver::is_sticky(failure.code())) error = failure.code();
     detail::stranded = error;
@@ -70,6 +72,7 @@ bool recover(driver::Generation seen, CUresult error) {
   const std::lock_guard lock(history.switching);
   if (driver::generation() != seen) return true;
   if (is_stuck() || !(driver::is_hardware_error(error) || is_faulted())) return false;
+  error = state::stopper::as_told(error, seen);
 
   Handover handover;
   const report::Event event =

@@ -4,6 +4,7 @@
 #include "recovery/keeper.hpp"
 #include "recovery/poll.hpp"
 #include "state/program.hpp"
+#include "state/stopper.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -67,6 +68,8 @@ void switch_instance(CUresult error) {
   }
   try {
     state::Remains remains = state::evict(error);
+    // A stopper's fault wakes those who wait for a kernel, but doesn't end it.
+    if (state::stopper::has_fired(driver::generation())) remains.stop_work();
     if (!can_linger) remains.end_contexts();
     afterwards.remains = std::move(remains);
     next->hand_over();

@@ -9,16 +9,67 @@
 
 namespace unstick::report {
 
+using Shape = std::array<unsigned, 3>;
+
+/// The host code that made a launch. What is not known is empty, or 0.
+struct Caller {
+  std::string function;
+  std::string file;
+  int line = 0;
+  std::string object;  ///< The program or library.
+};
+
+/// An argument that seems to point where a kernel has no business.
+struct Evidence {
+  enum class Memory { freed, host };
+
+  unsigned parameter = 0;  ///< Counted from 0.
+  bool is_whole = true;    ///< If not, it is one word of a structure.
+  uint64_t address = 0;
+  Memory memory = Memory::freed;
+};
+
 /// Unfinished launches of one kernel in one shape.
 struct Suspect {
   std::string kernel;  ///< Demangled.
-  std::array<unsigned, 3> grid{};
-  std::array<unsigned, 3> block{};
+  Shape grid{};
+  Shape block{};
   uint64_t count = 1;
+  bool in_graph = false;
+  uint64_t queued_behind = 0;
+  std::optional<Caller> caller = std::nullopt;
+  std::vector<Evidence> evidence = {};
+};
+
+struct Refusal {
+  std::string cause;  ///< One of the words that the docs list.
+  std::string reason;
+  std::string fix;
+};
+
+/// What a launch asked for.
+struct Demand {
+  Shape grid{};
+  Shape block{};
+  unsigned shared_bytes = 0;
+};
+
+struct Shortage {
+  struct Buffer {
+    uint64_t address = 0;  ///< 0 if it is not mapped.
+    uint64_t bytes = 0;
+  };
+
+  std::string call;
+  bool is_pinned = false;
+  std::optional<uint64_t> requested, free, limit;
+  uint64_t live_buffers = 0;
+  uint64_t live_bytes = 0;
+  std::vector<Buffer> largest;
 };
 
 struct Event {
-  enum class Kind { fault, drill };
+  enum class Kind { fault, deadline, drill, launch_refused, out_of_memory };
 
   Kind kind = Kind::fault;
   std::chrono::system_clock::time_point time = std::chrono::system_clock::now();
@@ -30,6 +81,11 @@ struct Event {
   std::optional<std::string> kernel;
   std::vector<Suspect> suspects;
   bool suspects_complete = true;
+  bool traced = false;
+  bool begins_tracing = false;
+
+  double deadline_ms = 0;
+  bool stopped = false;  ///< The work that outlasted the deadline is off the GPU.
 
   bool recovered = false;
   double recovery_ms = 0;
@@ -38,6 +94,11 @@ struct Event {
   std::vector<std::string> reset;  ///< What `--allow-reset` gave up.
   std::string reason;              ///< Why it was not recovered.
   std::string advice;
+
+  Refusal refusal;
+  std::optional<Demand> demand;
+  Shortage shortage;
+  uint64_t count = 1;  ///< How often the same refusal or shortage has come so far.
 };
 
 }  // namespace unstick::report

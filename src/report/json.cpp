@@ -23,30 +23,56 @@ std::string utc_timestamp(std::chrono::system_clock::time_point time) {
   return fmt::format("{}.{:03}Z", text.data(), milliseconds % 1000);
 }
 
+const char* name_of(Event::Kind kind) {
+  constexpr std::array names{"fault", "deadline", "drill", "launch_refused", "out_of_memory"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+// As text, since many readers keep only 53 bits of a number.
+std::string in_hex(uint64_t address) { return fmt::format("{:#x}", address); }
+
+Json to_json(const Caller& caller) {
+  Json known = Json::object();
+  if (!caller.function.empty()) known["function"] = caller.function;
+  if (!caller.file.empty()) known["file"] = caller.file;
+  if (caller.line != 0) known["line"] = caller.line;
+  if (!caller.object.empty()) known["object"] = caller.object;
+  return known;
+}
+
+Json to_json(const Suspect& suspect) {
+  Json launch{
+      {"kernel", suspect.kernel}, {"grid", suspect.grid}, {"block", suspect.block}, {"count", suspect.count}};
+  if (suspect.in_graph) launch["in_graph"] = true;
+  if (suspect.queued_behind != 0) launch["queued_behind"] = suspect.queued_behind;
+  if (suspect.caller) launch["launched_from"] = to_json(*suspect.caller);
+  for (const Evidence& each : suspect.evidence) {
+    launch["evidence"].push_back({{"parameter", each.parameter},
+                                  {"address", in_hex(each.address)},
+                                  {"memory", each.memory == Evidence::Memory::freed ? "freed" : "host"}});
+  }
+  return launch;
+}
+
+void add_kernel(const Event& event, Json& line) {
+  line["kernel"] = event.kernel ? Json(*event.kernel) : Json();
+}
+
 void add_blame(const Event& event, Json& line) {
   std::vector<std::string> names;
   Json launches = Json::array();
   for (const Suspect& each : event.suspects) {
     if (std::find(names.begin(), names.end(), each.kernel) == names.end()) names.push_back(each.kernel);
-    launches.push_back(
-        {{"kernel", each.kernel}, {"grid", each.grid}, {"block", each.block}, {"count", each.count}});
+    launches.push_back(to_json(each));
   }
-  line["error"] = event.error;
-  line["kernel"] = event.kernel ? Json(*event.kernel) : Json();
+  add_kernel(event, line);
   line["suspects"] = names;
   line["launches"] = std::move(launches);
   line["suspects_complete"] = event.suspects_complete;
+  line["traced"] = event.traced;
 }
 
-}  // namespace
-
-std::string to_json_line(const Event& event) {
-  Json line{{"version", format_version},
-            {"event", event.kind == Event::Kind::fault ? "fault" : "drill"},
-            {"time", utc_timestamp(event.time)},
-            {"pid", event.pid},
-            {"device", event.device}};
-  if (event.kind == Event::Kind::fault) add_blame(event, line);
+void add_outcome(const Event& event, Json& line) {
   line["recovered"] = event.recovered;
   if (event.recovered) {
     line["recovery_ms"] = std::round(event.recovery_ms * 10) / 10;
@@ -55,6 +81,63 @@ std::string to_json_line(const Event& event) {
     if (!event.reset.empty()) line["reset"] = event.reset;
   } else {
     line["reason"] = event.reason;
+  }
+}
+
+void add_refusal(const Event& event, Json& line) {
+  add_kernel(event, line);
+  line["cause"] = event.refusal.cause;
+  line["reason"] = event.refusal.reason;
+  line["fix"] = event.refusal.fix;
+  if (!event.demand) return;
+  line["grid"] = event.demand->grid;
+  line["block"] = event.demand->block;
+  line["shared_bytes"] = event.demand->shared_bytes;
+}
+
+void add_shortage(const Shortage& shortage, Json& line) {
+  line["call"] = shortage.call;
+  line["memory"] = shortage.is_pinned ? "pinned" : "device";
+  if (shortage.requested) line["requested_bytes"] = *shortage.requested;
+  if (shortage.free) line["free_bytes"] = *shortage.free;
+  if (shortage.limit) line["limit_bytes"] = *shortage.limit;
+  line["live_buffers"] = shortage.live_buffers;
+  line["live_bytes"] = shortage.live_bytes;
+  line["largest"] = Json::array();
+  for (const Shortage::Buffer& each : shortage.largest) {
+    line["largest"].push_back(
+        {{"address", each.address != 0 ? Json(in_hex(each.address)) : Json()}, {"bytes", each.bytes}});
+  }
+}
+
+}  // namespace
+
+std::string to_json_line(const Event& event) {
+  Json line{{"version", format_version},
+            {"event", name_of(event.kind)},
+            {"time", utc_timestamp(event.time)},
+            {"pid", event.pid},
+            {"device", event.device}};
+  if (event.kind != Event::Kind::drill) line["error"] = event.error;
+  switch (event.kind) {
+    case Event::Kind::deadline:
+      line["deadline_ms"] = event.deadline_ms;
+      line["stopped"] = event.stopped;
+      [[fallthrough]];
+    case Event::Kind::fault:
+      add_blame(event, line);
+      [[fallthrough]];
+    case Event::Kind::drill:
+      add_outcome(event, line);
+      break;
+    case Event::Kind::launch_refused:
+      add_refusal(event, line);
+      line["count"] = event.count;
+      break;
+    case Event::Kind::out_of_memory:
+      add_shortage(event.shortage, line);
+      line["count"] = event.count;
+      break;
   }
   return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }

@@ -41,6 +41,10 @@ std::string cannot_write(const std::string& path) {
 
 void publish(const Event& event) {
   write_all(STDERR_FILENO, to_paragraph(event));
+  record(event);
+}
+
+void record(const Event& event) {
   const std::string& pattern = options::settings().report;
   if (pattern.empty()) return;
   const std::string path = options::report_path(pattern, event.pid);

@@ -10,6 +10,9 @@ namespace unstick::report {
 /// Writes the event to stderr, and to the report file if there is one.
 void publish(const Event& event);
 
+/// Writes it to the report file alone.
+void record(const Event& event);
+
 /// One line on stderr.
 void say(std::string_view message);
 

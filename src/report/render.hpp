@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "report/event.hpp"
+#include "report/words.hpp"
 
 namespace unstick::report {
 
@@ -13,10 +13,7 @@ std::string to_json_line(const Event& event);
 /// The paragraph for stderr.
 std::string to_paragraph(const Event& event);
 
-/// `text` with control characters escaped, so that it stays on its line and can't drive a terminal.
-std::string printable(std::string_view text);
-
-/// A C++ symbol as its author wrote it; any other name unchanged.
-std::string demangled(const std::string& symbol);
+/// A refusal or a shortage in a few words, with its count.
+std::string to_summary(const Event& event);
 
 }  // namespace unstick::report

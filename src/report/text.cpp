@@ -1,8 +1,5 @@
-#include <cxxabi.h>
 #include <fmt/core.h>
 
-#include <cstdlib>
-#include <memory>
 #include <utility>
 
 #include "report/render.hpp"
@@ -17,88 +14,171 @@ std::string row(std::string_view label, std::string_view text) {
   return fmt::format("  {:<10} {}\n", label, printable(text));
 }
 
-std::string shape(const std::array<unsigned, 3>& size) {
-  if (size[2] != 1) return fmt::format("{}x{}x{}", size[0], size[1], size[2]);
-  return size[1] != 1 ? fmt::format("{}x{}", size[0], size[1]) : std::to_string(size[0]);
+std::string counted(uint64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", with_commas(count), count == 1 ? one : many);
 }
 
-std::string in_units(uint64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array units{"KiB", "MiB", "GiB", "TiB"};
-  double size = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
-  return fmt::format("{:.1f} {}", size, units[unit]);
+std::string shortened(const std::string& name) {
+  return name.size() > longest_name_shown ? name.substr(0, longest_name_shown) + "..." : name;
+}
+
+std::string describe(const std::string& kernel, const Shape& grid, const Shape& block) {
+  return fmt::format("{}  grid {}, block {}", shortened(kernel), in_words(grid), in_words(block));
 }
 
 std::string describe(const Suspect& suspect) {
-  const bool is_long = suspect.kernel.size() > longest_name_shown;
-  return fmt::format("{}{}  grid {}, block {}{}", suspect.kernel.substr(0, longest_name_shown),
-                     is_long ? "..." : "", shape(suspect.grid), shape(suspect.block),
-                     suspect.count > 1 ? fmt::format(", {} times", suspect.count) : "");
+  return describe(suspect.kernel, suspect.grid, suspect.block) + (suspect.in_graph ? ", in a graph" : "") +
+         (suspect.count > 1 ? fmt::format(", {} times", suspect.count) : "");
 }
 
-std::string blame_rows(const Event& event) {
-  if (event.suspects.empty()) return row("kernel", "unknown: no launch was seen to be unfinished");
+std::string describe(const Caller& caller) {
+  const std::string function = caller.function.empty() ? "code without symbols" : shortened(caller.function);
+  if (!caller.file.empty()) return fmt::format("{} at {}:{}", function, caller.file, caller.line);
+  return caller.object.empty() ? function : fmt::format("{} in {}", function, caller.object);
+}
+
+std::string describe(const Evidence& evidence) {
+  return fmt::format(
+      "argument {} {} {:#x}, which lies in {}; that may be the cause", evidence.parameter + 1,
+      evidence.is_whole ? "is" : "holds", evidence.address,
+      evidence.memory == Evidence::Memory::freed ? "memory that had been freed" : "plain host memory");
+}
+
+std::string suspect_rows(const Event& event) {
+  if (event.suspects.empty()) {
+    return row("kernel", event.suspects_complete ? "unknown: no launch was seen to be unfinished"
+                                                 : "unknown: the unfinished work can't be listed");
+  }
   std::string rows;
-  const char* label = event.kernel ? "kernel" : "suspects";
-  const size_t hidden = event.suspects.size() - std::min(event.suspects.size(), most_suspects_shown);
-  if (hidden > 0 || !event.suspects_complete) {
-    rows += row(std::exchange(label, ""), event.suspects_complete
-                                              ? fmt::format("({} earlier ones, listed by --report)", hidden)
-                                              : "(earlier launches, not all of them known)");
+  std::string_view last_label;
+  const auto add = [&](std::string_view label, const std::string& text) {
+    rows += row(std::exchange(last_label, label) == label ? "" : label, text);
+  };
+  // An early launch is shown if there is something against it.
+  size_t hidden = 0;
+  size_t shown_early = 0;
+  std::vector<const Suspect*> shown;
+  for (size_t i = 0; i < event.suspects.size(); ++i) {
+    const Suspect& each = event.suspects[i];
+    const bool stands_out = !each.evidence.empty() || (event.traced && each.kernel == event.kernel);
+    if (i + most_suspects_shown >= event.suspects.size() ||
+        (stands_out && shown_early++ < most_suspects_shown)) {
+      shown.push_back(&each);
+    } else {
+      ++hidden;
+    }
   }
-  for (size_t i = hidden; i < event.suspects.size(); ++i) {
-    rows += row(std::exchange(label, ""), describe(event.suspects[i]));
+  const char* usual_label = event.kernel ? "kernel" : "suspects";
+  if (!event.suspects_complete) {
+    add(usual_label, "(earlier launches, not all of them known)");
+  } else if (hidden > 0) {
+    add(usual_label, fmt::format("({} earlier ones, listed by --report)", hidden));
   }
+  uint64_t behind = 0;
+  for (const Suspect* each : shown) {
+    add(event.kernel && each->kernel != *event.kernel ? "also lost" : usual_label, describe(*each));
+    if (each->caller) add("launched", describe(*each->caller));
+    for (const Evidence& evidence : each->evidence) add("evidence", describe(evidence));
+  }
+  for (const Suspect& each : event.suspects) behind += each.queued_behind;
+  if (behind > 0) add("dropped", counted(behind, "launch", "launches") + " queued behind");
   return rows;
 }
 
 std::string kept(const Event& event) {
-  return fmt::format("in {:.0f} ms; {} buffer{} ({}) kept", event.recovery_ms, event.buffers_kept,
-                     event.buffers_kept == 1 ? "" : "s", in_units(event.bytes_kept));
+  return fmt::format("in {:.0f} ms; {} ({}) kept", event.recovery_ms,
+                     counted(event.buffers_kept, "buffer", "buffers"), in_units(event.bytes_kept));
+}
+
+std::string fault_rows(const Event& event) {
+  const bool is_deadline = event.kind == Event::Kind::deadline;
+  std::string rows = suspect_rows(event);
+  if (is_deadline) {
+    const double milliseconds = event.deadline_ms;
+    rows += row("deadline", fmt::format("{:g} {} of running time; the work {}",
+                                        milliseconds < 1000 ? milliseconds : milliseconds / 1000,
+                                        milliseconds < 1000 ? "ms" : "s",
+                                        event.stopped ? "has been ended" : "runs on until its context ends"));
+  }
+  rows += event.recovered ? row("recovered", kept(event) + (is_deadline ? " as the work left them"
+                                                                        : " as the fault left them"))
+                          : row("stuck", "not recovered: " + event.reason);
+  if (event.begins_tracing) rows += row("tracing", "is on from now, so that a repeat names its kernel");
+  return rows;
+}
+
+std::string refusal_rows(const Event& event) {
+  std::string rows;
+  if (const std::string kernel = event.kernel.value_or("unknown"); event.demand) {
+    rows = row("kernel", describe(kernel, event.demand->grid, event.demand->block));
+  } else if (event.kernel) {
+    rows = row("kernel", shortened(kernel));
+  }
+  return rows + row("why", event.refusal.reason) + row("try", event.refusal.fix);
+}
+
+std::string request_of(const Shortage& shortage) {
+  return shortage.requested ? fmt::format("{}, by {}", in_units(*shortage.requested), shortage.call)
+                            : "an unknown amount, by " + shortage.call;
+}
+
+std::string shortage_rows(const Shortage& shortage) {
+  std::string rows = row("requested", request_of(shortage));
+  if (shortage.free) {
+    rows += row("free", in_units(*shortage.free) +
+                            (shortage.limit       ? ", under a --memory-limit of " + in_units(*shortage.limit)
+                             : shortage.is_pinned ? " of the host's memory"
+                                                  : ""));
+  }
+  std::string sizes;
+  for (const Shortage::Buffer& each : shortage.largest)
+    sizes += (sizes.empty() ? "; largest " : ", ") + in_units(each.bytes);
+  return rows + row("live", fmt::format("{} ({}){}", counted(shortage.live_buffers, "buffer", "buffers"),
+                                        in_units(shortage.live_bytes), sizes));
+}
+
+std::string headline(std::string_view what, const Event& event) {
+  return fmt::format("unstick: {} on GPU {} ({})\n", what, event.device, event.error);
+}
+
+const char* memory_of(const Shortage& shortage) {
+  return shortage.is_pinned ? "out of pinned memory" : "out of device memory";
 }
 
 }  // namespace
 
 std::string to_paragraph(const Event& event) {
   std::string text;
-  if (event.kind == Event::Kind::drill) {
-    text = fmt::format("unstick: drill on GPU {}\n", event.device);
-    text += event.recovered ? row("switched", kept(event)) : row("not done", event.reason);
-  } else {
-    text = fmt::format("unstick: {} on GPU {} ({})\n", event.description, event.device, event.error);
-    text += blame_rows(event);
-    text += event.recovered ? row("recovered", kept(event) + " as the fault left them")
-                            : row("stuck", "not recovered: " + event.reason);
+  switch (event.kind) {
+    case Event::Kind::drill:
+      text = fmt::format("unstick: drill on GPU {}\n", event.device) +
+             (event.recovered ? row("switched", kept(event)) : row("not done", event.reason));
+      break;
+    case Event::Kind::fault:
+      text = headline(event.description, event) + fault_rows(event);
+      break;
+    case Event::Kind::deadline:
+      text = headline("deadline passed", event) + fault_rows(event);
+      break;
+    case Event::Kind::launch_refused:
+      text = headline(event.kernel || event.demand ? "launch refused" : "code refused", event) +
+             refusal_rows(event);
+      break;
+    case Event::Kind::out_of_memory:
+      text = headline(memory_of(event.shortage), event) + shortage_rows(event.shortage);
+      break;
   }
   for (const std::string& state : event.reset) text += row("reset", state);
   if (!event.advice.empty()) text += row("try", event.advice);
   return text;
 }
 
-std::string printable(std::string_view text) {
-  std::string safe;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    // U+0080 to U+009F are controls too; in UTF-8 they are C2 80 to C2 9F.
-    if (byte == 0xc2 && i + 1 < text.size() && (static_cast<unsigned char>(text[i + 1]) & 0xe0) == 0x80) {
-      safe += fmt::format("\\u{:04x}", static_cast<unsigned char>(text[++i]));
-    } else if (byte < 0x20 || byte == 0x7f) {
-      safe += fmt::format("\\x{:02x}", byte);
-    } else {
-      safe += text[i];
-    }
-  }
-  return safe;
-}
-
-std::string demangled(const std::string& symbol) {
-  // Without this test a C kernel called `f` would come out as `float`.
-  if (!symbol.starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, void (*)(void*)> name(
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
-  return name ? name.get() : symbol;
+std::string to_summary(const Event& event) {
+  const std::string times = counted(event.count, "time", "times");
+  if (event.kind == Event::Kind::out_of_memory)
+    return fmt::format("{} {}: {}", memory_of(event.shortage), times, request_of(event.shortage));
+  return fmt::format("{} refused {} ({})", shortened(event.kernel.value_or("code")), times,
+                     event.refusal.cause);
 }
 
 }  // namespace unstick::report

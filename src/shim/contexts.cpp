@@ -4,6 +4,7 @@
 #include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
 #include "recovery/recovery.hpp"
+#include "recovery/watcher.hpp"
 #include "shim/work.hpp"
 #include "state/device_memory.hpp"
 #include "state/program.hpp"
@@ -18,6 +19,11 @@ using state::Thread;
 std::recursive_mutex& lifetimes() {
   struct Lifetimes : std::recursive_mutex {};
   return immortal<Lifetimes>();
+}
+
+void note_new_context() {
+  recovery::keeper::note_change();
+  recovery::watcher::note_context();
 }
 
 /// `doomed` gives the context if the call will end it.
@@ -65,7 +71,7 @@ CUresult retain_primary(Target<CUcontext*, CUdevice> target, CUcontext* context,
   const bool is_new = !primary.is_active();
   primary.note_retained();
   *context = primary.held().value;
-  if (is_new) recovery::keeper::note_change();
+  if (is_new) note_new_context();
   return result;
 }
 
@@ -150,7 +156,7 @@ void note_created(const Site& site, CUcontext& context, unsigned flags, CUdevice
   Context& made = Context::created(context, device, flags);
   Thread::self().push(made);
   context = made.held().value;
-  recovery::keeper::note_change();
+  note_new_context();
   if (is_special) state::uncarried::taint(Kind::special_context, site.symbol.name());
 }
 

@@ -106,8 +106,9 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
 
 CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream, CUevent event,
                      unsigned flags) {
-  const CUresult result = target(stream, event, flags);
   state::Stream* waiter = state::Stream::find({stream}, target.site.per_thread);
+  const launch::trace::HoldUp hold_up(waiter);
+  const CUresult result = target(stream, event, flags);
   Event* known = find(event);
   if (result != CUDA_SUCCESS || waiter == nullptr || known == nullptr) return result;
   if (is_capturing(*waiter)) {

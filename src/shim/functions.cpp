@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "shim/complaints.hpp"
+
 namespace unstick::shim {
 namespace {
 
@@ -36,6 +38,8 @@ CUresult get_module_function(Target<CUfunction*, CUmodule, const char*> target, 
   const CUresult result = target(function, module, name);
   const Module* known = registry<Module>().find({module});
   if (result == CUDA_SUCCESS && known != nullptr) *function = hand_out(*known, name, *function);
+  if (launch::means_no_code(result) && known != nullptr)
+    note_no_code(target.site, result, &known->code().image, name);
   return result;
 }
 
@@ -44,6 +48,8 @@ CUresult get_library_kernel(Target<CUkernel*, CUlibrary, const char*> target, CU
   const CUresult result = target(kernel, library, name);
   const Library* known = registry<Library>().find({library});
   if (result == CUDA_SUCCESS && known != nullptr) *kernel = hand_out(*known, name, *kernel);
+  if (launch::means_no_code(result) && known != nullptr)
+    note_no_code(target.site, result, &known->code().image, name);
   return result;
 }
 
@@ -54,6 +60,8 @@ CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* f
   if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
     *function = known->kernel().code().function(known->kernel().name(), context, *function).held().value;
   }
+  if (launch::means_no_code(result) && known != nullptr)
+    note_no_code(target.site, result, &known->kernel().code().image, known->kernel().name().c_str());
   return result;
 }
 

@@ -4,15 +4,18 @@
 
 #include <mutex>
 
+#include "launch/trace.hpp"
 #include "options/settings.hpp"
 #include "recovery/door.hpp"
 #include "recovery/keeper.hpp"
 #include "recovery/recovery.hpp"
 #include "report/publish.hpp"
+#include "shim/complaints.hpp"
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
 #include "state/kernel_writes.hpp"
 #include "state/program.hpp"
+#include "state/stopper.hpp"
 #include "state/thread.hpp"
 
 namespace unstick::shim {
@@ -25,6 +28,7 @@ void load() {
   std::vector<const char*> names;
   for (const Export& each : all_exports()) names.push_back(each.name);
   driver::load_first(names);
+  if (options::settings().deadline || options::settings().trace.value_or(false)) launch::trace::turn_on();
 }
 
 /// For the exception that is being handled.
@@ -102,7 +106,11 @@ bool make_room() {
     if (site.waited || tries == most_tries ||
         caught([&] { return has_cleared_the_way() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN; }) != CUDA_SUCCESS)
       break;
+    site.refusal = nullptr;
   }
+  if (last.result == CUDA_SUCCESS || site.told) return last.result;
+  if (driver::is_sticky(last.result)) return state::stopper::as_told(last.result, last.seen);
+  if (!last.is_final) caught([&] { return complain(site, last.result), CUDA_SUCCESS; });
   return last.result;
 }
 

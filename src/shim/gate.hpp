@@ -1,12 +1,25 @@
 #pragma once
 
+#include <memory>
+
 #include "driver/call.hpp"
 #include "support/function_ref.hpp"
+
+namespace unstick::report {
+struct Event;
+}
 
 /// The shim is a guest in the program's process. Code in it may not: run before the program first calls
 /// CUDA; install a signal handler; let an exception out; have a static object with a destructor; or, on
 /// the way to a launch, allocate or take a lock that all threads share.
 namespace unstick::shim {
+
+/// The memory that a call asks for.
+struct Request {
+  size_t bytes = 0;  ///< 0 if that is not known.
+  bool is_pinned = false;
+  CUdevice device = -1;  ///< If negative, the current context's.
+};
 
 /// One call by the program.
 struct Site {
@@ -20,6 +33,9 @@ struct Site {
   bool told = false;        ///< Its error comes from the ledger, not from a faulted instance.
   bool has_queued = false;  ///< Its work met a sticky error and may have run, so is not to be repeated.
   bool waited = false;      ///< It was a wait, and succeeded.
+
+  Request request = {};
+  std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.
 };
 
 /// What a call needs of the current instance.

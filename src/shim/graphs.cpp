@@ -72,12 +72,12 @@ CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable) 
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
   namespace ledger = recovery::ledger;
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  Executable* executable = registry<Executable>().find({graph});
   // At a fault all of a graph's unfinished work is lost anyway. Only after one do its events pass losses on.
-  Executable* executable = known != nullptr && ledger::has_losses() && !is_capturing(*known)
-                               ? registry<Executable>().find({graph})
-                               : nullptr;
+  const bool passes_losses =
+      executable != nullptr && known != nullptr && ledger::has_losses() && !is_capturing(*known);
   const auto for_each_event = [&](bool is_record, FunctionRef<void(state::Milestone&)> visit) {
-    if (executable == nullptr) return;
+    if (!passes_losses) return;
     for (const Graph::EventNode& each : executable->event_nodes()) {
       if (const auto event = each.event.lock(); event && each.is_record == is_record) visit(event->milestone);
     }
@@ -85,9 +85,9 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   for_each_event(false, [&](state::Milestone& event) {
     ledger::note_dependency(*known->timeline(), ledger::cover_of(event));
   });
-  const CUresult result = queue(
-      target.site, known, [&] { return target(graph, stream); },
-      [&](state::Tick stamp, bool) { known->timeline()->unlogged.raise(stamp); });
+  state::Footprint footprint;
+  footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
+  const CUresult result = queue_launch(target.site, known, footprint, [&] { return target(graph, stream); });
   if (result != CUDA_SUCCESS) return result;
   for_each_event(true, [&](state::Milestone& event) {
     ledger::note_record(event, ledger::cover_of(*known->timeline()));

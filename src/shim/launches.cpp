@@ -1,8 +1,9 @@
 #include "shim/launches.hpp"
 
-#include "launch/log.hpp"
+#include "launch/evidence.hpp"
 #include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
+#include "shim/complaints.hpp"
 #include "state/host_work.hpp"
 #include "state/kernel_writes.hpp"
 
@@ -21,44 +22,84 @@ void note_launched(state::Kernel& kernel, CUdevice device) {
   if (is_new) recovery::keeper::note_change();
 }
 
+/// What only the first launch of a kernel needs. If it fails, so will the launch, and that says why.
+void get_to_know(state::Function& function) {
+  caught([&] {
+    function.kernel().parameters(function);
+    return CUDA_SUCCESS;
+  });
+}
+
+/// A blocking launch is timed from the call, so the kernel must not be compiled within it.
+void load_beforehand(state::Function& function, state::Context& context) {
+  caught([&] {
+    return DRIVER(cuFuncLoad)(function.context() != nullptr ? function.real()
+                                                            : function.kernel().look_up(&context));
+  });
+}
+
 }  // namespace
 
 CUresult launch_kernel(Site& site, const KernelLaunch& launch,
                        FunctionRef<CUresult(CUfunction, void**, void**)> submit) {
   state::Stream* stream = state::Stream::find({launch.stream}, site.per_thread);
   state::Function* function = registry<state::Function>().find({launch.function});
+  state::Footprint footprint;
+  footprint.launch = {function != nullptr ? &function->kernel().name() : nullptr, launch.demand.grid,
+                      launch.demand.block};
+  if (function != nullptr && function->kernel().known_parameters() == nullptr) [[unlikely]] {
+    get_to_know(*function);
+  }
+  if (function != nullptr && stream != nullptr && launch::trace::is_on() && launch::launches_block())
+    load_beforehand(*function, stream->context());
+
   const auto in_driver = [&] {
     const state::Arguments arguments(function, launch.parameters, launch.extra);
     const CUresult result = submit(function != nullptr ? function->real() : launch.function,
                                    arguments.parameters(), arguments.extra());
+    if (result != CUDA_SUCCESS && !driver::is_sticky(result)) [[unlikely]] {
+      note_refused(site, result, launch.demand, function,
+                   stream != nullptr ? &stream->context() : state::Thread::self().active_context());
+      return result;
+    }
     if (function == nullptr && result == CUDA_SUCCESS) [[unlikely]] {
       function = state::adopt_function(launch.function);
       if (function == nullptr) uncarried::taint(Kind::private_code, site.symbol.name());
     }
-    if (function != nullptr && result == CUDA_SUCCESS && stream != nullptr && is_capturing(*stream))
-        [[unlikely]] {
+    if (function == nullptr) return result;
+    footprint.launch.kernel = &function->kernel().name();
+    if (result == CUDA_SUCCESS || launch::launches_block())
+      launch::find_pointers(function->kernel(), launch.parameters, launch.extra, footprint.pointers);
+    if (result == CUDA_SUCCESS && stream != nullptr && is_capturing(*stream)) [[unlikely]] {
       state::kernel_writes::note_in_graph(*function);
       recovery::keeper::note_change();
     }
     return result;
   };
-  return queue(site, stream, in_driver, [&](state::Tick stamp, bool refused) {
-    if (function == nullptr) return stream->timeline()->unlogged.raise(stamp);
+  const CUresult result = queue_launch(site, stream, footprint, in_driver);
+  if (function != nullptr && footprint.launch.stamp != 0)
     note_launched(function->kernel(), stream->context().device());
-    launch::log(*stream->timeline(),
-                {&function->kernel().name(), launch.grid, launch.block, refused, 1, stamp});
-  });
+  return result;
 }
 
 CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**> target,
                        const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
   if (config == nullptr) return target(config, function, parameters, extra);
-  const KernelLaunch launch{function,
-                            config->hStream,
-                            {config->gridDimX, config->gridDimY, config->gridDimZ},
-                            {config->blockDimX, config->blockDimY, config->blockDimZ},
-                            parameters,
-                            extra};
+  KernelLaunch launch{function,
+                      config->hStream,
+                      {{{config->gridDimX, config->gridDimY, config->gridDimZ},
+                        {config->blockDimX, config->blockDimY, config->blockDimZ},
+                        config->sharedMemBytes}},
+                      parameters,
+                      extra};
+  for (const CUlaunchAttribute& each :
+       std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
+    const auto& cluster = each.value.clusterDim;
+    if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+      launch.demand.is_cooperative = each.value.cooperative != 0;
+    if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      launch.demand.cluster = {cluster.x, cluster.y, cluster.z};
+  }
   return launch_kernel(target.site, launch, [&](CUfunction real, void** values, void** packed) {
     return target.raw(Argument<const CUlaunchConfig*>(config, target.site).real, real, values, packed);
   });
@@ -68,6 +109,7 @@ CUresult launch_host_function(Target<CUstream, CUhostFn, void*> target, CUstream
                               void* data) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   if (known == nullptr || function == nullptr || is_capturing(*known)) return target(stream, function, data);
+  const launch::trace::HoldUp hold_up(known);
   return queue(target.site, known, [&] {
     CUstream real = Argument<CUstream>(stream, target.site).real;
     return host_work::submit({.function = function, .data = data},
@@ -83,6 +125,7 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
   // So unlike other work it is never dropped, and is queued again after a recovery.
   const CUresult owed = recovery::ledger::peek(recovery::ledger::cover_of(*known->timeline()));
   CUstream real = Argument<CUstream>(stream, target.site).real;
+  const launch::trace::HoldUp hold_up(known);
   const state::Tick begun = launch::tick();
   const CUresult result = host_work::submit(
       {.callback = callback, .data = data, .held = stream, .status = owed},

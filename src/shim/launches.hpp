@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launch/refusal.hpp"
 #include "shim/work.hpp"
 
 namespace unstick::shim {
@@ -8,8 +9,7 @@ namespace unstick::shim {
 struct KernelLaunch {
   CUfunction function;
   CUstream stream;
-  std::array<unsigned, 3> grid;
-  std::array<unsigned, 3> block;
+  launch::Attempted demand;
   void** parameters;
   void** extra;
 };
@@ -24,12 +24,12 @@ struct Launches : Policy {
   static CUresult run(Driver target, CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
                       void** parameters, Extra... extra) {
-    const KernelLaunch launch{function,
-                              stream,
-                              {grid_x, grid_y, grid_z},
-                              {block_x, block_y, block_z},
-                              parameters,
-                              first_of<void**>(extra...)};
+    const KernelLaunch launch{
+        function,
+        stream,
+        {{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared}, sizeof...(extra) == 0},
+        parameters,
+        first_of<void**>(extra...)};
     return launch_kernel(target.site, launch,
                          [&](CUfunction real, void** values, [[maybe_unused]] void** packed) {
                            return target.raw(real, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,

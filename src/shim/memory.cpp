@@ -31,9 +31,11 @@ CUresult reclaim(Context& owner) {
 }
 
 /// From one of unstick's heaps if it can be, and otherwise by the driver.
-CUresult allocate(const Site& site, CUdeviceptr& start,
+CUresult allocate(Site& site, Request request, CUdeviceptr& start,
                   FunctionRef<std::optional<uint64_t>(Context&)> from_heap,
                   FunctionRef<CUresult()> in_driver) {
+  site.request = request;
+  state::budget::Charge charge;
   if (Context* context = state::Thread::self().active_context()) {
     // A small allocation may need no driver call, and must not hide a sticky error.
     if (const CUresult health = driver::probe(); health != CUDA_SUCCESS) return health;
@@ -44,9 +46,10 @@ CUresult allocate(const Site& site, CUdeviceptr& start,
     };
     const CUresult result = caught(try_heap);
     if (result != CUDA_ERROR_NOT_SUPPORTED) return result;
+    if (!request.is_pinned) charge = state::budget::charge(context->device(), request.bytes);
   }
   const CUresult result = in_driver();
-  if (result == CUDA_SUCCESS) uncarried::hold(Kind::driver_memory, start, site.symbol.name());
+  if (result == CUDA_SUCCESS) uncarried::hold(Kind::driver_memory, start, site.symbol.name(), charge);
   return result;
 }
 
@@ -89,8 +92,8 @@ CUresult allocate_device(Target<CUdeviceptr*, size_t> target, CUdeviceptr* start
   const auto in_driver = [&] { return target.raw(start, size); };
   if (start == nullptr || size == 0) return in_driver();
   return allocate(
-      target.site, *start, [&](Context& context) { return state::device_memory::allocate(context, size); },
-      in_driver);
+      target.site, {size}, *start,
+      [&](Context& context) { return state::device_memory::allocate(context, size); }, in_driver);
 }
 
 CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned> target, CUdeviceptr* start,
@@ -106,7 +109,7 @@ CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned
     *pitch = row;
     return made;
   };
-  return allocate(target.site, *start, from_heap, in_driver);
+  return allocate(target.site, {size}, *start, from_heap, in_driver);
 }
 
 CUresult free_device(Target<CUdeviceptr> target, CUdeviceptr start) {
@@ -139,7 +142,18 @@ CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* 
   reclaim_all();
   state::device_memory::trim();
   recovery::keeper::release_memory();
-  return target.raw(free, total);
+  const CUresult result = target.raw(free, total);
+  const Context* context = state::Thread::self().active_context();
+  if (result != CUDA_SUCCESS || context == nullptr) return result;
+  if (free != nullptr) *free = state::budget::cap_free(context->device(), *free);
+  if (total != nullptr) *total = state::budget::cap_total(*total);
+  return result;
+}
+
+CUresult get_total_memory(Target<size_t*, CUdevice> target, size_t* total, CUdevice device) {
+  const CUresult result = target.raw(total, device);
+  if (result == CUDA_SUCCESS) *total = state::budget::cap_total(*total);
+  return result;
 }
 
 CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
@@ -173,14 +187,15 @@ CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start) {
   return result;
 }
 
-CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
+CUresult allocate_pinned(Site& site, void** start, size_t size, unsigned flags,
                          FunctionRef<CUresult()> in_driver) {
   constexpr unsigned known_flags =
       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
   if (start == nullptr || size == 0 || (flags & ~known_flags) != 0) return in_driver();
   CUdeviceptr made = 0;
   const CUresult result = allocate(
-      site, made, [&](Context& context) { return state::host_memory::allocate(context, size, flags); },
+      site, {size, true}, made,
+      [&](Context& context) { return state::host_memory::allocate(context, size, flags); },
       [&] {
         const CUresult by_driver = in_driver();
         if (by_driver == CUDA_SUCCESS) made = address_of(*start);
@@ -197,6 +212,7 @@ CUresult free_pinned(Target<void*> target, void* start) {
 
 CUresult register_host(Target<void*, size_t, unsigned> target, void* start, size_t size, unsigned flags) {
   if (allocations::locate(address_of(start)).is_claimed) return CUDA_ERROR_INVALID_VALUE;
+  target.site.request = {size, true};
   const CUresult result = target.raw(start, size, flags);
   Context* context = state::Thread::self().active_context();
   if (result == CUDA_SUCCESS && context != nullptr) {

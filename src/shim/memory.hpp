@@ -17,6 +17,7 @@ CUresult free_own(uint64_t start);
 bool reclaim_all();
 
 CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* total);
+CUresult get_total_memory(Target<size_t*, CUdevice> target, size_t* total, CUdevice device);
 
 CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandle* handle,
                       CUdeviceptr address);
@@ -24,7 +25,7 @@ CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> targe
                             CUipcMemHandle handle, unsigned flags);
 CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start);
 
-CUresult allocate_pinned(const Site& site, void** start, size_t size, unsigned flags,
+CUresult allocate_pinned(Site& site, void** start, size_t size, unsigned flags,
                          FunctionRef<CUresult()> in_driver);
 CUresult free_pinned(Target<void*> target, void* start);
 CUresult register_host(Target<void*, size_t, unsigned> target, void* start, size_t size, unsigned flags);

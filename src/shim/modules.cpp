@@ -87,6 +87,8 @@ CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* modul
   if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
     *module = known->code().module_in(*context, *module).held().value;
   }
+  if (launch::means_no_code(result) && known != nullptr)
+    note_not_loaded(target.site, result, known->code().image);
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "shim/complaints.hpp"
 #include "shim/policy.hpp"
 
 /// Loading and unloading code, and finding its variables.
@@ -24,12 +25,17 @@ void note_loaded(const Site& site, CUmodule& module, state::Image image, const J
 void note_loaded(const Site& site, CUlibrary& library, state::Image image, const JitOptions& jit,
                  std::span<const CUlibraryOption> options);
 
+inline void note_not_loaded(Site& site, CUresult result, const state::Image& image) {
+  note_no_code(site, result, &image, nullptr);
+}
+
 struct LoadsModule : Policy {
   template <class Driver, class Source, class... Options>
   static CUresult run(Driver target, CUmodule* module, Source source, Options... options) {
     const JitOptions jit{options...};
     const CUresult result = target.raw(module, source, options...);
     if (result == CUDA_SUCCESS) note_loaded(target.site, *module, image_of(source), jit);
+    if (launch::means_no_code(result)) note_not_loaded(target.site, result, image_of(source));
     return result;
   }
 };
@@ -43,6 +49,7 @@ struct LoadsLibrary : Policy {
     const CUresult result =
         target.raw(library, source, jit_options, jit_values, jit_count, options, values, count);
     if (result == CUDA_SUCCESS) note_loaded(target.site, *library, image_of(source), jit, {options, count});
+    if (launch::means_no_code(result)) note_not_loaded(target.site, result, image_of(source));
     return result;
   }
 };

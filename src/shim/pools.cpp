@@ -9,8 +9,9 @@ namespace {
 using state::Pool;
 
 /// In a capture it becomes a node of the graph, whose memory is the driver's to place.
-CUresult allocate(const Site& site, CUdeviceptr* start, size_t size, state::Stream* stream, Pool* pool,
+CUresult allocate(Site& site, CUdeviceptr* start, size_t size, state::Stream* stream, Pool* pool,
                   FunctionRef<CUresult()> in_driver) {
+  site.request = {size, false, pool != nullptr ? pool->device() : -1};
   const bool is_captured = stream != nullptr && is_capturing(*stream);
   if (start == nullptr || size == 0 || stream == nullptr || pool == nullptr || is_captured) {
     const CUresult result = in_driver();

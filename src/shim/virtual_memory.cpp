@@ -78,13 +78,24 @@ CUresult free_addresses(Target<CUdeviceptr, size_t> target, CUdeviceptr start, s
 CUresult create_memory(Target<MemoryHandle*, size_t, const CUmemAllocationProp*, Flags> target,
                        MemoryHandle* handle, size_t size, const CUmemAllocationProp* properties,
                        Flags flags) {
-  if (handle != nullptr && properties != nullptr && flags == 0 &&
-      (properties->requestedHandleTypes & ~Physical::by_descriptor) == 0) {
-    const CUresult result =
-        caught([&] { return *handle = hand_out(Physical::create(size, *properties)), CUDA_SUCCESS; });
+  if (handle == nullptr || properties == nullptr) return target.raw(handle, size, properties, flags);
+  const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  target.site.request = {size, !on_device, on_device ? properties->location.id : -1};
+  const state::budget::Charge charge =
+      on_device ? state::budget::charge(properties->location.id, size) : nullptr;
+  if (flags == 0 && (properties->requestedHandleTypes & ~Physical::by_descriptor) == 0) {
+    const CUresult result = caught([&] {
+      const std::shared_ptr<Physical> made = Physical::create(size, *properties);
+      made->charge = charge;
+      *handle = hand_out(made);
+      return CUDA_SUCCESS;
+    });
     if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED) return result;
   }
-  return Holds<Kind::virtual_memory>::run(target, handle, size, properties, flags);
+  const CUresult result = target.raw(handle, size, properties, flags);
+  if (result == CUDA_SUCCESS)
+    uncarried::hold(Kind::virtual_memory, *handle, target.site.symbol.name(), charge);
+  return result;
 }
 
 CUresult retain_memory(Target<MemoryHandle*, void*> target, MemoryHandle* handle, void* address) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "launch/progress.hpp"
+#include "launch/log.hpp"
+#include "launch/trace.hpp"
 #include "recovery/ledger.hpp"
 #include "recovery/waiter.hpp"
 #include "shim/policy.hpp"
@@ -40,6 +41,20 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
   return result;
 }
 
+/// The same for a kernel or a graph, which is logged and may be traced. It is stamped if it may have run.
+template <class Submit>
+CUresult queue_launch(Site& site, state::Stream* stream, state::Footprint& footprint, const Submit& submit) {
+  const auto marked = [&] {
+    const bool is_traced = launch::trace::is_on() && stream != nullptr && !is_capturing(*stream);
+    return is_traced ? launch::trace::mark(*stream, footprint, submit) : submit();
+  };
+  return queue(site, stream, marked, [&](state::Tick stamp, bool refused) {
+    footprint.launch.stamp = stamp;
+    footprint.launch.refused = refused;
+    launch::log(*stream->timeline(), footprint);
+  });
+}
+
 /// The error that a wait on `stream` owes the calling thread, if any.
 CUresult collect(Site& site, state::Stream& stream);
 
@@ -53,8 +68,9 @@ CUresult finish_work(state::Context& context);
 struct Queues : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {
-    return queue(target.site, state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread),
-                 [&] { return target(args...); });
+    state::Stream* stream = state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread);
+    const launch::trace::HoldUp hold_up(stream);
+    return queue(target.site, stream, [&] { return target(args...); });
   }
 };
 

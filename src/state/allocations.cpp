@@ -9,11 +9,23 @@ struct Claim {
   Range range;
 };
 
+struct Freed {
+  Range range;
+  uint64_t number;
+};
+
 struct Index {
+  void note_freed(Range range) {
+    constexpr size_t most_remembered = 4096;
+    if (freed.size() == most_remembered) freed.pop_front();
+    freed.push_back({range, ++detail::frees});
+  }
+
   std::shared_mutex mutex;
   std::map<uint64_t, Claim> claims;
   std::map<uint64_t, Allocation> live;
   std::map<const Context*, std::vector<Allocation>> withdrawn;
+  Ring<Freed> freed;
   uint64_t withdrawals = 0;
   uint64_t last_id = uint64_t{1} << 48;  // Far from the driver's own buffer ids.
 };
@@ -41,6 +53,7 @@ Place locate(uint64_t address) {
 }
 
 uint64_t make(Allocation wanted) {
+  if (wanted.on_device) wanted.charge = budget::charge(wanted.context->device(), wanted.range.size);
   wanted.range.start = wanted.heap->allocate(wanted.range.size);
   add(wanted);
   return wanted.range.start;
@@ -58,7 +71,9 @@ std::optional<Allocation> remove(uint64_t start) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);
   const auto node = index.live.extract(start);
-  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  if (!node) return std::nullopt;
+  index.note_freed(node.mapped().range);
+  return std::move(node.mapped());
 }
 
 void free_now(uint64_t start) {
@@ -70,6 +85,7 @@ void withdraw(uint64_t start) {
   const std::lock_guard lock(index.mutex);
   const auto node = index.live.extract(start);
   if (!node) return;
+  index.note_freed(node.mapped().range);
   node.mapped().withdrawal = ++index.withdrawals;
   index.withdrawn[node.mapped().context].push_back(node.mapped());
 }
@@ -126,6 +142,27 @@ void forget(const Context& context) {
   const std::lock_guard lock(index.mutex);
   std::erase_if(index.live, [&](const auto& each) { return each.second.context == &context; });
   index.withdrawn.erase(&context);
+}
+
+bool was_freed(uint64_t address, uint64_t frees_by_then) {
+  auto& index = immortal<Index>();
+  const std::shared_lock lock(index.mutex);
+  // A pointer to just past the end of a buffer is a common argument.
+  if (entry_at(index.live, address) != nullptr || entry_at(index.live, address - 1) != nullptr) return false;
+  for (size_t i = index.freed.size(); i-- > 0;) {
+    const Freed& each = index.freed[i];
+    const bool is_later = each.number > frees_by_then;
+    if (each.range.contains(address) || (is_later && address == each.range.end())) return !is_later;
+  }
+  return false;
+}
+
+std::vector<Allocation> all() {
+  auto& index = immortal<Index>();
+  const std::shared_lock lock(index.mutex);
+  std::vector<Allocation> live;
+  for (const auto& [start, each] : index.live) live.push_back(each);
+  return live;
 }
 
 Totals on_devices() {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "state/budget.hpp"
 #include "state/context.hpp"
 #include "state/heap.hpp"
 
@@ -18,6 +19,7 @@ struct Allocation {
   Context* context = nullptr;  ///< Null for a pool's.
   Heap* heap = nullptr;        ///< Null for another process's.
   std::shared_ptr<Pool> pool = nullptr;
+  budget::Charge charge = nullptr;
   bool on_device = true;
   unsigned host_flags = 0;
   bool sync_memops = false;
@@ -35,7 +37,7 @@ struct Place {
 };
 Place locate(uint64_t address);
 
-/// Allocates `wanted.range.size` bytes from `wanted.heap`.
+/// Allocates `wanted.range.size` bytes from `wanted.heap`, within the budget if that is on a device.
 uint64_t make(Allocation wanted);
 
 /// For those whose memory is found, and given back, by the caller.
@@ -58,6 +60,18 @@ bool any_withdrawn(const Context& context);
 
 void set_sync_memops(uint64_t address, bool value);
 void forget(const Context& context);
+
+namespace detail {
+inline std::atomic<uint64_t> frees = 0;
+}
+
+/// How many the program has freed so far.
+inline uint64_t frees() { return detail::frees.load(std::memory_order_relaxed); }
+
+/// Whether `address` was in freed memory when there had been so many. Only the last few thousand are known.
+bool was_freed(uint64_t address, uint64_t frees_by_then);
+
+std::vector<Allocation> all();
 
 struct Totals {
   uint64_t buffers = 0;

@@ -36,6 +36,7 @@ Executable::Change& Executable::change_of(Held<CUgraphNode> node) {
 }
 
 void Executable::note_updated(Held<CUgraph> graph, CUgraph real_graph) {
+  revision_ = ++revisions;
   event_nodes_.reset();
   latest_ = Graph::copy_of(real_graph, graph);
   if (!latest_) why_uncarried_ = not_cloned;
@@ -46,6 +47,7 @@ void Executable::note_updated(Held<CUgraph> graph, CUgraph real_graph) {
 void Executable::note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters,
                                  CUgraph real_child) {
   Owners owners(Owners::Handles::held);
+  revision_ = ++revisions;
   Change& change = change_of(node);
   change.parameters.emplace(parameters, owners);
   if (real_child != nullptr || !change.parameters->event().expired()) event_nodes_.reset();
@@ -90,6 +92,20 @@ std::vector<std::string> Executable::read(Owners& owners) {
   if (origin_ && changes_.empty() && (latest_ ? latest_ : origin_)->names_freed_memory())
     uncarried.emplace_back(stale);
   return uncarried;
+}
+
+std::vector<Launch> Executable::launches_of(uint64_t revision) {
+  for (const auto& each : registry<Executable>().all()) {
+    if (each->revision_ != revision || each->why_uncarried_ != nullptr) continue;
+    std::vector<Launch> launches;
+    (each->latest_ ? each->latest_ : each->origin_)->list_launches(launches);
+    for (const auto& [node, change] : each->changes_) {
+      if (change.parameters) change.parameters->list_launch(launches);
+      if (change.child) change.child->list_launches(launches);
+    }
+    return launches;
+  }
+  return {Launch()};
 }
 
 Obstacles Executable::read_all() {

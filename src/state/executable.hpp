@@ -21,6 +21,12 @@ class Executable final : public Object<CUgraphExec> {
   /// The events that a launch waits for or records.
   const std::vector<Graph::EventNode>& event_nodes();
 
+  /// No other graph ever has it, nor this one once it may launch other kernels.
+  uint64_t revision() const { return revision_; }
+
+  /// What the graph of that revision may launch, after `read_all`. One with no name stands for any others.
+  static std::vector<Launch> launches_of(uint64_t revision);
+
   /// Reads every graph, the program's own first.
   static Obstacles read_all();
 
@@ -40,6 +46,9 @@ class Executable final : public Object<CUgraphExec> {
   std::vector<std::string> read(Owners& owners);
   Change& change_of(Held<CUgraphNode> node);
 
+  static inline std::atomic<uint64_t> revisions = 0;
+
+  std::atomic<uint64_t> revision_ = ++revisions;
   const driver::Generation first_generation_ = driver::generation();
   Context* const context_;
   const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.

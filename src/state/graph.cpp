@@ -120,6 +120,18 @@ bool Graph::names_freed_memory(const Plan& plan) {
   });
 }
 
+void Graph::list_launches(std::vector<Launch>& into) const {
+  if (!is_carried_ || is_forgotten_) into.emplace_back();
+  for (std::vector plans{&plan_}; !plans.empty();) {
+    const Plan* plan = plans.back();
+    plans.pop_back();
+    for (const Node& each : plan->nodes) {
+      each.parameters.list_launch(into);
+      if (each.child) plans.push_back(each.child.get());
+    }
+  }
+}
+
 Graph::~Graph() {
   for (const auto& part : parts_) part->forget();
   if (CUgraph own = take_real(); own != nullptr && !is_public_) DRIVER(cuGraphDestroy)(own);

@@ -35,6 +35,9 @@ class Graph final : public Object<CUgraph> {
   /// By the last reading. The driver would refuse to make such a node again.
   bool names_freed_memory() const { return is_carried_ && names_freed_memory(plan_); }
 
+  /// By the last reading too. A launch with no name stands for what that lacks.
+  void list_launches(std::vector<Launch>& into) const;
+
   /// Builds it, and says whether that worked.
   bool can_be_built();
 

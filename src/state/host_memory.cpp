@@ -116,6 +116,13 @@ void note_unregistered(uint64_t start) {
   if (oldest != registrations.by_start.end() && oldest->first == start) registrations.by_start.erase(oldest);
 }
 
+bool is_registered(uint64_t address) {
+  auto& registrations = immortal<Registrations>();
+  const std::lock_guard lock(registrations.mutex);
+  auto next = registrations.by_start.upper_bound(address);
+  return next != registrations.by_start.begin() && (--next, address - next->first <= next->second.size);
+}
+
 void forget(Context& context) {
   heaps().forget(context);
   auto& registrations = immortal<Registrations>();

@@ -18,6 +18,8 @@ void free_own(Context& context, void* start, size_t size);
 void note_registered(Context& context, Range range, unsigned flags);
 void note_unregistered(uint64_t start);
 
+bool is_registered(uint64_t address);
+
 void forget(Context& context);
 
 /// Registers everything with a new instance.

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "state/stopper.hpp"
 #include "support/background.hpp"
 #include "support/immortal.hpp"
 
@@ -49,7 +50,8 @@ void run_callback(CUstream, CUresult status, void* ticket) {
   if (!node) return;
   const Work& work = node.mapped();
   if (work.function != nullptr) return work.function(work.data);
-  work.callback(work.held, work.status != CUDA_SUCCESS ? work.status : status, work.data);
+  status = work.status != CUDA_SUCCESS ? work.status : stopper::as_told(status, work.generation);
+  work.callback(work.held, status, work.data);
   immortal<Pending>().note_returned(ticket);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "driver/api.hpp"
+#include "driver/instance.hpp"
 #include "support/function_ref.hpp"
 
 /// Host functions and stream callbacks that have yet to run. The driver is given a number for each, so that
@@ -13,6 +14,7 @@ struct Work {
   void* data = nullptr;
   CUstream held = nullptr;
   CUresult status = CUDA_SUCCESS;
+  driver::Generation generation = driver::generation();
 };
 
 /// `in_driver` must queue one of the two functions below, with the ticket that it is given.

@@ -78,11 +78,8 @@ size_t Image::size() const {
   return total;
 }
 
-ptx::ModuleFacts Image::facts(CUdevice device) const {
-  const unsigned architecture =
-      10 * driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-      driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  return {parts(), architecture};
-}
+std::vector<std::string> Image::targets() const { return ptx::targets_of(parts().front()); }
+
+ptx::ModuleFacts Image::facts(CUdevice device) const { return {parts(), driver::architecture_of(device)}; }
 
 }  // namespace unstick::state

@@ -24,7 +24,8 @@ class Image {
 
   size_t size() const;
 
-  /// Throws `Malformed`.
+  /// Both throw `Malformed`.
+  std::vector<std::string> targets() const;
   ptx::ModuleFacts facts(CUdevice device) const;
 
  private:

@@ -140,6 +140,15 @@ NodePlan::NodePlan(const CUgraphNodeParams& parameters, Owners& owners) : parame
   }
 }
 
+void NodePlan::list_launch(std::vector<Launch>& into) const {
+  if (type() != CU_GRAPH_NODE_TYPE_KERNEL) return;
+  const CUDA_KERNEL_NODE_PARAMS_v3& node = parameters_.kernel;
+  const std::shared_ptr<Function> function = function_.lock();
+  into.push_back({function ? &function->kernel().name() : nullptr,
+                  {node.gridDimX, node.gridDimY, node.gridDimZ},
+                  {node.blockDimX, node.blockDimY, node.blockDimZ}});
+}
+
 void NodePlan::keep_kernel(Owners& owners) {
   const CUDA_KERNEL_NODE_PARAMS_v3& node = parameters_.kernel;
   const std::shared_ptr<Function> function = owners.of<Function>(node.func);

@@ -49,6 +49,9 @@ class NodePlan {
   const std::weak_ptr<Event>& event() const { return event_; }
   bool names_freed_memory() const;
 
+  /// Adds a kernel node's launch. It has no name if its kernel is not known.
+  void list_launch(std::vector<Launch>& into) const;
+
   /// Gives `use` the parameters for the current instance. Throws `driver::Failure`.
   void with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const;
 

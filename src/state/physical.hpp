@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "state/budget.hpp"
 #include "state/object.hpp"
 #include "support/descriptor.hpp"
 
@@ -39,6 +40,7 @@ class Physical final : public Object<struct PhysicalHandle*> {
   const size_t size;
   const CUmemAllocationProp properties;  ///< As they were asked for.
   int references = 0;                    ///< By handles of the program.
+  budget::Charge charge;                 ///< If the program made it itself.
 
  private:
   PhysicalHandle* rebuild() override;

@@ -96,6 +96,7 @@ uint64_t Pool::allocate(size_t size, Stream& stream) {
   const size_t limit = round_up(properties_.maxSize, size_t{32} << 20);
   if (limit != 0 && (size > limit || used_ > limit - size))
     throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "the pool is full");
+  budget::Charge charge = budget::charge(device(), size);
   std::optional<uint64_t> start = reuse(size, stream);
   for (bool waits = false; !start; waits = true) {
     collect(waits);
@@ -105,7 +106,12 @@ uint64_t Pool::allocate(size_t size, Stream& stream) {
       if (waits || failure.code() != CUDA_ERROR_OUT_OF_MEMORY) throw;
     }
   }
-  allocations::add({.range = {*start, size}, .heap = heap_.get(), .pool = shared_from_this()});
+  // Whatever its threshold, it keeps no idle memory past the limit.
+  if (charge && budget::cap_total(heap_->reserved()) < heap_->reserved()) heap_->trim();
+  allocations::add({.range = {*start, size},
+                    .heap = heap_.get(),
+                    .pool = shared_from_this(),
+                    .charge = std::move(charge)});
   used_ += size;
   most_used_ = std::max(most_used_, used_);
   most_reserved_ = std::max<uint64_t>(most_reserved_, heap_->reserved());

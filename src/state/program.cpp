@@ -13,6 +13,7 @@
 #include "state/mappings.hpp"
 #include "state/pool.hpp"
 #include "state/sharing.hpp"
+#include "state/stopper.hpp"
 #include "state/storage.hpp"
 #include "state/stream.hpp"
 #include "state/textures.hpp"
@@ -67,6 +68,7 @@ void secure() { Physical::secure_all(); }
 
 Remains evict(CUresult error) {
   Remains remains{.instance = &driver::current(),
+                  .stoppers = stopper::evict(),
                   .mappings = mappings::evict(),
                   .memory = Physical::evict_all(),
                   .reservations = driver::reservation::all(),

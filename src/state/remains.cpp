@@ -5,14 +5,24 @@
 
 namespace unstick::state {
 
-void Remains::end_contexts() {
+void Remains::begin() {
   if (!std::exchange(is_retiring, true)) instance->begin_retirement(handles::all());
+}
+
+void Remains::stop_work() {
+  begin();
   const storage::HeldBack held_back;
+  for (const auto& [context, real] : std::exchange(contexts, {})) context->destroy_in(*instance, real);
+}
+
+void Remains::end_contexts() {
+  begin();
   for (const Range each : std::exchange(mappings, {}))
     DRIVER(cuMemUnmap).in (*instance)(each.start, each.size);
   for (const auto each : std::exchange(memory, {})) DRIVER(cuMemRelease).in (*instance)(each);
   for (const Range each : std::exchange(reservations, {})) driver::reservation::end_in(*instance, each);
-  for (const auto& [context, real] : std::exchange(contexts, {})) context->destroy_in(*instance, real);
+  stop_work();
+  for (CUcontext each : std::exchange(stoppers, {})) DRIVER(cuCtxDestroy_v2).in (*instance)(each);
 }
 
 void Remains::end() {

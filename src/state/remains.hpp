@@ -8,6 +8,7 @@ namespace unstick::state {
 struct Remains {
   driver::Instance* instance = nullptr;
   std::vector<std::pair<const Context*, CUcontext>> contexts = {};
+  std::vector<CUcontext> stoppers = {};
   std::vector<Range> mappings = {};
   std::vector<CUmemGenericAllocationHandle> memory = {};
   std::vector<Range> reservations = {};
@@ -16,12 +17,17 @@ struct Remains {
   /// Whatever it may read from for as long as it is loaded.
   std::vector<std::shared_ptr<void>> images = {};
 
+  /// Ends the program's contexts, and with them any kernel that is still running.
+  void stop_work();
+
   /// Gives the GPU's memory back.
   void end_contexts();
 
   /// Gives all the rest back, too.
   void end();
 
+  /// Each of those does this first.
+  void begin();
   bool is_retiring = false;
 };
 

@@ -31,6 +31,7 @@ class Stream final : public Object<CUstream> {
   }
 
   Context& context() const { return context_; }
+  int priority() const { return priority_; }
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
 
   /// No more work will be queued on it.

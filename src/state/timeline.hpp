@@ -7,17 +7,14 @@
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
 #include "driver/api.hpp"
+#include "state/trail.hpp"
 
 /// How far the work of each stream, event and context has come. These are only the records: `launch/`
 /// keeps the progress, and `recovery/` the marks.
 namespace unstick::state {
-
-/// A reading of the process's one logical clock. Work stamped before a watermark has finished.
-using Tick = uint64_t;
 
 class Watermark {
  public:
@@ -57,15 +54,6 @@ struct Marks {
   std::atomic<uint64_t> additions = 0;  ///< Of either kind.
 };
 
-struct Launch {
-  const std::string* kernel = nullptr;
-  std::array<unsigned, 3> grid{};
-  std::array<unsigned, 3> block{};
-  bool refused = false;  ///< The call itself returned the sticky error.
-  uint64_t count = 1;
-  Tick stamp = 0;
-};
-
 struct Timeline;
 struct Schedule;
 
@@ -95,16 +83,16 @@ struct Timeline {
   Watermark last_work;
   Watermark last_begun;
   Watermark finished;
-  Watermark unlogged;  ///< The last work that may have held kernels which `launches` lacks.
+  Watermark unlogged;  ///< The last work that may have held kernels which the log lacks.
 
   /// Work that came back with a sticky error. Whatever a wait says, it is unfinished until it is marked lost.
   Watermark met_fault;
   Marks marks;
 
+  const std::shared_ptr<Trail> trail = std::make_shared<Trail>();
+
   std::mutex mutex;  ///< For what follows.
   std::vector<Dependency> dependencies;
-  std::vector<Launch> launches;  ///< A ring, once it is full.
-  size_t launches_logged = 0;
 };
 
 /// One event's latest record.
@@ -124,6 +112,11 @@ struct Schedule {
   Marks all;
   Marks ordered;
   std::atomic<uint64_t> ordered_passed_on = 0;  ///< How many additions to it the legacy stream has.
+
+  // For tracing.
+  std::atomic<const Timeline*> last_ordered_launch = nullptr;
+  std::atomic<int> marking = 0;     ///< Threads that are queueing a launch between its marks,
+  std::atomic<int> holding_up = 0;  ///< and those that are queueing a wait.
 
   const std::shared_ptr<Timeline> legacy = std::make_shared<Timeline>(*this, Timeline::Order::legacy);
 

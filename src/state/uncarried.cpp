@@ -38,6 +38,7 @@ Description describe(Kind kind) {
     case Kind::callback:         return {"a driver callback", true};
     case Kind::debugging:        return {"core dump or checkpoint state"};
     case Kind::legacy:           return {"state of an obsolete interface"};
+    case Kind::ended:            return {"the state of a context that had to be ended"};
     case Kind::unknown:          break;
   }
   // clang-format on
@@ -47,6 +48,7 @@ Description describe(Kind kind) {
 struct Holding {
   const Context* context;
   std::string call;
+  budget::Charge charge = nullptr;
 };
 
 struct Holdings {
@@ -55,18 +57,18 @@ struct Holdings {
   std::set<uint64_t> orphans;
   std::atomic<bool> any_orphans = false;
 
-  void add(Kind kind, uint64_t key, const char* call) {
-    held.emplace(std::pair(kind, key), Holding{Thread::self().active_context(), call});
+  void add(Kind kind, uint64_t key, const char* call, budget::Charge charge = nullptr) {
+    held.emplace(std::pair(kind, key), Holding{Thread::self().active_context(), call, std::move(charge)});
     orphans.erase(key);
   }
 };
 
 }  // namespace
 
-void hold(Kind kind, uint64_t key, const char* call) {
+void hold(Kind kind, uint64_t key, const char* call, budget::Charge charge) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  holdings.add(kind, key, call);
+  holdings.add(kind, key, call, std::move(charge));
 }
 
 void release(Kind kind, uint64_t key) {
@@ -87,6 +89,24 @@ void taint(Kind kind, const char* call) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
   if (!holdings.held.contains({kind, key})) holdings.add(kind, key, call);
+}
+
+void note_all_ended() {
+  const std::vector<Context*> contexts = Context::all_active();
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  for (const Context* each : contexts)
+    holdings.held.emplace(std::pair(Kind::ended, address_of(each)), Holding{each, "--deadline"});
+}
+
+bool any_mapped_on_host() {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  return std::any_of(holdings.held.begin(), holdings.held.end(), [](const auto& each) {
+    constexpr std::array kinds{Kind::managed_memory,  Kind::driver_memory, Kind::stream_ordered,
+                               Kind::foreign_mapping, Kind::legacy,        Kind::unknown};
+    return std::count(kinds.begin(), kinds.end(), each.first.first) > 0;
+  });
 }
 
 Obstacles obstacles() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "state/budget.hpp"
 #include "state/context.hpp"
 #include "state/obstacle.hpp"
 
@@ -28,16 +29,23 @@ enum class Kind {
   callback,
   debugging,
   legacy,
+  ended,
   unknown,
 };
 
 /// `key` is the handle or address by which it will be released; `call` is what made it.
-void hold(Kind kind, uint64_t key, const char* call);
+void hold(Kind kind, uint64_t key, const char* call, budget::Charge charge = nullptr);
 void release(Kind kind, uint64_t key);
 bool is_held(Kind kind, uint64_t key);
 
 /// For state whose end can't be seen: it counts until the current context ends.
 void taint(Kind kind, const char* call);
+
+/// Each active context is about to be left behind, with state that was not carried.
+void note_all_ended();
+
+/// Whether the program may touch, from the host, memory that would end with the driver's contexts.
+bool any_mapped_on_host();
 
 Obstacles obstacles();
 void give_up_resettable();

@@ -50,10 +50,80 @@ Event drill() {
   return event;
 }
 
+Event deadline() {
+  Event event = recovered_fault();
+  event.kind = Event::Kind::deadline;
+  event.error = "CUDA_ERROR_LAUNCH_TIMEOUT";
+  event.deadline_ms = 2000;
+  event.stopped = event.traced = true;
+  Suspect& hung = event.suspects.front();
+  hung.queued_behind = 2;
+  hung.caller = Caller{"process_image()", "pipeline.cu", 88, "/opt/app"};
+  hung.evidence = {{0, true, 0x200000001000, Evidence::Memory::freed}};
+  event.suspects.push_back({"sum", {8, 1, 1}, {32, 1, 1}, 1, true});
+  return event;
+}
+
+Event refusal() {
+  Event event = recovered_fault();
+  event.kind = Event::Kind::launch_refused;
+  event.error = "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES";
+  event.refusal = {"registers", "too many", "fewer"};
+  event.demand = Demand{{4, 1, 1}, {1024, 1, 1}, 16};
+  event.count = 1200;
+  return event;
+}
+
+Event shortage() {
+  Event event = recovered_fault();
+  event.kind = Event::Kind::out_of_memory;
+  event.error = "CUDA_ERROR_OUT_OF_MEMORY";
+  event.shortage = {"cuMemAlloc", false, 3 << 20, 1 << 20,
+                    8 << 20,      2,     7 << 20, {{0x200000000000, 5 << 20}, {0, 2 << 20}}};
+  return event;
+}
+
 // People parse these lines. A change that is more than a new field needs a new version.
 TEST(Json, Version1IsAsStored) {
-  EXPECT_EQ(to_json_line(recovered_fault()) + to_json_line(declined_fault()) + to_json_line(drill()),
-            read_file(FIXTURES "/report_v1.jsonl"));
+  std::ifstream stored(FIXTURES "/report_v1.jsonl");
+  for (const Event& event :
+       {recovered_fault(), declined_fault(), drill(), deadline(), refusal(), shortage()}) {
+    std::string line;
+    ASSERT_TRUE(std::getline(stored, line)) << to_json_line(event);
+    for (const auto& change :
+         nlohmann::json::diff(nlohmann::json::parse(line), nlohmann::json::parse(to_json_line(event))))
+      EXPECT_EQ(change["op"], "add") << change;
+  }
+}
+
+TEST(Paragraph, OfADeadline) {
+  EXPECT_EQ(to_paragraph(deadline()),
+            "unstick: deadline passed on GPU 1 (CUDA_ERROR_LAUNCH_TIMEOUT)\n"
+            "  kernel     blur_rows(float*, int)  grid 64x64, block 16x16\n"
+            "  launched   process_image() at pipeline.cu:88\n"
+            "  evidence   argument 1 is 0x200000001000, which lies in memory that had been freed; that may "
+            "be the cause\n"
+            "  also lost  sum  grid 8, block 32, in a graph\n"
+            "  dropped    2 launches queued behind\n"
+            "  deadline   2 s of running time; the work has been ended\n"
+            "  recovered  in 190 ms; 14 buffers (1.2 GiB) kept as the work left them\n");
+}
+
+TEST(Paragraph, OfARefusal) {
+  EXPECT_EQ(to_paragraph(refusal()),
+            "unstick: launch refused on GPU 1 (CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)\n"
+            "  kernel     blur_rows(float*, int)  grid 4, block 1024\n"
+            "  why        too many\n"
+            "  try        fewer\n");
+  EXPECT_EQ(to_summary(refusal()), "blur_rows(float*, int) refused 1,200 times (registers)");
+}
+
+TEST(Paragraph, OfAShortage) {
+  EXPECT_EQ(to_paragraph(shortage()),
+            "unstick: out of device memory on GPU 1 (CUDA_ERROR_OUT_OF_MEMORY)\n"
+            "  requested  3.0 MiB, by cuMemAlloc\n"
+            "  free       1.0 MiB, under a --memory-limit of 8.0 MiB\n"
+            "  live       2 buffers (7.0 MiB); largest 5.0 MiB, 2.0 MiB\n");
 }
 
 TEST(Json, ANameComesBackAsItWasIfItIsUtf8) {

@@ -1,0 +1,91 @@
+#include "launch/evidence.hpp"
+
+#include <cinttypes>
+#include <cstdio>
+#include <fstream>
+#include <span>
+
+#include "driver/reservation.hpp"
+#include "state/allocations.hpp"
+#include "state/arguments.hpp"
+#include "state/host_memory.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::launch {
+namespace {
+
+constexpr size_t most_bytes_scanned = 1024;
+constexpr size_t most_evidence = 4;
+
+/// Lower values are far more often sizes, or pairs of them.
+bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < uint64_t{1} << 47; }
+
+std::vector<Range> readable_by_host_alone() {
+  std::vector<Range> ranges;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    uint64_t start = 0;
+    uint64_t end = 0;
+    char access = 0;
+    // The driver's own host memory is shared, or mapped from its devices.
+    char sharing = 0;
+    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %c%*2c%c", &start, &end, &access, &sharing) == 4 &&
+        access == 'r' && sharing == 'p' && line.find("/dev/nvidia") == std::string::npos) {
+      ranges.push_back({start, end - start});
+    }
+  }
+  return ranges;
+}
+
+}  // namespace
+
+void find_pointers(const state::Kernel& kernel, void** parameters, void** extra, state::Pointers& into) {
+  const std::vector<state::Kernel::Parameter>* layout = kernel.known_parameters();
+  if (layout == nullptr) return;
+  const std::string_view packed = parameters == nullptr ? state::packed_in(extra) : std::string_view();
+  into.frees = state::allocations::frees();
+  into.count = 0;
+  for (size_t i = 0; i < layout->size(); ++i) {
+    const auto [start, size] = (*layout)[i];
+    if (parameters == nullptr && start + size > packed.size()) return;
+    const char* value =
+        parameters != nullptr ? static_cast<const char*>(parameters[i]) : packed.data() + start;
+    for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {
+      const auto word = load_unaligned<uint64_t>(value + at);
+      if (!may_be_address(word)) continue;
+      into.words[into.count++] = {word, i, size == sizeof word};
+      if (into.count == into.words.size()) return;
+    }
+  }
+}
+
+void Examiner::add_evidence(const state::Pointers& pointers, std::vector<report::Evidence>& into) {
+  using Memory = report::Evidence::Memory;
+  for (const state::Pointers::Word word : std::span(pointers.words).first(pointers.count)) {
+    const auto is_known = [&](const report::Evidence& each) { return each.address == word.address; };
+    if (into.size() == most_evidence || (!word.is_whole && !is_bad_address_) ||
+        std::any_of(into.begin(), into.end(), is_known)) {
+      continue;
+    }
+    const bool is_host = is_plain_host_memory(word.address);
+    if (is_host || state::allocations::was_freed(word.address, pointers.frees)) {
+      into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
+                      is_host ? Memory::host : Memory::freed});
+    }
+  }
+}
+
+bool Examiner::is_plain_host_memory(uint64_t address) {
+  if (driver::reservation::overlaps_any({address, 1}) || state::host_memory::is_registered(address))
+    return false;
+  if (!host_memory_) {
+    // Some GPUs can use any of the host's memory.
+    int reaches_it = 0;
+    DRIVER(cuDeviceGetAttribute)(&reaches_it, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device_);
+    host_memory_ = reaches_it != 0 ? std::vector<Range>() : readable_by_host_alone();
+  }
+  return std::any_of(host_memory_->begin(), host_memory_->end(),
+                     [&](const Range& each) { return each.contains(address); });
+}
+
+}  // namespace unstick::launch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "report/event.hpp"
+#include "state/function.hpp"
+
+/// Why the driver has refused a launch, in numbers, and what would fit.
+namespace unstick::launch {
+
+struct Attempted : report::Demand {
+  bool is_cooperative = false;
+  report::Shape cluster{};  ///< All 0 unless the launch itself gave one.
+};
+
+/// The errors by which the driver says that it has nothing that this GPU can run.
+constexpr bool means_no_code(CUresult result) {
+  return result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+}
+
+/// `function` is null for code that unstick never saw loaded.
+report::Refusal explain_refusal(CUresult result, const Attempted& launch, state::Function* function,
+                                state::Context& context);
+
+/// `image` may be null.
+report::Refusal explain_no_code(CUresult result, const state::Image* image, CUdevice device);
+
+}  // namespace unstick::launch

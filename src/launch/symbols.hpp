@@ -1,0 +1,12 @@
+#pragma once
+
+#include "report/event.hpp"
+#include "state/trail.hpp"
+
+namespace unstick::launch {
+
+/// The innermost frame that is the user's: not of NVIDIA's libraries, nor of what nvcc writes for `<<<>>>`.
+/// `kernel` is as the driver names it. The first call reads the symbols of the whole process.
+std::optional<report::Caller> find_caller(const state::CallStack& stack, const std::string& kernel);
+
+}  // namespace unstick::launch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "launch/running.hpp"
+#include "state/stream.hpp"
+
+/// A traced launch is followed by a write to its stream's marker, so the first that lacks its mark is the one
+/// that the stream has come to. A mark before it tells running from waiting for other work.
+namespace unstick::launch::trace {
+
+namespace detail {
+inline std::atomic<bool> is_on = false;
+}
+
+inline bool is_on() { return detail::is_on.load(std::memory_order_relaxed); }
+
+/// Only while no launch is unfinished.
+inline void turn_on() { detail::is_on = true; }
+
+/// False if some launch in the current instance could not be marked.
+bool is_whole();
+
+/// Has `submit` queue a launch between its marks.
+CUresult mark(state::Stream& stream, state::Footprint& footprint, FunctionRef<CUresult()> submit);
+
+/// For as long as a call is queueing something that may hold a stream up for any time, such as a wait for an
+/// event. That must not get between a launch and its marks, or the launch would seem to be running. Streams
+/// share the hardware's queues, so this goes for any stream of the context.
+class HoldUp {
+ public:
+  /// `stream` may be null.
+  explicit HoldUp(state::Stream* stream) {
+    if (is_on() && stream != nullptr) [[unlikely]] {
+      begin(*stream->timeline());
+    }
+  }
+  HoldUp(const HoldUp&) = delete;
+  HoldUp& operator=(const HoldUp&) = delete;
+  ~HoldUp() {
+    if (schedule_ != nullptr) --schedule_->holding_up;
+  }
+
+ private:
+  void begin(state::Timeline& timeline);
+
+  state::Schedule* schedule_ = nullptr;
+};
+
+/// One for each busy stream, the first queued first. Any thread may ask, at any time.
+std::vector<Running> running();
+
+}  // namespace unstick::launch::trace

@@ -1,0 +1,175 @@
+#include "recovery/watcher.hpp"
+
+#include <condition_variable>
+
+#include "driver/stand_ins.hpp"
+#include "launch/symbols.hpp"
+#include "launch/trace.hpp"
+#include "options/settings.hpp"
+#include "recovery/door.hpp"
+#include "recovery/keeper.hpp"
+#include "recovery/recovery.hpp"
+#include "report/publish.hpp"
+#include "state/stopper.hpp"
+#include "support/background.hpp"
+
+namespace unstick::recovery::watcher {
+namespace {
+
+namespace stopper = state::stopper;
+using namespace std::chrono_literals;
+using Duration = launch::Stopwatch::Duration;
+
+bool is_under_mps() {
+  for (const state::Context* each : state::Context::all_active()) {
+    int is_enabled = 0;
+    DRIVER(cuDeviceGetAttribute)(&is_enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, each->device());
+    if (is_enabled != 0) return true;
+  }
+  return false;
+}
+
+class Watcher {
+ public:
+  void note_context() {
+    std::call_once(started_, [&] { start(); });
+    if (process_ != 0) make_ready();
+  }
+
+  std::optional<launch::Overrun> verdict() {
+    const std::lock_guard lock(verdict_mutex_);
+    return stopper::has_fired(driver::generation()) ? verdict_ : std::nullopt;
+  }
+
+  /// No instance's exit handlers may run while this thread is inside it.
+  void stop() {
+    if (getpid() != process_) return;
+    std::unique_lock lock(mutex_);
+    is_exiting_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, 10s, [&] { return has_ended_; });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void start() {
+    if (is_under_mps())
+      return report::say(
+          "the deadline is refused: under MPS, ending a kernel would fail the other clients too");
+    process_ = getpid();
+    driver::stand_ins::call_before_exit([] { immortal<Watcher>().stop(); });
+    if (start_in_background([this] { run(); })) return;
+    process_ = 0;
+    report::say("the deadline can't be kept: no thread could be started to watch it");
+  }
+
+  /// False if the process is exiting.
+  bool sleep_for(Duration time) {
+    std::unique_lock lock(mutex_);
+    return !changed_.wait_for(lock, time, [&] { return is_exiting_; });
+  }
+
+  void run() {
+    const Duration interval = std::clamp<Duration>(deadline_ / 20, 1ms, 10ms);
+    for (Clock::time_point last = Clock::now(); sleep_for(interval);) {
+      // A long gap means that the process was stopped, and a kernel may have been waiting for it.
+      const Clock::time_point now = Clock::now();
+      const auto elapsed = std::chrono::duration_cast<Duration>(now - std::exchange(last, now));
+      try {
+        if (!is_stuck()) look(elapsed > interval + 250ms ? interval : elapsed);
+      } catch (const std::exception& failure) {
+        complain(failure.what());
+      }
+    }
+    const std::lock_guard lock(mutex_);
+    has_ended_ = true;
+    changed_.notify_all();
+  }
+
+  void look(Duration elapsed) {
+    const driver::Generation generation = driver::generation();
+    if (std::exchange(generation_, generation) != generation) stopwatch_ = {};
+    stopwatch_.look(launch::trace::running(), elapsed);
+    if (const std::optional<launch::Overrun> overrun = stopwatch_.overrun(deadline_)) end(*overrun);
+    if (Clock::now() < next_try_ || stopper::is_ready()) return;
+    bool is_ready = true;
+    visit_if_open([&] { is_ready = is_stuck() || make_ready(); });
+    if (!is_ready && !keeper::release_memory()) next_try_ = Clock::now() + 1s;
+  }
+
+  bool make_ready() {
+    try {
+      stopper::keep_ready();
+      return true;
+    } catch (const driver::Failure& failure) {
+      failure_ = failure.code();
+      return false;
+    }
+  }
+
+  void end(const launch::Overrun& overrun) {
+    if (!stopper::has_fired(generation_) && !fire(overrun)) return;
+    // The program may be making no calls, and the kernel runs on until the switch.
+    const CUresult error = stopper::probe(overrun.device, generation_);
+    if (driver::is_sticky(error)) recover(generation_, error);
+  }
+
+  /// False if the launch can't be ended yet.
+  bool fire(const launch::Overrun& overrun) {
+    {
+      const std::lock_guard lock(verdict_mutex_);
+      verdict_ = overrun;
+    }
+    if (!stopper::fire(overrun.device, generation_)) return without_stopper();
+    // The driver takes a while to notice, which is time enough to read the symbols.
+    for (const launch::Running& each : overrun.running) {
+      if (each.footprint.callers != nullptr) launch::find_caller(*each.footprint.callers, "");
+    }
+    return true;
+  }
+
+  bool without_stopper() {
+    const CUresult failure = failure_.exchange(CUDA_SUCCESS);
+    // The launch has not finished because it has faulted, and no call of the program has met that yet.
+    if (driver::is_sticky(failure)) {
+      recover(generation_, failure);
+    } else if (failure != CUDA_SUCCESS) {
+      complain("making the context that ends it returned " + driver::error_name(failure));
+    }
+    return false;
+  }
+
+  void complain(const std::string& why) {
+    if (!std::exchange(has_complained_, true)) report::say("a launch can't be ended at its deadline: " + why);
+  }
+
+  const Duration deadline_ = options::settings().deadline.value_or(Duration::max());
+  std::once_flag started_;
+  std::atomic<pid_t> process_ = 0;
+  std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last stopper could not be made.
+
+  // The thread's own.
+  launch::Stopwatch stopwatch_;
+  driver::Generation generation_ = 0;
+  Clock::time_point next_try_;
+  bool has_complained_ = false;
+
+  std::mutex verdict_mutex_;
+  std::optional<launch::Overrun> verdict_;
+
+  std::mutex mutex_;  // For what follows.
+  std::condition_variable changed_;
+  bool is_exiting_ = false;
+  bool has_ended_ = false;
+};
+
+}  // namespace
+
+void note_context() {
+  if (options::settings().deadline) immortal<Watcher>().note_context();
+}
+
+std::optional<launch::Overrun> verdict() { return immortal<Watcher>().verdict(); }
+
+}  // namespace unstick::recovery::watcher

@@ -1,0 +1,50 @@
+#include "state/budget.hpp"
+
+#include <map>
+
+#include "driver/errors.hpp"
+#include "options/settings.hpp"
+#include "state/heap.hpp"
+#include "support/bytes.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::state::budget {
+namespace {
+
+struct Accounts {
+  std::mutex mutex;
+  std::map<CUdevice, size_t> used;
+
+  /// A whole number of the units in which memory is counted, so that all of it can be had.
+  size_t left(CUdevice device) {
+    return cap_total(~size_t{0}) / Heap::alignment * Heap::alignment - used[device];
+  }
+};
+
+}  // namespace
+
+Charge charge(CUdevice device, size_t size) {
+  if (!options::settings().memory_limit) return nullptr;
+  auto& accounts = immortal<Accounts>();
+  {
+    const std::lock_guard lock(accounts.mutex);
+    if (size > accounts.left(device)) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "it is past the limit");
+    size = round_up(size, Heap::alignment);
+    accounts.used[device] += size;
+  }
+  return {&accounts, [device, size](Accounts* all) {
+            const std::lock_guard lock(all->mutex);
+            all->used[device] -= size;
+          }};
+}
+
+size_t cap_free(CUdevice device, size_t free) {
+  if (!options::settings().memory_limit) return free;
+  auto& accounts = immortal<Accounts>();
+  const std::lock_guard lock(accounts.mutex);
+  return std::min(free, accounts.left(device));
+}
+
+size_t cap_total(size_t total) { return std::min(total, options::settings().memory_limit.value_or(total)); }
+
+}  // namespace unstick::state::budget
