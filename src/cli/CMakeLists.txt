@@ -1,10 +1,14 @@
-add_executable(unstick_cli command_line.cpp main.cpp preload.cpp run.cpp)
-target_link_libraries(unstick_cli PRIVATE unstick_common CLI11::CLI11)
+add_executable(unstick_cli
+  child.cpp command_line.cpp devices.cpp doctor.cpp driver.cpp examination.cpp limits.cpp limits_json.cpp
+  limits_text.cpp main.cpp preload.cpp run.cpp run_arguments.cpp trial.cpp)
+target_link_libraries(unstick_cli PRIVATE
+  unstick_common cuda_headers CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(unstick_cli PRIVATE UNSTICK_VERSION="${PROJECT_VERSION}")
 set_target_properties(unstick_cli PROPERTIES
   OUTPUT_NAME unstick RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-# Optimising CLI11 takes longer than compiling it, and it runs once.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+# Nearly all of the time to build it goes to CLI11's and nlohmann-json's headers, and their code runs once.
+set_target_properties(unstick_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(unstick_cli PRIVATE -O0 -U_FORTIFY_SOURCE)
 add_dependencies(unstick_cli unstick_shim unstick_alias)
 
 # Not CMAKE_INSTALL_BINDIR: the command looks for its libraries in ../lib/unstick.

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "cli/run.hpp"
+#include "cli/trial.hpp"
 
 namespace unstick::cli {
 
@@ -13,7 +14,13 @@ struct Print {
   std::string text;
 };
 
-using Request = std::variant<Print, Run>;
+struct ShowLimits {
+  bool as_json = false;
+};
+
+struct Doctor {};
+
+using Request = std::variant<Print, Run, ShowLimits, Doctor, Trial>;
 
 /// `arguments` are `main`'s, the program's name included. Throws `Failure`.
 Request parse_command_line(std::span<char* const> arguments);

@@ -5,8 +5,8 @@
 
 namespace unstick::cli {
 
-/// The statuses with which unstick ends when it has not started the command; as a shell's.
-enum class Status { refused = 2, not_executable = 126, not_found = 127 };
+/// The statuses with which unstick itself ends; the last two as a shell's.
+enum class Status { ok = 0, failed = 1, refused = 2, not_executable = 126, not_found = 127 };
 
 /// Its text is one line, fit to show to the user.
 struct Failure : std::runtime_error {
