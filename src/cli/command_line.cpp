@@ -42,14 +42,16 @@ Run to_run(const CLI::App& parsed, std::span<char* const> command) {
 }
 
 const CLI::App& add_limits(CLI::App& app, ShowLimits& into) {
-  CLI::App& limits = *app.add_subcommand("limits", "Show each GPU's launch and memory limits, and its watchdog");
+  CLI::App& limits =
+      *app.add_subcommand("limits", "Show each GPU's launch and memory limits, and its watchdog");
   limits.add_flag("--json", into.as_json, "Print one JSON object");
   limits.footer("The exit status is 1 if there is no driver or no GPU.");
   return limits;
 }
 
 const CLI::App& add_doctor(CLI::App& app) {
-  CLI::App& doctor = *app.add_subcommand("doctor", "Try a fault, a hang and their recovery, and say what works");
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Try a fault, a hang and their recovery, and say what works");
   doctor.footer(
       "Each GPU is tried, in child processes; CUDA_VISIBLE_DEVICES chooses among them. A GPU that\n"
       "is shared by MPS is left alone. The exit status is 0 only if everything was tried and works.");

@@ -41,7 +41,8 @@ std::vector<Finding> judge_report(const Trial& trial, const std::vector<std::str
 Examination examine(const Trial& trial) {
   const ScratchFile report;
   set_environment(trial, report);
-  ChildOutcome child = run_self({trial_subcommand, trial.name(), std::to_string(trial.device)}, trial_patience);
+  ChildOutcome child =
+      run_self({trial_subcommand, trial.name(), std::to_string(trial.device)}, trial_patience);
 
   std::vector<Finding> findings;
   for (const std::string& line : child.output) {

@@ -8,7 +8,7 @@
 namespace unstick::cli {
 
 struct Examination {
-  std::vector<Finding> findings;  ///< Never empty.
+  std::vector<Finding> findings;    ///< Never empty.
   std::vector<std::string> errors;  ///< The lines of the child's stderr.
 };
 

@@ -6,7 +6,9 @@
 namespace unstick::cli {
 namespace {
 
-std::string row(std::string_view label, const auto& value) { return fmt::format("  {:<24} {}\n", label, value); }
+std::string row(std::string_view label, const auto& value) {
+  return fmt::format("  {:<24} {}\n", label, value);
+}
 
 std::string dimensions(const std::array<int, 3>& size) {
   return fmt::format("{} x {} x {}", size[0], size[1], size[2]);
@@ -34,8 +36,9 @@ std::string device_rows(const DeviceLimits& device) {
   rows += row("  if a kernel opts in", exact_size(device.shared_bytes_opt_in));
   rows += row("constant memory", exact_size(device.constant_bytes));
   rows += row("total memory", mebibytes(device.total_bytes));
-  rows += row("free memory", device.free_bytes ? mebibytes(*device.free_bytes)
-                                               : "unknown: the GPU may be full, or reserved by another process");
+  rows +=
+      row("free memory", device.free_bytes ? mebibytes(*device.free_bytes)
+                                           : "unknown: the GPU may be full, or reserved by another process");
   return rows + watchdog_rows(device.has_watchdog);
 }
 

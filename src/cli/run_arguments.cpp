@@ -16,7 +16,9 @@ std::string take(Remaining& words) {
   return first;
 }
 
-bool is_separator(Remaining words, size_t at) { return at < words.size() && std::string_view(words[at]) == "--"; }
+bool is_separator(Remaining words, size_t at) {
+  return at < words.size() && std::string_view(words[at]) == "--";
+}
 
 const options::Option* option_with_value(std::string_view flag) {
   for (const options::Option& option : options::all_options()) {

@@ -3,7 +3,9 @@ find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 # A sanitized shim can't be preloaded into the shell, so those builds run only what starts no command.
 set(suites usage)
 if(NOT UNSTICK_SANITIZE)
-  list(APPEND suites command install missing_driver)
+  list(APPEND suites command doctor install limits missing_driver)
+  add_library(cli_script MODULE script.cpp)
+  target_link_libraries(cli_script PRIVATE cuda_headers unstick_sim_board)
 endif()
 
 foreach(suite ${suites})

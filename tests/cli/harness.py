@@ -9,6 +9,16 @@ BUILD = Path(os.environ["BUILD_DIRECTORY"]).resolve()
 UNSTICK = BUILD / "bin/unstick"
 LIBRARIES = ["libunstick-shim.so", "libunstick-alias.so"]
 PYTHON = [sys.executable, "-c"]
+SIMULATOR = BUILD / "sim/libcuda.so.1"
+
+
+def simulated(script=""):
+    """An environment with the simulated driver, and with one of the situations in script.cpp."""
+    return {
+        "LD_LIBRARY_PATH": f"{SIMULATOR.parent}:{BUILD}/tests/cli",
+        "LD_PRELOAD": "libcli_script.so",
+        "SCRIPT": script,
+    }
 
 
 class CommandTest(unittest.TestCase):

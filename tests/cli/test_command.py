@@ -1,6 +1,7 @@
 """The command runs as it would have, with the shim loaded and the options in its environment."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -83,6 +84,41 @@ class Environment(CommandTest):
                 "UNSTICK_DRILL": "5",
             },
         )
+
+    def test_values_reach_their_variables_as_typed(self):
+        for typed, variable, value in [
+            ("--deadline 2s", "UNSTICK_DEADLINE", "2s"),
+            ("--deadline=1m30s --", "UNSTICK_DEADLINE", "1m30s"),
+            ("--memory-limit 1.5GiB --", "UNSTICK_MEMORY_LIMIT", "1.5GiB"),
+            ("--memory-limit 2000000000", "UNSTICK_MEMORY_LIMIT", "2000000000"),
+            ("--trace", "UNSTICK_TRACE", "true"),
+            ("--trace=off", "UNSTICK_TRACE", "off"),
+            ("--trace=0 --", "UNSTICK_TRACE", "0"),
+            ("--trace --trace=false", "UNSTICK_TRACE", "false"),
+        ]:
+            with self.subTest(typed):
+                self.assertEqual(self.environment_after("run", *typed.split())[variable], value)
+
+    def test_a_unit_needs_no_quotes(self):
+        for typed, variable, value in [
+            ("--deadline 500 ms --", "UNSTICK_DEADLINE", "500 ms"),
+            ("--deadline 500 ms", "UNSTICK_DEADLINE", "500 ms"),
+            ("--deadline=500 ms --trace --", "UNSTICK_DEADLINE", "500 ms"),
+            ("--deadline 1m 30s --", "UNSTICK_DEADLINE", "1m 30s"),
+            ("--memory-limit 1.5 GiB --", "UNSTICK_MEMORY_LIMIT", "1.5 GiB"),
+            ("--memory-limit 2000000 KiB --", "UNSTICK_MEMORY_LIMIT", "2000000 KiB"),
+        ]:
+            with self.subTest(typed):
+                self.assertEqual(self.environment_after("run", *typed.split())[variable], value)
+
+    def test_a_command_is_not_taken_for_a_unit(self):
+        (self.directory / "k").symlink_to(shutil.which("echo"))
+        for typed, printed in [
+            ("--memory-limit 2000000 k ran", "ran\n"),
+            ("--deadline 2s k -- ran", "-- ran\n"),
+            ("--report events k -- ran", "-- ran\n"),
+        ]:
+            self.assertEqual(self.output_of("run", *typed.split(), env={"PATH": "."}), printed)
 
     def test_an_option_replaces_its_variable_and_others_are_kept(self):
         before = {"UNSTICK_DRILL": "often", "UNSTICK_REPORT": "events"}

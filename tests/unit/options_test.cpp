@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "options/settings.hpp"
 #include "scratch_directory.hpp"
 
@@ -46,6 +48,90 @@ TEST(Options, SwitchesAsPeopleTypeThem) {
     EXPECT_FALSE(parsed("--exit-if-stuck", text).exit_if_stuck) << text;
   }
   for (const char* text : {"", "2", "maybe", "\xff"}) EXPECT_THROW(parsed("--allow-reset", text), BadValue);
+}
+
+template <class Value>
+using Table = std::initializer_list<std::pair<const char*, Value>>;
+
+TEST(Options, DurationsAsPeopleTypeThem) {
+  using namespace std::chrono_literals;
+  const Table<std::chrono::microseconds> table{
+      {"2s", 2s},         {"2 s", 2s},      {" +2S\r\n", 2s}, {"2 seconds", 2s}, {"2.s", 2s},
+      {"0.5s", 500ms},    {".5sec", 500ms}, {"500ms", 500ms}, {"1e3ms", 1s},     {"1.001s", 1001ms},
+      {"1500us", 1500us}, {"2m", 2min},     {"1.5 min", 90s}, {"1m30s", 90s},    {"1 hour 15 minutes", 75min},
+      {"1ms", 1ms},       {"0.001s", 1ms},  {"1000h", 1000h}};
+  for (const auto& [text, duration] : table) EXPECT_EQ(parse_duration(text), duration) << text;
+}
+
+TEST(Options, BadDurationsAreRefusedWithWhatWouldDo) {
+  for (const std::string text :
+       {"",     " ",    "2",      "s",   "0s",  "-2s",  "999us", "1000h1ms", "1m30",  "1m-30s",
+        "1,5s", "1:30", "2 days", "2ss", "2s!", "infs", "nan s", "1e999s",   "0x10s", "2\xff"}) {
+    EXPECT_EQ(refusal([&] { parsed("--deadline", text); }),
+              "--deadline needs a duration with its unit, from 1ms to 1000h, such as 2s or 500ms, not '" +
+                  text + "'");
+  }
+}
+
+TEST(Options, SizesAsPeopleTypeThem) {
+  constexpr uint64_t mebi = 1 << 20;
+  const Table<uint64_t> table{{"512m", 512 * mebi},      {"512Mi", 512 * mebi},
+                              {"512 MiB", 512 * mebi},   {"1.5GiB", 1536 * mebi},
+                              {" +2G\n", 2048 * mebi},   {".5gib", 512 * mebi},
+                              {"2048k", 2 * mebi},       {"1MB", 1'000'000},
+                              {"1.1 GB", 1'100'000'000}, {"2000kB", 2'000'000},
+                              {"1048576", mebi},         {"1048576 bytes", mebi},
+                              {"4e9", 4'000'000'000},    {"1024TiB", 1024 * mebi * mebi}};
+  for (const auto& [text, bytes] : table) EXPECT_EQ(parse_size(text), bytes) << text;
+}
+
+TEST(Options, BadSizesAreRefusedWithWhatWouldDo) {
+  for (const std::string text :
+       {"", "GiB", "0", "512", "999999", "-1g", "1025TiB", "1,5g", "1,000,000", "50%", "1g512m", "2 gigs",
+        "2 G B", "inf", "nan", "1e999", "18446744073709551617"}) {
+    EXPECT_EQ(refusal([&] { parsed("--memory-limit", text); }),
+              "--memory-limit needs a size from 1MB to 1024TiB, such as 1.5GiB or 512m, not '" + text + "'");
+  }
+}
+
+/// `thousandths` of `unit`, in decimal, with or without a space and capitals.
+std::string spelled(uint64_t thousandths, std::string unit, std::mt19937_64& random) {
+  for (char& letter : unit) {
+    if (random() % 2 == 0) letter = static_cast<char>(std::toupper(letter));
+  }
+  return std::to_string(thousandths / 1000) + '.' + std::to_string(1000 + thousandths % 1000).substr(1) +
+         (random() % 2 == 0 ? " " : "") + unit;
+}
+
+TEST(Options, AnyDurationWrittenOutIsReadBack) {
+  const Table<uint64_t> microseconds_in_a_thousandth{
+      {"h", 3'600'000}, {"min", 60'000}, {"s", 1000}, {"ms", 1}};
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    std::string text;
+    uint64_t total = 0;
+    for (const auto& [unit, size] : microseconds_in_a_thousandth) {
+      if (random() % 2 == 0 && !(size == 1 && text.empty())) continue;
+      const uint64_t thousandths = 1000 + random() % 900'000;
+      text += spelled(thousandths, unit, random);
+      total += thousandths * size;
+    }
+    ASSERT_EQ(parse_duration(text).count(), total) << text;
+  }
+}
+
+TEST(Options, AnySizeWrittenOutIsReadBackToTheNearestByte) {
+  const Table<uint64_t> units{{"mb", 1'000'000}, {"gb", 1'000'000'000}, {"m", 1 << 20}, {"gib", 1 << 30}};
+  std::mt19937_64 random(2);
+  for (int round = 0; round < 500; ++round) {
+    const uint64_t bytes = 1'000'000 + random() % (uint64_t{1} << 49);
+    ASSERT_EQ(parse_size(std::to_string(bytes)), bytes);
+    for (const auto& [unit, size] : units) {
+      const uint64_t thousandths = 1000 + random() % 1'000'000;
+      const std::string text = spelled(thousandths, unit, random);
+      ASSERT_EQ(parse_size(text), (thousandths * size + 500) / 1000) << text;
+    }
+  }
 }
 
 class Environment : public testing::Test {
