@@ -16,7 +16,7 @@ class Limits(CommandTest):
                 "device": ordinal,
                 "name": f"Simulated GPU {ordinal}",
                 "compute_capability": "9.0",
-                "multiprocessors": 1,
+                "multiprocessors": 132,
                 "threads_per_block": 1024,
                 "block": [1024, 1024, 64],
                 "grid": [2**31 - 1, 65535, 65535],
@@ -43,7 +43,7 @@ class Limits(CommandTest):
             devices[1].splitlines(),
             [
                 "GPU 1: Simulated GPU 1, compute capability 9.0",
-                "  multiprocessors          1",
+                "  multiprocessors          132",
                 "  threads per block        1024",
                 "  block dimensions         1024 x 1024 x 64",
                 "  grid dimensions          2147483647 x 65535 x 65535",
