@@ -12,8 +12,8 @@ file(CONFIGURE OUTPUT error_names.inc CONTENT "${error_names}\n")
 
 add_library(unstick_sim SHARED
   arrays.cpp capture.cpp contexts.cpp copies.cpp devices.cpp errors.cpp events.cpp executables.cpp
-  footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp lookup.cpp machine.cpp memory.cpp modules.cpp
-  per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp virtual_memory.cpp)
+  footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp lookup.cpp machine.cpp memory.cpp
+  modules.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp virtual_memory.cpp)
 target_include_directories(unstick_sim PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(unstick_sim PRIVATE cuda_headers unstick_sim_board ${CMAKE_DL_LIBS})
 # Several copies are loaded into one process, and each must bind to its own code and state.

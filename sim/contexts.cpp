@@ -45,7 +45,7 @@ void tear_down(Context& context) {
       if (stored.destructor != nullptr) stored.destructor(handle_of(context), key, stored.value);
     }
   });
-  run_through(context.last);
+  end_work_of(context);
   destroy_owned_by(context);
   free_memory_of(context);
   static_cast<ContextState&>(context) = {};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "arrays.hpp"
@@ -230,6 +231,12 @@ Work copy_work(const CUDA_MEMCPY3D& copy) {
 Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v2& fill) {
   return {[target = target_of(fill), fill] {
     target.for_each_run([&](std::span<char> run) {
+      // The host may be reading a single word as it is written, to follow the GPU's progress.
+      if (fill.elementSize == sizeof fill.value && run.size() == sizeof fill.value) {
+        std::atomic_ref(*reinterpret_cast<unsigned*>(run.data()))
+            .store(fill.value, std::memory_order_release);
+        return;
+      }
       std::memcpy(run.data(), &fill.value, fill.elementSize);
       for (size_t done = fill.elementSize; done < run.size(); done *= 2)
         std::memcpy(&run[done], run.data(), std::min(done, run.size() - done));

@@ -1,25 +1,54 @@
 #include <cstdio>
+#include <cstdlib>
 
+#include "hardware.hpp"
 #include "memory.hpp"
 
 namespace unstick::sim {
 namespace {
 
+constexpr std::array<std::pair<CUdevice_attribute, int>, 22> quantities{{
+    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, hardware::architecture / 10},
+    {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, hardware::architecture % 10},
+    {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, hardware::multiprocessors},
+    {CU_DEVICE_ATTRIBUTE_WARP_SIZE, hardware::warp},
+    {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, hardware::threads_per_block},
+    {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, hardware::threads_per_multiprocessor},
+    {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, hardware::blocks_per_multiprocessor},
+    {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, hardware::block[0]},
+    {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, hardware::block[1]},
+    {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z, hardware::block[2]},
+    {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, hardware::grid[0]},
+    {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, hardware::grid[1]},
+    {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, hardware::grid[2]},
+    {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, hardware::registers},
+    {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, hardware::registers},
+    {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, hardware::shared_by_default},
+    {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, hardware::shared_by_opting_in},
+    {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, hardware::shared_reserved},
+    {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, hardware::shared_per_multiprocessor},
+    {CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY, 64 << 10},
+    {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 50 << 20},
+    {CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 512},
+}};
+
+int is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1" ? 1 : 0;
+}
+
 int attribute_value(CUdevice_attribute attribute) {
+  for (const auto& [each, value] : quantities) {
+    if (each == attribute) return value;
+  }
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      return 9;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-      return 1024;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
-      return 32;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
-      return 48 << 10;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-      return 227 << 10;
-    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
-      return 512;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+      return is_set("SIM_MPS");
+    case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT:
+      return is_set("SIM_WATCHDOG");
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:

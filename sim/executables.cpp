@@ -115,7 +115,7 @@ void queue_step(const Step& step, Stream& stream) {
       enqueue(stream, fill_work(parameters.memset));
       break;
     case CU_GRAPH_NODE_TYPE_HOST:
-      enqueue(stream, {[host = parameters.host] { host.fn(host.userData); }});
+      enqueue_host_code(stream, {[host = parameters.host] { host.fn(host.userData); }});
       break;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
       queue_record(parameters.eventRecord.event, stream);

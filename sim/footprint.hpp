@@ -10,4 +10,7 @@ void take_footprint();
 /// Gives the calling thread a value under that key. Its destructor is code of this copy.
 void mark_thread();
 
+/// Has the copy's thread look at the queue.
+void wake_own_thread();
+
 }  // namespace unstick::sim

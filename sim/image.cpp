@@ -61,27 +61,51 @@ void add_parameter(const Declaration& declared, std::vector<Parameter>& paramete
   parameters.push_back({offset, declared.bytes.size()});
 }
 
+/// One of the directives that describe the entry they are in.
+void add_need(const Words& words, Entry& entry) {
+  if (words[0] == ".shared") entry.shared += read_declaration(words).bytes.size();
+  if (words[0] == ".local") entry.local += read_declaration(words).bytes.size();
+  if (words[0] != ".maxntid") return;
+  entry.most_threads = 1;
+  for (size_t i = 1; i < words.size(); ++i) entry.most_threads *= number(words[i].c_str());
+}
+
+void add_parameters(const Words& words, Entry& entry) {
+  for (auto first = std::find(words.begin(), words.end(), ".param"); first != words.end();) {
+    const auto next = std::find(first + 1, words.end(), ".param");
+    add_parameter(read_declaration({first, next}), entry.parameters);
+    first = next;
+  }
+}
+
 }  // namespace
 
 Image read_image(const void* ptx) {
   std::string_view text = &out(static_cast<const char*>(ptx));
   require(text.find(".version") != std::string_view::npos, CUDA_ERROR_INVALID_IMAGE);
   Image image;
-  std::vector<Parameter>* parameters = nullptr;
+  Entry* entry = nullptr;
+  bool in_signature = false;
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     Words words = words_of(line);
     if (!words.empty() && (words[0] == ".visible" || words[0] == ".weak")) words.erase(words.begin());
     if (words.size() >= 2 && words[0] == ".entry") {
-      parameters = &image.entries[words[1]];
-    } else if (!words.empty() && words[0] == ".param" && parameters != nullptr) {
-      add_parameter(read_declaration(words), *parameters);
+      entry = &image.entries[words[1]];
+      in_signature = true;
+    } else if (words.size() >= 2 && words[0] == ".target" && words[1].starts_with("sm_")) {
+      image.architecture = number(&words[1][3]);
+    } else if (!words.empty() && words[0] == ".func") {
+      entry = nullptr;
     } else if (!words.empty() && (words[0] == ".global" || words[0] == ".const")) {
       const Declaration declared = read_declaration(words);
       image.variables[declared.name] = declared.bytes;
+    } else if (!words.empty() && entry != nullptr) {
+      add_need(words, *entry);
     }
-    if (line.find_first_of("){") != std::string_view::npos) parameters = nullptr;
+    if (in_signature && entry != nullptr) add_parameters(words, *entry);
+    if (line.find_first_of("){") != std::string_view::npos) in_signature = false;
   }
   return image;
 }

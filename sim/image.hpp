@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "hardware.hpp"
+
 namespace unstick::sim {
 
 struct Parameter {
@@ -11,9 +13,17 @@ struct Parameter {
   size_t size;
 };
 
+struct Entry {
+  std::vector<Parameter> parameters;
+  size_t most_threads = hardware::threads_per_block;
+  size_t shared = 0;
+  size_t local = 0;
+};
+
 /// The declarations of a PTX module. The instructions are never read: see kernels.hpp.
 struct Image {
-  std::map<std::string, std::vector<Parameter>> entries;
+  size_t architecture = 0;
+  std::map<std::string, Entry> entries;
   std::map<std::string, std::string> variables;  ///< Each one's initial bytes.
 };
 

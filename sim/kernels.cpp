@@ -1,5 +1,7 @@
 #include "kernels.hpp"
 
+#include <atomic>
+
 #include "arrays.hpp"
 
 namespace unstick::sim {
@@ -74,36 +76,64 @@ void write_surface(const Launch& launch) {
   element(launch, 0, true, value(launch, 1), value(launch, 2)) = value(launch, 3);
 }
 
-struct Entry {
+void nothing(const Launch&) {}
+
+void note_finished(const Launch& launch) { std::atomic_ref(data(launch, 1)) = 1; }
+
+void store_to_null(const Launch& launch) { at(launch, 0) = 0; }
+
+struct Known {
   std::string_view name;
   HostKernel kernel;
+  bool spins = false;  ///< For as many nanoseconds as its last argument says.
+  int registers = 16;
 };
 
-// The last two pass their value through memory that nothing else can see.
+// The `poke_through` kernels pass their value through memory that nothing else can see.
 constexpr std::array entries{
-    Entry{"_ZN8scenario4pokeEPjj", poke},
-    Entry{"fill", fill},
-    Entry{"add", add},
-    Entry{"poke_both", poke_both},
-    Entry{"poke_indirect", poke_indirect},
-    Entry{"insist", insist},
-    Entry{"give_up", give_up},
-    Entry{"read_settings", read_settings},
-    Entry{"count_launch", count_launch},
-    Entry{"read_texture", read_texture},
-    Entry{"read_linear_texture", read_linear_texture},
-    Entry{"write_surface", write_surface},
-    Entry{"poke_through_heap", poke},
-    Entry{"poke_through_shared", poke},
+    Known{"_ZN8scenario4pokeEPjj", poke},
+    Known{"fill", fill},
+    Known{"add", add},
+    Known{"poke_both", poke_both},
+    Known{"poke_indirect", poke_indirect},
+    Known{"insist", insist},
+    Known{"give_up", give_up},
+    Known{"read_settings", read_settings},
+    Known{"count_launch", count_launch},
+    Known{"read_texture", read_texture},
+    Known{"read_linear_texture", read_linear_texture},
+    Known{"write_surface", write_surface},
+    Known{"poke_through_heap", poke},
+    Known{"poke_through_shared", poke},
+    Known{"spin", nothing, true},
+    Known{"spin_in_view", note_finished, true},
+    Known{.name = "poke_through_registers", .kernel = poke, .registers = 128},
+    Known{"poke_through_tile", poke},
+    Known{"poke_through_stack", poke},
+    Known{"poke_within_bounds", poke},
+    Known{"doctor_spin", nothing, true},
+    Known{"doctor_store", poke},
+    Known{"unstick_stop", store_to_null},
 };
+
+Known known(std::string_view entry) {
+  for (const Known& each : entries) {
+    if (each.name == entry) return each;
+  }
+  return {entry, nullptr};
+}
 
 }  // namespace
 
-HostKernel host_kernel(std::string_view entry) {
-  for (const Entry& each : entries) {
-    if (each.name == entry) return each.kernel;
-  }
-  return nullptr;
+HostKernel host_kernel(std::string_view entry) { return known(entry).kernel; }
+
+int registers_of(std::string_view entry) { return known(entry).registers; }
+
+std::chrono::nanoseconds duration_of(const Launch& launch) {
+  const bool spins = known(launch.function->name).spins;
+  return std::chrono::nanoseconds(spins ? launch.argument<int64_t>(launch.arguments.size() - 1) : 0);
 }
+
+bool overtakes(std::string_view entry) { return known(entry).kernel == store_to_null; }
 
 }  // namespace unstick::sim

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstring>
 
 #include "modules.hpp"
 
-/// The simulator doesn't interpret PTX. For each entry of tests/scenarios/kernels.cu it has a host
-/// function of the same name, which does the work of the whole grid.
+/// The simulator doesn't interpret PTX. For each kernel of the scenarios, and of unstick itself, it has a
+/// host function of the same name, which does the work of the whole grid.
 namespace unstick::sim {
 
 /// One launch, as its kernel sees it.
@@ -27,5 +28,13 @@ using HostKernel = void (*)(const Launch&);
 
 /// Null if there is none.
 HostKernel host_kernel(std::string_view entry);
+
+int registers_of(std::string_view entry);
+
+/// Zero for all but the kernels that spin.
+std::chrono::nanoseconds duration_of(const Launch& launch);
+
+/// Whether it is launched in a context of its own so as to run beside a kernel that hangs.
+bool overtakes(std::string_view entry);
 
 }  // namespace unstick::sim

@@ -1,4 +1,5 @@
 #include "kernels.hpp"
+#include "limits.hpp"
 #include "operations.hpp"
 
 namespace unstick::sim {
@@ -21,7 +22,7 @@ std::shared_ptr<Arguments> copy_arguments(const Function& function, void** point
   copy->packed_size = copy->packed.size();
   copy->extra = {CU_LAUNCH_PARAM_BUFFER_POINTER, copy->packed.data(), CU_LAUNCH_PARAM_BUFFER_SIZE,
                  &copy->packed_size, CU_LAUNCH_PARAM_END};
-  for (const Parameter& parameter : function.module->image.entries.at(function.name)) {
+  for (const Parameter& parameter : function.entry().parameters) {
     if (pointers != nullptr) {
       copy->values.emplace_back(static_cast<const char*>(*pointers++), parameter.size);
     } else {
@@ -33,12 +34,6 @@ std::shared_ptr<Arguments> copy_arguments(const Function& function, void** point
   return copy;
 }
 
-Function& function_for(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
-  if (auto* function = find<Function>(launch.func)) return *function;
-  const void* kernel = launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern;
-  return function_in(context_of(launch.ctx), get<Kernel>(kernel));
-}
-
 void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, void** extra) {
   Stream& stream = stream_of(config.hStream);
   CUcontext context = handle_of(*stream.context);
@@ -46,21 +41,20 @@ void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, 
                                           config.blockDimX, config.blockDimY, config.blockDimZ,
                                           config.sharedMemBytes, pointers, extra, nullptr, context});
   require(operation.parameters.kernel.ctx == context, CUDA_ERROR_INVALID_HANDLE);
+  const Function& found = function_for(function, context);
+  require_fit(found, config);
   operation.priority = stream.priority;
-  if (!captured(stream, operation)) enqueue(stream, kernel_work(operation));
+  if (captured(stream, operation)) return;
+  if (overtakes(found.name)) return run_now(kernel_work(operation));
+  enqueue(stream, kernel_work(operation));
 }
 
 }  // namespace
 
 Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
-  Function& function = function_for(launch);
-  const auto limit = [&](CUfunction_attribute of) {
-    return static_cast<unsigned>(attribute_of(function, of));
-  };
-  const uint64_t threads = uint64_t{launch.blockDimX} * launch.blockDimY * launch.blockDimZ;
-  require(launch.gridDimX != 0 && launch.gridDimY != 0 && launch.gridDimZ != 0);
-  require(threads != 0 && threads <= limit(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-  require(launch.sharedMemBytes <= limit(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+  Function& function =
+      function_for(launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern, launch.ctx);
+  require_fit(function, launch);
   require(host_kernel(function.name) != nullptr, CUDA_ERROR_NOT_SUPPORTED);
 
   Operation operation(CU_GRAPH_NODE_TYPE_KERNEL);
@@ -76,7 +70,8 @@ Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
 
 Work kernel_work(const Operation& operation) {
   const Launch launched{&get<Function>(operation.parameters.kernel.func), operation.arguments->values};
-  return {[launched] { host_kernel(launched.function->name)(launched); }};
+  return {.run = [launched] { host_kernel(launched.function->name)(launched); },
+          .lasts = duration_of(launched)};
 }
 
 SIM_API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -84,6 +79,17 @@ SIM_API cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, un
                        void** arguments, void** extra) {
   const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, nullptr, 0};
   return enter(__func__, [&] { launch(config, function, arguments, extra); });
+}
+
+SIM_API cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                  CUstream stream, void** arguments) {
+  CUlaunchAttribute together{};
+  together.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+  together.value.cooperative = 1;
+  const CUlaunchConfig config{grid_x,  grid_y, grid_z, block_x,   block_y,
+                              block_z, shared, stream, &together, 1};
+  return enter(__func__, [&] { launch(config, function, arguments, nullptr); });
 }
 
 SIM_API cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** extra) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <string>
 
@@ -22,6 +23,7 @@ constexpr uintptr_t handle_step = 0x40;
 
 struct Machine {
   std::mutex mutex;
+  std::condition_variable changed;
   std::atomic<pid_t> initialised_in = 0;
   Descriptor socket;
   std::vector<std::unique_ptr<Object>> objects;
@@ -77,6 +79,19 @@ void unlocked(FunctionRef<void()> body) {
   machine().mutex.unlock();
   body();
   machine().mutex.lock();
+}
+
+void block_until(FunctionRef<bool()> condition) {
+  std::unique_lock held(machine().mutex, std::adopt_lock);
+  machine().changed.wait(held, condition);
+  held.release();
+}
+
+void note_change() { machine().changed.notify_all(); }
+
+void locked(FunctionRef<void()> body) {
+  const std::lock_guard lock(machine().mutex);
+  body();
 }
 
 void before_return(std::function<void()> body) { machine().put_off.push_back(std::move(body)); }

@@ -59,6 +59,13 @@ inline CUresult enter(const char* name, FunctionRef<void()> body) { return enter
 /// From inside `enter`, runs code of the program that may call the driver.
 void unlocked(FunctionRef<void()> body);
 
+/// From inside `enter`, lets other calls run until `condition` holds. It is looked at after `note_change`.
+void block_until(FunctionRef<bool()> condition);
+void note_change();
+
+/// For the copy's own thread, which is in no call.
+void locked(FunctionRef<void()> body);
+
 /// Puts `body` off until the present call has done the rest of its work.
 void before_return(std::function<void()> body);
 

@@ -1,12 +1,11 @@
 #include "modules.hpp"
 
+#include "kernels.hpp"
 #include "memory.hpp"
 #include "queue.hpp"
 
 namespace unstick::sim {
 namespace {
-
-constexpr int most_shared_memory = 227 << 10;
 
 /// It takes one input, of PTX, and gives that back as its result.
 struct Linker : Resource {
@@ -14,7 +13,12 @@ struct Linker : Resource {
   std::string text;
 };
 
+void require_code(const Image& image) {
+  require(image.architecture <= hardware::architecture, CUDA_ERROR_NO_BINARY_FOR_GPU);
+}
+
 Module& load(const Image& image, const Context& context, Library* library) {
+  require_code(image);
   auto& module = create<Module>({&context, library});
   module.context = &context;
   module.library = library;
@@ -35,7 +39,7 @@ Module& load(const Image& image, const Context& context, Library* library) {
 
 Module& module_in(const Context& context, Library& library) {
   if (!library.modules.contains(&context))
-    library.modules[&context] = &load(library.image, context, &library);
+    library.modules.emplace(&context, &load(library.image, context, &library));
   return *library.modules[&context];
 }
 
@@ -51,6 +55,7 @@ Function& function_named(Module& module, const std::string& name) {
 }
 
 Kernel& kernel_named(Library& library, const std::string& name) {
+  require_code(library.image);
   require(library.image.entries.contains(name), CUDA_ERROR_NOT_FOUND);
   Kernel*& kernel = library.kernels[name];
   if (kernel == nullptr) {
@@ -67,19 +72,28 @@ void get_global(CUdeviceptr* address, size_t* size, const Module& module, const 
   out_if_wanted(size, module.image.variables.at(name).size());
 }
 
-void get_parameter(const std::vector<Parameter>& parameters, size_t index, size_t* offset, size_t* size) {
+void get_parameter(const Entry& entry, size_t index, size_t* offset, size_t* size) {
+  const std::vector<Parameter>& parameters = entry.parameters;
   require(index < parameters.size());
   out(offset) = parameters[index].offset;
   out_if_wanted(size, parameters[index].size);
 }
 
-int value_or_default(const Attributes& attributes, CUfunction_attribute attribute) {
+/// `code` is a function or a kernel.
+int value_or_default(const auto& code, const Attributes& attributes, CUfunction_attribute attribute) {
   if (attributes.contains(attribute)) return attributes.at(attribute);
+  const Entry& entry = code.entry();
   switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return registers_of(code.name);
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-      return 1024;
+      return std::min<int>(entry.most_threads, hardware::threads_that_fit(registers_of(code.name)));
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+      return entry.shared;
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+      return entry.local;
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-      return 48 << 10;
+      return hardware::shared_by_default - entry.shared;
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
       return CU_SHAREDMEM_CARVEOUT_DEFAULT;
     default:
@@ -87,8 +101,9 @@ int value_or_default(const Attributes& attributes, CUfunction_attribute attribut
   }
 }
 
-void set_attribute(Attributes& attributes, CUfunction_attribute attribute, int value) {
-  require(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most_shared_memory);
+void set_attribute(const Entry& entry, Attributes& attributes, CUfunction_attribute attribute, int value) {
+  require(attribute >= CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  require(value <= hardware::shared_by_opting_in - static_cast<int>(entry.shared));
   attributes[attribute] = value;
 }
 
@@ -121,14 +136,19 @@ Kernel& kernel_of(Function& function) {
   return *function.kernel;
 }
 
+Function& function_for(const void* function_or_kernel, CUcontext context) {
+  if (auto* function = find<Function>(function_or_kernel)) return *function;
+  return function_in(context_of(context), get<Kernel>(function_or_kernel));
+}
+
 int attribute_of(const Function& function, CUfunction_attribute attribute) {
   const Library* library = function.module->library;
   if (function.attributes.contains(attribute) || library == nullptr ||
       !library->kernels.contains(function.name)) {
-    return value_or_default(function.attributes, attribute);
+    return value_or_default(function, function.attributes, attribute);
   }
-  return value_or_default(library->kernels.at(function.name)->attributes[function.module->context->device],
-                          attribute);
+  return value_or_default(
+      function, library->kernels.at(function.name)->attributes[function.module->context->device], attribute);
 }
 
 SIM_API cuModuleLoadData(CUmodule* module, const void* ptx) { return load_module(__func__, module, ptx); }
@@ -162,15 +182,17 @@ SIM_API cuFuncGetModule(CUmodule* module, CUfunction function) {
   return enter(__func__, [&] { out(module) = handle_of(*get<Function>(function).module); });
 }
 
+/// Every function is loaded with its module.
+SIM_API cuFuncLoad(CUfunction function) {
+  return enter(__func__, [&] { get<Function>(function); });
+}
+
 SIM_API cuFuncGetName(const char** name, CUfunction function) {
   return enter(__func__, [&] { out(name) = get<Function>(function).name.c_str(); });
 }
 
 SIM_API cuFuncGetParamInfo(CUfunction handle, size_t index, size_t* offset, size_t* size) {
-  return enter(__func__, [&] {
-    const auto& function = get<Function>(handle);
-    get_parameter(function.module->image.entries.at(function.name), index, offset, size);
-  });
+  return enter(__func__, [&] { get_parameter(get<Function>(handle).entry(), index, offset, size); });
 }
 
 SIM_API cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
@@ -178,7 +200,9 @@ SIM_API cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunctio
 }
 
 SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  return enter(__func__, [&] { set_attribute(get<Function>(function).attributes, attribute, value); });
+  return enter(__func__, [&] {
+    set_attribute(get<Function>(function).entry(), get<Function>(function).attributes, attribute, value);
+  });
 }
 
 SIM_API cuLinkCreate_v2(unsigned, CUjit_option*, void**, CUlinkState* linker) {
@@ -238,7 +262,7 @@ SIM_API cuLibraryEnumerateKernels(CUkernel* kernels, unsigned room, CUlibrary ha
   return enter(__func__, [&] {
     auto& library = get<Library>(handle);
     require(kernels != nullptr);
-    for (const auto& [name, parameters] : library.image.entries) {
+    for (const auto& [name, entry] : library.image.entries) {
       if (room-- == 0) return;
       *kernels++ = handle_of(kernel_named(library, name));
     }
@@ -269,22 +293,20 @@ SIM_API cuKernelGetName(const char** name, CUkernel kernel) {
 }
 
 SIM_API cuKernelGetParamInfo(CUkernel handle, size_t index, size_t* offset, size_t* size) {
-  return enter(__func__, [&] {
-    const auto& kernel = get<Kernel>(handle);
-    const Image& image = kernel.library != nullptr ? kernel.library->image : kernel.function->module->image;
-    get_parameter(image.entries.at(kernel.name), index, offset, size);
-  });
+  return enter(__func__, [&] { get_parameter(get<Kernel>(handle).entry(), index, offset, size); });
 }
 
 SIM_API cuKernelGetAttribute(int* value, CUfunction_attribute attribute, CUkernel kernel, CUdevice device) {
   return enter(__func__, [&] {
-    out(value) = value_or_default(get<Kernel>(kernel).attributes[checked_device(device)], attribute);
+    out(value) = value_or_default(get<Kernel>(kernel), get<Kernel>(kernel).attributes[checked_device(device)],
+                                  attribute);
   });
 }
 
 SIM_API cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel kernel, CUdevice device) {
   return enter(__func__, [&] {
-    set_attribute(get<Kernel>(kernel).attributes[checked_device(device)], attribute, value);
+    set_attribute(get<Kernel>(kernel).entry(), get<Kernel>(kernel).attributes[checked_device(device)],
+                  attribute, value);
   });
 }
 

@@ -29,6 +29,8 @@ struct Function : Resource {
   Kernel* kernel = nullptr;  ///< Made when it is first asked for.
   std::string name;
   Attributes attributes;
+
+  const Entry& entry() const { return module->image.entries.at(name); }
 };
 
 struct Library : Resource {
@@ -44,10 +46,17 @@ struct Kernel : Resource {
   Function* function = nullptr;  ///< Its only one, if it comes from a module with no library.
   std::string name;
   std::array<Attributes, device_count> attributes;
+
+  const Entry& entry() const {
+    return library != nullptr ? library->image.entries.at(name) : function->entry();
+  }
 };
 
 Function& function_in(const Context& context, const Kernel& kernel);
 Kernel& kernel_of(Function& function);
+
+/// A handle of either kind, as launches take them. A null context is the current one.
+Function& function_for(const void* function_or_kernel, CUcontext context);
 
 /// The function's own setting, else its kernel's on that device, else the default.
 int attribute_of(const Function& function, CUfunction_attribute attribute);

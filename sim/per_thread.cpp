@@ -105,6 +105,13 @@ SIM_API cuLaunchKernel_ptsz(CUfunction function, unsigned grid_x, unsigned grid_
                         or_per_thread(stream), arguments, extra);
 }
 
+SIM_API cuLaunchCooperativeKernel_ptsz(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                       CUstream stream, void** arguments) {
+  return cuLaunchCooperativeKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
+                                   or_per_thread(stream), arguments);
+}
+
 SIM_API cuLaunchKernelEx_ptsz(const CUlaunchConfig* config, CUfunction function, void** arguments,
                               void** extra) {
   if (config == nullptr) return CUDA_ERROR_INVALID_VALUE;

@@ -115,7 +115,8 @@ SIM_API cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
     require(function != nullptr);
     Operation operation(CU_GRAPH_NODE_TYPE_HOST);
     operation.parameters.host = {function, data};
-    if (!captured(stream_of(stream), operation)) enqueue(stream_of(stream), {[=] { function(data); }});
+    if (!captured(stream_of(stream), operation))
+      enqueue_host_code(stream_of(stream), {[=] { function(data); }});
   });
 }
 
@@ -124,7 +125,7 @@ SIM_API cuStreamAddCallback(CUstream stream, CUstreamCallback callback, void* da
   return enter(__func__, [&] {
     require(callback != nullptr && flags == 0);
     const auto call = [=](CUresult status) { callback(stream, status, data); };
-    enqueue(stream_of(stream), {[=] { call(CUDA_SUCCESS); }, call});
+    enqueue_host_code(stream_of(stream), {[=] { call(CUDA_SUCCESS); }, call});
   });
 }
 

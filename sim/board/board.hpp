@@ -6,11 +6,13 @@
 
 /// The one thing that all loaded copies of the simulated driver share, as real copies share the card.
 /// Tests script the driver through it. Errors are `CUresult` values.
+///
+/// So that a command can be scripted too, SIM_MPS=1 and SIM_WATCHDOG=1 set those attributes of the devices.
 #pragma GCC visibility push(default)
 namespace unstick::sim::board {
 
 /// Work that nothing waits for runs once more than `items` are queued. At 0 it runs as it is queued, and
-/// the call after it is the first to see its fault.
+/// the call after it is the first to see its fault. With UNSTICK_DEADLINE set, it is always 0.
 void set_lag(size_t items);
 
 /// Each device has 1 GiB, unless this is called first. Pages that are never touched cost nothing.
@@ -31,10 +33,21 @@ inline void raise(int error) { fault_at_call(1, error); }
 /// Cancels the failures and faults that are still to come, and says whether there were any.
 bool disarm();
 
-enum class Live { start, copy, context, module, object, allocation, host_range, reservation, mapping };
+enum class Live {
+  start,
+  copy,
+  context,
+  module,
+  object,
+  running_kernel,
+  allocation,
+  host_range,
+  reservation,
+  mapping
+};
 
 /// How many there are, in all copies together. A copy counts from its `cuInit` until it is unloaded,
-/// which takes its objects along; its start counts for ever.
+/// which takes its objects along; its start counts for ever. Only a kernel that takes time counts as running.
 int64_t count(Live kind);
 
 // The rest is the driver's side.

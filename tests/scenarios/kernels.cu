@@ -16,6 +16,16 @@ __global__ void poke(unsigned* data, unsigned value) { *data = value; }
 
 }  // namespace scenario
 
+namespace {
+
+__device__ __forceinline__ long long gpu_clock() {
+  long long nanoseconds = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
+}  // namespace
+
 extern "C" {
 
 __global__ void fill(unsigned* data, unsigned count, unsigned value) {
@@ -69,6 +79,20 @@ __global__ void poke_through_shared(unsigned* data, unsigned value) {
   constexpr unsigned last = (64 << 10) / sizeof value - 1;
   cells[last] = value;
   *data = cells[last];
+}
+
+__global__ void spin(long long nanoseconds) {
+  for (const long long end = gpu_clock() + nanoseconds; gpu_clock() < end;) __nanosleep(1000);
+}
+
+// The first word counts for as long as it runs, and the second says that it reached its end.
+__global__ void spin_in_view(volatile unsigned* progress, long long nanoseconds) {
+  unsigned beats = 0;
+  for (const long long end = gpu_clock() + nanoseconds; gpu_clock() < end; __threadfence_system()) {
+    progress[0] = ++beats;
+    __nanosleep(100'000);
+  }
+  progress[1] = 1;
 }
 
 }  // extern "C"
