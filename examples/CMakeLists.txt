@@ -1,6 +1,10 @@
 add_executable(threaded_server threaded_server.cu)
 target_link_libraries(threaded_server PRIVATE Threads::Threads)
 
+add_executable(image_batch image_batch.cu)
+# So that a report can give the line of a launch.
+target_compile_options(image_batch PRIVATE -g)
+
 add_executable(demo demo.cpp)
 target_link_libraries(demo PRIVATE CUDA::cuda_driver)
 # The toolkit's libcuda.so is a stub to link against; at run time the loader must find a driver.
