@@ -5,10 +5,14 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 # CMake takes it that the loader searches the toolkit, since nvcc does.
 list(APPEND CMAKE_BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
-foreach(program arrays declines graphs harmless_variables libraries memory modules soak streams ten_faults)
+foreach(program
+    arrays bad_launches deadlines declines graphs harmless_variables libraries memory modules soak streams
+    ten_faults)
   add_executable(gpu_${program} ${program}.cu)
   target_link_libraries(gpu_${program} PRIVATE Threads::Threads)
 endforeach()
+target_link_libraries(gpu_bad_launches PRIVATE CUDA::cublas)
+target_compile_options(gpu_bad_launches PRIVATE -g)
 target_link_libraries(gpu_graphs PRIVATE CUDA::cublas)
 target_link_libraries(gpu_libraries PRIVATE
   CUDA::cublas CUDA::cublasLt CUDA::cufft CUDA::curand CUDA::cusolver CUDA::cusparse)
@@ -35,11 +39,17 @@ target_link_libraries(gpu_shared_runtime PRIVATE CUDA::cudart)
 add_executable(gpu_per_thread_stream shipped.cu)
 target_compile_options(gpu_per_thread_stream PRIVATE --default-stream=per-thread)
 
+add_executable(gpu_no_code no_code.cu)
+set_target_properties(gpu_no_code PROPERTIES CUDA_ARCHITECTURES 75-real)
+
+function(gpu_script_test name script)
+  add_test(NAME gpu.${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 360)
+endfunction()
+
 # The arguments after the name are those of run.py.
 function(gpu_test name)
-  add_test(NAME gpu.${name} COMMAND
-    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/run.py --unstick $<TARGET_FILE:unstick_cli> ${ARGN})
-  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 360)
+  gpu_script_test(${name} run.py --unstick $<TARGET_FILE:unstick_cli> ${ARGN})
 endfunction()
 
 # Runs one case of a program that is built on harness.cuh.
@@ -57,6 +67,13 @@ gpu_test(server.resets ${served} -- ${server} --reset)
 gpu_test(server.fails_alone --fails-alone --prints "illegal memory access" -- ${server})
 gpu_test(server.reset_fails_alone --fails-alone --prints "illegal memory access" -- ${server} --reset)
 
+set(images --time-limit 30 -- $<TARGET_FILE:image_batch>)
+gpu_test(images.carries_on --deadline 500 --ended 1 --overdue "wrap_hues("
+  --recovered 1 ${illegal_address} --kernel "unpack_rows(" --prints "9998 of 10000" ${images})
+gpu_test(images.fails_alone --fails-alone --prints "2718 of 10000" ${images})
+# Beside a test that keeps the GPU busy, each image would wait for a time slice.
+set_tests_properties(gpu.images.carries_on gpu.images.fails_alone PROPERTIES RUN_SERIAL ON)
+
 gpu_case(ten_faults mixed --recovered 10)
 gpu_case(streams unchecked_launches ${one_fault})
 gpu_case(streams second_thread ${one_fault})
@@ -65,6 +82,9 @@ set(training --needs torch --recovered 3 --error CUDA_ERROR_ASSERT --same-output
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/training.py --fault)
 gpu_test(python.training ${training})
 gpu_test(python.training_with_spare --spare ${training})
+gpu_test(python.training_with_deadline --deadline 30000 ${training})
+gpu_test(python.memory_limit --needs torch --memory-limit 1GiB --announces
+  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/memory_limit.py)
 gpu_test(python.triton_search --needs torch --needs triton --recovered 1 ${illegal_address} --suspect gather
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/triton_search.py)
 
@@ -112,6 +132,52 @@ gpu_case(declines graph_memory --declined "graph memory")
 gpu_case(declines ipc --declined IPC)
 gpu_case(declines variable_allowed ${one_fault} --resets launch_tally)
 gpu_case(declines heap_allowed ${one_fault} --resets "device heap")
+
+set(short_deadline --deadline 300 --time-limit 30)
+set(hang ${short_deadline} --overdue "hang_everywhere(")
+foreach(case full_gpu in_first_launch in_free)
+  gpu_case(deadlines ${case} ${hang} --ended 1)
+endforeach()
+gpu_case(deadlines in_pageable_copy ${hang} --ended 2)
+gpu_case(deadlines in_reset ${hang} --ended 1 --leaves)
+gpu_case(deadlines at_exit ${hang} --ended 1 --leaves)
+gpu_case(deadlines no_leak ${hang} --ended 6)
+set(barrier ${short_deadline} --ended 1 --overdue "hang_at_barrier(" -- $<TARGET_FILE:gpu_deadlines> barrier)
+gpu_test(deadlines.barrier ${barrier})
+gpu_test(deadlines.blocking_launch ${barrier})
+set_tests_properties(gpu.deadlines.blocking_launch PROPERTIES ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
+# It reads the free memory of the whole GPU.
+set_tests_properties(gpu.deadlines.no_leak PROPERTIES RUN_SERIAL ON)
+
+# These are not hangs.
+gpu_case(deadlines crowded_streams --deadline 1000 --time-limit 30)
+gpu_case(deadlines slow_compile ${short_deadline})
+set_tests_properties(gpu.deadlines.slow_compile PROPERTIES ENVIRONMENT CUDA_CACHE_DISABLE=1)
+
+set(blamed --recovered 1 ${illegal_address} --announces)
+gpu_case(bad_launches one_of_fifty ${blamed} --trace --kernel "stage<31>")
+gpu_case(bad_launches in_cublas ${blamed} --trace)
+gpu_case(bad_launches freed_pointer ${blamed} --kernel "copy_ramp(")
+gpu_case(bad_launches host_pointer ${blamed} --kernel "copy_ramp(")
+
+function(gpu_refusal case cause kernel)
+  gpu_test(refusals.${case} --same-output --refused ${cause} --kernel ${kernel} ${ARGN}
+    -- $<TARGET_FILE:gpu_bad_launches> ${case})
+endfunction()
+gpu_refusal(registers registers hold_registers --fits)
+gpu_refusal(block_size block_size do_nothing --fits)
+gpu_refusal(block_depth block_size do_nothing --fits)
+gpu_refusal(grid_height grid_size do_nothing --fits)
+gpu_refusal(launch_bounds launch_bounds bounded --fits)
+gpu_refusal(shared_memory shared_memory use_shared --fits)
+gpu_refusal(shared_memory_opted_in shared_memory use_shared --fits)
+gpu_refusal(cooperative_grid cooperative_grid do_nothing --fits)
+gpu_refusal(local_memory local_memory use_local)
+gpu_test(refusals.no_code --same-output --refused no_code --kernel for_turing -- $<TARGET_FILE:gpu_no_code>)
+
+foreach(command doctor limits)
+  gpu_script_test(commands.${command} commands.py $<TARGET_FILE:unstick_cli> ${command})
+endforeach()
 
 # For a script that is built on disturbance.py, whose constants these numbers are.
 function(gpu_carried_script name script module error)

@@ -33,6 +33,18 @@ inline void expect_equal(cudaError_t seen, int expected, const char* what, const
        cudaGetErrorName(seen), static_cast<int>(seen));
 }
 
+/// For a case that can show nothing on this GPU.
+[[noreturn]] inline void skip(const char* needed) {
+  std::printf("skipped: needs %s\n", needed);
+  std::exit(77);
+}
+
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  OK(cudaDeviceGetAttribute(&value, attribute, 0));
+  return value;
+}
+
 /// Test data is a ramp, `count` ints that go up by one, which these kernels handle as one block.
 constexpr int count = 256;
 constexpr size_t bytes = count * sizeof(int);

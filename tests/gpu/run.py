@@ -1,20 +1,14 @@
 """Run one program under `unstick run`, and check its exit status, its output and the report."""
 
 import argparse
-import ctypes
 import difflib
 import importlib.util
 import json
-import shlex
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-SKIPPED = 77
-
-Event = dict[str, Any]
+from programs import Outcome, expect, gpu_name, run, skip_without
+from reports import Event, add_expectations, check_report, size_said_to_fit
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,113 +21,73 @@ def parse_arguments() -> argparse.Namespace:
     add("--fails-alone", action="store_true", help="run without unstick instead, and expect status 1")
     add("--same-output", action="store_true", help="compare with a run without unstick or --fault")
     add("--prints", metavar="TEXT", help="the output must contain this")
+    add("--fits", action="store_true", help="try the size that is said to fit, and the next, without unstick")
     add("--spare", action="store_true", help="pass --spare")
+    add("--trace", action="store_true", help="pass --trace")
+    add("--deadline", type=int, metavar="MILLISECONDS", help="pass --deadline")
+    add("--memory-limit", metavar="SIZE", help="pass --memory-limit")
     add("--drill", type=int, metavar="N", help="drill after every Nth wait; each must switch instance")
-    add("--min-drills", type=int, default=1, metavar="N", help="with --drill, expect at least this many")
-    add("--recovered", type=int, default=0, metavar="N", help="the number of faults, all recovered")
-    add("--declined", metavar="TEXT", help="one fault, not recovered, with this in the reason")
     add("--resets", metavar="TEXT", help="pass --allow-reset; each fault must list this as reset")
-    add("--error", metavar="NAME", help="the error of each fault")
-    add("--suspect", metavar="TEXT", help="each fault must have a suspect whose name contains this")
+    add_expectations(parser)
     add("command", nargs="+")
     return parser.parse_args()
 
 
-def has_gpu() -> bool:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+def unstick_options(arguments: argparse.Namespace) -> list[str]:
+    options = [
+        (arguments.spare, "--spare"),
+        (arguments.trace, "--trace"),
+        (arguments.deadline, f"--deadline {arguments.deadline}ms"),
+        (arguments.memory_limit, f"--memory-limit {arguments.memory_limit}"),
+        (arguments.drill, f"--drill {arguments.drill}"),
+        (arguments.resets, "--allow-reset"),
+    ]
+    return [word for is_wanted, option in options if is_wanted for word in option.split()]
 
 
-def expect(holds: bool, expected: str, seen: object) -> None:
-    if not holds:
-        sys.exit(f"FAILED: expected {expected}, saw {seen}")
-
-
-def run(command: list[str], time_limit_s: int) -> tuple[int | str, str]:
-    """Return the exit status and standard output, which is shown too."""
-    print("$", shlex.join(command), flush=True)
-    status: int | str
-    try:
-        done = subprocess.run(command, stdout=subprocess.PIPE, timeout=time_limit_s, check=False)
-        status, output = done.returncode, done.stdout
-    except subprocess.TimeoutExpired as expired:
-        status, output = f"no exit within {time_limit_s} s", expired.stdout or b""
-    text = output.decode(errors="replace")
-    print(text, end="", flush=True)
-    return status, text
-
-
-def run_under_unstick(arguments: argparse.Namespace) -> tuple[str, list[Event]]:
-    options = ["--drill", str(arguments.drill)] if arguments.drill else []
-    if arguments.spare:
-        options.append("--spare")
-    if arguments.resets:
-        options.append("--allow-reset")
+def run_under_unstick(arguments: argparse.Namespace) -> tuple[Outcome, list[Event]]:
     with tempfile.TemporaryDirectory() as directory:
         report = Path(directory, "report.jsonl")
-        status, output = run(
-            [arguments.unstick, "run", "--report", str(report), *options, "--", *arguments.command],
-            arguments.time_limit,
-        )
+        options = ["--report", str(report), *unstick_options(arguments)]
+        outcome = run([arguments.unstick, "run", *options, "--", *arguments.command], arguments.time_limit)
         lines = report.read_text().splitlines() if report.exists() else []
-    expect(status == 0, "exit status 0 under unstick", status)
-    return output, [json.loads(line) for line in lines]
-
-
-def check_report(events: list[Event], arguments: argparse.Namespace) -> None:
-    drills = [event for event in events if event["event"] == "drill"]
-    if arguments.drill:
-        expect(len(drills) >= arguments.min_drills, f"at least {arguments.min_drills} drills", len(drills))
-    else:
-        expect(not drills, "no drills", drills)
-    for drill in drills:
-        expect(drill["recovered"], "every drill to switch instance", drill)
-
-    faults = [event for event in events if event["event"] == "fault"]
-    outcomes = [False] if arguments.declined else [True] * arguments.recovered
-    expect([fault["recovered"] for fault in faults] == outcomes, f"faults with recovered={outcomes}", faults)
-    for fault in faults:
-        if arguments.error:
-            expect(fault["error"] == arguments.error, arguments.error, fault)
-        for field, text in (("suspects", arguments.suspect), ("reset", arguments.resets)):
-            if text:
-                expect(any(text in name for name in fault.get(field, [])), f"'{text}' in {field}", fault)
-        if arguments.declined:
-            expect(arguments.declined in fault["reason"], f"'{arguments.declined}' in the reason", fault)
+    expect(outcome.status == 0, "exit status 0 under unstick", outcome.status)
+    return outcome, [json.loads(line) for line in lines]
 
 
 def check_same_output(output: str, arguments: argparse.Namespace) -> None:
-    status, plain = run([word for word in arguments.command if word != "--fault"], arguments.time_limit)
-    expect(status == 0, "exit status 0 without unstick", status)
-    expect(bool(plain), "output to compare", "none")
-    changes = difflib.unified_diff(plain.splitlines(), output.splitlines(), "plain", "unstick", lineterm="")
-    expect(output == plain, "the same output as without unstick", "\n" + "\n".join(changes))
+    plain = run([word for word in arguments.command if word != "--fault"], arguments.time_limit)
+    expect(plain.status == 0, "exit status 0 without unstick", plain.status)
+    expect(bool(plain.output), "output to compare", "none")
+    changes = difflib.unified_diff(
+        plain.output.splitlines(), output.splitlines(), "plain", "unstick", lineterm=""
+    )
+    expect(output == plain.output, "the same output as without unstick", "\n" + "\n".join(changes))
 
 
-def main() -> int:
+def check_fit(size: int, arguments: argparse.Namespace) -> None:
+    status = run(arguments.command, arguments.time_limit, SAID_TO_FIT=str(size)).status
+    expect(status == 0, f"the driver to accept a size of {size} and no more", f"exit status {status}")
+
+
+def main() -> None:
     arguments = parse_arguments()
-    missing = arguments.lacks + ([] if has_gpu() else ["a GPU"])
-    missing += [module for module in arguments.needs if importlib.util.find_spec(module) is None]
-    if missing:
-        print("skipped: needs", " and ".join(missing))
-        return SKIPPED
+    missing = arguments.lacks + ([] if gpu_name() else ["a GPU"])
+    skip_without(missing + [module for module in arguments.needs if importlib.util.find_spec(module) is None])
 
     if arguments.fails_alone:
-        status, output = run(arguments.command, arguments.time_limit)
-        expect(status == 1, "exit status 1 without unstick", status)
+        outcome = run(arguments.command, arguments.time_limit)
+        expect(outcome.status == 1, "exit status 1 without unstick", outcome.status)
     else:
-        output, events = run_under_unstick(arguments)
-        check_report(events, arguments)
+        outcome, events = run_under_unstick(arguments)
+        check_report(events, outcome, arguments)
+        if arguments.fits:
+            check_fit(size_said_to_fit(events), arguments)
     if arguments.prints:
-        expect(arguments.prints in output, f"'{arguments.prints}' in the output", "the output above")
+        expect(arguments.prints in outcome.output, f"'{arguments.prints}' in the output", "the output above")
     if arguments.same_output:
-        check_same_output(output, arguments)
-    return 0
+        check_same_output(outcome.output, arguments)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

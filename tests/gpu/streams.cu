@@ -7,18 +7,8 @@
 #include <latch>
 #include <thread>
 
+#include "clock.cuh"
 #include "harness.cuh"
-
-__device__ unsigned long long nanoseconds() {
-  unsigned long long now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
-__global__ void spin(unsigned seconds) {
-  const unsigned long long start = nanoseconds();
-  while (nanoseconds() - start < seconds * 1'000'000'000ULL) __nanosleep(1000);
-}
 
 /// The last block fails once the first has been counting for a while, if `fails`.
 __global__ void keep_counting(volatile unsigned* counter, bool fails) {
@@ -93,7 +83,7 @@ void second_thread() {
   std::latch ready(2);
   std::latch faulted(1);
   std::thread loser([&] {
-    spin<<<1, 1, 0, busy>>>(8);
+    spin<<<1, 1, 0, busy>>>(8000);
     fill<<<1, count, 0, busy>>>(data, 100);
     OK(cudaGetLastError());
     ready.count_down();

@@ -1,0 +1,58 @@
+"""Running a program for a test, and ending that test as failed or skipped."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+
+SKIPPED = 77
+
+
+@dataclass
+class Outcome:
+    status: int | str
+    output: str
+    errors: str
+
+
+def gpu_name() -> str | None:
+    """That of the first GPU, if CUDA can use one."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    name = ctypes.create_string_buffer(256)
+    if driver.cuInit(0) != 0 or driver.cuDeviceGetName(name, len(name), 0) != 0:
+        return None
+    return name.value.decode()
+
+
+def skip_without(missing: list[str]) -> None:
+    if missing:
+        print("skipped: needs", " and ".join(missing))
+        sys.exit(SKIPPED)
+
+
+def expect(holds: bool, expected: str, seen: object) -> None:
+    if not holds:
+        sys.exit(f"FAILED: expected {expected}, saw {seen}")
+
+
+def run(command: list[str], time_limit_s: int, **variables: str) -> Outcome:
+    """Show what the command printed, and skip the test if the command says so."""
+    print("$", *(f"{name}={value}" for name, value in variables.items()), shlex.join(command), flush=True)
+    status: int | str
+    try:
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, timeout=time_limit_s, check=False
+        )
+        status, streams = done.returncode, (done.stdout, done.stderr)
+    except subprocess.TimeoutExpired as expired:
+        status, streams = f"no exit within {time_limit_s} s", (expired.stdout or b"", expired.stderr or b"")
+    output, errors = (stream.decode(errors="replace") for stream in streams)
+    print(output, errors, sep="", end="", flush=True)
+    if status == SKIPPED:
+        sys.exit(SKIPPED)
+    return Outcome(status, output, errors)

@@ -1,0 +1,118 @@
+"""Checks of a report against what a test's options, and its program, say that it must hold."""
+
+import json
+import re
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from programs import Outcome, expect
+
+Event = dict[str, Any]
+
+ANNOUNCEMENT = "announced:"
+
+
+def add_expectations(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("what the report must hold").add_argument
+    add("--min-drills", type=int, default=1, metavar="N", help="with --drill, expect at least this many")
+    add("--recovered", type=int, default=0, metavar="N", help="the number of faults, all recovered")
+    add("--declined", metavar="TEXT", help="one fault, not recovered, with this in the reason")
+    add("--error", metavar="NAME", help="the error of each fault")
+    add("--suspect", metavar="TEXT", help="each fault must have a suspect whose name contains this")
+    add("--kernel", metavar="TEXT", help="each fault or refusal must name a kernel that contains this")
+    add("--ended", type=int, default=0, metavar="N", help="the number of deadlines passed, all recovered")
+    add("--overdue", metavar="TEXT", help="each deadline must name a kernel that contains this")
+    add("--leaves", action="store_true", help="the program resets or exits, so a deadline needs no recovery")
+    add("--refused", metavar="CAUSE", help="one refused launch, with this cause")
+    add("--announces", action="store_true", help=f"an event must match the JSON after each '{ANNOUNCEMENT}'")
+
+
+def of_kind(kind: str, events: list[Event]) -> list[Event]:
+    return [event for event in events if event["event"] == kind]
+
+
+def matches(pattern: object, value: object) -> bool:
+    """The value may have more keys, more elements at its end, and more text around a string."""
+    if isinstance(pattern, dict) and isinstance(value, dict):
+        return all(key in value and matches(part, value[key]) for key, part in pattern.items())
+    if isinstance(pattern, list) and isinstance(value, list):
+        return len(pattern) <= len(value) and all(map(matches, pattern, value))
+    if isinstance(pattern, str) and isinstance(value, str):
+        return pattern in value
+    return pattern == value
+
+
+def expect_fields(event: Event, **fields: object) -> None:
+    """None stands for any value."""
+    for name, pattern in fields.items():
+        expect(pattern is None or matches(pattern, event.get(name)), f"{pattern!r} in {name}", event)
+
+
+def check_drills(drills: list[Event], arguments: Namespace) -> None:
+    if arguments.drill:
+        expect(len(drills) >= arguments.min_drills, f"at least {arguments.min_drills} drills", len(drills))
+    else:
+        expect(not drills, "no drills", drills)
+    for drill in drills:
+        expect(drill["recovered"], "every drill to switch instance", drill)
+
+
+def check_faults(faults: list[Event], arguments: Namespace) -> None:
+    outcomes = [False] if arguments.declined else [True] * arguments.recovered
+    expect([fault["recovered"] for fault in faults] == outcomes, f"faults with recovered={outcomes}", faults)
+    for fault in faults:
+        expect_fields(fault, error=arguments.error, kernel=arguments.kernel, reason=arguments.declined)
+        for field, text in (("suspects", arguments.suspect), ("reset", arguments.resets)):
+            if text:
+                expect(any(text in name for name in fault.get(field, [])), f"'{text}' in {field}", fault)
+        if arguments.trace or arguments.deadline:
+            expect_fields(fault, traced=True)
+        if arguments.trace:
+            expect(len(fault["launches"]) == 1, "one launch, since one stream is busy", fault)
+
+
+def check_deadlines(deadlines: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    expect(len(deadlines) == arguments.ended, f"{arguments.ended} deadlines to pass", deadlines)
+    for deadline in deadlines:
+        expect_fields(
+            deadline,
+            error="CUDA_ERROR_LAUNCH_TIMEOUT",
+            kernel=arguments.overdue,
+            deadline_ms=arguments.deadline,
+            traced=True,
+            stopped=True,
+            recovered=None if arguments.leaves else True,
+        )
+        expect(deadline["kernel"] in outcome.errors, "the kernel's name on stderr", "the text above")
+        expect("Assertion" not in outcome.output + outcome.errors, "no assert's text", "the text above")
+
+
+def check_refusal(refusals: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    expect(len(refusals) == 1, "one refused launch", refusals)
+    expect_fields(refusals[0], cause=arguments.refused, kernel=arguments.kernel, count=1)
+    expect(all(refusals[0].get(field) for field in ("reason", "fix")), "a reason and a fix", refusals[0])
+    expect(refusals[0]["kernel"] in outcome.errors, "the kernel's name on stderr", "the text above")
+
+
+def check_announcements(events: list[Event], output: str) -> None:
+    patterns = [json.loads(text) for text in re.findall(f"^{ANNOUNCEMENT}(.*)", output, re.MULTILINE)]
+    expect(bool(patterns), "an announcement", "none")
+    for pattern in patterns:
+        expect(any(matches(pattern, event) for event in events), f"an event with {pattern}", events)
+
+
+def check_report(events: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    check_drills(of_kind("drill", events), arguments)
+    check_faults(of_kind("fault", events), arguments)
+    check_deadlines(of_kind("deadline", events), outcome, arguments)
+    if arguments.refused:
+        check_refusal(of_kind("launch_refused", events), outcome, arguments)
+    if arguments.announces:
+        check_announcements(events, outcome.output)
+
+
+def size_said_to_fit(events: list[Event]) -> int:
+    fix = of_kind("launch_refused", events)[0]["fix"]
+    sizes = re.findall(r"up to ([\d,]+)[a-z ]* fit", fix)
+    expect(bool(sizes), "'up to N ... fit' in the fix", repr(fix))
+    return int(sizes[0].replace(",", ""))
