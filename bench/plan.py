@@ -1,24 +1,31 @@
 """What the benchmark runs, and which figures make each row of its table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+
+HANG_DEADLINE_MS = 500
 
 
 class Side(Enum):
-    """A way to run a workload. The value is the options of `unstick run`."""
+    """A way to run a workload. The value is the words that go before its command."""
 
-    PLAIN = None
-    UNSTICK = ()
-    SPARE = ("--spare",)
-    DRILL = ("--drill", "2")
+    PLAIN = ""
+    UNSTICK = "unstick run --"
+    SPARE = "unstick run --spare --"
+    DRILL = "unstick run --drill 2 --"
+    TRACE = "unstick run --trace --"
+    DEADLINE = "unstick run --deadline 30s --"
+    HANG = f"unstick run --deadline {HANG_DEADLINE_MS}ms --"
+    BLOCKING = "env CUDA_LAUNCH_BLOCKING=1"
+    SANITIZER = "compute-sanitizer"
 
 
 @dataclass(frozen=True)
 class Run:
     side: Side
     workload: str
-    number: int
-    switches: int = 0  # The faults or drills that its report must show.
+    numbers: tuple[int, ...] = ()
+    switches: int = 0  # The faults, deadlines or drills that its report must show.
 
 
 @dataclass(frozen=True)
@@ -36,88 +43,141 @@ class Speedup:
     at_least: float
 
 
-# A side, and the name that a workload prints.
-Figure = tuple[Side, str]
+Target = Ratio | Time | Speedup | None
+
+# A run, and a name that it prints.
+Figure = tuple[Run, str]
+Samples = dict[Figure, list[float]]
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     work: str
-    baseline: Figure
+    baseline: Figure | None
     measured: Figure
-    target: Ratio | Time | Speedup
+    target: Target
+
+
+@dataclass(frozen=True)
+class Turns:
+    """For runs that are all alive at once and do a little work in turn, so that they meet the same drift."""
+
+    count: int
+    is_pinned: bool = True  # In one turn, each has its main thread on the same core.
+    sanitizer_s: float = 0  # How long compute-sanitizer may keep the others waiting.
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that take turns, and the rows that they give."""
+    """Rows whose runs alternate."""
 
-    rounds: int  # By default. Fewer where a run is slow, or takes several samples itself.
-    runs: list[Run]
+    rounds: int  # Processes for each run, by default. Fewer where one is slow, or takes several samples.
     rows: list[Row]
+    turns: Turns | None = None
+    warm_up: Run | None = None  # Fills the file cache; its figures are discarded.
 
 
-def overhead(name: str, work: str, at_most: float) -> Row:
-    return Row(name, work, (Side.PLAIN, name), (Side.UNSTICK, name), Ratio(at_most))
+def overhead(name: str, work: str, run: Run, figure: str, target: Target) -> Row:
+    return Row(name, work, (replace(run, side=Side.PLAIN, switches=0), figure), (run, figure), target)
+
+
+def malloc(figure: str, size: str) -> Row:
+    work = f"`cudaMalloc` and `cudaFree`, {size}"
+    return overhead(figure, work, Run(Side.UNSTICK, "malloc"), figure, Ratio(1))
+
+
+def launches(threads: int) -> list[Row]:
+    work = f"Empty launch, {threads} thread{'s' if threads > 1 else ''}"
+    row = overhead(
+        f"launch_{threads}", work, Run(Side.UNSTICK, "launch", (threads, 0)), "launch", Ratio(1.03)
+    )
+    recovered = Run(Side.UNSTICK, "launch", (threads, 1), switches=1)
+    after = Row(
+        f"{row.name}_after", f"{work}, after a recovery", row.baseline, (recovered, "launch"), row.target
+    )
+    return [row, after]
+
+
+def ways_to_blame(row: Row, at_most: float, sanitized: tuple[int, ...]) -> list[Row]:
+    """The same work under each thing that names a faulting kernel; the sanitizer has its own numbers."""
+    run, figure = row.measured
+
+    def variant(side: Side, how: str, target: Target, numbers: tuple[int, ...] = run.numbers) -> Row:
+        measured = (Run(side, run.workload, numbers), figure)
+        return Row(f"{row.name}_{side.name.lower()}", f"{row.work}, {how}", row.baseline, measured, target)
+
+    return [
+        variant(Side.TRACE, "`--trace`", Ratio(at_most)),
+        variant(Side.DEADLINE, "`--deadline`", None),
+        variant(Side.BLOCKING, "`CUDA_LAUNCH_BLOCKING=1` without unstick", None),
+        variant(Side.SANITIZER, "compute-sanitizer without unstick", None, sanitized),
+    ]
 
 
 def recovery(gibibytes: int, side: Side, at_most_s: float) -> Row:
-    figure = f"assert_{gibibytes}"
     suffix, flag = ("_spare", ", `--spare`") if side is Side.SPARE else ("", "")
-    work = f"Assert to next result, {gibibytes} GiB live{flag} (baseline: a new process)"
-    return Row(figure + suffix, work, (Side.PLAIN, f"start_{gibibytes}"), (side, figure), Time(at_most_s))
+    return Row(
+        f"assert_{gibibytes}{suffix}",
+        f"Assert to next result, {gibibytes} GiB live{flag} (baseline: a new process)",
+        (Run(Side.PLAIN, "start", (gibibytes,)), "start"),
+        (Run(side, "recover", (gibibytes, 3), switches=3), "recover"),
+        Time(at_most_s),
+    )
+
+
+TORCH_START = Run(Side.PLAIN, "resnet_faults", (0,))
 
 
 def torch_recovery(side: Side, at_least: float) -> Row:
     suffix, flag = ("_spare", ", `--spare`") if side is Side.SPARE else ("", "")
-    work = f"ResNet-50, fault to end of next step{flag} (baseline: a new process)"
     return Row(
-        f"torch_fault{suffix}", work, (Side.PLAIN, "torch_start"), (side, "torch_fault"), Speedup(at_least)
+        f"torch_fault{suffix}",
+        f"ResNet-50, fault to end of next step{flag} (baseline: a new process)",
+        (TORCH_START, "start"),
+        (Run(side, "resnet_faults", (3,), switches=3), "recover"),
+        Speedup(at_least),
     )
 
 
-def scaling(kind: str, few: int) -> Group:
+def scaling(kind: str, few: int) -> Row:
     work = f"A drill, then using each of {10 * few:,} {kind} (baseline: {few:,})"
-    row = Row(f"scale_{kind}", work, (Side.DRILL, f"{kind}_few"), (Side.DRILL, f"{kind}_many"), Ratio(10))
-    return Group(1, [Run(Side.DRILL, kind, few, switches=2)], [row])
+    run = Run(Side.DRILL, kind, (few,), switches=2)
+    return Row(f"scale_{kind}", work, (run, "few"), (run, "many"), Ratio(10))
 
+
+START = overhead(
+    "start", "Start-up, to the first result", Run(Side.UNSTICK, "start", (0,)), "start", Ratio(1.05)
+)
+HANG = Row(
+    "deadline",
+    "From the deadline to the error, for a hang that fills the GPU",
+    None,
+    (Run(Side.HANG, "hang", (HANG_DEADLINE_MS, 3), switches=3), "late"),
+    Time(0.5),
+)
+TORCH_STEP = overhead(
+    "torch_step",
+    "ResNet-50 training step, batch of 32",
+    Run(Side.UNSTICK, "resnet_steps", (3,)),
+    "step",
+    Ratio(1.01),
+)
 
 GROUPS = [
+    Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
+    Group(3, launches(8), Turns(15, is_pinned=False)),
     Group(
         3,
-        [Run(Side.PLAIN, "calls", 0), Run(Side.UNSTICK, "calls", 1, switches=1)],
         [
-            overhead("launch_1", "Empty launch, 1 thread", 1.03),
-            overhead("launch_8", "Empty launch, 8 threads", 1.03),
-            overhead("launch_1_after", "Empty launch, 1 thread, after a recovery", 1.03),
-            overhead("launch_8_after", "Empty launch, 8 threads, after a recovery", 1.03),
-            overhead("malloc_small", "`cudaMalloc` and `cudaFree`, 1 KiB", 1),
-            overhead("malloc_small_kept", "`cudaMalloc` and `cudaFree`, 1 KiB, its page kept alive", 1),
-            overhead("malloc_large", "`cudaMalloc` and `cudaFree`, 256 MiB", 1),
+            malloc("malloc_small", "1 KiB"),
+            malloc("malloc_small_kept", "1 KiB, its page kept alive"),
+            malloc("malloc_large", "256 MiB"),
         ],
     ),
-    Group(
-        7,
-        [Run(Side.PLAIN, "start", 0), Run(Side.UNSTICK, "start", 0)],
-        [
-            Row(
-                "start",
-                "Start-up, to the first result",
-                (Side.PLAIN, "start_0"),
-                (Side.UNSTICK, "start_0"),
-                Ratio(1.05),
-            )
-        ],
-    ),
+    Group(7, [START]),
     Group(
         1,
-        [
-            Run(Side.PLAIN, "start", 1),
-            Run(Side.UNSTICK, "recover", 3, switches=6),
-            Run(Side.PLAIN, "start", 60),
-            Run(Side.SPARE, "recover", 3, switches=6),
-        ],
         [
             recovery(1, Side.UNSTICK, 0.25),
             recovery(60, Side.UNSTICK, 0.25),
@@ -125,21 +185,13 @@ GROUPS = [
             recovery(60, Side.SPARE, 0.025),
         ],
     ),
+    Group(1, [HANG]),
     Group(
-        2,
-        # The plain run is not first, since a cold file cache would slow its start and flatter unstick.
-        [
-            Run(Side.UNSTICK, "resnet", 2, switches=2),
-            Run(Side.PLAIN, "resnet", 0),
-            Run(Side.SPARE, "resnet", 2, switches=2),
-        ],
-        [
-            overhead("torch_step", "ResNet-50 training step, batch of 32", 1.01),
-            torch_recovery(Side.UNSTICK, 20),
-            torch_recovery(Side.SPARE, 100),
-        ],
+        1,
+        [TORCH_STEP, *ways_to_blame(TORCH_STEP, 1.05, sanitized=(1,))],
+        Turns(25, sanitizer_s=20),
+        warm_up=TORCH_START,
     ),
-    scaling("buffers", 10_000),
-    scaling("streams", 200),
-    scaling("modules", 100),
+    Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
+    Group(1, [scaling("buffers", 10_000), scaling("streams", 200), scaling("modules", 100)]),
 ]

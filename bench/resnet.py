@@ -1,4 +1,6 @@
-"""`resnet.py FAULTS` trains ResNet-50 from random weights, and prints lines of `NAME SECONDS` for run.py."""
+"""Train ResNet-50 from random weights, for run.py: `resnet.py resnet_steps STEPS_A_TURN` or
+`resnet.py resnet_faults FAULTS`.
+"""
 
 import math
 import os
@@ -11,7 +13,6 @@ import torchvision
 from torch.nn.functional import cross_entropy
 
 BATCH, CLASSES = 32, 1000
-TIMED_STEPS = 41
 # Lets unstick finish what it does in the background: retiring one instance and preparing the next.
 SETTLE_S = 1.5
 
@@ -54,16 +55,31 @@ class Training:
         return time.monotonic() - start
 
 
+# Each of these begins with one more step, since the optimizer's first has other kernels than its later ones.
+
+
+def steps(training: Training, steps_a_turn: int) -> None:
+    training.step()
+    time.sleep(SETTLE_S)
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        # The median ignores a first step that finds the GPU and the caches in another process's hands.
+        print("step", statistics.median(training.time_step() for _ in range(steps_a_turn)), flush=True)
+
+
+def faults(training: Training, count: int) -> None:
+    print("start", time.monotonic() - float(os.environ["BENCH_STARTED"]), flush=True)
+    for _ in range(count):
+        training.step()
+        time.sleep(SETTLE_S)
+        print("recover", training.time_fault_and_step(), flush=True)
+
+
 def main() -> None:
+    workload, number = sys.argv[1:]
     training = Training()
     training.step()
-    print("torch_start", time.monotonic() - float(os.environ["BENCH_STARTED"]), flush=True)
-    time.sleep(SETTLE_S)
-    print("torch_step", statistics.median(training.time_step() for _ in range(TIMED_STEPS)), flush=True)
-    for fault in range(int(sys.argv[1])):
-        if fault > 0:
-            time.sleep(SETTLE_S)
-        print("torch_fault", training.time_fault_and_step(), flush=True)
+    {"resnet_steps": steps, "resnet_faults": faults}[workload](training, int(number))
 
 
 if __name__ == "__main__":

@@ -1,28 +1,21 @@
 #!/usr/bin/env python3
-"""Measure unstick beside plain CUDA, in alternating runs, and print the medians as a Markdown table.
+"""Measure unstick beside plain CUDA, in alternating runs, and print the results as a Markdown table.
 
-A missed target is a result. The exit status is 1 only if something could not be measured.
+A missed target is a result. The exit status is 1 only if something could not be measured, other than
+compute-sanitizer, which may be absent, too slow, or unable to use this GPU.
 """
 
 import argparse
-import json
-import os
-import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from plan import GROUPS, Group, Row, Run, Side
-from table import Samples, duration, render
+from plan import GROUPS, Side
+from session import Session
+from table import render
 
 HERE = Path(__file__).resolve().parent
-TIME_LIMIT_S = 120
-
-
-class RunError(Exception):
-    pass
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--build", type=Path, default=HERE.parent / "build/release", metavar="DIRECTORY")
     add("--only", nargs="+", choices=names, default=names, metavar="NAME", help=f"rows: {', '.join(names)}")
     add("--rounds", type=int, metavar="N", help="alternations; by default from 1 to 7, fewer for slow rows")
+    add("--wait-for-sanitizer", action="store_true", help="give compute-sanitizer as long as any other run")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -46,73 +40,22 @@ def card_and_driver() -> str:
         return "A GPU that nvidia-smi could not name"
 
 
-def command_for(run: Run, build: Path, report: Path) -> list[str]:
-    if run.workload == "resnet":
-        command = [sys.executable, str(HERE / "resnet.py"), str(run.number)]
-    else:
-        command = [str(build / "bench/workloads"), run.workload, str(run.number)]
-    if run.side is Side.PLAIN:
-        return command
-    return [str(build / "bin/unstick"), "run", "--report", str(report), *run.side.value, "--", *command]
-
-
-def measure(run: Run, build: Path) -> list[tuple[str, float]]:
-    with tempfile.TemporaryDirectory() as directory:
-        report = Path(directory, "report.jsonl")
-        command = command_for(run, build, report)
-        environment = os.environ | {"BENCH_STARTED": str(time.monotonic())}
-        try:
-            done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT_S
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise RunError(str(error)) from error
-        events = report.read_text().splitlines() if report.exists() else []
-    # A skipped drill would otherwise pass for a very fast one.
-    outcomes = [json.loads(event)["recovered"] for event in events]
-    if done.returncode != 0 or outcomes != [True] * run.switches:
-        raise RunError(
-            f"{shlex.join(command)}\nended with status {done.returncode}, after {sum(outcomes)} of "
-            f"{run.switches} switches:\n{done.stdout}{done.stderr[-2000:]}"
-        )
-    return [(name, float(seconds)) for name, seconds in map(str.split, done.stdout.splitlines())]
-
-
-def measure_group(group: Group, rows: list[Row], arguments: argparse.Namespace, samples: Samples) -> bool:
-    """Add what the rows need to the samples, and return whether every run succeeded."""
-    sides = {side for row in rows for side, _ in (row.baseline, row.measured)}
-    runs = [run for run in group.runs if run.side in sides]
-    failed = set()
-    for run in runs * (arguments.rounds or group.rounds):
-        if run in failed:
-            continue
-        try:
-            figures = measure(run, arguments.build)
-        except RunError as error:
-            print(f"bench: {error}", file=sys.stderr)
-            failed.add(run)
-            continue
-        for name, seconds in figures:
-            samples.setdefault((run.side, name), []).append(seconds)
-        shown = ", ".join(f"{name} {duration(seconds)}" for name, seconds in figures)
-        print(f"{run.side.name.lower():8}{shown}", file=sys.stderr)
-    return not failed
-
-
 def main() -> int:
     arguments = parse_arguments()
     if subprocess.call([HERE.parent / "scripts/has-gpu"]) != 0:
         sys.exit("bench: no GPU that CUDA can use")
-    samples: Samples = {}
+    session = Session(arguments.build, arguments.wait_for_sanitizer)
+    started = time.monotonic()
     all_rows = []
-    succeeded = True
     for group in GROUPS:
-        rows = [row for row in group.rows if row.name in arguments.only]
-        succeeded &= measure_group(group, rows, arguments, samples)
-        all_rows += rows
-    print(f"\n{card_and_driver()}. Medians; the baseline is plain CUDA unless the row names another.\n")
-    print(render(all_rows, samples))
-    return 0 if succeeded else 1
+        if rows := [row for row in group.rows if row.name in arguments.only]:
+            session.measure(group, rows, arguments.rounds or group.rounds)
+            all_rows += rows
+            print(f"after {time.monotonic() - started:.0f} s", file=sys.stderr)
+    print(f"\n{card_and_driver()}. Each figure is the mean of the middle half of its samples.")
+    print("The baseline is plain CUDA unless the row names another.\n")
+    print(render(all_rows, session.samples, session.failures))
+    return 0 if all(run.side is Side.SANITIZER for run in session.failures) else 1
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """The benchmark's samples as a Markdown table."""
 
-from statistics import median
+from statistics import mean
 
-from plan import Figure, Ratio, Row, Speedup, Time
+from plan import Ratio, Row, Run, Samples, Side, Speedup, Target, Time
 
-Samples = dict[Figure, list[float]]
+HEADINGS = ["name", "work", "baseline", "measured", "ratio", "target", "result"]
 
-HEADINGS = ["name", "work", "baseline", "unstick", "ratio", "target", "result"]
+
+def typical(samples: list[float]) -> float:
+    """The mean of the middle half. Unlike a median, it doesn't jump when a host has two speeds."""
+    dropped = (len(samples) + 1) // 4
+    return mean(sorted(samples)[dropped : len(samples) - dropped])
 
 
 def duration(seconds: float) -> str:
@@ -14,32 +18,33 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
-def judge(target: Ratio | Time | Speedup, baseline: float, measured: float) -> list[str]:
-    ratio = f"{measured / baseline:.3f}x"
+def judge(target: Target, baseline: float | None, measured: float) -> list[str]:
+    ratio = f"{measured / baseline:.3f}x" if baseline else ""
     match target:
-        case Ratio(at_most):
-            wanted, met = f"at most {at_most:g}x", measured <= at_most * baseline
         case Time(at_most_s):
             wanted, met = f"at most {duration(at_most_s)}", measured <= at_most_s
-        case Speedup(at_least):
+        case Ratio(at_most) if baseline:
+            wanted, met = f"at most {at_most:g}x", measured <= at_most * baseline
+        case Speedup(at_least) if baseline:
             ratio = f"{baseline / measured:.1f}x faster"
             wanted, met = f"{at_least:g}x faster", baseline >= at_least * measured
+        case _:
+            return [ratio, "", ""]
     return [ratio, wanted, "met" if met else "missed"]
 
 
-def cells(row: Row, samples: Samples) -> list[str]:
-    if not (samples.get(row.baseline) and samples.get(row.measured)):
-        return [row.name, row.work, "", "", "", "", "not measured"]
-    baseline, measured = median(samples[row.baseline]), median(samples[row.measured])
-    return [
-        row.name,
-        row.work,
-        duration(baseline),
-        duration(measured),
-        *judge(row.target, baseline, measured),
-    ]
+def cells(row: Row, samples: Samples, failures: dict[Run, str]) -> list[str]:
+    for figure in (row.baseline, row.measured):
+        if figure and figure not in samples:
+            run, name = figure
+            verdict = "skipped" if run.side is Side.SANITIZER else "not measured"
+            return [row.name, row.work, "", "", "", "", f"{verdict}: {failures.get(run, f'no {name}')}"]
+    baseline = typical(samples[row.baseline]) if row.baseline else None
+    measured = typical(samples[row.measured])
+    times = [duration(baseline) if baseline else "", duration(measured)]
+    return [row.name, row.work, *times, *judge(row.target, baseline, measured)]
 
 
-def render(rows: list[Row], samples: Samples) -> str:
-    lines = [HEADINGS, ["---"] * len(HEADINGS), *(cells(row, samples) for row in rows)]
+def render(rows: list[Row], samples: Samples, failures: dict[Run, str]) -> str:
+    lines = [HEADINGS, ["---"] * len(HEADINGS), *(cells(row, samples, failures) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

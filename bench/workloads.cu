@@ -1,4 +1,4 @@
-// The CUDA workloads that run.py times. Each prints lines of `NAME SECONDS`.
+// The CUDA workloads that run.py times. See process.py for what they read and print.
 
 #include <cuda.h>
 #include <pthread.h>
@@ -20,7 +20,20 @@ __global__ void do_nothing() {}
 __global__ void store(int* result, int value) { *result = value; }
 __global__ void assert_that(bool holds) { assert(holds); }
 
+__device__ unsigned long long nanoseconds() {
+  unsigned long long now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__global__ void spin(unsigned seconds) {
+  const unsigned long long start = nanoseconds();
+  while (nanoseconds() - start < seconds * 1'000'000'000ULL) __nanosleep(1000);
+}
+
 namespace {
+
+using Numbers = std::vector<int>;
 
 void require(bool holds, const char* what, int line) {
   if (holds) return;
@@ -34,7 +47,7 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void report(const std::string& name, double seconds) { std::printf("%s %.9g\n", name.c_str(), seconds); }
+void report(const char* name, double seconds) { std::printf("%s %.9g\n", name, seconds); }
 
 /// Lets unstick finish what it does in the background: retiring one instance and preparing the next.
 void settle() { std::this_thread::sleep_for(std::chrono::milliseconds(1500)); }
@@ -46,11 +59,9 @@ double seconds_for(const Work& work) {
   return now() - start;
 }
 
-constexpr int batches = 41;
-
 /// The median of short batches ignores both the cold first one and whatever interrupts a few.
 template <typename Batch>
-double median_seconds(const Batch& batch) {
+double median_seconds(int batches, const Batch& batch) {
   std::vector<double> times(batches);
   for (double& each : times) each = seconds_for(batch);
   std::sort(times.begin(), times.end());
@@ -94,7 +105,7 @@ double seconds_a_launch(int threads) {
   OK(pthread_barrier_init(&barrier, nullptr, threads));
   const auto launch_batches = [&] {
     const cudaStream_t stream = new_stream();
-    const double seconds = median_seconds([&] {
+    const double seconds = median_seconds(3, [&] {
       for (int i = 0; i < launches_each; ++i) do_nothing<<<1, 1, 0, stream>>>();
       OK(cudaStreamSynchronize(stream));
       pthread_barrier_wait(&barrier);  // So that each thread's time is that of the whole batch.
@@ -115,58 +126,80 @@ double seconds_a_malloc_and_free(size_t size, int pairs) {
   const auto batch = [&] {
     for (int i = 0; i < pairs; ++i) OK(cudaFree(allocate(size)));
   };
-  return median_seconds(batch) / pairs;
+  return median_seconds(41, batch) / pairs;
 }
 
-/// Plain CUDA, with no faults, sleeps too: an idle GPU lowers its clocks.
-void calls(int faults) {
+/// Plain CUDA sleeps too: an idle GPU lowers its clocks.
+void malloc_and_free(const Numbers&) {
   OK(cudaSetDevice(0));
   settle();
   // First, while no other allocation keeps a page alive.
   report("malloc_small", seconds_a_malloc_and_free(1024, 10));
-  int* neighbour = allocate(1024);
+  allocate(1024);
   report("malloc_small_kept", seconds_a_malloc_and_free(1024, 200));
   report("malloc_large", seconds_a_malloc_and_free(256 << 20, 4));
-
-  report("launch_1", seconds_a_launch(1));
-  report("launch_8", seconds_a_launch(8));
-  for (int i = 0; i < faults; ++i) fault();
-  get_result(neighbour);
-  settle();
-  report("launch_1_after", seconds_a_launch(1));
-  report("launch_8_after", seconds_a_launch(8));
 }
 
-void start(int gibibytes) {
+void empty_launches(const Numbers& numbers) {
+  const int threads = numbers[0], faults = numbers[1];
+  int* cell = allocate(sizeof(int));
+  get_result(cell);
+  for (int i = 0; i < faults; ++i) fault();
+  get_result(cell);
+  settle();
+  std::puts("ready");
+  while (std::getchar() == '\n') report("launch", seconds_a_launch(threads));
+}
+
+void start(const Numbers& numbers) {
   const char* started = std::getenv("BENCH_STARTED");
   CHECK(started != nullptr);
-  hold_gibibytes(gibibytes);
+  hold_gibibytes(numbers[0]);
   get_result(allocate(sizeof(int)));
-  report("start_" + std::to_string(gibibytes), now() - std::atof(started));
+  report("start", now() - std::atof(started));
 }
 
-void recover(int faults_each) {
+void recover(const Numbers& numbers) {
+  const int gibibytes = numbers[0], faults = numbers[1];
   int* cell = allocate(sizeof(int));
-  int held = 0;
-  for (const int gibibytes : {1, 60}) {
-    hold_gibibytes(gibibytes - held);
-    held = gibibytes;
-    for (int i = 0; i < faults_each; ++i) {
-      assert_that<<<1, 1>>>(true);  // Loading the kernel that faults is no part of the recovery.
+  hold_gibibytes(gibibytes);
+  for (int i = 0; i < faults; ++i) {
+    assert_that<<<1, 1>>>(true);  // Loading the kernel that faults is no part of the recovery.
+    get_result(cell);
+    settle();
+    const auto fault_and_go_on = [&] {
+      fault();
       get_result(cell);
-      settle();
-      const auto fault_and_go_on = [&] {
-        fault();
-        get_result(cell);
-      };
-      report("assert_" + std::to_string(gibibytes), seconds_for(fault_and_go_on));
-    }
+    };
+    report("recover", seconds_for(fault_and_go_on));
   }
+}
+
+/// The kernel is taken to begin at its launch, which errs against unstick by some microseconds.
+void hang(const Numbers& numbers) {
+  const int deadline_ms = numbers[0], hangs = numbers[1];
+  constexpr int threads = 256;
+  int blocks_each = 0, multiprocessors = 0;
+  OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, spin, threads, 0));
+  OK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+  int* cell = allocate(sizeof(int));
+  for (int i = 0; i < hangs; ++i) {
+    spin<<<1, 1>>>(0);
+    get_result(cell);
+    settle();
+    const auto hang_until_told = [&] {
+      spin<<<blocks_each * multiprocessors, threads>>>(10);
+      CHECK(cudaDeviceSynchronize() == cudaErrorLaunchTimeout);
+    };
+    report("late", seconds_for(hang_until_told) - deadline_ms / 1e3);
+    cudaGetLastError();
+  }
+  get_result(cell);
 }
 
 /// For `--drill 2`: every second wait here is the one that starts a timing.
 template <typename Make, typename Use>
-void scale(const std::string& name, size_t few, const Make& make, const Use& use) {
+void scale(size_t few, const Make& make, const Use& use) {
   std::vector<decltype(make())> objects;
   const auto use_all = [&] {
     for (const auto object : objects) use(object);
@@ -182,17 +215,17 @@ void scale(const std::string& name, size_t few, const Make& make, const Use& use
       use_all();
       OK(cudaDeviceSynchronize());
     };
-    report(name + (wanted == few ? "_few" : "_many"), seconds_for(drill_and_use));
+    report(wanted == few ? "few" : "many", seconds_for(drill_and_use));
   }
 }
 
-void scale_buffers(int few) {
+void scale_buffers(const Numbers& numbers) {
   scale(
-      "buffers", few, [] { return allocate(16 << 10); }, [](int* buffer) { store<<<1, 1>>>(buffer, 1); });
+      numbers[0], [] { return allocate(16 << 10); }, [](int* buffer) { store<<<1, 1>>>(buffer, 1); });
 }
 
-void scale_streams(int few) {
-  scale("streams", few, new_stream, [](cudaStream_t stream) { do_nothing<<<1, 1, 0, stream>>>(); });
+void scale_streams(const Numbers& numbers) {
+  scale(numbers[0], new_stream, [](cudaStream_t stream) { do_nothing<<<1, 1, 0, stream>>>(); });
 }
 
 void* driver_function(const char* name) {
@@ -217,7 +250,7 @@ std::string empty_module() {
   return copy;
 }
 
-void scale_modules(int few) {
+void scale_modules(const Numbers& numbers) {
   const std::string image = empty_module();
   const auto launch = DRIVER(cuLaunchKernel);
   const auto load = [&] {
@@ -227,31 +260,36 @@ void scale_modules(int few) {
     OK(DRIVER(cuModuleGetFunction)(&kernel, module, "nothing"));
     return kernel;
   };
-  scale("modules", few, load,
+  scale(numbers[0], load,
         [&](CUfunction kernel) { OK(launch(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr)); });
 }
 
 constexpr struct {
   const char* name;
-  const char* number;
-  void (*run)(int);
-} workloads[] = {{"calls", "faults halfway", calls},
-                 {"start", "GiB to allocate", start},
-                 {"recover", "faults at each size", recover},
-                 {"buffers", "the smaller count", scale_buffers},
-                 {"streams", "the smaller count", scale_streams},
-                 {"modules", "the smaller count", scale_modules}};
+  size_t number_count;
+  const char* numbers;
+  void (*run)(const Numbers&);
+} workloads[] = {{"launch", 2, "THREADS FAULTS_BEFORE", empty_launches},
+                 {"malloc", 0, "", malloc_and_free},
+                 {"start", 1, "GIBIBYTES", start},
+                 {"recover", 2, "GIBIBYTES FAULTS", recover},
+                 {"hang", 2, "DEADLINE_MS HANGS", hang},
+                 {"buffers", 1, "SMALLER_COUNT", scale_buffers},
+                 {"streams", 1, "SMALLER_COUNT", scale_streams},
+                 {"modules", 1, "SMALLER_COUNT", scale_modules}};
 
 }  // namespace
 
 int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  Numbers numbers;
+  for (int i = 2; i < argc; ++i) numbers.push_back(std::atoi(argv[i]));
   for (const auto& each : workloads) {
-    if (argc != 3 || std::string(argv[1]) != each.name) continue;
-    each.run(std::atoi(argv[2]));
+    if (argc < 2 || std::string(argv[1]) != each.name || numbers.size() != each.number_count) continue;
+    each.run(numbers);
     return 0;
   }
-  std::fprintf(stderr, "usage: %s WORKLOAD NUMBER\n", argv[0]);
-  for (const auto& each : workloads) std::fprintf(stderr, "  %-8s %s\n", each.name, each.number);
+  std::fputs("usage:\n", stderr);
+  for (const auto& each : workloads) std::fprintf(stderr, "  %s %s %s\n", argv[0], each.name, each.numbers);
   return 2;
 }
