@@ -1,18 +1,21 @@
-set(ptx ${CMAKE_CURRENT_BINARY_DIR}/kernels.ptx)
-add_custom_command(OUTPUT ${ptx} DEPENDS kernels.cu VERBATIM
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
-    ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu -o ${ptx})
+foreach(source kernels greedy_kernels)
+  add_custom_command(OUTPUT ${source}.ptx DEPENDS ${source}.cu VERBATIM
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
+      ${CMAKE_CURRENT_SOURCE_DIR}/${source}.cu -o ${source}.ptx)
+endforeach()
 
 add_library(while_loading MODULE while_loading.cpp)
 
-add_executable(scenarios ${ptx} harness.cpp
-  carried_test.cpp declines_test.cpp faults_test.cpp graphs_test.cpp interruptions_test.cpp memory_test.cpp
-  plain_test.cpp process_test.cpp promises_test.cpp random_walk_test.cpp)
+add_executable(scenarios kernels.ptx greedy_kernels.ptx harness.cpp
+  carried_test.cpp culprits_test.cpp declines_test.cpp faults_test.cpp graphs_test.cpp interruptions_test.cpp
+  memory_test.cpp plain_test.cpp process_test.cpp promises_test.cpp random_walk_test.cpp refusals_test.cpp)
 target_link_libraries(scenarios PRIVATE
   CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest Threads::Threads
   ${CMAKE_DL_LIBS})
-target_compile_definitions(scenarios PRIVATE KERNELS_PTX="${ptx}" WHILE_LOADING="$<TARGET_FILE:while_loading>")
-target_compile_options(scenarios PRIVATE -O0)
+target_compile_definitions(scenarios PRIVATE
+  PTX_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}" WHILE_LOADING="$<TARGET_FILE:while_loading>")
+# With line tables, for the reports that say where a kernel was launched.
+target_compile_options(scenarios PRIVATE -O0 -g1)
 target_precompile_headers(scenarios PRIVATE <cuda.h> <gtest/gtest.h> <functional> <thread>)
 # CMake's own run path would include the toolkit's stub of the driver.
 set_target_properties(scenarios PROPERTIES SKIP_BUILD_RPATH ON)

@@ -11,11 +11,11 @@
 namespace scenario {
 namespace {
 
-std::string report_path() {
+std::string report_path(pid_t process) {
   const char* pattern = std::getenv("UNSTICK_REPORT");
   std::string path = pattern != nullptr ? pattern : "";
   if (const size_t at = path.rfind("%p"); at != std::string::npos)
-    path.replace(at, 2, std::to_string(getpid()));
+    path.replace(at, 2, std::to_string(process));
   return path;
 }
 
@@ -24,6 +24,16 @@ CUDA_RESOURCE_DESC resource_of(CUarray array) {
   resource.resType = CU_RESOURCE_TYPE_ARRAY;
   resource.res.array.hArray = array;
   return resource;
+}
+
+std::map<std::string, std::string> fields_of(const nlohmann::json& line) {
+  std::map<std::string, std::string> fields;
+  const nlohmann::json flat = line.flatten();
+  for (auto each = flat.begin(); each != flat.end(); ++each) {
+    if (!each->is_null())
+      fields[each.key().substr(1)] = each->is_string() ? each->get<std::string>() : each->dump();
+  }
+  return fields;
 }
 
 Reported parse_event(const std::string& text) {
@@ -35,9 +45,10 @@ Reported parse_event(const std::string& text) {
           .reason = line.value("reason", ""),
           .suspects = line.value("suspects", std::vector<std::string>()),
           .reset = line.value("reset", std::vector<std::string>()),
-          .recovered = line.at("recovered"),
+          .recovered = line.value("recovered", false),
           .pid = line.at("pid"),
-          .device = line.at("device")};
+          .device = line.at("device"),
+          .fields = fields_of(line)};
 }
 
 }  // namespace
@@ -56,9 +67,9 @@ bool is_simulated() { return board::count(board::Live::start) != 0; }
 
 void set_option(const char* variable, const char* value) { setenv(variable, value, 1); }
 
-std::string kernels_ptx() {
+std::string kernels_ptx(const std::string& name) {
   std::string text;
-  std::getline(std::ifstream(KERNELS_PTX), text, '\0');
+  std::getline(std::ifstream(PTX_DIRECTORY "/" + name + ".ptx"), text, '\0');
   return text;
 }
 
@@ -98,6 +109,11 @@ void Gpu::expect_working() const {
   EXPECT_OK(run("add", nullptr, word, 1U, 2U));
   EXPECT_EQ(read_word(word), 42U);
   EXPECT_OK(cuMemFree(word));
+}
+
+Gpu gpu_with(const char* variable, const char* value) {
+  set_option(variable, value);
+  return Gpu();
 }
 
 void expect_stuck(CUresult error) {
@@ -247,14 +263,25 @@ CUresult poll(const std::function<CUresult()>& query) {
   }
 }
 
-std::vector<Reported> report() {
-  std::ifstream file(report_path());
+std::string Reported::operator[](const std::string& path) const {
+  return fields.contains(path) ? fields.at(path) : "";
+}
+
+std::vector<Reported> report(pid_t process) {
+  std::ifstream file(report_path(process));
   std::vector<Reported> events;
   for (std::string line; std::getline(file, line);) events.push_back(parse_event(line));
   return events;
 }
 
-void remove_report() { std::remove(report_path().c_str()); }
+void remove_report(pid_t process) { std::remove(report_path(process).c_str()); }
+
+Reported only(const std::string& event) {
+  std::vector<Reported> lines = report();
+  std::erase_if(lines, [&](const Reported& line) { return line.event != event; });
+  EXPECT_EQ(lines.size(), 1U) << event;
+  return lines.empty() ? Reported() : lines.back();
+}
 
 Reported last_fault() {
   const std::vector<Reported> events = report();
@@ -277,6 +304,12 @@ void expect_declined(const std::string& reason) {
 
 bool mentions(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;
+}
+
+size_t occurrences(const std::string& text, const std::string& part) {
+  size_t count = 0;
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
+  return count;
 }
 
 Worker::Worker(CUcontext context) {
@@ -323,6 +356,20 @@ int finish_child(pid_t child) {
   int status = 0;
   EXPECT_EQ(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+Aftermath until_exit(const std::function<void()>& body) {
+  testing::internal::CaptureStderr();
+  const pid_t child = start_child([&]() -> int {
+    remove_report();
+    body();
+    std::exit(testing::Test::HasFailure() ? 1 : 0);
+  });
+  const int status = finish_child(child);
+  Aftermath left{report(child), testing::internal::GetCapturedStderr()};
+  EXPECT_EQ(status, 0) << left.errors;
+  remove_report(child);
+  return left;
 }
 
 }  // namespace scenario

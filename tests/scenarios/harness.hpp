@@ -3,9 +3,11 @@
 #include <cuda.h>
 #include <gtest/gtest.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <array>
 #include <functional>
+#include <map>
 #include <string>
 #include <thread>
 #include <vector>
@@ -45,8 +47,8 @@ bool is_simulated();
 /// Before the first CUDA call.
 void set_option(const char* variable, const char* value);
 
-/// The text of kernels.cu.
-std::string kernels_ptx();
+/// The PTX of kernels.cu, or of another file of kernels.
+std::string kernels_ptx(const std::string& name = "kernels");
 
 template <class... Arguments>
 CUresult launch(CUfunction function, CUstream stream, Arguments... arguments) {
@@ -84,6 +86,9 @@ struct Gpu {
   CUcontext context = nullptr;
   CUmodule module = nullptr;
 };
+
+/// Sets the option first.
+Gpu gpu_with(const char* variable, const char* value);
 
 /// Calls of every sort return `error`, again and again.
 void expect_stuck(CUresult error);
@@ -130,16 +135,24 @@ struct Reported {
   bool recovered = false;
   int pid = 0;
   int device = 0;
+  std::map<std::string, std::string> fields;
+
+  /// Any value, as text, by a path such as "launches/0/count".
+  std::string operator[](const std::string& path) const;
 };
 
-std::vector<Reported> report();
-void remove_report();
+std::vector<Reported> report(pid_t process = getpid());
+void remove_report(pid_t process = getpid());
+
+/// The report's line of this kind, of which there must be just one.
+Reported only(const std::string& event);
 
 /// The report's last line, which must be a fault's.
 Reported last_fault();
 void expect_recoveries(size_t count);
 void expect_declined(const std::string& reason);
 bool mentions(const std::string& text, const std::string& part);
+size_t occurrences(const std::string& text, const std::string& part);
 
 /// Another thread, which does one thing at a time while its caller waits.
 class Worker {
@@ -166,6 +179,15 @@ int in_child(const std::function<int()>& body);
 /// The same in two halves.
 pid_t start_child(const std::function<int()>& body);
 int finish_child(pid_t child);
+
+/// What a process left, once its exit handlers too had run.
+struct Aftermath {
+  std::vector<Reported> report;
+  std::string errors;
+};
+
+/// Runs `body` in a child that then calls `exit`, and must succeed.
+Aftermath until_exit(const std::function<void()>& body);
 
 /// Names a parameterised test by its parameter's `name`.
 struct ByName {

@@ -61,6 +61,27 @@ TEST_F(Promise, AnEventBehindLostWorkAndAStreamThatWaitsForItAreMarked) {
   EXPECT_EQ(read_word(word), 1U);
 }
 
+TEST_F(Promise, AnEventKeepsItsMarkWhenACaptureOnlyPlansToRecordIt) {
+  CUstream captured = new_stream();
+  gpu.crash(stream);
+  EXPECT_OK(cuEventRecord(event, stream));
+  Worker(gpu.context).run([&] { expect_told_once(stream); });
+  capture(captured, [&] { EXPECT_OK(cuEventRecordWithFlags(event, captured, CU_EVENT_RECORD_EXTERNAL)); });
+  EXPECT_RESULT(cuEventSynchronize(event), illegal_address);
+}
+
+TEST_F(PromiseOnSim, WorkThatReturnedAStickyErrorIsLostThoughItsContextThenDrains) {
+  add(stream, 10);
+  // The second is the call that asks whether there has really been a fault.
+  board::fail_next("cuLaunchKernel", illegal_address);
+  board::fail_next("cuCtxGetLimit", illegal_address);
+  add(stream, 100);
+  EXPECT_FALSE(board::disarm());
+  expect_recoveries(1);
+  expect_told_once(stream);
+  EXPECT_EQ(read_word(word), 11U);
+}
+
 TEST_F(PromiseOnSim, AMarkSpreadsThroughEventsAfterTheSwitch) {
   CUstream dependent = new_stream();
   gpu.crash_now(stream);

@@ -128,6 +128,8 @@ TEST(RandomWalkOnSim, KeepsThePromises) {
   const unsigned first = GTEST_FLAG_GET(random_seed) * walks;
   for (unsigned seed = first; seed < first + walks; ++seed) {
     const int status = in_child([seed] {
+      // Tracing is left to turn itself on, or is on from the start, or never.
+      set_option("UNSTICK_TRACE", std::array{"", "1", "0"}[seed % 3]);
       Walk(seed).run(Model::most_work - 1);
       return 0;
     });
