@@ -22,7 +22,7 @@ target_compile_options(unstick_shim PRIVATE -ftls-model=initial-exec -fno-plt)
 target_precompile_headers(unstick_shim PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
   <shared_mutex> <string> <unordered_map> <vector> driver/api.hpp)
 target_link_options(unstick_shim PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete LINKER:--gc-sections
-  LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/exports.map)
+  LINKER:--wrap=dl_iterate_phdr LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/exports.map)
 if(NOT UNSTICK_SANITIZE)
   # The program may bring an older C++ library of its own, or none.
   target_link_options(unstick_shim PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <set>
+#include <map>
 #include <span>
 
 #include "report/words.hpp"
@@ -62,14 +62,15 @@ bool is_nvidia_library(const std::string& path) {
 
 bool is_nvidia_frame(const Caller& frame) {
   const auto is_named = [&](const char* each) { return frame.function.find(each) != std::string::npos; };
-  return is_nvidia_library(frame.object) || begins_with_any(frame.function, nvidia_prefixes) ||
+  return begins_with_any(frame.function, nvidia_prefixes) ||
          std::any_of(launch_functions.begin(), launch_functions.end(), is_named);
 }
 
 /// nvcc gives the host a function of the kernel's own name. If that is not exported, it has only a bare name.
 bool is_stub_of(const std::string& kernel, const std::string& function) {
   const std::string name = report::demangled(kernel);
-  if (function.empty() || function.starts_with("_Z")) return report::demangled(function) == name;
+  if (function.empty() || kernel.empty()) return false;
+  if (function.starts_with("_Z")) return report::demangled(function) == name;
   const std::string bare = function.substr(0, function.find('<'));
   const size_t at = name.find(bare);
   const auto is_edge = [&](size_t place, std::string_view edges) {
@@ -78,71 +79,101 @@ bool is_stub_of(const std::string& kernel, const std::string& function) {
   return at != std::string::npos && is_edge(at - 1, ": ") && is_edge(at + bare.size(), "(<");
 }
 
+/// While it is set, libbacktrace is shown no library but this.
+thread_local const std::string* only_library = nullptr;
+
+/// The symbols and line numbers of one program or library. libbacktrace has no way to free them.
 class Symbols {
  public:
-  /// The innermost first, inlined ones too, with their functions' names still mangled.
-  std::vector<Caller> frames_of(const state::CallStack& stack) {
-    const std::lock_guard lock(mutex_);
-    const std::vector<LoadedObject> objects = loaded_objects();
-    std::vector<Caller> frames;
-    for (const uintptr_t address : stack) {
-      const auto object = std::find_if(objects.begin(), objects.end(),
-                                       [&](const LoadedObject& each) { return each.code.contains(address); });
-      const size_t first = frames.size();
-      if (object != objects.end() && !is_nvidia_library(object->path)) {
-        if (!read_.contains(object->path)) read(objects);
-        look_up(address - 1, frames);
-      }
-      if (frames.size() == first) frames.emplace_back();
-      for (size_t i = first; object != objects.end() && i < frames.size(); ++i)
-        frames[i].object = object->path;
-    }
-    return frames;
-  }
+  explicit Symbols(std::string path) : path_(std::move(path)) {}
 
- private:
-  static void ignore(void*, const char*, int) {}
-
-  /// libbacktrace knows only what was loaded when it began, and has no way to free that.
-  void read(const std::vector<LoadedObject>& objects) {
-    state_ = backtrace_create_state(nullptr, 0, ignore, nullptr);
-    for (const LoadedObject& each : objects) read_.insert(each.path);
-  }
-
+  /// Adds the frames at one address: the inlined ones first, and with their names still mangled.
   void look_up(uintptr_t address, std::vector<Caller>& frames) {
-    if (state_ == nullptr) return;
     const size_t first = frames.size();
     const auto add_line = [](void* all, uintptr_t, const char* file, int line, const char* function) {
       static_cast<std::vector<Caller>*>(all)->push_back(
           {function != nullptr ? function : "", file != nullptr ? file : "", line, ""});
       return 0;
     };
-    backtrace_pcinfo(state_, address, add_line, ignore, &frames);
-    if (frames.size() == first) frames.emplace_back();
     // The symbol table has the whole name of the function into which the others were inlined.
     const auto add_name = [](void* frame, uintptr_t, const char* symbol, uintptr_t, uintptr_t) {
       if (symbol != nullptr)
         static_cast<Caller*>(frame)->function = std::string_view(symbol, strcspn(symbol, "."));
     };
-    backtrace_syminfo(state_, address, add_name, ignore, &frames.back());
+    only_library = &path_;
+    if (state_ != nullptr) backtrace_pcinfo(state_, address, add_line, ignore, &frames);
+    if (frames.size() == first) frames.emplace_back();
+    if (state_ != nullptr) backtrace_syminfo(state_, address, add_name, ignore, &frames.back());
+    only_library = nullptr;
+    for (Caller& each : std::span(frames).subspan(first)) each.object = path_;
   }
 
-  std::mutex mutex_;
-  backtrace_state* state_ = nullptr;
-  std::set<std::string> read_;
+ private:
+  static void ignore(void*, const char*, int) {}
+
+  const std::string path_;
+  backtrace_state* const state_ = backtrace_create_state(nullptr, 0, ignore, nullptr);
+};
+
+struct AllSymbols {
+  std::mutex mutex;
+  std::map<uint64_t, std::map<std::string, Symbols>> by_place;
+
+  std::vector<Caller> frames_at(std::span<const uintptr_t> returns, const LoadedObject& object) {
+    const std::lock_guard lock(mutex);
+    Symbols& symbols = by_place[object.code.start].try_emplace(object.path, object.path).first->second;
+    std::vector<Caller> frames;
+    for (const uintptr_t each : returns) symbols.look_up(each - 1, frames);
+    return frames;
+  }
 };
 
 }  // namespace
 
 std::optional<Caller> find_caller(const state::CallStack& stack, const std::string& kernel) {
-  const std::vector<Caller> frames = immortal<Symbols>().frames_of(stack);
-  // From the outside, since the frames within NVIDIA's code have no names to know them by.
-  auto found = std::find_if(frames.rbegin(), frames.rend(), is_nvidia_frame).base();
-  if (found != frames.begin() && found != frames.end() && is_stub_of(kernel, found->function)) ++found;
-  if (found == frames.end()) return std::nullopt;
-  Caller caller = *found;
-  caller.function = report::demangled(caller.function);
-  return caller;
+  const std::vector<LoadedObject> objects = loaded_objects();
+  const auto object_at = [&](uintptr_t address) {
+    return std::find_if(objects.begin(), objects.end(),
+                        [&](auto& each) { return each.code.contains(address); });
+  };
+  const auto is_nvidias = [&](uintptr_t address) {
+    const auto object = object_at(address);
+    return object != objects.end() && is_nvidia_library(object->path);
+  };
+  // Both searches are from the outside, since most frames within NVIDIA's code have no names to know them by.
+  for (auto next = std::find_if(stack.rbegin(), stack.rend(), is_nvidias).base(); next != stack.end();) {
+    const auto object = object_at(*next);
+    if (object == objects.end()) break;
+    const auto end =
+        std::find_if(next, stack.end(), [&](uintptr_t each) { return !object->code.contains(each); });
+    const std::vector<Caller> frames =
+        immortal<AllSymbols>().frames_at({std::exchange(next, end), end}, *object);
+    auto found = std::find_if(frames.rbegin(), frames.rend(), is_nvidia_frame).base();
+    if (found != frames.end() && is_stub_of(kernel, found->function)) ++found;
+    if (found == frames.end()) continue;
+    Caller caller = *found;
+    caller.function = report::demangled(caller.function);
+    return caller;
+  }
+  return std::nullopt;
+}
+
+// libbacktrace reads every loaded library before it answers, which takes a second in PyTorch. So the linker
+// is told to send this library's calls of dl_iterate_phdr here.
+using VisitObject = int (*)(dl_phdr_info*, size_t, void*);
+extern "C" int visit_all_objects(VisitObject visit, void* data) asm("__real_dl_iterate_phdr");
+extern "C" int visit_wanted_objects(VisitObject visit, void* data) asm("__wrap_dl_iterate_phdr");
+
+int visit_wanted_objects(VisitObject visit, void* data) {
+  if (only_library == nullptr) return visit_all_objects(visit, data);
+  std::pair visitor(visit, data);
+  const auto if_wanted = [](dl_phdr_info* object, size_t size, void* opaque) {
+    const auto [visit_one, its_data] = *static_cast<decltype(visitor)*>(opaque);
+    return *object->dlpi_name == '\0' || *only_library == object->dlpi_name
+               ? visit_one(object, size, its_data)
+               : 0;
+  };
+  return visit_all_objects(if_wanted, &visitor);
 }
 
 }  // namespace unstick::launch

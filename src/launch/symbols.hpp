@@ -6,7 +6,8 @@
 namespace unstick::launch {
 
 /// The innermost frame that is the user's: not of NVIDIA's libraries, nor of what nvcc writes for `<<<>>>`.
-/// `kernel` is as the driver names it. The first call reads the symbols of the whole process.
+/// `kernel` is as the driver names it. The first call for each library reads its symbols, which may take a
+/// while.
 std::optional<report::Caller> find_caller(const state::CallStack& stack, const std::string& kernel);
 
 }  // namespace unstick::launch

@@ -9,12 +9,20 @@
 namespace unstick::recovery {
 namespace {
 
+/// A stopper's fault wakes those who wait for a kernel, but doesn't end it.
+bool is_hung() { return state::stopper::has_fired(driver::generation()); }
+
 /// False if the GPU has room for the contexts only once the current ones are gone, as when it is full or
 /// in exclusive mode.
 bool make_contexts(state::Successor& next, bool is_healthy) {
   for (bool may_retry = true;; may_retry = false) {
     try {
-      next.make_contexts();
+      // Until it is ended, a hung kernel takes turns with all that a new context must run, and slows it.
+      if (is_hung() && !next.has_started()) {
+        next.start();
+      } else {
+        next.make_contexts();
+      }
       return true;
     } catch (const driver::Failure&) {
       if (may_retry && keeper::release_memory()) continue;
@@ -68,8 +76,7 @@ void switch_instance(CUresult error) {
   }
   try {
     state::Remains remains = state::evict(error);
-    // A stopper's fault wakes those who wait for a kernel, but doesn't end it.
-    if (state::stopper::has_fired(driver::generation())) remains.stop_work();
+    if (is_hung()) remains.stop_work();
     if (!can_linger) remains.end_contexts();
     afterwards.remains = std::move(remains);
     next->hand_over();

@@ -33,7 +33,7 @@ class Watcher {
  public:
   void note_context() {
     std::call_once(started_, [&] { start(); });
-    if (process_ != 0) make_ready();
+    if (process_ != 0 && !make_ready()) complain_of(failure_);
   }
 
   std::optional<launch::Overrun> verdict() {
@@ -101,6 +101,7 @@ class Watcher {
   bool make_ready() {
     try {
       stopper::keep_ready();
+      has_complained_ = false;
       return true;
     } catch (const driver::Failure& failure) {
       failure_ = failure.code();
@@ -135,25 +136,29 @@ class Watcher {
     if (driver::is_sticky(failure)) {
       recover(generation_, failure);
     } else if (failure != CUDA_SUCCESS) {
-      complain("making the context that ends it returned " + driver::error_name(failure));
+      complain_of(failure);
     }
     return false;
   }
 
+  void complain_of(CUresult failure) {
+    complain("making the context that ends a hung kernel returned " + driver::error_name(failure));
+  }
+
   void complain(const std::string& why) {
-    if (!std::exchange(has_complained_, true)) report::say("a launch can't be ended at its deadline: " + why);
+    if (!has_complained_.exchange(true)) report::say("the deadline can't be kept for now: " + why);
   }
 
   const Duration deadline_ = options::settings().deadline.value_or(Duration::max());
   std::once_flag started_;
   std::atomic<pid_t> process_ = 0;
   std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last stopper could not be made.
+  std::atomic<bool> has_complained_ = false;
 
   // The thread's own.
   launch::Stopwatch stopwatch_;
   driver::Generation generation_ = 0;
   Clock::time_point next_try_;
-  bool has_complained_ = false;
 
   std::mutex verdict_mutex_;
   std::optional<launch::Overrun> verdict_;

@@ -2,10 +2,14 @@
 
 namespace unstick::state {
 
-void Successor::make_contexts() {
+void Successor::start() {
   if (!has_started_) instance_.start();
   has_started_ = true;
   Context::apply_primary_flags(instance_);
+}
+
+void Successor::make_contexts() {
+  start();
   for (Context* context : Context::all_active()) {
     MadeContext now{nullptr, context->lifetime()};
     const auto made = contexts_.find(context);

@@ -15,6 +15,9 @@ class Successor {
   /// Gives it the program's contexts, as they are now.
   void make_contexts();
 
+  /// The first part of that. Contexts that it lacks at the handover are made afterwards.
+  void start();
+
   /// Loads one more kernel that the program has launched. False if it has them all.
   bool load_more();
 

@@ -156,6 +156,7 @@ void in_reset() {
   expect_ramp(device_ramp(3), 3);
 }
 
+/// As in plain CUDA, the process just ends, with the watcher at work and nothing to report.
 void at_exit() {
   Hang hang;
   hang.start();

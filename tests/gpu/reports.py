@@ -22,7 +22,7 @@ def add_expectations(parser: ArgumentParser) -> None:
     add("--kernel", metavar="TEXT", help="each fault or refusal must name a kernel that contains this")
     add("--ended", type=int, default=0, metavar="N", help="the number of deadlines passed, all recovered")
     add("--overdue", metavar="TEXT", help="each deadline must name a kernel that contains this")
-    add("--leaves", action="store_true", help="the program resets or exits, so a deadline needs no recovery")
+    add("--leaves", action="store_true", help="the program resets, so a deadline needs no recovery")
     add("--refused", metavar="CAUSE", help="one refused launch, with this cause")
     add("--announces", action="store_true", help=f"an event must match the JSON after each '{ANNOUNCEMENT}'")
 
