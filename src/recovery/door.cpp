@@ -1,5 +1,9 @@
 #include "recovery/door.hpp"
 
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <mutex>
 #include <vector>
@@ -10,7 +14,10 @@
 namespace unstick::recovery {
 namespace {
 
+bool call_membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
 struct Visitors {
+  const bool can_force_fences = call_membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
   std::mutex mutex;
   std::vector<const detail::Visitor*> all;
 };
@@ -21,6 +28,7 @@ detail::Visitor::Visitor() {
   auto& visitors = immortal<Visitors>();
   const std::lock_guard lock(visitors.mutex);
   visitors.all.push_back(this);
+  needs_fence = !visitors.can_force_fences;
 }
 
 detail::Visitor::~Visitor() {
@@ -50,6 +58,9 @@ bool visit_if_open(FunctionRef<void()> body) {
 ClosedDoor::ClosedDoor() {
   ++closer_.depth;
   detail::door_closed = true;
+  // A sandbox may have forbidden it since. No store stays unseen for as long as that sleep.
+  if (!closer_.needs_fence && !call_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
 }
 
 ClosedDoor::~ClosedDoor() {

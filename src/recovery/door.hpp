@@ -19,10 +19,22 @@ struct Visitor {
   Visitor& operator=(const Visitor&) = delete;
   ~Visitor();
 
+  /// The closer must see this before the visitor looks at the door. Where the kernel lets the closer force
+  /// that, each call is spared a fence, which costs more than all the rest of passing through.
+  void step_in() {
+    if (needs_fence) [[unlikely]] {
+      inside = true;
+    } else {
+      inside.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    }
+  }
+
   void wait_outside();
 
   alignas(64) std::atomic<bool> inside = false;
   int depth = 0;  // The driver calls back into the program, and the program into the driver again.
+  bool needs_fence = true;
 };
 
 }  // namespace detail
@@ -32,7 +44,7 @@ class Visit {
  public:
   Visit() {
     if (visitor_.depth++ > 0) return;
-    visitor_.inside = true;
+    visitor_.step_in();
     if (detail::door_closed) [[unlikely]] {
       visitor_.wait_outside();
     }

@@ -58,7 +58,7 @@ CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* f
   const Function* known = registry<Function>().find({state::as_function(kernel)});
   state::Context* context = state::Thread::self().active_context();
   if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
-    *function = known->kernel().code().function(known->kernel().name(), context, *function).held().value;
+    *function = known->kernel().function_in(*context, *function).held().value;
   }
   if (launch::means_no_code(result) && known != nullptr)
     note_no_code(target.site, result, &known->kernel().code().image, known->kernel().name().c_str());

@@ -31,7 +31,9 @@ void Arguments::examine(Function& function) {
     return layout[i].offset + layout[i].size <= packed.size() ? packed.data() + layout[i].offset : nullptr;
   };
   for (size_t i = 0; i < layout.size(); ++i) {
-    if (const void* value = value_of(i)) scan(function.kernel(), i, value, layout[i]);
+    const void* value = layout[i].size >= sizeof(uint64_t) ? value_of(i) : nullptr;
+    if (value != nullptr && variables::may_be_among(value, layout[i].size))
+      scan(function.kernel(), i, value, layout[i]);
   }
   if (!corrections_.empty()) repack(layout, value_of);
 }

@@ -36,6 +36,18 @@ CUfunction Kernel::look_up(Context* context) {
   return function;
 }
 
+Function& Kernel::function_in(Context& context, CUfunction real) {
+  if (const std::lock_guard lock(last_found_mutex_);
+      last_found_ && last_found_->context() == &context && last_found_->is_built_as(real)) {
+    return *last_found_;
+  }
+  Function& found = code_.function(name_, &context, real);
+  std::shared_ptr<Function> shared = registry<Function>().share(found.held());
+  const std::lock_guard lock(last_found_mutex_);
+  last_found_ = std::move(shared);
+  return found;
+}
+
 void Kernel::catch_up() {
   const std::lock_guard lock(mutex_);
   if (generation_ == driver::generation()) return;
@@ -59,6 +71,10 @@ void Kernel::clear_launched() {
 
 void Kernel::forget(const Context& context) {
   settings.forget(&context);
+  {
+    const std::lock_guard lock(last_found_mutex_);
+    last_found_ = nullptr;
+  }
   const std::vector<Context*> others = Context::all_active();
   const auto shares_device = [&](const Context* other) { return other->device() == context.device(); };
   if (std::none_of(others.begin(), others.end(), shares_device)) launched_on_ &= ~bit(context.device());

@@ -23,6 +23,10 @@ class Kernel {
   /// Asks the current instance for its handle: in `context`, or the library's own if that is null.
   CUfunction look_up(Context* context);
 
+  /// Its function in `context`, which the driver has just called `real`. The runtime asks before most
+  /// launches.
+  Function& function_in(Context& context, CUfunction real);
+
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
 
@@ -62,6 +66,9 @@ class Kernel {
   std::atomic<uint64_t> launched_on_ = 0;
   std::atomic<uint64_t> ever_launched_on_ = 0;
   std::atomic<bool> knows_parameters_ = false;
+
+  BriefLock last_found_mutex_;
+  std::shared_ptr<Function> last_found_;
 
   std::mutex mutex_;  // For what follows.
   driver::Generation generation_ = driver::generation();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/instance.hpp"
+#include "support/brief_lock.hpp"
 #include "support/ring.hpp"
 
 /// What each stream remembers of its launches. These are only the records: `launch/` keeps and reads them.
@@ -76,7 +77,7 @@ struct Trail {
   uint32_t last_mark = 0;
   std::atomic<bool> has_waited = true;  ///< For an event, since its last traced launch.
 
-  std::mutex mutex;  ///< For what follows.
+  BriefLock mutex;   ///< For what follows.
   Ring<Launch> log;  ///< Repeats of a launch are counted in one entry.
   uint64_t entries = 0;
   Ring<Footprint> latest;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "state/variable.hpp"
+#include "support/bytes.hpp"
 
 /// All the variables whose addresses the program may hold, by those addresses.
 namespace unstick::state::variables {
@@ -28,7 +29,18 @@ inline Variable* resolve(uint64_t& address) {
   return is_near ? detail::look_up(address) : nullptr;
 }
 
-/// The same for an address that may be written at times unknown, after which its variable can't be followed.
+/// False if `resolve` would find nothing for any word of these bytes.
+inline bool may_be_among(const void* bytes, size_t size) {
+  const uint64_t lowest = detail::lowest.load(std::memory_order_relaxed);
+  const uint64_t span = detail::highest.load(std::memory_order_relaxed) - lowest;
+  bool is_near = false;
+  for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t))
+    is_near |= load_unaligned<uint64_t>(static_cast<const char*>(bytes) + at) - lowest < span;
+  return is_near;
+}
+
+/// As `resolve`, for an address that may be written at times unknown, after which its variable can't be
+/// followed.
 uint64_t resolve_unseen(uint64_t address);
 
 /// If `address` points into a variable, the form of it that `resolve` will know after a switch.

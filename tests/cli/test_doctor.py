@@ -83,8 +83,8 @@ class Doctor(CommandTest):
         self.assertIn("| unstick: ", text)
 
     def test_a_call_that_fails_is_named(self):
-        failure = "cuModuleLoadData returned CUDA_ERROR_JIT_COMPILER_NOT_FOUND"
-        rows = [row for row in self.failures("no_compiler") if not row.startswith("|")]
+        failure = "cuDevicePrimaryCtxRetain returned CUDA_ERROR_OUT_OF_MEMORY"
+        rows = [row for row in self.failures("no_room") if not row.startswith("|")]
         self.assertEqual(rows, [f"FAILED fault {failure}", f"FAILED hang {failure}"])
 
     def test_a_child_that_crashes(self):
