@@ -16,7 +16,7 @@ Carried::Carried() {
 
 void Carried::disturb() {
   const std::string& how = GetParam().name;
-  const auto before = static_cast<int64_t>(report().size());
+  const auto before = static_cast<int64_t>(switches().size());
   EXPECT_OK(cuCtxSynchronize());
   // The spare has started, but may be anywhere in its work.
   if (how == "spare_on_sim") {

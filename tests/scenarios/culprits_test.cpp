@@ -60,7 +60,7 @@ struct Watched {
   void expect_undisturbed() const {
     EXPECT_OK(cuCtxSynchronize());
     EXPECT_EQ(read_word(word), 6U);
-    expect_recoveries(0);
+    EXPECT_TRUE(report().empty());
   }
 
   alignas(4096) static inline std::array<unsigned, 1024> progress{};

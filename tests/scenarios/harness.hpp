@@ -149,6 +149,9 @@ Reported only(const std::string& event);
 
 /// The report's last line, which must be a fault's.
 Reported last_fault();
+
+/// The report's faults, deadlines and drills.
+std::vector<Reported> switches();
 void expect_recoveries(size_t count);
 void expect_declined(const std::string& reason);
 bool mentions(const std::string& text, const std::string& part);

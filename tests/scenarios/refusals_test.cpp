@@ -79,7 +79,7 @@ const std::array refusals{
             out_of_resources,
             "registers",
             "registers x 1024 threads is more than the 65,536"},
-    Refusal{"threads", {.block = {64, 32, 1}}, invalid_value, "block_size", "2048"},
+    Refusal{"threads", {.block = {64, 32, 1}}, invalid_value, "block_size", "2,048"},
     Refusal{"deep_block", {.block = {1, 1, 65}}, invalid_value, "block_size", "64"},
     Refusal{"empty_block", {.block = {0, 1, 1}}, invalid_value, "block_size", "0"},
     Refusal{"tall_grid", {.grid = {1, 65536, 1}}, invalid_value, "grid_size", "65,535"},
@@ -133,8 +133,10 @@ TEST(PlainRefusals, OptingInMakesRoomUpToTheDevicesLimit) {
   EXPECT_OK(program.run({.shared = 20 << 10}));
   EXPECT_EQ(read_word(program.data), 7U);
   EXPECT_RESULT(cuFuncSetAttribute(program.kernel(tiled), dynamic_limit, 300 << 10), invalid_value);
+  EXPECT_RESULT(program.run({.shared = 24 << 10}), invalid_value);
   if (!is_under_unstick()) return;
-  EXPECT_EQ(only("launch_refused")["cause"], "shared_memory");
+  ASSERT_FALSE(report().empty());
+  EXPECT_EQ(report().back()["cause"], "shared_memory");
 }
 
 // On a GPU it takes a cubin to get this error.
@@ -354,8 +356,10 @@ TEST_F(MemoryLimitOnSim, EachDeviceHasItsOwn) {
 }
 
 TEST_F(MemoryLimitOnSim, WhatTheDriverRefusesIsNotCounted) {
-  board::fail_next("cuArray3DCreate", invalid_value);
-  EXPECT_RESULT(array(mib).result, invalid_value);
+  for (const auto allocate : {plain, physical}) {
+    board::fail_next("cuMemCreate", invalid_value);
+    EXPECT_RESULT(allocate(8 * mib).result, invalid_value);
+  }
   EXPECT_EQ(free_bytes(), limit);
 }
 
