@@ -69,9 +69,10 @@ bool reserve_exactly(CUdeviceptr address, size_t size) {
 }
 
 CUdeviceptr reserve(CUdeviceptr hint, size_t size, size_t alignment) {
-  // One or the other is free under each sanitizer. Both are far from where the kernel puts other
-  // mappings, so a range that is freed stays free until the next copy asks for it.
-  for (const CUdeviceptr address : {hint, CUdeviceptr{0x20'0000'0000}, CUdeviceptr{0x3000'0000'0000}}) {
+  // Some of these are free under each sanitizer, the first as high as a GPU's usual addresses. All are far
+  // from where the kernel puts other mappings, so a range that is freed stays free until the next copy asks.
+  for (const CUdeviceptr address :
+       {hint, CUdeviceptr{0x5500'0000'0000}, CUdeviceptr{0x20'0000'0000}, CUdeviceptr{0x3000'0000'0000}}) {
     if (address != 0 && address % alignment == 0 && reserve_exactly(address, size)) return address;
   }
   void* start = mmap(nullptr, size + alignment, PROT_NONE, inaccessible, -1, 0);

@@ -356,10 +356,9 @@ TEST_F(MemoryLimitOnSim, EachDeviceHasItsOwn) {
 }
 
 TEST_F(MemoryLimitOnSim, WhatTheDriverRefusesIsNotCounted) {
-  for (const auto allocate : {plain, physical}) {
-    board::fail_next("cuMemCreate", invalid_value);
-    EXPECT_RESULT(allocate(8 * mib).result, invalid_value);
-  }
+  board::fail_next("cuMemCreate", invalid_value);
+  EXPECT_RESULT(plain(8 * mib).result, invalid_value);
+  EXPECT_RESULT(physical(page + 1).result, invalid_value);
   EXPECT_EQ(free_bytes(), limit);
 }
 
