@@ -36,10 +36,12 @@ class RelaxedCapture {
   bool exchanged_;
 };
 
-/// Fails with the sticky error if the current context has one. It waits for nothing.
+/// Fails with the sticky error if the current context has one. It waits for nothing, unlike `cuCtxGetLimit`,
+/// which wants a lock that other threads' launches keep from it.
 inline CUresult probe() {
-  size_t unused = 0;
-  return DRIVER(cuCtxGetLimit)(&unused, CU_LIMIT_STACK_SIZE);
+  int least = 0;
+  int greatest = 0;
+  return DRIVER(cuCtxGetStreamPriorityRange)(&least, &greatest);
 }
 
 /// Any thread may ask, at any time.

@@ -32,6 +32,13 @@ struct LoadedObject {
   Range code;
 };
 
+/// Another thread may have loaded it, under a lock of the loader's that TSan can't see.
+[[gnu::no_sanitize("thread")]] std::string path_of(const dl_phdr_info& object) {
+  std::string path;
+  for (const char* letter = object.dlpi_name; *letter != '\0'; ++letter) path += char{*letter};
+  return path;
+}
+
 /// Not by `dladdr`, whose lock may be held by a thread that is waiting at the door.
 std::vector<LoadedObject> loaded_objects() {
   std::vector<LoadedObject> objects;
@@ -39,7 +46,7 @@ std::vector<LoadedObject> loaded_objects() {
     for (const Elf64_Phdr& each : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
       if (each.p_type != PT_LOAD || (each.p_flags & PF_X) == 0) continue;
       static_cast<std::vector<LoadedObject>*>(all)->push_back(
-          {object->dlpi_name, {object->dlpi_addr + each.p_vaddr, each.p_memsz}});
+          {path_of(*object), {object->dlpi_addr + each.p_vaddr, each.p_memsz}});
     }
     return 0;
   };
@@ -169,9 +176,8 @@ int visit_wanted_objects(VisitObject visit, void* data) {
   std::pair visitor(visit, data);
   const auto if_wanted = [](dl_phdr_info* object, size_t size, void* opaque) {
     const auto [visit_one, its_data] = *static_cast<decltype(visitor)*>(opaque);
-    return *object->dlpi_name == '\0' || *only_library == object->dlpi_name
-               ? visit_one(object, size, its_data)
-               : 0;
+    const std::string path = path_of(*object);
+    return path.empty() || path == *only_library ? visit_one(object, size, its_data) : 0;
   };
   return visit_all_objects(if_wanted, &visitor);
 }

@@ -65,6 +65,7 @@ CUresult initialise(Target<unsigned> target, unsigned flags) {
 
 CUresult retain_primary(Target<CUcontext*, CUdevice> target, CUcontext* context, CUdevice device) {
   const std::lock_guard lock(lifetimes());
+  target.site.request.device = device;
   const CUresult result = target.raw(context, device);
   if (result != CUDA_SUCCESS) return result;
   Context& primary = Context::primary(device, *context);

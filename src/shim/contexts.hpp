@@ -28,13 +28,14 @@ void note_created(const Site& site, CUcontext& context, unsigned flags, CUdevice
 struct CreatesContext : Policy {
   template <class... Args>
   static CUresult run(Target<CUcontext*, Args...> target, CUcontext* context, Args... args) {
+    const CUdevice device = std::get<sizeof...(args) - 1>(std::tuple(args...));
+    target.site.request.device = device;
     const CUresult result = target.raw(context, args...);
     if (result != CUDA_SUCCESS) return result;
     const auto* parameters = first_of<CUctxCreateParams*>(args...);
     const bool is_special = first_of<CUexecAffinityParam*>(args...) != nullptr ||
                             (parameters != nullptr &&
                              (parameters->numExecAffinityParams > 0 || parameters->cigParams != nullptr));
-    const CUdevice device = std::get<sizeof...(args) - 1>(std::tuple(args...));
     note_created(target.site, *context, first_of<unsigned>(args...), device, is_special);
     return result;
   }

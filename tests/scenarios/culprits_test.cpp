@@ -193,11 +193,10 @@ TEST(Deadline, HoldsAfterDrillsAndDuringOne) {
   EXPECT_EQ(read_word(program.word), 6U);
 }
 
-TEST(Deadline, EndsAKernelThatHangsAsTheProgramExits) {
+TEST(Deadline, DoesNotHoldUpAnExit) {
   const Aftermath left = until_exit([] { Watched().hang(); });
-  ASSERT_EQ(left.report.size(), 1U) << left.errors;
-  EXPECT_EQ(left.report[0].event, "deadline");
-  EXPECT_EQ(left.report[0].kernel, "spin_in_view");
+  EXPECT_TRUE(left.report.empty());
+  EXPECT_EQ(left.errors, "");
 }
 
 TEST(DeadlineOnSim, IsRefusedUnderMps) {

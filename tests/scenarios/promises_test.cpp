@@ -74,7 +74,7 @@ TEST_F(PromiseOnSim, WorkThatReturnedAStickyErrorIsLostThoughItsContextThenDrain
   add(stream, 10);
   // The second is the call that asks whether there has really been a fault.
   board::fail_next("cuLaunchKernel", illegal_address);
-  board::fail_next("cuCtxGetLimit", illegal_address);
+  board::fail_next("cuCtxGetStreamPriorityRange", illegal_address);
   add(stream, 100);
   EXPECT_FALSE(board::disarm());
   expect_recoveries(1);
