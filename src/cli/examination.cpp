@@ -21,19 +21,28 @@ void set_environment(const Trial& trial, const ScratchFile& report) {
   setenv("UNSTICK_DEADLINE", is_hang ? fmt::format("{}ms", trial_deadline.count()).c_str() : "", 1);
 }
 
-std::vector<Finding> judge_report(const Trial& trial, const std::vector<std::string>& lines) {
-  const std::string wanted = trial.kind == Trial::Kind::fault ? "fault" : "deadline";
-  for (const std::string& line : lines) {
+std::string kind_of_event(const Trial& trial) {
+  return trial.kind == Trial::Kind::fault ? "fault" : "deadline";
+}
+
+std::vector<std::string> events_of(const Trial& trial, const ScratchFile& report) {
+  std::vector<std::string> lines = report.lines();
+  std::erase_if(lines, [&](const std::string& line) {
     auto event = nlohmann::ordered_json::parse(line, nullptr, false);
-    if (!event.is_object() || event["event"] != wanted) continue;
-    const std::string guilty = trial.guilty_kernel();
-    const bool is_named = event["kernel"] == guilty;
-    const bool recovered = event.value("recovered", false);
-    return {{is_named, (is_named ? "the report names the kernel, " : "the report doesn't name ") + guilty},
-            {recovered, recovered ? fmt::format("recovery took {:.0f} ms", event.value("recovery_ms", 0.0))
-                                  : "not recovered: " + event.value("reason", "")}};
-  }
-  return {{false, "no " + wanted + " was reported"}};
+    return !event.is_object() || event["event"] != kind_of_event(trial);
+  });
+  return lines;
+}
+
+std::vector<Finding> judge_report(const Trial& trial, const std::vector<std::string>& events) {
+  if (events.empty()) return {{false, "no " + kind_of_event(trial) + " was reported"}};
+  auto event = nlohmann::ordered_json::parse(events.front());
+  const std::string guilty = trial.guilty_kernel();
+  const bool is_named = event["kernel"] == guilty;
+  const bool recovered = event.value("recovered", false);
+  return {{is_named, (is_named ? "the report names the kernel, " : "the report doesn't name ") + guilty},
+          {recovered, recovered ? fmt::format("recovery took {:.0f} ms", event.value("recovery_ms", 0.0))
+                                : "not recovered: " + event.value("reason", "")}};
 }
 
 }  // namespace
@@ -52,7 +61,7 @@ Examination examine(const Trial& trial) {
   if (findings.empty()) findings.push_back({false, "the trial's process ended without a result"});
 
   // A trial that failed before its bad launch has nothing to report, and has said why.
-  const std::vector<std::string> events = report.lines();
+  const std::vector<std::string> events = events_of(trial, report);
   if (findings.front().works || !events.empty()) {
     for (const Finding& finding : judge_report(trial, events)) findings.push_back(finding);
   }

@@ -87,6 +87,12 @@ void accuse_unfinished(Timeline& timeline, Tick finished, Examiner& examiner, st
   }
 }
 
+bool is_among(const std::vector<Running>& all, const Running& one) {
+  return std::any_of(all.begin(), all.end(), [&](const Running& each) {
+    return each.trail == one.trail && each.footprint.end_mark == one.footprint.end_mark;
+  });
+}
+
 /// A launch that returns a sticky error is reporting an earlier one's fault, unless launches block.
 void keep_likely(std::vector<Accused>& all) {
   const auto is_likely = [&](const Accused& each) { return each.launch.refused == launches_block(); };
@@ -120,9 +126,17 @@ void blame(const Overrun& overrun, report::Event& event) {
   Examiner examiner(overrun.device, false);
   Lineup lineup;
   for (const Running& each : overrun.running) lineup.add(accuse(each, examiner));
+  // The GPU has gone on while the driver was noticing the stopper's fault.
+  const std::vector<Running> now = trace::running();
+  for (const Running& each : now) {
+    if (each.device == overrun.device && !is_among(overrun.running, each)) lineup.add(accuse(each, examiner));
+  }
   lineup.put_in(event);
   event.traced = true;
   if (!overrun.culprit) return;
+  if (!is_among(now, overrun.running[*overrun.culprit]))
+    event.advice =
+        "a longer deadline: that launch finished just after it, too late to spare the work that followed";
   Lineup culprit;
   culprit.add({overrun.running[*overrun.culprit].footprint.launch});
   event.kernel = culprit.only_kernel();

@@ -1,8 +1,5 @@
 #include "launch/evidence.hpp"
 
-#include <cinttypes>
-#include <cstdio>
-#include <fstream>
 #include <span>
 
 #include "driver/reservation.hpp"
@@ -19,23 +16,6 @@ constexpr size_t most_evidence = 4;
 
 /// Lower values are far more often sizes, or pairs of them.
 bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < uint64_t{1} << 47; }
-
-std::vector<Range> readable_by_host_alone() {
-  std::vector<Range> ranges;
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    uint64_t start = 0;
-    uint64_t end = 0;
-    char access = 0;
-    // The driver's own host memory is shared, or mapped from its devices.
-    char sharing = 0;
-    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %c%*2c%c", &start, &end, &access, &sharing) == 4 &&
-        access == 'r' && sharing == 'p' && line.find("/dev/nvidia") == std::string::npos) {
-      ranges.push_back({start, end - start});
-    }
-  }
-  return ranges;
-}
 
 }  // namespace
 
@@ -82,10 +62,12 @@ bool Examiner::is_plain_host_memory(uint64_t address) {
     // Some GPUs can use any of the host's memory.
     int reaches_it = 0;
     DRIVER(cuDeviceGetAttribute)(&reaches_it, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device_);
-    host_memory_ = reaches_it != 0 ? std::vector<Range>() : readable_by_host_alone();
+    host_memory_ = reaches_it != 0 ? std::vector<HostMapping>() : readable_mappings();
   }
-  return std::any_of(host_memory_->begin(), host_memory_->end(),
-                     [&](const Range& each) { return each.contains(address); });
+  // The driver's own host memory is shared.
+  return std::any_of(host_memory_->begin(), host_memory_->end(), [&](const HostMapping& each) {
+    return each.is_private && each.range.contains(address);
+  });
 }
 
 }  // namespace unstick::launch

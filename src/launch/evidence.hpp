@@ -2,6 +2,7 @@
 
 #include "report/event.hpp"
 #include "state/function.hpp"
+#include "support/host_mappings.hpp"
 
 /// Arguments that point where a kernel has no business. The driver gives the sizes of parameters and not
 /// their types, so any word that looks like an address is taken for one.
@@ -24,7 +25,7 @@ class Examiner {
 
   const CUdevice device_;
   const bool is_bad_address_;
-  std::optional<std::vector<Range>> host_memory_;
+  std::optional<std::vector<HostMapping>> host_memory_;
 };
 
 }  // namespace unstick::launch

@@ -5,6 +5,21 @@
 
 namespace unstick::launch {
 
+namespace {
+
+/// A lower number is a higher priority.
+bool outranks(const Running& one, const Running& other) {
+  return one.device == other.device && one.may_fill_gpu && one.priority < other.priority;
+}
+
+/// Two threads queued them at once, so either may lie between the other's marks in the legacy stream's order.
+bool were_interleaved(const Running& one, const Running& other) {
+  return one.footprint.begun_at < other.footprint.queued_at &&
+         other.footprint.begun_at < one.footprint.queued_at;
+}
+
+}  // namespace
+
 void Stopwatch::look(const std::vector<Running>& running, Duration elapsed) {
   ++looks_;
   std::map<std::pair<const state::Trail*, uint32_t>, Timed> earlier;
@@ -20,30 +35,45 @@ void Stopwatch::look(const std::vector<Running>& running, Duration elapsed) {
   }
   for (const auto& [key, ended] : earlier) {
     for (Timed& each : timed_) {
-      // A lower number is a higher priority.
       if (each.device == ended.device &&
-          (ended.first_look <= each.first_look || ended.priority < each.priority))
+          (ended.first_look <= each.first_look || outranks(ended, each) || were_interleaved(ended, each))) {
         each.time -= std::min(each.time, ended.time);
+      }
     }
   }
 }
 
+bool Stopwatch::is_overdue(const Timed& launch, Duration deadline) const {
+  // One that outranks it has a deadline of its own.
+  return std::all_of(timed_.begin(), timed_.end(), [&](const Timed& other) {
+    return launch.time - (outranks(other, launch) ? other.time : Duration()) >= deadline;
+  });
+}
+
+bool Stopwatch::is_any_spared(Duration deadline) const {
+  return std::any_of(timed_.begin(), timed_.end(),
+                     [&](const Timed& each) { return each.footprint.may_wait && each.time >= deadline; });
+}
+
 bool Stopwatch::may_keep_waiting(const Timed& one, const Timed& other) {
-  if (&one == &other || one.device != other.device || !one.may_fill_gpu) return false;
-  if (one.priority < other.priority) return true;
+  if (&one == &other || one.device != other.device) return false;
+  if (outranks(one, other) || were_interleaved(one, other)) return true;
+  if (!one.may_fill_gpu) return false;
   if (one.first_look != other.first_look) return one.first_look < other.first_look;
   return !other.footprint.was_ready || one.footprint.queued_at < other.footprint.queued_at;
 }
 
 std::optional<Overrun> Stopwatch::overrun(Duration deadline) const {
-  const auto first =
-      std::find_if(timed_.begin(), timed_.end(), [&](auto& each) { return each.time >= deadline; });
+  const auto is_to_end = [&](const Timed& each) {
+    return each.time >= deadline && !each.footprint.may_wait && is_overdue(each, deadline);
+  };
+  const auto first = std::find_if(timed_.begin(), timed_.end(), is_to_end);
   if (first == timed_.end()) return std::nullopt;
   Overrun found{first->device, {}, std::nullopt};
   for (const Timed& each : timed_) {
     if (each.device != found.device) continue;
     const auto holds_it_up = [&](const Timed& other) { return may_keep_waiting(other, each); };
-    if (!found.culprit && each.time >= deadline && std::none_of(timed_.begin(), timed_.end(), holds_it_up))
+    if (!found.culprit && is_to_end(each) && std::none_of(timed_.begin(), timed_.end(), holds_it_up))
       found.culprit = found.running.size();
     found.running.push_back(each);
   }

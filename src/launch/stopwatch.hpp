@@ -24,12 +24,16 @@ class Stopwatch {
 
   std::optional<Overrun> overrun(Duration deadline) const;
 
+  /// Whether some launch is past the deadline, but may only be waiting.
+  bool is_any_spared(Duration deadline) const;
+
  private:
   struct Timed : Running {
     uint64_t first_look;
     Duration time;
   };
 
+  bool is_overdue(const Timed& launch, Duration deadline) const;
   static bool may_keep_waiting(const Timed& one, const Timed& other);
 
   std::vector<Timed> timed_;

@@ -17,33 +17,36 @@ using state::Trail;
 /// One more than the generation, so that 0 is none.
 std::atomic<driver::Generation> last_gap = 0;
 
-void note_gap(const std::string& why) {
-  if (last_gap.exchange(driver::generation() + 1) == 0)
-    report::say("a launch can't be traced, and no deadline applies to it: " + why);
-}
-
-/// The other thread may be stuck in the driver, behind work that only this one can release.
-void wait_briefly_for_none(const std::atomic<int>& threads) {
-  if (threads == 0) return;
-  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(5);
+/// The other thread may be stuck in the driver, behind work that only this one can release. False if it seems
+/// so.
+bool wait_for_none(const std::atomic<int>& threads) {
+  if (threads == 0) return true;
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(20);
   while (threads != 0 && Clock::now() < end) std::this_thread::yield();
+  return threads == 0;
 }
 
 /// The other side of a `HoldUp`.
 class Marking {
  public:
   explicit Marking(state::Schedule& schedule) : schedule_(schedule) {
-    for (int tries = 4; ++schedule.marking, schedule.holding_up != 0 && tries-- > 0;) {
+    for (bool is_patient = true; ++schedule.marking, schedule.holding_up != 0;) {
+      is_crowded_ = !is_patient;
+      if (is_crowded_) break;
       --schedule.marking;
-      wait_briefly_for_none(schedule.holding_up);
+      is_patient = wait_for_none(schedule.holding_up);
     }
   }
   Marking(const Marking&) = delete;
   Marking& operator=(const Marking&) = delete;
   ~Marking() { --schedule_.marking; }
 
+  bool was_intruded_on() const { return is_crowded_ || schedule_.intrusions != intrusions_; }
+
  private:
   state::Schedule& schedule_;
+  const uint64_t intrusions_ = schedule_.intrusions;
+  bool is_crowded_ = false;
 };
 
 bool may_have_to_wait(Timeline& timeline) {
@@ -97,7 +100,10 @@ CUresult between_marks(state::Stream& stream, state::Footprint& footprint, Funct
   Trail& trail = *timeline.trail;
   CUstream real = stream.real();
   std::optional<Marking> marking;
-  if (options::settings().deadline) marking.emplace(timeline.schedule);
+  if (options::settings().deadline) {
+    marking.emplace(timeline.schedule);
+    footprint.begun_at = Clock::now();
+  }
 
   // A deadline always needs the first mark: another stream's wait can hold up a queue that the two share.
   const bool needs_start = may_have_to_wait(timeline) || marking;
@@ -112,12 +118,18 @@ CUresult between_marks(state::Stream& stream, state::Footprint& footprint, Funct
   const CUresult result = submit();
   const bool may_have_run = result == CUDA_SUCCESS || (blocks && driver::is_sticky(result));
   const bool is_marked = may_have_run && write_mark(trail, real, footprint.end_mark);
+  footprint.may_wait |= marking && marking->was_intruded_on();
   if (is_marked && !blocks) add_traced(trail, footprint);
   if (!is_marked && blocks) take_back_traced(trail);
   return result;
 }
 
 }  // namespace
+
+void note_gap(const std::string& why) {
+  if (last_gap.exchange(driver::generation() + 1) == 0)
+    report::say("a launch can't be traced, and no deadline applies to it: " + why);
+}
 
 bool is_whole() { return is_on() && last_gap != driver::generation() + 1; }
 
@@ -141,7 +153,7 @@ void HoldUp::begin(Timeline& timeline) {
   if (timeline.order == Timeline::Order::legacy) timeline.schedule.last_ordered_launch = nullptr;
   schedule_ = &timeline.schedule;
   ++schedule_->holding_up;
-  wait_briefly_for_none(schedule_->marking);
+  if (!wait_for_none(schedule_->marking)) ++schedule_->intrusions;
 }
 
 std::vector<Running> running() {

@@ -19,6 +19,9 @@ inline void turn_on() { detail::is_on = true; }
 /// False if some launch in the current instance could not be marked.
 bool is_whole();
 
+/// Such a launch has been made. The first time, that is said.
+void note_gap(const std::string& why);
+
 /// Has `submit` queue a launch between its marks.
 CUresult mark(state::Stream& stream, state::Footprint& footprint, FunctionRef<CUresult()> submit);
 

@@ -122,7 +122,7 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
       throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
     check_obstacles(obstacles, settings.allow_reset);
   } catch (const Declined&) {
-    if (overrun) stop_without_recovering(!obstacles.empty());
+    if (overrun) stop_without_recovering(obstacles);
     throw;
   }
   finish(error);
@@ -134,9 +134,15 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
 
 /// Only the end of its context stops a kernel. So the switch is made all the same, but the program is left
 /// with the error, and can't touch what was not carried.
-void Handover::stop_without_recovering(bool loses_state) {
+void Handover::stop_without_recovering(const state::Obstacles& obstacles) {
   if (state::uncarried::any_mapped_on_host()) return;
-  if (loses_state) state::uncarried::note_all_ended();
+  for (const Context* context : Context::all_active()) {
+    const auto is_its_own = [&](const state::Obstacle& each) {
+      return each.resettable && (each.device < 0 || each.device == context->device());
+    };
+    if (!options::settings().allow_reset && std::any_of(obstacles.begin(), obstacles.end(), is_its_own))
+      state::uncarried::note_ended(*context);
+  }
   switch_instance(CUDA_ERROR_LAUNCH_TIMEOUT);
   detail::stranded = CUDA_ERROR_LAUNCH_TIMEOUT;
   event.stopped = true;

@@ -21,7 +21,7 @@ class Handover {
  private:
   void wait_for_other_threads(std::chrono::seconds patience) const;
   void check_obstacles(const state::Obstacles& obstacles, bool may_reset);
-  void stop_without_recovering(bool loses_state);
+  void stop_without_recovering(const state::Obstacles& obstacles);
   void finish(CUresult error);
 
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -92,6 +92,12 @@ class Watcher {
     if (std::exchange(generation_, generation) != generation) stopwatch_ = {};
     stopwatch_.look(launch::trace::running(), elapsed);
     if (const std::optional<launch::Overrun> overrun = stopwatch_.overrun(deadline_)) end(*overrun);
+    if (!has_spared_ && stopwatch_.is_any_spared(deadline_)) {
+      has_spared_ = true;
+      report::say(
+          "a launch is past the deadline and is not ended, since it may be waiting and not running: it is a "
+          "graph with host or wait nodes, or another thread queued a wait during its launch");
+    }
     if (Clock::now() < next_try_ || stopper::is_ready()) return;
     bool is_ready = true;
     visit_if_open([&] { is_ready = is_stuck() || make_ready(); });
@@ -159,6 +165,7 @@ class Watcher {
   launch::Stopwatch stopwatch_;
   driver::Generation generation_ = 0;
   Clock::time_point next_try_;
+  bool has_spared_ = false;
 
   std::mutex verdict_mutex_;
   std::optional<launch::Overrun> verdict_;

@@ -45,14 +45,14 @@ class Repeats {
     if (const auto known = tallies_.find(identity); known != tallies_.end()) {
       event.count = known->second.latest.count + 1;
       known->second.latest = std::move(event);
-    } else if (tallies_.size() == most_told_apart) {
+    } else if (told_apart_[event.kind] >=
+               (shown_by_group_.contains(group_of(event)) ? 1 : 2) * most_told_apart) {
       ++untold_others_;
-    } else if (has_room_to_show(event)) {
-      publish(event);
-      tallies_.emplace(identity, Tally{std::move(event), 1, 1});
     } else {
-      record(event);
-      tallies_.emplace(identity, Tally{std::move(event), 0, 1});
+      ++told_apart_[event.kind];
+      const bool is_shown = has_room_to_show(event);
+      (is_shown ? publish : record)(event);
+      tallies_.emplace(identity, Tally{std::move(event), is_shown ? 1U : 0U, 1});
     }
     if (std::chrono::steady_clock::now() >= next_summary_) summarise();
   }
@@ -92,7 +92,7 @@ class Repeats {
     });
     for (size_t i = 0; i < news.size(); ++i) {
       const uint64_t unshown = news[i]->latest.count - std::exchange(news[i]->shown, news[i]->latest.count);
-      if (i < most_summary_lines) {
+      if (i < most_summary_lines && news[i]->latest.count > 1) {
         say(to_summary(news[i]->latest));
       } else {
         untold_others_ += unshown;
@@ -100,7 +100,7 @@ class Repeats {
     }
     if (untold_others_ == 0) return;
     say(fmt::format(
-        "{} more launches or allocations were refused; --report lists the first {} different ones",
+        "{} more like those were not shown; --report lists the first {} different ones of each kind",
         with_commas(std::exchange(untold_others_, 0)), with_commas(most_told_apart)));
   }
 
@@ -109,6 +109,7 @@ class Repeats {
   std::map<std::string, Tally> tallies_;
   std::map<std::string, size_t> shown_by_group_;
   std::map<Event::Kind, size_t> shown_by_kind_;
+  std::map<Event::Kind, size_t> told_apart_;  // There is room beyond the limit for the first of a group.
   uint64_t untold_others_ = 0;
   std::chrono::steady_clock::time_point next_summary_ = std::chrono::steady_clock::now() + between_summaries;
 };

@@ -1,5 +1,6 @@
 #include "shim/graphs.hpp"
 
+#include "options/settings.hpp"
 #include "recovery/keeper.hpp"
 #include "shim/work.hpp"
 
@@ -60,6 +61,7 @@ CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node,
 void note_instantiated(CUgraphExec& executable, CUgraph graph, cuuint64_t flags) {
   auto made = std::make_shared<Executable>(executable, Held{graph}, to_real(graph), flags,
                                            state::Thread::self().active_context());
+  made->may_wait = options::settings().deadline && Graph::may_wait(to_real(graph));
   executable = registry<Executable>().add(std::move(made)).held().value;
   recovery::keeper::note_change();
 }
@@ -87,6 +89,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   });
   state::Footprint footprint;
   footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
+  footprint.may_wait = executable != nullptr && executable->may_wait;
   const CUresult result = queue_launch(target.site, known, footprint, [&] { return target(graph, stream); });
   if (result != CUDA_SUCCESS) return result;
   for_each_event(true, [&](state::Milestone& event) {

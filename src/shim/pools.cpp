@@ -1,5 +1,6 @@
 #include "shim/pools.hpp"
 
+#include "options/settings.hpp"
 #include "shim/work.hpp"
 #include "support/bytes.hpp"
 
@@ -8,6 +9,22 @@ namespace {
 
 using state::Pool;
 
+/// For a pool of the driver's own, which doesn't say where its memory is until it has given some.
+state::budget::Charge charge_or_free(CUdeviceptr& start, size_t size, state::Stream& stream) {
+  unsigned type = 0;
+  if (!options::settings().memory_limit ||
+      DRIVER(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, start) != CUDA_SUCCESS ||
+      type != CU_MEMORYTYPE_DEVICE) {
+    return nullptr;
+  }
+  try {
+    return state::budget::charge(stream.context().device(), size);
+  } catch (const driver::Failure&) {
+    DRIVER(cuMemFreeAsync)(std::exchange(start, 0), stream.real());
+    throw;
+  }
+}
+
 /// In a capture it becomes a node of the graph, whose memory is the driver's to place.
 CUresult allocate(Site& site, CUdeviceptr* start, size_t size, state::Stream* stream, Pool* pool,
                   FunctionRef<CUresult()> in_driver) {
@@ -15,9 +32,10 @@ CUresult allocate(Site& site, CUdeviceptr* start, size_t size, state::Stream* st
   const bool is_captured = stream != nullptr && is_capturing(*stream);
   if (start == nullptr || size == 0 || stream == nullptr || pool == nullptr || is_captured) {
     const CUresult result = in_driver();
-    if (result == CUDA_SUCCESS && *start != 0)
-      state::uncarried::hold(is_captured ? Kind::graph_memory : Kind::stream_ordered, *start,
-                             site.symbol.name());
+    if (result != CUDA_SUCCESS || *start == 0) return result;
+    state::uncarried::hold(
+        is_captured ? Kind::graph_memory : Kind::stream_ordered, *start, site.symbol.name(),
+        is_captured || stream == nullptr ? nullptr : charge_or_free(*start, size, *stream));
     return result;
   }
   if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;

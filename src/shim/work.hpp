@@ -45,8 +45,13 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
 template <class Submit>
 CUresult queue_launch(Site& site, state::Stream* stream, state::Footprint& footprint, const Submit& submit) {
   const auto marked = [&] {
-    const bool is_traced = launch::trace::is_on() && stream != nullptr && !is_capturing(*stream);
-    return is_traced ? launch::trace::mark(*stream, footprint, submit) : submit();
+    if (!launch::trace::is_on()) return submit();
+    if (stream != nullptr)
+      return is_capturing(*stream) ? submit() : launch::trace::mark(*stream, footprint, submit);
+    const CUresult result = submit();
+    if (result == CUDA_SUCCESS)
+      launch::trace::note_gap("unstick doesn't follow its stream, as with a green context's");
+    return result;
   };
   return queue(site, stream, marked, [&](state::Tick stamp, bool refused) {
     footprint.launch.stamp = stamp;

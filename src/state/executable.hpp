@@ -33,6 +33,8 @@ class Executable final : public Object<CUgraphExec> {
   /// See `Graph::forget`.
   static void forget(const Context& context, bool abandon);
 
+  bool may_wait = false;  ///< Looked into only under a deadline.
+
  private:
   struct Change {
     std::optional<NodePlan> parameters;

@@ -35,6 +35,21 @@ std::vector<CUgraphNode> nodes_of(CUgraph graph) {
   return nodes;
 }
 
+/// Those of its child graphs too.
+void for_each_node(CUgraph graph, FunctionRef<void(CUgraphNode, CUgraphNodeType)> visit) {
+  for (std::vector<CUgraph> graphs{graph}; !graphs.empty();) {
+    const std::vector<CUgraphNode> nodes = nodes_of(graphs.back());
+    graphs.pop_back();
+    for (CUgraphNode node : nodes) {
+      CUgraphNodeType type{};
+      DRIVER(cuGraphNodeGetType).or_throw(node, &type);
+      if (type == CU_GRAPH_NODE_TYPE_GRAPH)
+        DRIVER(cuGraphChildGraphNodeGetGraph).or_throw(node, &graphs.emplace_back());
+      visit(node, type);
+    }
+  }
+}
+
 const char* why_uncarried(CUgraphNodeType type) {
   switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
@@ -98,19 +113,20 @@ void Graph::note_context(const Context* context) {
 std::vector<Graph::EventNode> Graph::event_nodes() {
   Owners owners(Owners::Handles::real);
   std::vector<EventNode> found;
-  for (std::vector<CUgraph> graphs{real()}; !graphs.empty();) {
-    const std::vector<CUgraphNode> nodes = nodes_of(graphs.back());
-    graphs.pop_back();
-    for (CUgraphNode node : nodes) {
-      CUgraphNodeType type{};
-      DRIVER(cuGraphNodeGetType).or_throw(node, &type);
-      if (type == CU_GRAPH_NODE_TYPE_GRAPH)
-        DRIVER(cuGraphChildGraphNodeGetGraph).or_throw(node, &graphs.emplace_back());
-      if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT || type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
-        found.push_back({node, owners.of<Event>(NodePlan::read(node).eventWait.event),
-                         type == CU_GRAPH_NODE_TYPE_EVENT_RECORD});
-    }
-  }
+  for_each_node(real(), [&](CUgraphNode node, CUgraphNodeType type) {
+    if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT || type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+      found.push_back({node, owners.of<Event>(NodePlan::read(node).eventWait.event),
+                       type == CU_GRAPH_NODE_TYPE_EVENT_RECORD});
+  });
+  return found;
+}
+
+bool Graph::may_wait(CUgraph real) {
+  bool found = false;
+  for_each_node(real, [&](CUgraphNode, CUgraphNodeType type) {
+    found |= type == CU_GRAPH_NODE_TYPE_HOST || type == CU_GRAPH_NODE_TYPE_WAIT_EVENT ||
+             type == CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT || type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
+  });
   return found;
 }
 

@@ -24,6 +24,7 @@ class Survey {
   explicit Survey(bool writes_are_saved) : writes_are_saved_(writes_are_saved) {}
 
   void add_kernel(Kernel& kernel, CUdevice device) {
+    device_ = device;
     ptx::Effects effects;
     bool is_saved = writes_are_saved_;
     kernel.code().with_facts(device, [&](ptx::ModuleFacts& facts) {
@@ -40,7 +41,7 @@ class Survey {
   }
 
   void add_variable(Variable& variable) {
-    const CUdevice device = variable.context().device();
+    const CUdevice device = device_ = variable.context().device();
     std::optional<ptx::Variable> declared;
     variable.code().with_facts(device, [&](ptx::ModuleFacts& facts) {
       if (const ptx::Variable* known = facts.variable(variable.name())) declared = *known;
@@ -70,11 +71,12 @@ class Survey {
 
  private:
   void add(const std::string& subject, std::string what, bool guessed = false) {
-    if (named_.insert(subject).second) found.push_back({std::move(what), true, guessed});
+    if (named_.emplace(subject, device_).second) found.push_back({std::move(what), true, guessed, device_});
   }
 
   const bool writes_are_saved_;
-  std::set<std::string> named_;
+  CUdevice device_ = -1;  // Of what is being added.
+  std::set<std::pair<std::string, CUdevice>> named_;
 };
 
 }  // namespace

@@ -139,7 +139,7 @@ CUresult probe(CUdevice device, driver::Generation generation) {
 bool has_fired(driver::Generation generation) { return last_fired == generation + 1; }
 
 CUresult as_told(CUresult result, driver::Generation generation) {
-  return driver::is_kernel_fault(result) && has_fired(generation) ? CUDA_ERROR_LAUNCH_TIMEOUT : result;
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS && has_fired(generation) ? CUDA_ERROR_LAUNCH_TIMEOUT : result;
 }
 
 std::vector<CUcontext> evict() {

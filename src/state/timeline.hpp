@@ -115,8 +115,9 @@ struct Schedule {
 
   // For tracing.
   std::atomic<const Timeline*> last_ordered_launch = nullptr;
-  std::atomic<int> marking = 0;     ///< Threads that are queueing a launch between its marks,
-  std::atomic<int> holding_up = 0;  ///< and those that are queueing a wait.
+  std::atomic<int> marking = 0;          ///< Threads that are queueing a launch between its marks,
+  std::atomic<int> holding_up = 0;       ///< and those that are queueing a wait.
+  std::atomic<uint64_t> intrusions = 0;  ///< Waits that may have been queued between marks.
 
   const std::shared_ptr<Timeline> legacy = std::make_shared<Timeline>(*this, Timeline::Order::legacy);
 

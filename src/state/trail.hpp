@@ -58,7 +58,9 @@ struct Footprint {
   uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,
   uint32_t end_mark = 0;    ///< and to this once it has finished.
   bool was_ready = false;   ///< All the earlier work of its stream was known to have finished.
-  std::chrono::steady_clock::time_point queued_at = {};
+  bool may_wait = false;    ///< Between its marks it may wait for the host, or for an event.
+  std::chrono::steady_clock::time_point begun_at = {};   ///< Before its first mark was queued,
+  std::chrono::steady_clock::time_point queued_at = {};  ///< and after its last.
 };
 
 /// A word of pinned memory, to which a stream writes how far it has come.

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "state/thread.hpp"
+#include "support/host_mappings.hpp"
 
 namespace unstick::state::uncarried {
 namespace {
@@ -91,21 +92,25 @@ void taint(Kind kind, const char* call) {
   if (!holdings.held.contains({kind, key})) holdings.add(kind, key, call);
 }
 
-void note_all_ended() {
-  const std::vector<Context*> contexts = Context::all_active();
+void note_ended(const Context& context) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  for (const Context* each : contexts)
-    holdings.held.emplace(std::pair(Kind::ended, address_of(each)), Holding{each, "--deadline"});
+  holdings.held.emplace(std::pair(Kind::ended, address_of(&context)), Holding{&context, "--deadline"});
 }
 
 bool any_mapped_on_host() {
+  const std::vector<HostMapping> readable = readable_mappings();
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  return std::any_of(holdings.held.begin(), holdings.held.end(), [](const auto& each) {
-    constexpr std::array kinds{Kind::managed_memory,  Kind::driver_memory, Kind::stream_ordered,
-                               Kind::foreign_mapping, Kind::legacy,        Kind::unknown};
-    return std::count(kinds.begin(), kinds.end(), each.first.first) > 0;
+  return std::any_of(holdings.held.begin(), holdings.held.end(), [&](const auto& each) {
+    const Kind kind = each.first.first;
+    const auto holds_it = [&](const HostMapping& mapping) {
+      return mapping.range.contains(each.first.second);
+    };
+    const bool is_address =
+        kind == Kind::driver_memory || kind == Kind::stream_ordered || kind == Kind::foreign_mapping;
+    return kind == Kind::managed_memory || kind == Kind::unknown ||
+           (is_address && std::any_of(readable.begin(), readable.end(), holds_it));
   });
 }
 

@@ -41,8 +41,8 @@ bool is_held(Kind kind, uint64_t key);
 /// For state whose end can't be seen: it counts until the current context ends.
 void taint(Kind kind, const char* call);
 
-/// Each active context is about to be left behind, with state that was not carried.
-void note_all_ended();
+/// This context is about to be left behind, and a switch forgets the state that kept it from being carried.
+void note_ended(const Context& context);
 
 /// Whether the program may touch, from the host, memory that would end with the driver's contexts.
 bool any_mapped_on_host();

@@ -15,7 +15,7 @@ struct StopwatchTest : testing::Test {
   Running on(size_t stream, uint32_t mark = 1, bool is_large = true) {
     Running running{.trail = &trails.at(stream), .may_fill_gpu = is_large};
     running.footprint.end_mark = mark;
-    running.footprint.queued_at += std::chrono::microseconds(stream);
+    running.footprint.begun_at = running.footprint.queued_at += std::chrono::microseconds(stream);
     return running;
   }
 
@@ -64,6 +64,34 @@ TEST_F(StopwatchTest, TheTimeOfHigherPrioritiesDoesNotCount) {
     urgent.priority = -1;
     EXPECT_TRUE(is_in_time({on(0), urgent}, 5));
   }
+}
+
+TEST_F(StopwatchTest, SmallUrgentLaunchesDoNotHideAHang) {
+  Running urgent = on(1, 1, false);
+  urgent.priority = -1;
+  while (urgent.footprint.end_mark < 100 && is_in_time({on(0), urgent}, 1)) ++urgent.footprint.end_mark;
+  EXPECT_EQ(culprit(), 0);
+}
+
+TEST_F(StopwatchTest, ALaunchIsNotEndedWhileAnUrgentOneHasTheGpu) {
+  Running urgent = on(1);
+  urgent.priority = -1;
+  EXPECT_TRUE(is_in_time({on(0)}, 7));
+  EXPECT_TRUE(is_in_time({on(0), urgent}, 9));
+  EXPECT_TRUE(is_in_time({on(0)}, 2));
+}
+
+TEST_F(StopwatchTest, LaunchesThatGotBetweenItsMarksDoNotCount) {
+  Running straddling = on(0);
+  straddling.footprint.queued_at += 1ms;
+  for (uint32_t mark = 1; mark < 10; ++mark) EXPECT_TRUE(is_in_time({straddling, on(1, mark, false)}, 4));
+}
+
+TEST_F(StopwatchTest, OneThatMayBeWaitingIsSpared) {
+  Running graph = on(0);
+  graph.footprint.may_wait = true;
+  EXPECT_TRUE(is_in_time({graph}, 50));
+  EXPECT_TRUE(stopwatch.is_any_spared(deadline));
 }
 
 TEST_F(StopwatchTest, AnotherGpuGivesNoTimeBack) {
