@@ -4,15 +4,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ptx/tokenizer.hpp"
+
 namespace unstick::ptx {
 namespace {
 
 using NameSet = std::unordered_set<std::string_view>;
-
-bool is_one_of(std::string_view opcode, std::initializer_list<std::string_view> families) {
-  const std::string_view family = opcode.substr(0, opcode.find('.'));
-  return std::find(families.begin(), families.end(), family) != families.end();
-}
 
 bool has_modifier(std::string_view opcode, std::string_view modifier) {
   return opcode.find(modifier) != std::string_view::npos;
@@ -35,14 +32,14 @@ class Tracer {
     const bool touches_memory =
         std::any_of(operands.begin(), operands.end(), [](const Operand& each) { return each.is_address; });
 
-    if (is_one_of(opcode, {"call"})) return add_call(instruction);
-    if (is_one_of(opcode, {"setp", "bra"})) return;
-    if (!touches_memory || (is_one_of(opcode, {"ld"}) && has_modifier(opcode, ".param"))) {
+    if (is_one_of(stem(opcode), {"call"})) return add_call(instruction);
+    if (is_one_of(stem(opcode), {"setp", "bra"})) return;
+    if (!touches_memory || (is_one_of(stem(opcode), {"ld"}) && has_modifier(opcode, ".param"))) {
       for (size_t i = 1; i < operands.size(); ++i) derive(operands[0], operands[i]);
-    } else if (is_one_of(opcode, {"st"}) && has_modifier(opcode, ".param") && operands.size() > 1) {
+    } else if (is_one_of(stem(opcode), {"st"}) && has_modifier(opcode, ".param") && operands.size() > 1) {
       derive(operands[0], operands[1]);
       append(written_, operands[1]);
-    } else if (!is_one_of(opcode, {"ld", "ldu", "prefetch", "prefetchu", "tex", "tld4"})) {
+    } else if (!is_one_of(stem(opcode), {"ld", "ldu", "prefetch", "prefetchu", "tex", "tld4"})) {
       add_write(instruction);
     }
   }

@@ -1,154 +1,104 @@
 #include "ptx/program.hpp"
 
-#include <charconv>
-
-#include "ptx/tokenizer.hpp"
-#include "support/bytes.hpp"
+#include "ptx/outline.hpp"
 
 namespace unstick::ptx {
 namespace {
 
-size_t number_in(std::string_view token) {
-  const bool is_hexadecimal = token.starts_with("0x") || token.starts_with("0X");
-  if (is_hexadecimal) token.remove_prefix(2);
-  size_t number = 0;
-  std::from_chars(token.begin(), token.end(), number, is_hexadecimal ? 16 : 10);
-  return number;
+/// The bytes in one element, from specifiers such as `.global .v2 .u32`.
+size_t element_size(std::string_view specifiers) {
+  size_t size = 1;
+  Tokenizer tokens(specifiers);
+  for (std::string_view token = tokens.next(); !token.empty(); token = tokens.next()) {
+    if (token.size() <= 2) continue;
+    const size_t number = integer_in(token.substr(2)).value_or(0);
+    if (number >= 8 && is_one_of(token.substr(0, 2), {".b", ".s", ".u", ".f"})) size *= number / 8;
+    if (token == ".f16x2") size *= 4;
+    if (token == ".v2" || token == ".v4") size *= number;
+  }
+  return size;
 }
 
-/// The bytes in a type such as `.u32`; 0 for any other directive.
-size_t size_of_type(std::string_view directive) {
-  const bool is_type = directive.size() > 2 && std::string_view("bsuf").find(directive[1]) != directive.npos;
-  return is_type ? number_in(directive.substr(2)) / 8 : 0;
+Variable read_variable(Variable variable, const Declarator& declarator) {
+  variable.name = declarator.name;
+  variable.initialised = !declarator.initialiser.empty();
+  size_t initialisers = 1;
+  int depth = 0;
+  Tokenizer values(declarator.initialiser);
+  for (std::string_view token = values.next(); !token.empty(); token = values.next()) {
+    depth += static_cast<int>(token == "{") - static_cast<int>(token == "}");
+    if (token == "," && depth == 1) ++initialisers;
+    variable.holds_addresses |= is_identifier(token);
+  }
+  Tokenizer shape(declarator.shape);
+  for (std::string_view token = shape.next(); !token.empty(); token = shape.next()) {
+    // `a[] = {1, 2}` takes its size from its values.
+    if (token == "[")
+      variable.size *= shape.accept("]") ? initialisers : integer_in(shape.next()).value_or(0);
+  }
+  return variable;
 }
 
-class Parser {
- public:
-  explicit Parser(std::string_view text) : tokens_(text) {}
+void read_variables(std::string_view text, bool is_module_scope, std::vector<Variable>& variables) {
+  const auto [specifiers, declarators] = read_declaration(text);
+  const bool is_constant = is_module_scope && has_directive(specifiers, {".const"});
+  if (has_directive(specifiers, {".extern"}) || !(is_constant || has_directive(specifiers, {".global"})))
+    return;
+  const Variable common{.name = {},
+                        .size = element_size(specifiers),
+                        .constant = is_constant,
+                        .managed = has_directive(specifiers, {".managed"})};
+  for (const Declarator& each : declarators) variables.push_back(read_variable(common, each));
+}
 
-  Program run() && {
-    bool is_extern = false;
-    for (std::string_view token = tokens_.next(); !token.empty(); token = tokens_.next()) {
-      if (token == ".entry" || token == ".func") {
-        read_routine(token == ".entry");
-      } else if ((token == ".global" || token == ".const") && !is_extern) {
-        read_variables(token == ".const");
-      } else if (token == ".section") {
-        skip_past("}");
-      }
-      is_extern = token == ".extern";
-    }
-    return std::move(program_);
-  }
-
- private:
-  std::string_view required() {
-    const std::string_view token = tokens_.next();
-    if (token.empty()) throw Malformed("its PTX ends in the middle of a statement");
-    return token;
-  }
-
-  void skip_past(std::string_view end) {
-    while (required() != end) {
-    }
-  }
-
-  /// One declaration, which may list several variables.
-  void read_variables(bool constant) {
-    Variable shared{.name = {}, .size = 1, .constant = constant};
-    std::string_view token = required();
-    for (; !is_identifier(token); token = required()) {
-      shared.managed |= token == ".managed";
-      if (size_of_type(token) != 0) shared.size *= size_of_type(token);
-      if (token == ".v2" || token == ".v4") shared.size *= number_in(token.substr(2));
-    }
-    while (true) {
-      Variable variable = shared;
-      variable.name = token;
-      int depth = 0;
-      bool is_unsized = false;  // As in `a[] = {1, 2}`.
-      size_t initialisers = 1;
-      for (token = required(); token != ";" && (token != "," || depth > 0); token = required()) {
-        depth += static_cast<int>(token == "{") - static_cast<int>(token == "}");
-        if (token == "," && depth == 1) ++initialisers;
-        if (token == "[") {
-          token = required();
-          is_unsized |= token == "]";
-          if (token != "]") variable.size *= number_in(token);
-        }
-        variable.initialised |= token == "=";
-        variable.holds_addresses |= is_identifier(token);
-      }
-      if (is_unsized) variable.size *= initialisers;
-      program_.variables.push_back(std::move(variable));
-      if (token == ";") return;
-      token = required();
+std::vector<Operand> read_operands(std::string_view text) {
+  std::vector<Operand> operands(1);
+  int depth = 0;
+  Tokenizer tokens(text);
+  for (std::string_view token = tokens.next(); !token.empty(); token = tokens.next()) {
+    Operand& operand = operands.back();
+    if (token == "[" || token == "(" || token == "{") {
+      operand.is_address |= token == "[";
+      operand.is_list |= token == "(";
+      ++depth;
+    } else if (token == "]" || token == ")" || token == "}") {
+      --depth;
+    } else if (token == "," && depth == 0) {
+      operands.emplace_back();
+    } else if (is_identifier(token)) {
+      operand.names.push_back(stem(token));
     }
   }
+  return operands;
+}
 
-  void read_routine(bool is_kernel) {
-    Routine routine;
-    routine.is_kernel = is_kernel;
-    int depth = 0;
-    for (std::string_view token = required(); token != "{"; token = required()) {
-      if (token == ";") return;  // Only declared.
-      if (token == ".pragma") skip_past(";");
-      depth += static_cast<int>(token == "(") - static_cast<int>(token == ")");
-      if (!is_identifier(token)) continue;
-      if (depth == 0 && routine.name.empty()) routine.name = token;
-      if (depth > 0 && !routine.name.empty()) routine.parameters.push_back(token);
-    }
-    read_body(routine.body);
-    program_.routines.push_back(std::move(routine));
+void read_routine(const Item& item, Program& program) {
+  Routine& routine = program.routines.emplace_back();
+  routine.name = item.name;
+  routine.is_kernel = item.kind == Item::Kind::kernel;
+  Tokenizer parameters(item.parameters);
+  for (std::string_view token = parameters.next(); !token.empty(); token = parameters.next()) {
+    if (is_identifier(token)) routine.parameters.push_back(token);
   }
-
-  void read_body(std::vector<Instruction>& body) {
-    for (size_t depth = 1; depth > 0;) {
-      const std::string_view token = required();
-      if (token == "{") {
-        ++depth;
-      } else if (token == "}") {
-        --depth;
-      } else if (token == ".loc" || token == ".file") {
-        tokens_.skip_line();
-      } else if (token == ".global") {
-        read_variables(false);
-      } else if (token.starts_with('.')) {
-        skip_past(";");
-      } else if (token == "@") {
-        if (required() == "!") required();
-      } else if (is_identifier(token)) {
-        const std::string_view first = required();
-        if (first != ":") body.push_back({token, read_operands(first)});
-      }
+  Tokenizer body(item.body);
+  while (const auto statement = next_statement(body)) {
+    if (statement->kind == Statement::Kind::instruction) {
+      routine.body.push_back({statement->word, read_operands(statement->operands)});
+    } else if (statement->kind == Statement::Kind::declaration) {
+      read_variables(statement->text, false, program.variables);
     }
   }
-
-  std::vector<Operand> read_operands(std::string_view token) {
-    std::vector<Operand> operands(1);
-    for (int depth = 0; token != ";"; token = required()) {
-      Operand& operand = operands.back();
-      if (token == "[" || token == "(" || token == "{") {
-        operand.is_address |= token == "[";
-        operand.is_list |= token == "(";
-        ++depth;
-      } else if (token == "]" || token == ")" || token == "}") {
-        --depth;
-      } else if (token == "," && depth == 0) {
-        operands.emplace_back();
-      } else if (is_identifier(token)) {
-        operand.names.push_back(token.substr(0, token.find('.')));  // `%v.x` is part of `%v`.
-      }
-    }
-    return operands;
-  }
-
-  Tokenizer tokens_;
-  Program program_;
-};
+}
 
 }  // namespace
 
-Program parse(std::string_view text) { return Parser(text).run(); }
+Program parse(std::string_view text) {
+  Program program;
+  for (const Item& item : outline(text)) {
+    if (item.kind == Item::Kind::variables) read_variables(item.text, true, program.variables);
+    if (item.has_body) read_routine(item, program);
+  }
+  return program;
+}
 
 }  // namespace unstick::ptx

@@ -32,7 +32,7 @@ struct Program {
   std::vector<Routine> routines;
 };
 
-/// Reads the outline of PTX text, passing over what it doesn't know. The result holds views of `text`.
+/// Reads PTX text, passing over what it doesn't know. The result holds views of `text`.
 /// Throws `Malformed`.
 Program parse(std::string_view text);
 

@@ -1,6 +1,9 @@
 #include "ptx/tokenizer.hpp"
 
 #include <algorithm>
+#include <charconv>
+
+#include "support/bytes.hpp"
 
 namespace unstick::ptx {
 namespace {
@@ -25,7 +28,7 @@ std::string_view Tokenizer::next() {
     return take(size + 1);
   }
   while (size < rest_.size()) {
-    if (is_word_part(rest_[size])) {
+    if (is_word_part(rest_[size]) && (size == 0 || rest_[size] != '%')) {
       ++size;
     } else if (size > 0 && rest_.substr(size, 2) == "::") {  // As in `.shared::cta`.
       size += 2;
@@ -36,14 +39,25 @@ std::string_view Tokenizer::next() {
   return take(std::max<size_t>(size, 1));
 }
 
-void Tokenizer::skip_line() { take(rest_.find('\n')); }
+std::string_view Tokenizer::required() {
+  const std::string_view token = next();
+  if (token.empty()) throw Malformed("its PTX ends in the middle of a statement");
+  return token;
+}
+
+bool Tokenizer::accept(std::string_view token) {
+  Tokenizer ahead = *this;
+  if (ahead.next() != token) return false;
+  *this = ahead;
+  return true;
+}
 
 void Tokenizer::skip_blanks() {
   while (!rest_.empty()) {
     if (static_cast<unsigned char>(rest_.front()) <= ' ') {
       take(1);
     } else if (rest_.starts_with("//")) {
-      skip_line();
+      take(rest_.find('\n'));
     } else if (rest_.starts_with("/*")) {
       take(rest_.find("*/", 2));
       take(2);
@@ -60,5 +74,31 @@ std::string_view Tokenizer::take(size_t size) {
 }
 
 bool is_identifier(std::string_view token) { return !token.empty() && starts_identifier(token.front()); }
+
+bool is_one_of(std::string_view token, std::initializer_list<std::string_view> choices) {
+  return std::find(choices.begin(), choices.end(), token) != choices.end();
+}
+
+bool has_directive(std::string_view text, std::initializer_list<std::string_view> directives) {
+  Tokenizer tokens(text);
+  for (std::string_view word = tokens.next(); !word.empty(); word = tokens.next()) {
+    if (word.starts_with('"')) continue;
+    for (; !word.empty(); word.remove_prefix(stem(word).size())) {
+      if (is_one_of(stem(word), directives)) return true;
+    }
+  }
+  return false;
+}
+
+std::optional<uint64_t> integer_in(std::string_view token) {
+  if (token.ends_with('U')) token.remove_suffix(1);
+  int base = token.starts_with('0') ? 8 : 10;
+  if (is_one_of(token.substr(0, 2), {"0x", "0X"})) base = 16;
+  if (is_one_of(token.substr(0, 2), {"0b", "0B"})) base = 2;
+  if (base == 16 || base == 2) token.remove_prefix(2);
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(token.begin(), token.end(), value, base);
+  return error == std::errc() && end == token.end() ? std::optional(value) : std::nullopt;
+}
 
 }  // namespace unstick::ptx
