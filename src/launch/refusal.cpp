@@ -13,6 +13,10 @@ using report::Shape;
 using report::with_commas;
 using Finding = std::optional<Refusal>;
 
+// Registers are handed out in eights, to four warps at a time.
+constexpr size_t register_step = 8;
+constexpr size_t thread_step = 128;
+
 /// It stops at a number that is more than any limit.
 uint64_t volume(const Shape& size) {
   return std::min<uint64_t>(uint64_t{size[0]} * size[1], ~uint32_t{0}) * size[2];
@@ -51,9 +55,7 @@ class Checks {
   }
 
   uint64_t of_function(int attribute) const {
-    int value = 0;
-    DRIVER(cuFuncGetAttribute).or_throw(&value, static_cast<CUfunction_attribute>(attribute), function_);
-    return value;
+    return state::function_attribute(function_, static_cast<CUfunction_attribute>(attribute));
   }
 
   Finding dimensions(const std::string& of, const Shape& size, CUdevice_attribute most_in_x) const {
@@ -77,9 +79,7 @@ class Checks {
   Finding threads() const {
     const uint64_t most = of_function(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
     if (threads_ <= most) return std::nullopt;
-    // Registers are handed out in eights, to four warps at a time.
-    constexpr size_t register_step = 8;
-    constexpr size_t thread_step = 128;
+
     const uint64_t registers = of_function(CU_FUNC_ATTRIBUTE_NUM_REGS);
     const uint64_t in_block = of_gpu(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK);
     const uint64_t rounded_registers = round_up(registers, register_step);
@@ -100,7 +100,7 @@ class Checks {
                     rounding, with_commas(in_block)),
         fmt::format("up to {} threads fit; or give the kernel __launch_bounds__({}), which holds it to "
                     "{} registers",
-                    most, threads_, in_block / rounded_threads / register_step * register_step)};
+                    most, threads_, registers_for(threads_, device_))};
   }
 
   Finding shared_memory() const {
@@ -206,6 +206,11 @@ Refusal in_drivers_words(CUresult result) {
 
 }  // namespace
 
+unsigned registers_for(uint64_t threads, CUdevice device) {
+  const uint64_t in_block = driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK);
+  return in_block / round_up(threads, thread_step) / register_step * register_step;
+}
+
 Refusal explain_refusal(CUresult result, const Attempted& launch, state::Function* function,
                         state::Context& context) {
   if (means_no_code(result))
@@ -216,8 +221,7 @@ Refusal explain_refusal(CUresult result, const Attempted& launch, state::Functio
     Checks checks(result, launch, context.device());
     Finding found = checks.of_shape();
     if (!found && function != nullptr) {
-      found = checks.of_kernel(function->context() != nullptr ? function->real()
-                                                              : function->kernel().look_up(&context));
+      found = checks.of_kernel(function->real_in(context));
     }
     return found ? *found : in_drivers_words(result);
   } catch (const driver::Failure&) {

@@ -18,13 +18,13 @@ namespace {
 
 using report::Caller;
 
-constexpr std::array nvidia_libraries{"libcuda.",    "libcudart", "libcublas",   "libcudnn",
-                                      "libcufft",    "libcurand", "libcusolver", "libcusparse",
-                                      "libcutensor", "libnccl",   "libnpp",      "libnvjpeg"};
+constexpr std::array runtimes{"libcuda.", "libcudart"};
 
-// For those that are linked statically, or made of templates.
-constexpr std::array nvidia_prefixes{"cublas",   "cudnn",   "cufft",    "curand",     "cusolver",
-                                     "cusparse", "_ZN3cub", "_ZNK3cub", "_ZN6thrust", "_ZNK6thrust"};
+// Each begins the name of its file, after "lib", and those of its functions.
+constexpr std::array kernel_libraries{"cublas",   "cudnn",    "cufft", "curand", "cusolver",
+                                      "cusparse", "cutensor", "nccl",  "npp",    "nvjpeg"};
+
+constexpr std::array template_libraries{"_ZN3cub", "_ZNK3cub", "_ZN6thrust", "_ZNK6thrust"};
 constexpr std::array launch_functions{"cudaLaunch", "cudaGraphLaunch", "__device_stub_"};
 
 struct LoadedObject {
@@ -63,13 +63,20 @@ bool begins_with_any(std::string_view text, std::span<const char* const> prefixe
                      [&](const char* each) { return text.starts_with(each); });
 }
 
+bool is_kernel_library(const std::string& path) {
+  const std::string file = std::filesystem::path(path).filename();
+  return file.starts_with("lib") && begins_with_any(file.substr(3), kernel_libraries);
+}
+
 bool is_nvidia_library(const std::string& path) {
-  return begins_with_any(std::filesystem::path(path).filename().string(), nvidia_libraries);
+  return is_kernel_library(path) ||
+         begins_with_any(std::filesystem::path(path).filename().string(), runtimes);
 }
 
 bool is_nvidia_frame(const Caller& frame) {
   const auto is_named = [&](const char* each) { return frame.function.find(each) != std::string::npos; };
-  return begins_with_any(frame.function, nvidia_prefixes) ||
+  return begins_with_any(frame.function, kernel_libraries) ||
+         begins_with_any(frame.function, template_libraries) ||
          std::any_of(launch_functions.begin(), launch_functions.end(), is_named);
 }
 
@@ -163,6 +170,20 @@ std::optional<Caller> find_caller(const state::CallStack& stack, const std::stri
     return caller;
   }
   return std::nullopt;
+}
+
+bool is_in_library(const state::CallStack& stack, bool by_symbols) {
+  for (const LoadedObject& object : loaded_objects()) {
+    state::CallStack within = stack;
+    std::erase_if(within, [&](uintptr_t each) { return !object.code.contains(each); });
+    if (within.empty()) continue;
+    if (is_kernel_library(object.path)) return true;
+    if (!by_symbols || is_nvidia_library(object.path)) continue;
+    for (const Caller& each : immortal<AllSymbols>().frames_at(within, object)) {
+      if (begins_with_any(each.function, kernel_libraries)) return true;
+    }
+  }
+  return false;
 }
 
 // libbacktrace reads every loaded library before it answers, which takes a second in PyTorch. So the linker

@@ -10,4 +10,8 @@ namespace unstick::launch {
 /// while.
 std::optional<report::Caller> find_caller(const state::CallStack& stack, const std::string& kernel);
 
+/// Whether the stack passes through one of NVIDIA's libraries of kernels. One that is linked statically is
+/// seen only `by_symbols`.
+bool is_in_library(const state::CallStack& stack, bool by_symbols);
+
 }  // namespace unstick::launch

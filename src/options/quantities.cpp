@@ -51,6 +51,8 @@ std::string in_lower_case(std::string_view text) {
   return lower;
 }
 
+bool is_no(std::string_view word) { return word == "0" || word == "false" || word == "no" || word == "off"; }
+
 /// Takes a number and its unit from the front of `text`.
 std::optional<double> take_amount(std::string_view& text, std::span<const Unit> units) {
   text = trimmed(text);
@@ -85,7 +87,7 @@ uint64_t parse_count(std::string_view text, uint64_t least) {
 bool parse_switch(std::string_view text) {
   const std::string word = in_lower_case(trimmed(text));
   if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
-  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  if (is_no(word)) return false;
   throw BadValue("1 or 0 (or true, false, yes, no, on, off)");
 }
 
@@ -101,6 +103,15 @@ std::chrono::microseconds parse_duration(std::string_view text) {
   if (!part || total < least || total > most)
     throw BadValue("a duration with its unit, from 1ms to 1000h, such as 2s or 500ms");
   return std::chrono::microseconds(std::llround(total));
+}
+
+std::chrono::microseconds parse_duration_or_off(std::string_view text) {
+  if (is_no(in_lower_case(trimmed(text)))) return {};
+  try {
+    return parse_duration(text);
+  } catch (const BadValue& expected) {
+    throw BadValue(std::string("off, or ") + expected.what());
+  }
 }
 
 uint64_t parse_size(std::string_view text) {

@@ -19,6 +19,9 @@ bool parse_switch(std::string_view text);
 /// `2s`, `500 ms`, `1m30s`. A bare number is refused: it could be seconds or milliseconds.
 std::chrono::microseconds parse_duration(std::string_view text);
 
+/// `off` is 0.
+std::chrono::microseconds parse_duration_or_off(std::string_view text);
+
 /// `1.5GiB`, `2g` (the same unit), `500 MB` (powers of ten), or a number of bytes.
 uint64_t parse_size(std::string_view text);
 

@@ -45,6 +45,13 @@ constexpr std::array table{
     Option{"--memory-limit", "UNSTICK_MEMORY_LIMIT", "SIZE",
            "Refuse the program's allocations past this much of each GPU's memory",
            [](std::string_view text, Settings& into) { into.memory_limit = parse_size(text); }},
+    Option{"--slice", "UNSTICK_SLICE", "DURATION",
+           "No launch, and no queue of them, holds the GPU much longer than this; or off. "
+           "500ms by default on a GPU with a watchdog",
+           [](std::string_view text, Settings& into) { into.slice = parse_duration_or_off(text); }},
+    Option{"--fit", "UNSTICK_FIT", nullptr,
+           "Run launches that the driver would refuse, where that can't change their meaning",
+           [](std::string_view text, Settings& into) { into.fit = parse_switch(text); }},
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ struct Settings {
   std::optional<std::chrono::microseconds> deadline;
   std::optional<bool> trace;  ///< If not given, tracing begins after a fault with several suspects.
   std::optional<uint64_t> memory_limit;
+  std::optional<std::chrono::microseconds> slice;  ///< 0 for none. If not given, it depends on the device.
+  bool fit = false;
 };
 
 /// One setting, under both of its names.

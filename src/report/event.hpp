@@ -41,6 +41,7 @@ struct Suspect {
   std::vector<Evidence> evidence = {};
 };
 
+/// Why a launch was refused, or left whole.
 struct Refusal {
   std::string cause;  ///< One of the words that the docs list.
   std::string reason;
@@ -69,7 +70,7 @@ struct Shortage {
 };
 
 struct Event {
-  enum class Kind { fault, deadline, drill, launch_refused, out_of_memory };
+  enum class Kind { fault, deadline, drill, launch_refused, out_of_memory, launch_fitted, not_sliced };
 
   Kind kind = Kind::fault;
   std::chrono::system_clock::time_point time = std::chrono::system_clock::now();
@@ -97,6 +98,9 @@ struct Event {
 
   Refusal refusal;
   std::optional<Demand> demand;
+  std::string action;  ///< What was done to fit it.
+  double ran_ms = 0;
+  double slice_ms = 0;
   Shortage shortage;
   uint64_t count = 1;  ///< How often the same refusal or shortage has come so far.
 };

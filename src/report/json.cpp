@@ -24,7 +24,8 @@ std::string utc_timestamp(std::chrono::system_clock::time_point time) {
 }
 
 const char* name_of(Event::Kind kind) {
-  constexpr std::array names{"fault", "deadline", "drill", "launch_refused", "out_of_memory"};
+  constexpr std::array names{"fault",         "deadline",      "drill",     "launch_refused",
+                             "out_of_memory", "launch_fitted", "not_sliced"};
   return names.at(static_cast<size_t>(kind));
 }
 
@@ -118,7 +119,7 @@ std::string to_json_line(const Event& event) {
             {"time", utc_timestamp(event.time)},
             {"pid", event.pid},
             {"device", event.device}};
-  if (event.kind != Event::Kind::drill) line["error"] = event.error;
+  if (event.kind != Event::Kind::drill && event.kind != Event::Kind::not_sliced) line["error"] = event.error;
   switch (event.kind) {
     case Event::Kind::deadline:
       line["deadline_ms"] = event.deadline_ms;
@@ -130,6 +131,14 @@ std::string to_json_line(const Event& event) {
     case Event::Kind::drill:
       add_outcome(event, line);
       break;
+    case Event::Kind::not_sliced:
+      add_refusal(event, line);
+      line["ran_ms"] = std::round(event.ran_ms * 10) / 10;
+      line["slice_ms"] = event.slice_ms;
+      break;
+    case Event::Kind::launch_fitted:
+      line["action"] = event.action;
+      [[fallthrough]];
     case Event::Kind::launch_refused:
       add_refusal(event, line);
       line["count"] = event.count;

@@ -25,7 +25,8 @@ constexpr std::chrono::minutes between_summaries{1};
 /// Events of one group have the same kind of fix.
 std::string group_of(const Event& event) {
   if (event.kind == Event::Kind::out_of_memory) return event.shortage.is_pinned ? "pinned" : "device";
-  return event.refusal.cause + ' ' + event.kernel.value_or("");
+  return fmt::format("{} {} {}", static_cast<int>(event.kind), event.refusal.cause,
+                     event.kernel.value_or(""));
 }
 
 std::string identity_of(const Event& event) {

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <cmath>
 #include <utility>
 
 #include "report/render.hpp"
@@ -16,6 +17,11 @@ std::string row(std::string_view label, std::string_view text) {
 
 std::string counted(uint64_t count, std::string_view one, std::string_view many) {
   return fmt::format("{} {}", with_commas(count), count == 1 ? one : many);
+}
+
+std::string in_time(double milliseconds) {
+  return milliseconds < 1000 ? fmt::format("{:.4g} ms", milliseconds)
+                             : fmt::format("{:g} s", std::round(milliseconds) / 1000);
 }
 
 std::string shortened(const std::string& name) {
@@ -94,10 +100,7 @@ std::string fault_rows(const Event& event) {
   const bool is_deadline = event.kind == Event::Kind::deadline;
   std::string rows = suspect_rows(event);
   if (is_deadline) {
-    const double milliseconds = event.deadline_ms;
-    rows += row("deadline", fmt::format("{:g} {} of running time; the work {}",
-                                        milliseconds < 1000 ? milliseconds : milliseconds / 1000,
-                                        milliseconds < 1000 ? "ms" : "s",
+    rows += row("deadline", fmt::format("{} of running time; the work {}", in_time(event.deadline_ms),
                                         event.stopped ? "has been ended" : "runs on until its context ends"));
   }
   rows += event.recovered ? row("recovered", kept(event) + (is_deadline ? " as the work left them"
@@ -114,7 +117,9 @@ std::string refusal_rows(const Event& event) {
   } else if (event.kernel) {
     rows = row("kernel", shortened(kernel));
   }
-  return rows + row("why", event.refusal.reason) + row("try", event.refusal.fix);
+  rows += row("why", event.refusal.reason);
+  if (!event.action.empty()) rows += row("did", event.action);
+  return rows + row("try", event.refusal.fix);
 }
 
 std::string request_of(const Shortage& shortage) {
@@ -164,6 +169,14 @@ std::string to_paragraph(const Event& event) {
       text = headline(event.kernel || event.demand ? "launch refused" : "code refused", event) +
              refusal_rows(event);
       break;
+    case Event::Kind::launch_fitted:
+      text = fmt::format("unstick: launch fitted on GPU {}\n", event.device) + refusal_rows(event);
+      break;
+    case Event::Kind::not_sliced:
+      text = fmt::format("unstick: a launch held GPU {} for {}, and could not be cut to slices of {}\n",
+                         event.device, in_time(event.ran_ms), in_time(event.slice_ms)) +
+             refusal_rows(event);
+      break;
     case Event::Kind::out_of_memory:
       text = headline(memory_of(event.shortage), event) + shortage_rows(event.shortage);
       break;
@@ -177,7 +190,10 @@ std::string to_summary(const Event& event) {
   const std::string times = counted(event.count, "time", "times");
   if (event.kind == Event::Kind::out_of_memory)
     return fmt::format("{} {}: {}", memory_of(event.shortage), times, request_of(event.shortage));
-  return fmt::format("{} refused {} ({})", shortened(event.kernel.value_or("code")), times,
+  const char* outcome = event.kind == Event::Kind::launch_refused  ? "refused"
+                        : event.kind == Event::Kind::launch_fitted ? "fitted"
+                                                                   : "left whole";
+  return fmt::format("{} {} {} ({})", shortened(event.kernel.value_or("code")), outcome, times,
                      event.refusal.cause);
 }
 

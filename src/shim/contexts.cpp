@@ -1,5 +1,6 @@
 #include "shim/contexts.hpp"
 
+#include "launch/pacer.hpp"
 #include "recovery/door.hpp"
 #include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
@@ -21,7 +22,8 @@ std::recursive_mutex& lifetimes() {
   return immortal<Lifetimes>();
 }
 
-void note_new_context() {
+void note_new_context(Context& context) {
+  launch::Pacer::note_context(context);
   recovery::keeper::note_change();
   recovery::watcher::note_context();
 }
@@ -72,7 +74,7 @@ CUresult retain_primary(Target<CUcontext*, CUdevice> target, CUcontext* context,
   const bool is_new = !primary.is_active();
   primary.note_retained();
   *context = primary.held().value;
-  if (is_new) note_new_context();
+  if (is_new) note_new_context(primary);
   return result;
 }
 
@@ -157,7 +159,7 @@ void note_created(const Site& site, CUcontext& context, unsigned flags, CUdevice
   Context& made = Context::created(context, device, flags);
   Thread::self().push(made);
   context = made.held().value;
-  note_new_context();
+  note_new_context(made);
   if (is_special) state::uncarried::taint(Kind::special_context, site.symbol.name());
 }
 

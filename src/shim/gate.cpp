@@ -4,7 +4,9 @@
 
 #include <mutex>
 
+#include "launch/pacer.hpp"
 #include "launch/trace.hpp"
+#include "launch/turn.hpp"
 #include "options/settings.hpp"
 #include "recovery/door.hpp"
 #include "recovery/keeper.hpp"
@@ -29,6 +31,7 @@ void load() {
   for (const Export& each : all_exports()) names.push_back(each.name);
   driver::load_first(names);
   if (options::settings().deadline || options::settings().trace.value_or(false)) launch::trace::turn_on();
+  if (options::settings().fit) launch::Turn::begin_to_count();
 }
 
 /// For the exception that is being handled.
@@ -54,6 +57,7 @@ void load() {
 void after_good_wait() {
   state::kernel_writes::after_good_wait();
   state::Pool::after_good_wait();
+  launch::Pacer::after_good_wait();
 }
 
 struct Attempt {

@@ -2,7 +2,7 @@
 
 #include "options/settings.hpp"
 #include "recovery/keeper.hpp"
-#include "shim/work.hpp"
+#include "shim/paced.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -90,7 +90,12 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   state::Footprint footprint;
   footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
   footprint.may_wait = executable != nullptr && executable->may_wait;
-  const CUresult result = queue_launch(target.site, known, footprint, [&] { return target(graph, stream); });
+  const auto in_driver = [&] { return target(graph, stream); };
+  launch::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
+  const CUresult result =
+      pacer != nullptr
+          ? launch_graph_paced(target.site, *known, *executable, footprint, *pacer, in_driver)
+          : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
   if (result != CUDA_SUCCESS) return result;
   for_each_event(true, [&](state::Milestone& event) {
     ledger::note_record(event, ledger::cover_of(*known->timeline()));

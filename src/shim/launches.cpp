@@ -1,9 +1,11 @@
 #include "shim/launches.hpp"
 
 #include "launch/evidence.hpp"
+#include "options/settings.hpp"
 #include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
 #include "shim/complaints.hpp"
+#include "shim/paced.hpp"
 #include "state/host_work.hpp"
 #include "state/kernel_writes.hpp"
 
@@ -32,10 +34,7 @@ void get_to_know(state::Function& function) {
 
 /// A blocking launch is timed from the call, so the kernel must not be compiled within it.
 void load_beforehand(state::Function& function, state::Context& context) {
-  caught([&] {
-    return DRIVER(cuFuncLoad)(function.context() != nullptr ? function.real()
-                                                            : function.kernel().look_up(&context));
-  });
+  caught([&] { return DRIVER(cuFuncLoad)(function.real_in(context)); });
 }
 
 }  // namespace
@@ -76,7 +75,15 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
     }
     return result;
   };
-  const CUresult result = queue_launch(site, stream, footprint, in_driver);
+  CUresult result = CUDA_SUCCESS;
+  if (launch::Pacer* pacer = pacer_for(site, stream); pacer != nullptr && function != nullptr) [[unlikely]] {
+    result = launch_paced({site, launch, *function, *stream, footprint, in_driver}, *pacer);
+  } else {
+    result = queue_launch(site, stream, footprint, [&] { return traced(stream, footprint, in_driver); });
+  }
+  if (site.refusal && function != nullptr && stream != nullptr && options::settings().fit) [[unlikely]] {
+    result = launch_fitted({site, launch, *function, *stream, footprint, in_driver}, result);
+  }
   if (function != nullptr && footprint.launch.stamp != 0)
     note_launched(function->kernel(), stream->context().device());
   return result;
@@ -92,8 +99,8 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
                         config->sharedMemBytes}},
                       parameters,
                       extra};
-  for (const CUlaunchAttribute& each :
-       std::span(config->attrs, config->attrs != nullptr ? config->numAttrs : 0)) {
+  if (config->attrs != nullptr) launch.demand.attributes = {config->attrs, config->numAttrs};
+  for (const CUlaunchAttribute& each : launch.demand.attributes) {
     const auto& cluster = each.value.clusterDim;
     if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
       launch.demand.is_cooperative = each.value.cooperative != 0;
@@ -109,7 +116,7 @@ CUresult launch_host_function(Target<CUstream, CUhostFn, void*> target, CUstream
                               void* data) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   if (known == nullptr || function == nullptr || is_capturing(*known)) return target(stream, function, data);
-  const launch::trace::HoldUp hold_up(known);
+  const MayHoldUp may_hold_up(known);
   return queue(target.site, known, [&] {
     CUstream real = Argument<CUstream>(stream, target.site).real;
     return host_work::submit({.function = function, .data = data},
@@ -125,7 +132,7 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
   // So unlike other work it is never dropped, and is queued again after a recovery.
   const CUresult owed = recovery::ledger::peek(recovery::ledger::cover_of(*known->timeline()));
   CUstream real = Argument<CUstream>(stream, target.site).real;
-  const launch::trace::HoldUp hold_up(known);
+  const MayHoldUp may_hold_up(known);
   const state::Tick begun = launch::tick();
   const CUresult result = host_work::submit(
       {.callback = callback, .data = data, .held = stream, .status = owed},

@@ -2,6 +2,7 @@
 
 #include "launch/log.hpp"
 #include "launch/trace.hpp"
+#include "launch/turn.hpp"
 #include "recovery/ledger.hpp"
 #include "recovery/waiter.hpp"
 #include "shim/policy.hpp"
@@ -22,6 +23,7 @@ template <class Submit, class Queued>
 CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Queued& queued) {
   if (stream == nullptr || is_capturing(*stream)) return submit();
   state::Timeline& timeline = *stream->timeline();
+  const launch::Turn turn(timeline);
   if (site.has_queued || recovery::ledger::drops(timeline)) return CUDA_SUCCESS;
 
   // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
@@ -41,24 +43,39 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
   return result;
 }
 
-/// The same for a kernel or a graph, which is logged and may be traced. It is stamped if it may have run.
+/// Has `submit` queue one launch, between its marks if it is traced.
+template <class Submit>
+CUresult traced(state::Stream* stream, state::Footprint& footprint, const Submit& submit) {
+  if (!launch::trace::is_on()) return submit();
+  if (stream != nullptr)
+    return is_capturing(*stream) ? submit() : launch::trace::mark(*stream, footprint, submit);
+  const CUresult result = submit();
+  if (result == CUDA_SUCCESS)
+    launch::trace::note_gap("unstick doesn't follow its stream, as with a green context's");
+  return result;
+}
+
+/// As `queue`, for a kernel or a graph. If it may have run, it is stamped and logged.
 template <class Submit>
 CUresult queue_launch(Site& site, state::Stream* stream, state::Footprint& footprint, const Submit& submit) {
-  const auto marked = [&] {
-    if (!launch::trace::is_on()) return submit();
-    if (stream != nullptr)
-      return is_capturing(*stream) ? submit() : launch::trace::mark(*stream, footprint, submit);
-    const CUresult result = submit();
-    if (result == CUDA_SUCCESS)
-      launch::trace::note_gap("unstick doesn't follow its stream, as with a green context's");
-    return result;
-  };
-  return queue(site, stream, marked, [&](state::Tick stamp, bool refused) {
+  return queue(site, stream, submit, [&](state::Tick stamp, bool refused) {
     footprint.launch.stamp = stamp;
     footprint.launch.refused = refused;
     launch::log(*stream->timeline(), footprint);
   });
 }
+
+/// For queueing work that may take any time. It waits for its turn first, or it would hold up the slices'
+/// marks.
+struct MayHoldUp {
+  explicit MayHoldUp(state::Stream* stream) {
+    if (stream != nullptr && !is_capturing(*stream)) turn.emplace(*stream->timeline());
+    hold_up.emplace(stream);
+  }
+
+  std::optional<launch::Turn> turn;
+  std::optional<launch::trace::HoldUp> hold_up;
+};
 
 /// The error that a wait on `stream` owes the calling thread, if any.
 CUresult collect(Site& site, state::Stream& stream);
@@ -74,7 +91,7 @@ struct Queues : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {
     state::Stream* stream = state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread);
-    const launch::trace::HoldUp hold_up(stream);
+    const MayHoldUp may_hold_up(stream);
     return queue(target.site, stream, [&] { return target(args...); });
   }
 };

@@ -33,6 +33,7 @@ class Executable final : public Object<CUgraphExec> {
   /// See `Graph::forget`.
   static void forget(const Context& context, bool abandon);
 
+  const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
   bool may_wait = false;  ///< Looked into only under a deadline.
 
  private:

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "state/code.hpp"
+#include "state/timings.hpp"
+#include "state/variants.hpp"
 
 namespace unstick::state {
 
@@ -58,6 +60,9 @@ class Kernel {
   /// Those set through a `CUfunction` have its context as their scope.
   Settings<> settings;
 
+  const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
+  Variants variants;
+
  private:
   static uint64_t bit(CUdevice device) { return uint64_t{1} << (device & 63); }
 
@@ -86,12 +91,22 @@ class Function final : public Object<CUfunction> {
   /// Null for a `CUkernel`.
   Context* context() const { return context_; }
 
+  /// Its `CUfunction` there, which a `CUkernel` has to look up.
+  CUfunction real_in(Context& context) { return context_ != nullptr ? real() : kernel_.look_up(&context); }
+
  private:
   CUfunction rebuild() override;
 
   Kernel& kernel_;
   Context* context_;
 };
+
+/// Of the current instance's function. Throws `driver::Failure`.
+inline unsigned function_attribute(CUfunction function, CUfunction_attribute attribute) {
+  int value = 0;
+  DRIVER(cuFuncGetAttribute).or_throw(&value, attribute, function);
+  return value;
+}
 
 /// A copy that lasts for good.
 const std::string& interned(std::string_view name);

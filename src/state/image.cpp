@@ -80,6 +80,14 @@ size_t Image::size() const {
 
 std::vector<std::string> Image::targets() const { return ptx::targets_of(parts().front()); }
 
+std::vector<std::string> Image::ptx_texts(unsigned architecture) const {
+  std::vector<std::string> texts;
+  for (const std::string_view part : parts()) {
+    if (std::optional<std::string> text = ptx::ptx_for(part, architecture)) texts.push_back(std::move(*text));
+  }
+  return texts;
+}
+
 ptx::ModuleFacts Image::facts(CUdevice device) const { return {parts(), driver::architecture_of(device)}; }
 
 }  // namespace unstick::state

@@ -24,7 +24,8 @@ class Image {
 
   size_t size() const;
 
-  /// Both throw `Malformed`.
+  /// These throw `Malformed`.
+  std::vector<std::string> ptx_texts(unsigned architecture) const;
   std::vector<std::string> targets() const;
   ptx::ModuleFacts facts(CUdevice device) const;
 

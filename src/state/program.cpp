@@ -51,6 +51,7 @@ void unload(Code& code) {
   uncarried::release(uncarried::Kind::managed_memory, address_of(&code));
   variables::forget(code);
   kernel_writes::forget(code);
+  for (Kernel* each : code.kernels()) each->variants.unload();
   code.remove();
 }
 

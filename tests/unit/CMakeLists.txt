@@ -8,8 +8,11 @@ function(add_sample name source)
   target_sources(unit_tests PRIVATE ${samples}/${name})
 endfunction()
 
-add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp stopwatch_test.cpp
-  ${PROJECT_SOURCE_DIR}/src/launch/stopwatch.cpp)
+add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp stopwatch_test.cpp)
+# The parts of the shim that call no driver.
+foreach(part forecast slice_plan stopwatch)
+  target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/launch/${part}.cpp)
+endforeach()
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)

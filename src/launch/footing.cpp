@@ -1,0 +1,78 @@
+#include "launch/footing.hpp"
+
+#include "support/bytes.hpp"
+
+namespace unstick::launch {
+namespace {
+
+uint64_t product(const report::Shape& size) { return uint64_t{size[0]} * size[1] * size[2]; }
+
+}  // namespace
+
+state::Footing footing_of(CUfunction function, const Attempted& launch, CUdevice device) {
+  const auto attribute = [&](int which) {
+    return state::function_attribute(function, static_cast<CUfunction_attribute>(which));
+  };
+  state::Footing footing;
+  for (int axis = 0; axis < 3; ++axis) {
+    const unsigned required = attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis);
+    footing.cluster[axis] = std::max(launch.cluster[0] != 0 ? launch.cluster[axis] : required, 1U);
+    if (launch.block[axis] > UINT16_MAX || (required != 0 && required != footing.cluster[axis]))
+      return footing;
+  }
+  const uint64_t threads = product(launch.block);
+  if (threads == 0 || threads > attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) ||
+      launch.shared_bytes > attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)) {
+    return footing;
+  }
+  int blocks = 0;
+  DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+      .or_throw(&blocks, function, static_cast<int>(threads), launch.shared_bytes);
+  footing.multiprocessors = driver::attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  // Clusters may fit less well than this, but never better.
+  footing.wave = blocks * footing.multiprocessors / product(footing.cluster);
+  return footing;
+}
+
+state::Footing usual_footing(state::Function& function, const Attempted& launch, state::Context& context) {
+  state::Timings& timings = *function.kernel().timings;
+  const std::array<uint64_t, 4> key{
+      product(launch.block), launch.shared_bytes, address_of(&context),
+      launch.cluster[0] + (uint64_t{launch.cluster[1]} << 16) + (uint64_t{launch.cluster[2]} << 32)};
+  if (const std::lock_guard lock(timings.mutex); timings.footing_key == key && timings.footing.wave != 0)
+    return timings.footing;
+  const driver::RelaxedCapture relaxed;
+  const state::Footing footing = footing_of(function.real_in(context), launch, context.device());
+  const std::lock_guard lock(timings.mutex);
+  timings.footing_key = key;
+  return timings.footing = footing;
+}
+
+report::Shape grid_of(const Attempted& launch, const state::Footing& footing) {
+  return {launch.grid[0] / footing.cluster[0], launch.grid[1] / footing.cluster[1],
+          launch.grid[2] / footing.cluster[2]};
+}
+
+uint64_t waves_of(const Attempted& launch, const state::Footing& footing) {
+  const uint64_t clusters = product(grid_of(launch, footing));
+  return footing.wave == 0 || clusters == 0 ? 1 : (clusters - 1) / footing.wave + 1;
+}
+
+state::Sizes sizes_of(const Attempted& launch, const state::Footing& footing, const state::Kernel& kernel,
+                      std::span<void* const> arguments) {
+  // Less than a wave shares each multiprocessor among fewer threads.
+  const uint64_t blocks = std::min(product(launch.grid), footing.wave * product(footing.cluster));
+  state::Sizes sizes{static_cast<float>(round_up(blocks, footing.multiprocessors) * product(launch.block))};
+  size_t count = 1;
+  for (size_t i = 0; i < arguments.size() && count < sizes.size(); ++i) {
+    const size_t size = (*kernel.known_parameters())[i].size;
+    if (size != sizeof(int32_t) && size != sizeof(int64_t)) continue;
+    const int64_t value = size == sizeof(int32_t) ? load_unaligned<int32_t>(arguments[i])
+                                                  : load_unaligned<int64_t>(arguments[i]);
+    // Addresses, and most numbers in floating point, are greater than any count of things to do.
+    sizes[count++] = value < int64_t{1} << 40 ? static_cast<float>(value) : 0;
+  }
+  return sizes;
+}
+
+}  // namespace unstick::launch

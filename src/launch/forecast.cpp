@@ -1,0 +1,44 @@
+#include "launch/forecast.hpp"
+
+#include <algorithm>
+
+namespace unstick::launch {
+namespace {
+
+constexpr size_t most_samples = 8;
+
+/// The most by which any size is greater in `one`; at least 1.
+float growth(const state::Sizes& one, const state::Sizes& other) {
+  float most = 1;
+  for (size_t i = 0; i < one.size(); ++i)
+    most = std::max(most, std::max(one[i], 1.0F) / std::max(other[i], 1.0F));
+  return most;
+}
+
+}  // namespace
+
+std::optional<state::Duration> forecast(state::Timings& timings, const state::Sizes& sizes) {
+  const std::lock_guard lock(timings.mutex);
+  std::optional<state::Duration> found;
+  float least_distance = 0;
+  for (const state::Timings::Sample& each : timings.samples) {
+    const float grown = growth(sizes, each.sizes);
+    const float distance = grown * growth(each.sizes, sizes);
+    if (found && distance > least_distance) continue;
+    least_distance = distance;
+    found = each.wave * grown;
+  }
+  return found;
+}
+
+void learn(state::Timings& timings, const state::Sizes& sizes, state::Duration wave) {
+  const std::lock_guard lock(timings.mutex);
+  // A loop of short launches must not push out the one that was long.
+  std::erase_if(timings.samples, [&](const state::Timings::Sample& each) {
+    return growth(sizes, each.sizes) * growth(each.sizes, sizes) < 1.25F;
+  });
+  if (timings.samples.size() == most_samples) timings.samples.erase(timings.samples.begin());
+  timings.samples.push_back({sizes, wave});
+}
+
+}  // namespace unstick::launch

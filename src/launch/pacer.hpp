@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+
+#include "state/stream.hpp"
+#include "state/timings.hpp"
+
+namespace unstick::launch {
+
+using state::Duration;
+
+/// Times the launches of one context with events, and holds the program back while too much is queued. No
+/// wait here is for good, since the work may itself be waiting for what the program does next. A sticky error
+/// is thrown, as a `driver::Failure`.
+class Pacer {
+ public:
+  /// The program has made a context. It gets a pacer if its device has a budget.
+  static void note_context(state::Context& context);
+
+  static Pacer* of(const state::Context& context) {
+    return is_any.load(std::memory_order_relaxed) ? find(context) : nullptr;
+  }
+
+  /// Takes the times of all that has finished, in any context.
+  static void after_good_wait() {
+    if (is_any.load(std::memory_order_relaxed)) collect_all();
+  }
+
+  Pacer(state::Context& context, Duration allowed) : budget(allowed), context_(context) {}
+
+  /// What a launch counts for. Any two fit, so that the GPU always has its next.
+  Duration weight_of(std::optional<Duration> expected) const {
+    return std::min(expected.value_or(budget), budget / 2);
+  }
+
+  void wait_for_room(const state::Stream& stream, Duration weight);
+
+  /// False if nothing has finished for `patience`. Until something does, the pacer is then stalled.
+  bool wait_until(FunctionRef<bool()> is_done, Duration patience);
+  bool is_stalled();
+
+  /// Has `submit` queue some work between two events. If it `is_timed`, `finished` is given the time later,
+  /// by any thread. That is done under the pacer's lock, as is the asking of `is_done`.
+  using Finished = std::function<void(Duration)>;
+  struct Timed {
+    CUresult result;
+    bool is_timed;
+  };
+  Timed time(state::Stream& stream, Duration weight, Finished finished, FunctionRef<CUresult()> submit);
+
+  const Duration budget;
+
+ private:
+  struct Entry {
+    CUevent start;
+    CUevent end;
+    Duration weight;
+    Finished finished;
+  };
+  struct Queue {
+    std::deque<Entry> entries;
+    Duration weight{};
+    bool is_excused = false;  ///< Its first entry has stalled the pacer, so none of them counts.
+  };
+
+  static Pacer* find(const state::Context& context);
+  static void collect_all();
+
+  /// Each of these needs the lock.
+  void catch_up();
+  void collect();
+  CUevent take_event();
+
+  static inline std::atomic<bool> is_any = false;
+
+  state::Context& context_;
+  std::mutex mutex_;  // For what follows.
+  driver::Generation generation_ = driver::generation();
+  uint64_t lifetime_ = context_.lifetime();
+  std::map<std::shared_ptr<state::Timeline>, Queue> queues_;
+  std::vector<CUevent> idle_events_;
+  uint64_t finished_ = 0;
+  bool is_stalled_ = false;
+};
+
+/// Waits for all of a context's work, as loading a module would, but not for long. False if it is still busy.
+bool wait_until_idle(state::Context& context);
+
+}  // namespace unstick::launch

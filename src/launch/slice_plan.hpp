@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "state/timings.hpp"
+
+namespace unstick::launch {
+
+/// Cuts a launch into whole waves, by the times of the slices so far. Two are queued at once, so each is
+/// aimed at half the budget.
+class SlicePlan {
+ public:
+  /// `most` is the most waves that one launch can have. `forecast` is for one wave.
+  SlicePlan(uint64_t waves, uint64_t most, state::Duration budget, std::optional<state::Duration> forecast);
+
+  uint64_t waves_left() const { return left_; }
+
+  /// The waves of the next slice.
+  uint64_t take();
+
+  /// What a slice of so many is expected to take.
+  std::optional<state::Duration> expected(uint64_t waves) const;
+
+  void note_finished(uint64_t waves, state::Duration time);
+
+  /// No more times will be known. The rest is to go in about as many slices as it needs, but at most
+  /// `slices`.
+  void settle(uint64_t slices);
+
+ private:
+  uint64_t fitting(state::Duration wave) const;
+
+  uint64_t left_;
+  const uint64_t most_;
+  const state::Duration aim_;
+  const std::optional<state::Duration> forecast_;
+  const uint64_t ceiling_;
+  std::optional<state::Duration> measured_;
+  state::Duration last_measured_{};
+  uint64_t last_taken_ = 0;
+  uint64_t settled_ = 0;
+};
+
+}  // namespace unstick::launch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "state/timeline.hpp"
+
+namespace unstick::launch {
+
+/// The right to queue work on a stream. A kernel runs as a whole before the next work of its stream begins,
+/// so no other thread's may get between its slices: neither on that stream, nor on one that is ordered with
+/// it.
+class Turn {
+ public:
+  /// Until this is called, turns cost nothing.
+  static void begin_to_count() { are_counted = true; }
+
+  /// For one call, which may overlap others like it.
+  explicit Turn(const state::Timeline& timeline) {
+    if (are_counted.load(std::memory_order_relaxed)) [[unlikely]] {
+      take(timeline, false);
+    }
+  }
+
+  /// For the slices of a launch. It may not be `is_held`, if another thread stays in a blocking call.
+  struct Alone {};
+  Turn(const state::Timeline& timeline, Alone) { take(timeline, true); }
+
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (is_held()) give_up();
+  }
+
+  bool is_held() const { return timeline_ != nullptr; }
+
+ private:
+  void take(const state::Timeline& timeline, bool is_alone);
+  void give_up();
+  bool clashes_with(const Turn& other) const;
+
+  static inline std::atomic<bool> are_counted = false;
+
+  const state::Timeline* timeline_ = nullptr;
+  bool is_alone_ = false;
+};
+
+}  // namespace unstick::launch

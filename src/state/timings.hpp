@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+namespace unstick::state {
+
+using Duration = std::chrono::duration<double>;
+
+/// The numbers on which the time of one wave of a launch may depend: its shape, and its integer arguments.
+using Sizes = std::array<float, 16>;
+
+/// How a launch lies on the GPU.
+struct Footing {
+  std::array<unsigned, 3> cluster{1, 1, 1};
+  uint64_t wave = 0;  ///< The clusters that can run at once; 0 if the driver would refuse the launch.
+  uint64_t multiprocessors = 1;
+};
+
+/// What has been learnt of one kernel or graph by running it. These are only the records: `launch/` keeps
+/// them.
+struct Timings {
+  struct Sample {
+    Sizes sizes;
+    Duration wave;
+  };
+
+  std::atomic<unsigned> brief_launches = 0;
+  std::atomic<bool> has_stalled = false;  ///< Between its slices, so it may wait for the host.
+  std::atomic<bool> was_reported = false;
+
+  std::mutex mutex;             ///< For what follows.
+  std::vector<Sample> samples;  ///< The latest last.
+  std::array<uint64_t, 4> footing_key{};
+  Footing footing;
+};
+
+}  // namespace unstick::state

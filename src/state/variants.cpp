@@ -1,0 +1,173 @@
+#include "state/variants.hpp"
+
+#include "ptx/bind_globals.hpp"
+#include "ptx/limit_registers.hpp"
+#include "ptx/slice.hpp"
+#include "report/words.hpp"
+#include "state/function.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::state {
+namespace {
+
+constexpr const char* by_hand = "launching it in smaller pieces";
+
+[[noreturn]] void give_up(const std::string& reason) { throw NoVariant{{"other", reason, by_hand}}; }
+
+ptx::Extract extract_of(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
+  const unsigned architecture = driver::architecture_of(device);
+  try {
+    std::vector<std::string> texts;
+    kernel.code().while_loaded([&] { texts = kernel.code().image.ptx_texts(architecture); });
+    if (is_library(!texts.empty()))
+      throw NoVariant{{"library", "it is a kernel of NVIDIA's libraries, which unstick never rewrites",
+                       "giving the library smaller problems"}};
+    for (const std::string& each : texts) {
+      if (std::optional<ptx::Extract> found = ptx::extract_kernel(each, kernel.name()))
+        return std::move(*found);
+    }
+  } catch (const ptx::Unsliceable& obstacle) {
+    using Cause = ptx::Unsliceable::Cause;
+    const char* cause = obstacle.cause == Cause::device_launch   ? "device_launch"
+                        : obstacle.cause == Cause::indirect_call ? "indirect_call"
+                                                                 : "other";
+    throw NoVariant{{cause, obstacle.what(), by_hand}};
+  } catch (const Malformed& why) {
+    throw NoVariant{{"no_ptx", std::string("its PTX can't be read: ") + why.what(), by_hand}};
+  }
+  throw NoVariant{{"no_ptx", "the program doesn't have the PTX that its code for this GPU was compiled from",
+                   "building it with -arch=sm_" + std::to_string(architecture) + ", which keeps the PTX"}};
+}
+
+std::optional<Range> variable_in(CUmodule module, const std::string& name) {
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  const CUresult result = DRIVER(cuModuleGetGlobal_v2)(&start, &size, module, name.c_str());
+  if (result == CUDA_ERROR_NOT_FOUND) return std::nullopt;
+  if (result != CUDA_SUCCESS) throw driver::Failure(result, "can't find a module's variable");
+  return Range{start, size};
+}
+
+/// Nothing for one that nobody can have changed, of which a second copy is as good.
+std::optional<Range> original_of(CUmodule module, const std::string& name) {
+  const std::optional<Range> found = variable_in(module, name);
+  ptx::Variable unseen;
+  unseen.name = name;
+  if (!found && !ptx::is_known_read_only(unseen))
+    give_up("the driver doesn't say where its variable " + report::demangled(name) + " is");
+  return found;
+}
+
+std::string rewritten(const ptx::Extract& extract, const std::string& name, CUmodule original,
+                      Variants::Form form) {
+  std::map<std::string, uint64_t, std::less<>> addresses;
+  for (const std::string& each : extract.globals) {
+    if (const std::optional<Range> found = original_of(original, each)) addresses.emplace(each, found->start);
+  }
+  try {
+    const std::string sliced =
+        ptx::slice_kernel(ptx::bind_globals(extract.text, addresses), name, form.cluster);
+    return ptx::limit_registers(sliced, name, form.most_registers);
+  } catch (const ptx::Unsliceable& obstacle) {
+    give_up(obstacle.what());
+  } catch (const Malformed& why) {
+    give_up(std::string("its PTX can't be rewritten: ") + why.what());
+  }
+}
+
+CUmodule compiled(const std::string& text, bool is_debug) {
+  std::array<char, 512> log{};
+  // Code for a debugger is not optimised, and optimising can change how floating point is rounded.
+  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_OPTIMIZATION_LEVEL};
+  std::array<void*, 3> values{log.data(), as_pointer(log.size() - 1), nullptr};
+  CUmodule module = nullptr;
+  const CUresult result =
+      DRIVER(cuModuleLoadDataEx)(&module, text.c_str(), is_debug ? 3 : 2, options.data(), values.data());
+  if (result == CUDA_SUCCESS) return module;
+  if (driver::is_sticky(result) || result == CUDA_ERROR_OUT_OF_MEMORY)
+    throw driver::Failure(result, "loading it again returned " + driver::error_name(result));
+  const std::string_view said = log.data();
+  give_up("compiling its PTX returned " + driver::error_name(result) + " " +
+          std::string(said.substr(0, said.find('\n'))));
+}
+
+Variant load(const ptx::Extract& extract, Kernel& kernel, Variants::Form form) {
+  CUmodule original = kernel.code().real_module();
+  Variant made;
+  made.module = compiled(rewritten(extract, kernel.name(), original, form), extract.is_debug);
+  try {
+    DRIVER(cuModuleGetFunction).or_throw(&made.function, made.module, kernel.name().c_str());
+    DRIVER(cuFuncLoad).or_throw(made.function);
+    for (const std::string& each : extract.constants) {
+      const std::optional<Range> from = original_of(original, each);
+      const std::optional<Range> to = variable_in(made.module, each);
+      if (from && (!to || to->size != from->size))
+        give_up("its constant " + report::demangled(each) + " can't be copied");
+      if (from) made.constants.push_back({to->start, from->start, from->size});
+    }
+  } catch (...) {
+    DRIVER(cuModuleUnload)(made.module);
+    throw;
+  }
+  return made;
+}
+
+}  // namespace
+
+void Variant::take_attributes(CUfunction original, unsigned shared_bytes) const {
+  for (const CUfunction_attribute each : {CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                          CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED}) {
+    if (const unsigned wanted = function_attribute(original, each);
+        wanted != function_attribute(function, each))
+      DRIVER(cuFuncSetAttribute).or_throw(function, each, static_cast<int>(wanted));
+  }
+  constexpr CUfunction_attribute most_shared = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  // It is only ever raised, since another thread may be launching with more.
+  static std::mutex raising;
+  if (const std::lock_guard lock(raising); function_attribute(function, most_shared) < shared_bytes)
+    DRIVER(cuFuncSetAttribute).or_throw(function, most_shared, static_cast<int>(shared_bytes));
+}
+
+void Variant::take_constants(CUstream stream) const {
+  for (const Constant& each : constants)
+    DRIVER(cuMemcpyDtoDAsync_v2).or_throw(each.own, each.original, each.size, stream);
+}
+
+void Variants::read(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
+  const std::lock_guard lock(mutex_);
+  if (!sources_.contains(device)) {
+    try {
+      sources_[device] = {extract_of(kernel, device, is_library), {}};
+    } catch (const NoVariant& none) {
+      sources_[device] = {std::nullopt, none.why};
+    }
+  }
+  if (!sources_[device].extract) throw NoVariant{sources_[device].why_not};
+}
+
+std::shared_ptr<const Variant> Variants::get(Kernel& kernel, Context& context, Form form,
+                                             FunctionRef<void()> before_loading) {
+  const std::lock_guard lock(mutex_);
+  Source& source = sources_.at(context.device());
+  if (!source.extract) throw NoVariant{source.why_not};
+  const auto known = loaded_.find({&context, form});
+  if (known != loaded_.end() && known->second.is_current(context)) return known->second.variant;
+  before_loading();
+  try {
+    auto made = std::make_shared<const Variant>(load(*source.extract, kernel, form));
+    loaded_[{&context, form}] = {made, driver::generation(), context.lifetime()};
+    return made;
+  } catch (const NoVariant& none) {
+    source = {std::nullopt, none.why};
+    throw;
+  }
+}
+
+void Variants::unload() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, each] : std::exchange(loaded_, {})) {
+    if (each.is_current(*key.first)) DRIVER(cuModuleUnload)(each.variant->module);
+  }
+}
+
+}  // namespace unstick::state

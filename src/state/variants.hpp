@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ptx/extract.hpp"
+#include "report/event.hpp"
+#include "state/context.hpp"
+
+namespace unstick::state {
+
+class Kernel;
+
+/// A kernel that can't be run in another form, and why.
+struct NoVariant {
+  report::Refusal why;
+};
+
+/// A kernel compiled again from its PTX, to run any range of its grid, perhaps with fewer registers. It is in
+/// a module of its own, but uses the variables of the original's. Whatever can fail throws `driver::Failure`.
+struct Variant {
+  struct Constant {
+    CUdeviceptr own;
+    CUdeviceptr original;
+    size_t size;
+  };
+
+  /// Each gives it what the original has now.
+  void take_attributes(CUfunction original, unsigned shared_bytes) const;
+  void take_constants(CUstream stream) const;
+
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  std::vector<Constant> constants;  ///< Constant memory can't be shared between modules.
+};
+
+/// Those of one kernel. Each needs its context to be current. They throw `NoVariant` too.
+class Variants {
+ public:
+  struct Form {
+    report::Shape cluster;
+    unsigned most_registers;
+    auto operator<=>(const Form&) const = default;
+  };
+
+  /// Reads the kernel's PTX, once. `is_library` is then asked whether the kernel is NVIDIA's.
+  void read(Kernel& kernel, CUdevice device, FunctionRef<bool(bool has_ptx)> is_library);
+
+  /// After `read`. Loading waits for all the context's work, so `before_loading` may throw to prevent it.
+  std::shared_ptr<const Variant> get(Kernel& kernel, Context& context, Form form,
+                                     FunctionRef<void()> before_loading);
+
+  /// The kernel's own code has been unloaded.
+  void unload();
+
+ private:
+  struct Source {
+    std::optional<ptx::Extract> extract;
+    report::Refusal why_not;
+  };
+  struct Loaded {
+    std::shared_ptr<const Variant> variant;
+    driver::Generation generation;
+    uint64_t lifetime;
+
+    bool is_current(const Context& context) const {
+      return generation == driver::generation() && lifetime == context.lifetime();
+    }
+  };
+
+  std::mutex mutex_;
+  std::map<CUdevice, Source> sources_;
+  std::map<std::pair<Context*, Form>, Loaded> loaded_;
+};
+
+}  // namespace unstick::state
