@@ -1,11 +1,15 @@
 """Running a program for a test, and ending that test as failed or skipped."""
 
 import ctypes
+import json
 import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 SKIPPED = 77
 
@@ -56,3 +60,16 @@ def run(command: list[str], time_limit_s: int, **variables: str) -> Outcome:
     if status == SKIPPED:
         sys.exit(SKIPPED)
     return Outcome(status, output, errors)
+
+
+def run_reported(
+    unstick: str, options: list[str], command: list[str], time_limit_s: int, **variables: str
+) -> tuple[Outcome, list[dict[str, Any]]]:
+    """Run the command under unstick, and return the events of its report too."""
+    with tempfile.TemporaryDirectory() as directory:
+        report = Path(directory, "report.jsonl")
+        outcome = run(
+            [unstick, "run", "--report", str(report), *options, "--", *command], time_limit_s, **variables
+        )
+        lines = report.read_text().splitlines() if report.exists() else []
+    return outcome, [json.loads(line) for line in lines]

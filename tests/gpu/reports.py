@@ -19,11 +19,18 @@ def add_expectations(parser: ArgumentParser) -> None:
     add("--declined", metavar="TEXT", help="one fault, not recovered, with this in the reason")
     add("--error", metavar="NAME", help="the error of each fault")
     add("--suspect", metavar="TEXT", help="each fault must have a suspect whose name contains this")
-    add("--kernel", metavar="TEXT", help="each fault or refusal must name a kernel that contains this")
+    add(
+        "--kernel",
+        metavar="TEXT",
+        help="each fault, refusal or fitting must name a kernel that contains this",
+    )
     add("--ended", type=int, default=0, metavar="N", help="the number of deadlines passed, all recovered")
     add("--overdue", metavar="TEXT", help="each deadline must name a kernel that contains this")
     add("--leaves", action="store_true", help="the program resets, so a deadline needs no recovery")
     add("--refused", metavar="CAUSE", help="one refused launch, with this cause")
+    add("--fitted", metavar="CAUSE,...", help="some fitted launches, each with one of these causes")
+    add("--whole", action="append", default=[], metavar="CAUSE,...[:KERNEL]", help="one not_sliced event")
+    add("--may-stay-whole", action="store_true", help="with --slice, allow any not_sliced events")
     add("--announces", action="store_true", help=f"an event must match the JSON after each '{ANNOUNCEMENT}'")
 
 
@@ -46,6 +53,11 @@ def expect_fields(event: Event, **fields: object) -> None:
     """None stands for any value."""
     for name, pattern in fields.items():
         expect(pattern is None or matches(pattern, event.get(name)), f"{pattern!r} in {name}", event)
+
+
+def expect_explained(event: Event, outcome: Outcome) -> None:
+    expect(all(event.get(field) for field in ("reason", "fix")), "a reason and a fix", event)
+    expect((event["kernel"] or "graph") in outcome.errors, "the kernel's name on stderr", "the text above")
 
 
 def check_drills(drills: list[Event], arguments: Namespace) -> None:
@@ -90,8 +102,29 @@ def check_deadlines(deadlines: list[Event], outcome: Outcome, arguments: Namespa
 def check_refusal(refusals: list[Event], outcome: Outcome, arguments: Namespace) -> None:
     expect(len(refusals) == 1, "one refused launch", refusals)
     expect_fields(refusals[0], cause=arguments.refused, kernel=arguments.kernel, count=1)
-    expect(all(refusals[0].get(field) for field in ("reason", "fix")), "a reason and a fix", refusals[0])
-    expect(refusals[0]["kernel"] in outcome.errors, "the kernel's name on stderr", "the text above")
+    expect_explained(refusals[0], outcome)
+
+
+def check_fittings(fittings: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    causes = arguments.fitted.split(",") if arguments.fitted else []
+    expect(bool(fittings) == bool(causes), f"launches fitted for {causes or 'nothing'}", fittings)
+    for fitting in fittings:
+        expect(fitting["cause"] in causes and bool(fitting["action"]), f"an action for {causes}", fitting)
+        expect_fields(fitting, kernel=arguments.kernel)
+        expect_explained(fitting, outcome)
+
+
+def check_left_whole(events: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    expect(len(events) == len(arguments.whole), f"not_sliced for {arguments.whole or 'nothing'}", events)
+    for wanted in arguments.whole:
+        causes, _, kernel = wanted.partition(":")
+        found = [event for event in events if event["cause"] in causes.split(",")]
+        expect(len(found) == 1, f"one not_sliced for {causes}", events)
+        event = found[0]
+        expect_fields(event, kernel=kernel or None, slice_ms=arguments.slice)
+        expect((event["kernel"] is None) == (causes == "graph"), "a kernel, except for a graph", event)
+        expect(event["ran_ms"] > arguments.slice, "a time beyond the budget", event)
+        expect_explained(event, outcome)
 
 
 def check_announcements(events: list[Event], output: str) -> None:
@@ -107,6 +140,10 @@ def check_report(events: list[Event], outcome: Outcome, arguments: Namespace) ->
     check_deadlines(of_kind("deadline", events), outcome, arguments)
     if arguments.refused:
         check_refusal(of_kind("launch_refused", events), outcome, arguments)
+    if arguments.fit:
+        check_fittings(of_kind("launch_fitted", events), outcome, arguments)
+    if arguments.slice and not arguments.may_stay_whole:
+        check_left_whole(of_kind("not_sliced", events), outcome, arguments)
     if arguments.announces:
         check_announcements(events, outcome.output)
 

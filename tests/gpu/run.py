@@ -3,11 +3,8 @@
 import argparse
 import difflib
 import importlib.util
-import json
-import tempfile
-from pathlib import Path
 
-from programs import Outcome, expect, gpu_name, run, skip_without
+from programs import Outcome, expect, gpu_name, run, run_reported, skip_without
 from reports import Event, add_expectations, check_report, size_said_to_fit
 
 
@@ -25,6 +22,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--spare", action="store_true", help="pass --spare")
     add("--trace", action="store_true", help="pass --trace")
     add("--deadline", type=int, metavar="MILLISECONDS", help="pass --deadline")
+    add("--slice", type=int, metavar="MILLISECONDS", help="pass --slice, and set SLICING_EXPECTED")
+    add("--fit", action="store_true", help="pass --fit")
     add("--memory-limit", metavar="SIZE", help="pass --memory-limit")
     add("--drill", type=int, metavar="N", help="drill after every Nth wait; each must switch instance")
     add("--resets", metavar="TEXT", help="pass --allow-reset; each fault must list this as reset")
@@ -38,6 +37,8 @@ def unstick_options(arguments: argparse.Namespace) -> list[str]:
         (arguments.spare, "--spare"),
         (arguments.trace, "--trace"),
         (arguments.deadline, f"--deadline {arguments.deadline}ms"),
+        (arguments.slice, f"--slice {arguments.slice}ms"),
+        (arguments.fit, "--fit"),
         (arguments.memory_limit, f"--memory-limit {arguments.memory_limit}"),
         (arguments.drill, f"--drill {arguments.drill}"),
         (arguments.resets, "--allow-reset"),
@@ -46,13 +47,12 @@ def unstick_options(arguments: argparse.Namespace) -> list[str]:
 
 
 def run_under_unstick(arguments: argparse.Namespace) -> tuple[Outcome, list[Event]]:
-    with tempfile.TemporaryDirectory() as directory:
-        report = Path(directory, "report.jsonl")
-        options = ["--report", str(report), *unstick_options(arguments)]
-        outcome = run([arguments.unstick, "run", *options, "--", *arguments.command], arguments.time_limit)
-        lines = report.read_text().splitlines() if report.exists() else []
+    variables = {"SLICING_EXPECTED": "1"} if arguments.slice else {}
+    outcome, events = run_reported(
+        arguments.unstick, unstick_options(arguments), arguments.command, arguments.time_limit, **variables
+    )
     expect(outcome.status == 0, "exit status 0 under unstick", outcome.status)
-    return outcome, [json.loads(line) for line in lines]
+    return outcome, events
 
 
 def check_same_output(output: str, arguments: argparse.Namespace) -> None:

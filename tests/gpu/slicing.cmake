@@ -1,0 +1,53 @@
+# The tests of --slice and --fit. CMakeLists.txt includes this after its functions.
+
+add_executable(gpu_slicing slicing.cu)
+add_executable(gpu_slicing_debug slicing.cu)
+target_compile_options(gpu_slicing_debug PRIVATE -G)
+add_executable(gpu_long_library_calls long_library_calls.cu)
+target_link_libraries(gpu_slicing PRIVATE Threads::Threads)
+target_link_libraries(gpu_slicing_debug PRIVATE Threads::Threads)
+target_link_libraries(gpu_long_library_calls PRIVATE CUDA::cublas)
+
+get_property(earlier_tests DIRECTORY PROPERTY TESTS)
+
+function(gpu_example_test name program)
+  gpu_script_test(slicing.${name} examples.py $<TARGET_FILE:unstick_cli> ${name} $<TARGET_FILE:${program}>)
+endfunction()
+gpu_example_test(renderer_times_out volume_renderer)
+gpu_example_test(renderer_in_slices volume_renderer)
+gpu_example_test(renderer_fitted volume_renderer)
+gpu_example_test(solver_paced solver)
+
+set(sliced --slice 20 --same-output --time-limit 20)
+foreach(case coordinates variables clusters shared_memory rounding stream_order two_threads warm_up)
+  gpu_case(slicing ${case} ${sliced})
+endforeach()
+foreach(case waits_for_host waits_for_stream captured)
+  gpu_case(slicing ${case} ${sliced} --may-stay-whole)
+endforeach()
+gpu_test(slicing.rounding_debug ${sliced} -- $<TARGET_FILE:gpu_slicing_debug> rounding)
+gpu_test(slicing.drill ${sliced} --drill 1 -- $<TARGET_FILE:gpu_slicing> variables)
+gpu_test(slicing.fault ${sliced} --recovered 1 ${illegal_address} --suspect "store_halfway("
+  -- $<TARGET_FILE:gpu_slicing> fault_halfway --fault)
+gpu_case(slicing left_whole ${sliced} --whole one_wave:in_one_wave --whole cooperative:in_cooperation
+  --whole graph --whole indirect_call:call_through_pointer)
+
+set(library_calls $<TARGET_FILE:gpu_long_library_calls>)
+gpu_test(slicing.cub_scan --slice 100 --deadline 300 --same-output --time-limit 20 -- ${library_calls} cub_scan)
+gpu_test(slicing.cublas_gemm ${sliced} --whole library,no_ptx -- ${library_calls} cublas_gemm)
+
+set(fitted --fit --time-limit 20 --kernel "demanding<")
+gpu_case(slicing fit_registers ${fitted} --fitted registers)
+gpu_case(slicing fit_shared_memory ${fitted} --fitted shared_memory)
+gpu_case(slicing fit_grid ${fitted} --fitted grid_size)
+gpu_case(slicing fit_all ${fitted} --fitted registers,shared_memory,grid_size)
+gpu_test(slicing.fit_launch_bounds --fit --refused launch_bounds --kernel bounded
+  -- $<TARGET_FILE:gpu_bad_launches> launch_bounds)
+
+gpu_test(slicing.training --needs torch --slice 100 --fit --may-stay-whole --same-output
+  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/training.py)
+
+# Another process's turns on the GPU would count as these programs' own running time.
+get_property(slicing_tests DIRECTORY PROPERTY TESTS)
+list(REMOVE_ITEM slicing_tests ${earlier_tests})
+set_tests_properties(${slicing_tests} PROPERTIES RUN_SERIAL ON)
