@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 HANG_DEADLINE_MS = 500
+SLICE_MS = 100
 
 
 class Side(Enum):
@@ -16,6 +17,7 @@ class Side(Enum):
     TRACE = "unstick run --trace --"
     DEADLINE = "unstick run --deadline 30s --"
     HANG = f"unstick run --deadline {HANG_DEADLINE_MS}ms --"
+    SLICE = f"unstick run --slice {SLICE_MS}ms --"
     BLOCKING = "env CUDA_LAUNCH_BLOCKING=1"
     SANITIZER = "compute-sanitizer"
 
@@ -146,6 +148,30 @@ def scaling(kind: str, few: int) -> Row:
     return Row(f"scale_{kind}", work, (run, "few"), (run, "many"), Ratio(10))
 
 
+def slices(is_uneven: bool) -> list[Row]:
+    name, blocks = ("slice_uneven", "uneven blocks") if is_uneven else ("slice", "like blocks")
+    run = Run(Side.SLICE, "long_kernel", (3000, int(is_uneven)))
+    work = f"A 3 s kernel of {blocks} in {SLICE_MS} ms slices"
+    ratio, limit = (None, None) if is_uneven else (Ratio(1.03), Time(2 * SLICE_MS / 1000))
+    return [
+        overhead(name, f"{work}: its first launch, with rewriting and compiling", run, "launch", ratio),
+        overhead(f"{name}_running", f"{work}: first block to last, so no compiling", run, "running", None),
+        overhead(f"{name}_longest", f"{work}: the longest slice", run, "longest", limit),
+    ]
+
+
+def pacing() -> list[Row]:
+    work = f"1 ms kernels, paced to {SLICE_MS} ms"
+    paced = overhead("paced", work, Run(Side.SLICE, "queue", (0,)), "kernel", Ratio(1.01))
+    waiting = (Run(Side.PLAIN, "queue", (1,)), "kernel")
+    return [
+        paced,
+        Row(
+            "paced_by_waits", "1 ms kernels, a wait after each without unstick", paced.baseline, waiting, None
+        ),
+    ]
+
+
 START = overhead(
     "start", "Start-up, to the first result", Run(Side.UNSTICK, "start", (0,)), "start", Ratio(1.05)
 )
@@ -186,6 +212,8 @@ GROUPS = [
         ],
     ),
     Group(1, [HANG]),
+    Group(1, [*slices(is_uneven=False), *slices(is_uneven=True)]),
+    Group(1, pacing(), Turns(7)),
     Group(
         1,
         [TORCH_STEP, *ways_to_blame(TORCH_STEP, 1.05, sanitized=(1,))],

@@ -26,9 +26,35 @@ __device__ unsigned long long nanoseconds() {
   return now;
 }
 
-__global__ void spin(unsigned seconds) {
+__global__ void spin(unsigned milliseconds) {
   const unsigned long long start = nanoseconds();
-  while (nanoseconds() - start < seconds * 1'000'000'000ULL) __nanosleep(1000);
+  while (nanoseconds() - start < milliseconds * 1'000'000ULL) __nanosleep(1000);
+}
+
+struct Span {
+  unsigned long long start, end;
+};
+
+constexpr int chains = 4;
+
+/// Blocks that are alike still differ by 2%, so that a whole wave never ends at one instant. Uneven ones
+/// differ by half, and the middle fifth of the grid costs four times as much as the rest.
+__global__ void compute(Span* spans, float* sink, int mean_rounds, bool is_uneven) {
+  if (threadIdx.x == 0) spans[blockIdx.x].start = nanoseconds();
+  const float noise = (blockIdx.x * 2'654'435'761U >> 16) / 32'768.0F - 1;
+  const float region = blockIdx.x * 5 / gridDim.x == 2 ? 2.5F : 0.625F;
+  const int rounds = mean_rounds * (is_uneven ? region * (1 + noise / 2) : 1 + noise / 50);
+  float values[chains];
+  for (int i = 0; i < chains; ++i) values[i] = 1.0F / (threadIdx.x + i + 2);
+#pragma unroll 32
+  for (int round = 0; round < rounds; ++round) {
+    for (float& value : values) value = value * value - 1.4F;
+  }
+  for (const float value : values) {
+    if (value > 2) *sink = value;  // Never true, but the compiler can't know.
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) spans[blockIdx.x].end = nanoseconds();
 }
 
 namespace {
@@ -188,13 +214,73 @@ void hang(const Numbers& numbers) {
     get_result(cell);
     settle();
     const auto hang_until_told = [&] {
-      spin<<<blocks_each * multiprocessors, threads>>>(10);
+      spin<<<blocks_each * multiprocessors, threads>>>(10'000);
       CHECK(cudaDeviceSynchronize() == cudaErrorLaunchTimeout);
     };
     report("late", seconds_for(hang_until_told) - deadline_ms / 1e3);
     cudaGetLastError();
   }
   get_result(cell);
+}
+
+/// A slice is a stretch of time in which some block is always running.
+void report_slices(std::vector<Span> spans) {
+  std::sort(spans.begin(), spans.end(), [](const Span& a, const Span& b) { return a.start < b.start; });
+  CHECK(spans.front().start != 0);
+  Span slice = spans.front();
+  unsigned long long longest = 0;
+  for (const Span& block : spans) {
+    if (block.start > slice.end) slice.start = block.start;
+    slice.end = std::max(slice.end, block.end);
+    longest = std::max(longest, slice.end - slice.start);
+  }
+  report("running", (slice.end - spans.front().start) / 1e9);
+  report("longest", longest / 1e9);
+}
+
+/// Waves of 2 ms, on a GPU that does 128 multiplications a cycle in each multiprocessor.
+void long_kernel(const Numbers& numbers) {
+  constexpr int threads = 256, wave_ms = 2;
+  const int waves = numbers[0] / wave_ms;
+  const bool is_uneven = numbers[1] != 0;
+  OK(setenv("CUDA_CACHE_DISABLE", "1", 1));  // Or an earlier run would have paid for the compiling.
+  int blocks_each = 0, multiprocessors = 0, kilohertz = 0;
+  OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, compute, threads, 0));
+  OK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+  OK(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, 0));
+  const int rounds = wave_ms * kilohertz / (blocks_each * threads * chains / 128);
+  std::vector<Span> spans(waves * blocks_each * multiprocessors);
+  const size_t size = spans.size() * sizeof(Span);
+  auto* on_device = reinterpret_cast<Span*>(allocate(size));
+  auto* sink = reinterpret_cast<float*>(allocate(sizeof(float)));
+  OK(cudaMemset(on_device, 0, size));
+  spin<<<1, 1>>>(300);  // An idle GPU lowers its clocks.
+  OK(cudaDeviceSynchronize());
+  const auto launch_and_wait = [&] {
+    compute<<<spans.size(), threads>>>(on_device, sink, rounds, is_uneven);
+    OK(cudaGetLastError());
+    OK(cudaDeviceSynchronize());
+  };
+  report("launch", seconds_for(launch_and_wait));
+  OK(cudaMemcpy(spans.data(), on_device, size, cudaMemcpyDeviceToHost));
+  report_slices(std::move(spans));
+}
+
+void queue_kernels(const Numbers& numbers) {
+  constexpr int kernels = 500;
+  const bool waits_for_each = numbers[0] != 0;
+  const auto batch = [&] {
+    for (int i = 0; i < kernels; ++i) {
+      spin<<<1, 1>>>(1);
+      if (waits_for_each) OK(cudaDeviceSynchronize());
+    }
+    OK(cudaGetLastError());
+    OK(cudaDeviceSynchronize());
+  };
+  spin<<<1, 1>>>(1);
+  OK(cudaDeviceSynchronize());
+  std::puts("ready");
+  while (std::getchar() == '\n') report("kernel", seconds_for(batch) / kernels);
 }
 
 /// For `--drill 2`: every second wait here is the one that starts a timing.
@@ -274,6 +360,8 @@ constexpr struct {
                  {"start", 1, "GIBIBYTES", start},
                  {"recover", 2, "GIBIBYTES FAULTS", recover},
                  {"hang", 2, "DEADLINE_MS HANGS", hang},
+                 {"long_kernel", 2, "MILLISECONDS IS_UNEVEN", long_kernel},
+                 {"queue", 1, "WAITS_FOR_EACH", queue_kernels},
                  {"buffers", 1, "SMALLER_COUNT", scale_buffers},
                  {"streams", 1, "SMALLER_COUNT", scale_streams},
                  {"modules", 1, "SMALLER_COUNT", scale_modules}};
