@@ -9,3 +9,5 @@ add_executable(demo demo.cpp)
 target_link_libraries(demo PRIVATE CUDA::cuda_driver)
 # The toolkit's libcuda.so is a stub to link against; at run time the loader must find a driver.
 set_target_properties(demo PROPERTIES SKIP_BUILD_RPATH ON)
+add_executable(volume_renderer volume_renderer.cu)
+add_executable(solver solver.cu)

@@ -210,3 +210,5 @@ math(EXPR soak_seconds "${soak_seconds} + 60")
 set_tests_properties(gpu.soak.long PROPERTIES LABELS soak TIMEOUT ${soak_seconds})
 # They read the free memory of the whole GPU.
 set_tests_properties(gpu.soak.short gpu.soak.long PROPERTIES RUN_SERIAL ON)
+
+include(slicing.cmake)
