@@ -1,6 +1,8 @@
 #include "ptx/address_flow.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -35,9 +37,9 @@ class Tracer {
     if (is_one_of(stem(opcode), {"call"})) return add_call(instruction);
     if (is_one_of(stem(opcode), {"setp", "bra"})) return;
     if (!touches_memory || (is_one_of(stem(opcode), {"ld"}) && has_modifier(opcode, ".param"))) {
-      for (size_t i = 1; i < operands.size(); ++i) derive(operands[0], operands[i]);
+      derive(operands[0], std::span(operands).subspan(1));
     } else if (is_one_of(stem(opcode), {"st"}) && has_modifier(opcode, ".param") && operands.size() > 1) {
-      derive(operands[0], operands[1]);
+      derive(operands[0], std::span(operands).subspan(1, 1));
       append(written_, operands[1]);
     } else if (!is_one_of(stem(opcode), {"ld", "ldu", "prefetch", "prefetchu", "tex", "tld4"})) {
       add_write(instruction);
@@ -71,8 +73,15 @@ class Tracer {
     }
   }
 
-  void derive(const Operand& result, const Operand& input) {
-    for (const std::string_view name : result.names) append(inputs_[name], input);
+  void derive(const Operand& result, std::span<const Operand> inputs) {
+    if (result.names.empty()) return;
+    std::string_view junction = result.names.front();
+    if (result.names.size() > 1) {
+      // A link from each result to each input would be quadratic. A number is nobody's name.
+      junction = junctions_.emplace_back(std::to_string(junctions_.size()));
+      for (const std::string_view name : result.names) inputs_[name].push_back(junction);
+    }
+    for (const Operand& input : inputs) append(inputs_[junction], input);
   }
 
   static void append(std::vector<std::string_view>& names, const Operand& operand) {
@@ -93,6 +102,7 @@ class Tracer {
   }
 
   AddressFlow& flow_;
+  std::deque<std::string> junctions_;
   std::unordered_map<std::string_view, std::vector<std::string_view>> inputs_;
   std::vector<std::string_view> written_;
   std::vector<std::string_view> stored_;

@@ -86,7 +86,7 @@ bool is_all_bound(const Item& item, const Addresses& addresses) {
   const Declaration declaration = read_declaration(item.text);
   const size_t bound = std::count_if(declaration.declarators.begin(), declaration.declarators.end(),
                                      [&](const Declarator& each) { return addresses.contains(each.name); });
-  if (bound != 0 && !has_directive(declaration.specifiers, {".global"})) {
+  if (bound != 0 && !item.is_global) {
     throw Malformed("a variable to be shared is not in global memory");
   }
   return bound == declaration.declarators.size();

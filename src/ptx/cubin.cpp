@@ -16,7 +16,7 @@ constexpr unsigned managed_flag = 4;  // In st_other.
 
 class Elf {
  public:
-  explicit Elf(std::string_view bytes) : bytes_(bytes) {
+  explicit Elf(std::string_view bytes) : bytes_(bytes), allowance_(64 * bytes.size()) {
     const auto header = read_at<Elf64_Ehdr>(bytes, 0);
     if (header.e_ident[EI_CLASS] != ELFCLASS64) throw Malformed("it is not 64-bit ELF");
     const auto first = read_at<Elf64_Shdr>(bytes, header.e_shoff);
@@ -38,7 +38,14 @@ class Elf {
     return slice(bytes_, section(index).sh_offset, section(index).sh_size);
   }
 
-  std::string_view name(size_t index) const { return string_at(names_, section(index).sh_name); }
+  std::string_view name(size_t index) const { return charged(string_at(names_, section(index).sh_name)); }
+
+  /// Names and sections may overlap, so a small file could otherwise take quadratic time and memory.
+  std::string_view charged(std::string_view part) const {
+    if (part.size() > allowance_) throw Malformed("its names or sections overlap too much");
+    allowance_ -= part.size();
+    return part;
+  }
 
   /// The first section of this type, or 0.
   size_t find(unsigned type) const {
@@ -50,6 +57,7 @@ class Elf {
 
  private:
   std::string_view bytes_;
+  mutable size_t allowance_;
   std::string_view names_;
   std::vector<Elf64_Shdr> sections_;
 };
@@ -66,8 +74,9 @@ std::set<std::pair<size_t, size_t>> relocated_places(const Elf& elf) {
     if (section.sh_type != SHT_RELA && section.sh_type != SHT_REL) continue;
     if (!holds_variables(elf.name(section.sh_info))) continue;
     const size_t step = section.sh_type == SHT_RELA ? sizeof(Elf64_Rela) : sizeof(Elf64_Rel);
-    for (size_t offset = 0; offset < section.sh_size; offset += step) {
-      places.emplace(section.sh_info, read_at<Elf64_Rel>(elf.contents(i), offset).r_offset);
+    const std::string_view entries = elf.charged(elf.contents(i));
+    for (size_t offset = 0; offset < entries.size(); offset += step) {
+      places.emplace(section.sh_info, read_at<Elf64_Rel>(entries, offset).r_offset);
     }
   }
   return places;
@@ -87,7 +96,7 @@ CubinSymbols read_symbols(std::string_view cubin) {
   CubinSymbols found;
   for (size_t i = 0; i < symbols.size() / sizeof(Elf64_Sym); ++i) {
     const auto symbol = read_at<Elf64_Sym>(symbols, i * sizeof(Elf64_Sym));
-    const std::string_view name = string_at(names, symbol.st_name);
+    const std::string_view name = elf.charged(string_at(names, symbol.st_name));
     if (symbol.st_shndx == SHN_UNDEF) {
       found.uses_heap |= is_heap_call(name);
       continue;

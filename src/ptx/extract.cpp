@@ -53,7 +53,7 @@ void add_variables(const Item& item, Extract& extract) {
   const Declaration declaration = read_declaration(item.text);
   if (has_directive(declaration.specifiers, {".const"})) return add_constants(item, declaration, extract);
   extract.text += item.text;
-  if (!has_directive(declaration.specifiers, {".global"})) return;
+  if (!item.is_global) return;
   for (const Declarator& each : declaration.declarators) {
     if (!is_compiler_made(each)) extract.globals.emplace_back(each.name);
   }

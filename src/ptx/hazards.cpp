@@ -77,7 +77,7 @@ void check_declaration(const Item& item, const Statement& statement, Module::Use
   if (item.is_routine() && has_directive(statement.text, {".global"})) {
     throw Unsliceable("it declares a global variable inside a function");
   }
-  // Only a generic address means the same in both modules.
+  // Only a generic or global address means the same in both modules.
   const char* scanned = statement.text.data();
   for (const std::string_view use : uses) {
     std::string_view before_last;
@@ -87,10 +87,9 @@ void check_declaration(const Item& item, const Statement& statement, Module::Use
       before_last = std::exchange(last, token);
     }
     scanned = use.end();
-    Tokenizer specifiers(module.find(stem(use))->text);
-    const bool is_global = has_directive(specifiers.next(), {".global"}) || specifiers.next() == ".global";
-    if (before_last != "generic" && !is_global)
-      throw Unsliceable("it depends on where its module's constants lie");
+    if (before_last != "generic" && !module.find(stem(use))->is_global) {
+      throw Unsliceable("it depends on where its module's variables lie");
+    }
   }
 }
 

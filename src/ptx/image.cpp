@@ -96,6 +96,17 @@ std::optional<Entry> best_entry(std::string_view fatbin, Kind kind, unsigned arc
   return best;
 }
 
+/// Checked first, so that a few bytes can't make us clear a gigabyte.
+bool may_unpack_to(std::string_view packed, bool is_zstd, uint64_t size) {
+  // At best, a byte of LZ4 stands for 255, and four of zstd for a block of 128 KiB.
+  if (!is_zstd) return size <= 255 * packed.size();
+  const auto stated = ZSTD_getFrameContentSize(packed.data(), packed.size());
+  const bool is_one_frame = ZSTD_findFrameCompressedSize(packed.data(), packed.size()) == packed.size();
+  if (stated == ZSTD_CONTENTSIZE_ERROR) return false;
+  if (is_one_frame && stated != ZSTD_CONTENTSIZE_UNKNOWN && stated != size) return false;
+  return size <= 32768 * packed.size();
+}
+
 std::string unpack(const Entry& entry) {
   const EntryHeader& header = entry.header;
   if ((header.flags & (packed_with_lz4 | packed_with_zstd)) == 0) return std::string(entry.payload);
@@ -103,8 +114,11 @@ std::string unpack(const Entry& entry) {
     throw Malformed("it is larger than 1 GiB");
   }
   const std::string_view packed = slice(entry.payload, 0, header.packed_size);
+  const bool is_zstd = (header.flags & packed_with_zstd) != 0;
+  if (!may_unpack_to(packed, is_zstd, header.unpacked_size))
+    throw Malformed("it claims a size that it can't unpack to");
   std::string bytes(header.unpacked_size, '\0');
-  const size_t size = (header.flags & packed_with_zstd) != 0
+  const size_t size = is_zstd
                           ? ZSTD_decompress(bytes.data(), bytes.size(), packed.data(), packed.size())
                           : LZ4_decompress_safe(packed.data(), bytes.data(), static_cast<int>(packed.size()),
                                                 static_cast<int>(bytes.size()));

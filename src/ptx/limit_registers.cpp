@@ -20,7 +20,7 @@ std::string limit_registers(std::string_view text, std::string_view kernel, unsi
   }
 
   Rewriter result(module.text());
-  uint64_t limit = most;
+  uint64_t limit = std::clamp(most, 1U, 255U);  // ptxas refuses 0, and ignores more than 255.
   Tokenizer tokens(entry.directives);
   for (std::string_view token = tokens.next(); !token.empty(); token = tokens.next()) {
     if (token != ".maxnreg") continue;

@@ -91,7 +91,9 @@ Item read_item(Tokenizer& tokens) {
     read_routine(tokens, item);
   } else if (token.starts_with('.')) {
     tokens = start;
-    if (is_declaration(take_specifiers(tokens))) item.kind = Item::Kind::variables;
+    const std::string_view specifiers = take_specifiers(tokens);
+    if (is_declaration(specifiers)) item.kind = Item::Kind::variables;
+    item.is_global = has_directive(specifiers, {".global"});
     skip_past(tokens, ";");
   } else if (token != ";") {
     throw Malformed("its PTX has a statement outside any function");

@@ -39,6 +39,7 @@ struct Item {
 
   Kind kind = Kind::other;
   std::string_view text;
+  bool is_global = false;  ///< Variables in global memory.
   // The rest is for routines.
   std::string_view name;
   std::string_view results;     ///< With their round brackets.

@@ -56,7 +56,7 @@ void Tokenizer::skip_blanks() {
   while (!rest_.empty()) {
     if (static_cast<unsigned char>(rest_.front()) <= ' ') {
       take(1);
-    } else if (rest_.starts_with("//")) {
+    } else if (rest_.starts_with("//") || rest_.starts_with('#')) {  // ptxas takes `#line`, and no macros.
       take(rest_.find('\n'));
     } else if (rest_.starts_with("/*")) {
       take(rest_.find("*/", 2));
