@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(unit)
+add_subdirectory(ptx)
 add_subdirectory(cli)
 add_subdirectory(table)
 add_subdirectory(scenarios)
