@@ -35,6 +35,11 @@ endif()
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 
+# Most of a file's time goes to the headers, and to templates that its neighbours instantiate too.
+function(compile_as_one)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 include(cmake/backtrace.cmake)
 include(cmake/fmt_static.cmake)
 

@@ -14,13 +14,17 @@ file(GLOB shim_sources CONFIGURE_DEPENDS support/*.cpp driver/*.cpp state/*.cpp 
 list(FILTER shim_sources EXCLUDE REGEX "/alias\\.cpp$")
 add_library(unstick_shim MODULE ${shim_sources})
 target_link_libraries(unstick_shim PRIVATE unstick_common cuda_headers backtrace Threads::Threads ${CMAKE_DL_LIBS})
-# Most of a file's time goes to the headers, and the path of a launch gains from being compiled together.
-set_target_properties(unstick_shim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
-set_source_files_properties(shim/entries.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(UNSTICK_SANITIZE)
+  compile_as_one(unstick_common unstick_shim)
+else()
+  # Most of a file's time goes to the headers, and the path of a launch gains from being compiled together.
+  set_target_properties(unstick_shim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
+  set_source_files_properties(shim/entries.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_precompile_headers(unstick_shim PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
+    <shared_mutex> <string> <unordered_map> <vector> driver/api.hpp)
+endif()
 # Its thread-locals are few, and it is loaded with the program, so they need no call to be found.
 target_compile_options(unstick_shim PRIVATE -ftls-model=initial-exec -fno-plt)
-target_precompile_headers(unstick_shim PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
-  <shared_mutex> <string> <unordered_map> <vector> driver/api.hpp)
 target_link_options(unstick_shim PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete LINKER:--gc-sections
   LINKER:--wrap=dl_iterate_phdr LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/exports.map)
 if(NOT UNSTICK_SANITIZE)

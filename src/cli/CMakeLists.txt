@@ -7,7 +7,7 @@ target_compile_definitions(unstick_cli PRIVATE UNSTICK_VERSION="${PROJECT_VERSIO
 set_target_properties(unstick_cli PROPERTIES
   OUTPUT_NAME unstick RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Nearly all of the time to build it goes to CLI11's and nlohmann-json's headers, and their code runs once.
-set_target_properties(unstick_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+compile_as_one(unstick_cli)
 target_compile_options(unstick_cli PRIVATE -O0 -U_FORTIFY_SOURCE)
 add_dependencies(unstick_cli unstick_shim unstick_alias)
 

@@ -378,13 +378,18 @@ Aftermath until_exit(const std::function<void()>& body) {
   return left;
 }
 
-}  // namespace scenario
+namespace {
 
-int main(int count, char** arguments) {
-  testing::InitGoogleTest(&count, arguments);
+struct ReportFile : testing::Environment {
   // Process ids come round again, and unstick appends.
-  scenario::remove_report();
-  const int status = RUN_ALL_TESTS();
-  if (status == 0) scenario::remove_report();
-  return status;
-}
+  void SetUp() override { remove_report(); }
+
+  void TearDown() override {
+    if (testing::UnitTest::GetInstance()->Passed()) remove_report();
+  }
+};
+
+const testing::Environment* const report_file = testing::AddGlobalTestEnvironment(new ReportFile);
+
+}  // namespace
+}  // namespace scenario

@@ -32,7 +32,9 @@ constexpr unsigned thinning = 1;
 #endif
 
 constexpr CUresult illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS;
+constexpr CUresult invalid_value = CUDA_ERROR_INVALID_VALUE;
 constexpr CUdeviceptr nowhere = 0x1000;
+constexpr int64_t for_ever = 8'000'000'000;  // For a kernel that spins, in nanoseconds.
 constexpr size_t page = 2 << 20;
 constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 constexpr const char* poke = "_ZN8scenario4pokeEPjj";

@@ -9,8 +9,6 @@
 namespace scenario {
 namespace {
 
-constexpr CUresult invalid_value = CUDA_ERROR_INVALID_VALUE;
-
 struct Plain : testing::Test {
   Gpu gpu;
 };

@@ -13,6 +13,7 @@ add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp stopwatc
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)
+compile_as_one(unit_tests)
 gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim)
 
 set(ptx ${samples}/sample.ptx)

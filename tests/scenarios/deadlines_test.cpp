@@ -1,24 +1,18 @@
-// Finding the guilty kernel: one that hangs is ended, one that faults is named, and the innocent are spared.
+// A kernel that hangs is ended and named, and work that is only slow is spared.
 
 #include <sys/wait.h>
 
 #include <atomic>
 #include <csignal>
-#include <set>
 
 #include "harness.hpp"
 
 namespace scenario {
 namespace {
 
-using Names = std::multiset<std::string>;
-
 constexpr CUresult timeout = CUDA_ERROR_LAUNCH_TIMEOUT;
-constexpr int64_t briefly = 20'000'000;
-constexpr int64_t for_ever = 8'000'000'000;
-constexpr unsigned two_deadlines = 1'000'000;  // In microseconds, and the others in nanoseconds.
-
-Names suspects_of(const Reported& event) { return {event.suspects.begin(), event.suspects.end()}; }
+constexpr int64_t briefly = 20'000'000;        // In nanoseconds.
+constexpr unsigned two_deadlines = 1'000'000;  // In microseconds.
 
 /// A program under a deadline, which can see a hung kernel's progress with no call.
 struct Watched {
@@ -276,183 +270,6 @@ TEST(NotAHang, AFaultThatNobodyWaitsFor) {
   expect_recoveries(1);
   EXPECT_EQ(last_fault().error, name_of(illegal_address));
   EXPECT_EQ(last_fault().kernel, poke_demangled);
-}
-
-struct Traced : testing::Test {
-  Gpu gpu = gpu_with("UNSTICK_TRACE", "1");
-  CUstream stream = new_stream();
-  CUdeviceptr word = new_word();
-};
-
-TEST_F(Traced, OneBadLaunchAmongFiftyIsNamed) {
-  board::set_lag(1000);
-  for (unsigned i = 0; i < 50; ++i)
-    EXPECT_OK(i == 30 ? gpu.run(poke, stream, nowhere, 1U) : gpu.run("add", stream, word, 1U, 1U));
-  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
-  EXPECT_EQ(read_word(word), 30U);
-  const Reported fault = last_fault();
-  EXPECT_EQ(fault.kernel, poke_demangled);
-  EXPECT_EQ(suspects_of(fault), Names{poke_demangled});
-  EXPECT_EQ(fault["traced"], "true");
-  // A GPU may fault before all are queued.
-  if (is_simulated()) {
-    EXPECT_EQ(fault["launches/0/queued_behind"], "19");
-  }
-}
-
-TEST_F(Traced, EachBusyStreamHasOneSuspect) {
-  static std::atomic<bool> all_are_queued = false;
-  const auto hold = [](void*) { eventually([] { return all_are_queued.load(); }); };
-  CUstream other = new_stream();
-  // Loading a kernel may wait for the GPU, so each has run before the stream is held.
-  for (CUstream each : {stream, other}) {
-    EXPECT_OK(gpu.run("add", each, word, 0U, 0U));
-    EXPECT_OK(gpu.run(poke, each, word, 0U));
-    EXPECT_OK(gpu.run("spin", each, int64_t{0}));
-  }
-  EXPECT_OK(cuCtxSynchronize());
-
-  EXPECT_OK(cuLaunchHostFunc(stream, hold, nullptr));
-  EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
-  gpu.crash(stream);
-  EXPECT_OK(gpu.run("spin", other, for_ever));
-  for (CUstream each : {stream, other}) EXPECT_OK(gpu.run("add", each, word, 1U, 1U));
-  all_are_queued = true;
-  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-  EXPECT_EQ(suspects_of(last_fault()), (Names{poke_demangled, "spin"}));
-  EXPECT_EQ(last_fault().kernel, "");
-}
-
-TEST_F(Traced, AStreamThatStillWaitsForAnEventHasNoSuspect) {
-  CUstream consumer = new_stream();
-  CUevent produced = new_event();
-  gpu.crash(stream);
-  EXPECT_OK(cuEventRecord(produced, stream));
-  EXPECT_OK(cuStreamWaitEvent(consumer, produced, 0));
-  EXPECT_OK(gpu.run("add", consumer, word, 1U, 1U));
-  EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address);
-  EXPECT_EQ(suspects_of(last_fault()), Names{poke_demangled});
-  EXPECT_EQ(last_fault().kernel, poke_demangled);
-}
-
-/// Returns the line of its launch.
-int crash_from_here(CUfunction kernel) {
-  CUdeviceptr address = nowhere;
-  unsigned value = 0;
-  std::array<void*, 2> arguments{&address, &value};
-  EXPECT_OK(cuLaunchKernel(kernel, 3, 2, 1, 8, 4, 2, 0, nullptr, arguments.data(), nullptr));
-  return __LINE__ - 1;
-}
-
-TEST_F(Traced, ASuspectComesWithItsShapeAndWhereItWasLaunched) {
-  const int line = crash_from_here(gpu.kernel(poke));
-  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-  const Reported fault = last_fault();
-  EXPECT_EQ(fault["launches/0/grid/0"] + fault["launches/0/grid/1"] + fault["launches/0/block/2"], "322");
-  EXPECT_PRED2(mentions, fault["launches/0/launched_from/function"], "crash_from_here");
-  EXPECT_PRED2(mentions, fault["launches/0/launched_from/file"], "culprits_test.cpp");
-  EXPECT_EQ(fault["launches/0/launched_from/line"], std::to_string(line));
-}
-
-Reported fault_behind_an_innocent_kernel(const Gpu& gpu) {
-  EXPECT_OK(gpu.run("fill", nullptr, new_word(), 1U, 1U));
-  gpu.fault();
-  return last_fault();
-}
-
-TEST(Tracing, TurnsItselfOnAfterAFaultWithSeveralSuspects) {
-  const Gpu gpu;
-  gpu.fault();
-  const Reported unclear = fault_behind_an_innocent_kernel(gpu);
-  EXPECT_EQ(unclear["traced"], "false");
-  EXPECT_EQ(unclear.kernel, "");
-  const Reported repeat = fault_behind_an_innocent_kernel(gpu);
-  EXPECT_EQ(repeat["traced"], "true");
-  EXPECT_EQ(repeat.kernel, poke_demangled);
-}
-
-TEST(Tracing, StaysOffIfItWasTurnedOff) {
-  const Gpu gpu = gpu_with("UNSTICK_TRACE", "0");
-  fault_behind_an_innocent_kernel(gpu);
-  const Reported repeat = fault_behind_an_innocent_kernel(gpu);
-  EXPECT_EQ(repeat["traced"], "false");
-  EXPECT_EQ(suspects_of(repeat), (Names{"fill", poke_demangled}));
-}
-
-struct Mode {
-  const char* name;
-  const char* trace;
-};
-
-struct Blame : testing::TestWithParam<Mode> {
-  Gpu gpu = gpu_with("UNSTICK_TRACE", GetParam().trace);
-
-  /// The kernel faults on its first argument, whatever a GPU would make of the second.
-  void crash_with(CUdeviceptr second) const { EXPECT_OK(gpu.run("poke_both", nullptr, nowhere, second, 1U)); }
-
-  /// `memory` is empty for no evidence.
-  static void expect_evidence(const std::string& memory, CUdeviceptr address) {
-    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-    const Reported fault = last_fault();
-    EXPECT_EQ(fault.kernel, "poke_both");
-    ASSERT_EQ(fault["launches/0/evidence/0/memory"], memory);
-    if (memory.empty()) return;
-    EXPECT_EQ(fault["launches/0/evidence/0/parameter"], "1");
-    EXPECT_EQ(std::stoull(fault["launches/0/evidence/0/address"], nullptr, 16), address);
-    EXPECT_EQ(fault["launches/0/evidence/1/memory"], "");
-  }
-};
-
-INSTANTIATE_TEST_SUITE_P(, Blame, testing::Values(Mode{"traced", "1"}, Mode{"untraced", "0"}), ByName());
-
-TEST_P(Blame, APointerIntoFreedOrPlainHostMemoryIsEvidence) {
-  for (const size_t size : {size_t{1024}, 4 * page}) {
-    CUdeviceptr freed = 0;
-    EXPECT_OK(cuMemAlloc(&freed, size));
-    EXPECT_OK(cuMemFree(freed));
-    crash_with(freed + 16);
-    expect_evidence("freed", freed + 16);
-  }
-  int can_reach_it = 0;
-  EXPECT_OK(cuDeviceGetAttribute(&can_reach_it, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0));
-  const std::vector<unsigned> on_host(16);
-  crash_with(address_of(on_host.data()));
-  expect_evidence(can_reach_it != 0 ? "" : "host", address_of(on_host.data()));
-}
-
-TEST_P(Blame, APointerThatWasGoodWhenItWasUsedIsNoEvidence) {
-  CUdeviceptr freed_later = 0;
-  EXPECT_OK(cuMemAllocAsync(&freed_later, 1024, nullptr));
-  crash_with(freed_later);
-  EXPECT_OK(cuMemFreeAsync(freed_later, nullptr));
-  expect_evidence("", freed_later);
-
-  // The end of one buffer is likely to be the start of the next.
-  std::array<CUdeviceptr, 2> neighbours{};
-  for (CUdeviceptr& each : neighbours) EXPECT_OK(cuMemAlloc(&each, 1024));
-  EXPECT_OK(cuMemFree(neighbours[1]));
-  crash_with(neighbours[0] + 1024);
-  expect_evidence("", neighbours[0] + 1024);
-
-  void* pinned = nullptr;
-  EXPECT_OK(cuMemAllocHost(&pinned, 1024));
-  crash_with(address_of(pinned));
-  expect_evidence("", address_of(pinned));
-}
-
-TEST_P(Blame, AGraphsKernelsAreSuspects) {
-  CUstream stream = new_stream();
-  const CUdeviceptr word = new_word();
-  CUgraphExec graph = instantiate(capture(stream, [&] {
-    EXPECT_OK(gpu.run("fill", stream, word, 1U, 1U));
-    gpu.crash(stream);
-  }));
-  EXPECT_OK(cuGraphLaunch(graph, stream));
-  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
-  const Reported fault = last_fault();
-  EXPECT_EQ(suspects_of(fault), (Names{"fill", poke_demangled}));
-  EXPECT_EQ(fault.kernel, "");
-  for (const std::string each : {"0", "1"}) EXPECT_EQ(fault["launches/" + each + "/in_graph"], "true");
 }
 
 // The simulator must be as stubborn as a GPU, or the tests of deadlines would prove nothing on it.
