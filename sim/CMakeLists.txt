@@ -12,15 +12,16 @@ file(CONFIGURE OUTPUT error_names.inc CONTENT "${error_names}\n")
 
 add_library(unstick_sim SHARED
   arrays.cpp capture.cpp contexts.cpp copies.cpp devices.cpp errors.cpp events.cpp executables.cpp
-  footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp lookup.cpp machine.cpp memory.cpp
-  modules.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp virtual_memory.cpp)
+  footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp linker.cpp lookup.cpp machine.cpp
+  memory.cpp modules.cpp nodes.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp user_objects.cpp
+  virtual_memory.cpp)
 target_include_directories(unstick_sim PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(unstick_sim PRIVATE cuda_headers unstick_sim_board ${CMAKE_DL_LIBS})
 # Several copies are loaded into one process, and each must bind to its own code and state.
 target_compile_options(unstick_sim PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 # It is built three times for each run of the tests, and does too little work to repay optimising.
 target_compile_options(unstick_sim PRIVATE -O0)
-target_precompile_headers(unstick_sim PRIVATE <algorithm> <functional> <map> <memory> <set> <string> <vector>)
+compile_as_one(unstick_sim)
 target_link_options(unstick_sim PRIVATE
   LINKER:-Bsymbolic LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(unstick_sim PROPERTIES

@@ -36,10 +36,14 @@ struct Graph : Resource {
 inline Graph& graph_of(CUgraph handle) { return get<Graph>(handle, CUDA_ERROR_INVALID_VALUE); }
 inline Node& node_of(CUgraphNode handle) { return get<Node>(handle, CUDA_ERROR_INVALID_VALUE); }
 
+/// Whatever only reads a graph still works after a fault, as in the real driver.
+inline CUresult inspect(const char* name, FunctionRef<void()> body) { return enter(name, Needs::init, body); }
+
 /// Checks the parameters, and copies a kernel's arguments.
 Operation operation_from(const CUgraphNodeParams& parameters);
 
 /// The node of a child graph gets a clone of it.
+void assign(Node& node, Operation operation);
 Node& add_node(Graph& graph, std::span<const CUgraphNode> dependencies, const Operation& operation,
                const CUgraphEdgeData* data = nullptr);
 

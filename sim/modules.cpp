@@ -7,12 +7,6 @@
 namespace unstick::sim {
 namespace {
 
-/// It takes one input, of PTX, and gives that back as its result.
-struct Linker : Resource {
-  using Handle = CUlinkState;
-  std::string text;
-};
-
 void require_code(const Image& image) {
   require(image.architecture <= hardware::architecture, CUDA_ERROR_NO_BINARY_FOR_GPU);
 }
@@ -203,32 +197,6 @@ SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, 
   return enter(__func__, [&] {
     set_attribute(get<Function>(function).entry(), get<Function>(function).attributes, attribute, value);
   });
-}
-
-SIM_API cuLinkCreate_v2(unsigned, CUjit_option*, void**, CUlinkState* linker) {
-  return enter(__func__, [&] { out(linker) = handle_of(create<Linker>({&current_context()})); });
-}
-
-SIM_API cuLinkAddData_v2(CUlinkState linker, CUjitInputType type, void* data, size_t size, const char*,
-                         unsigned, CUjit_option*, void**) {
-  return enter(__func__, [&] {
-    std::string& text = get<Linker>(linker).text;
-    require(type == CU_JIT_INPUT_PTX && text.empty(), CUDA_ERROR_NOT_SUPPORTED);
-    text.assign(&out(static_cast<const char*>(data)), size);
-  });
-}
-
-SIM_API cuLinkComplete(CUlinkState linker, void** image, size_t* size) {
-  return enter(__func__, [&] {
-    std::string& text = get<Linker>(linker).text;
-    read_image(text.c_str());
-    out(image) = text.data();
-    out_if_wanted(size, text.size() + 1);
-  });
-}
-
-SIM_API cuLinkDestroy(CUlinkState linker) {
-  return enter(__func__, [&] { destroy(get<Linker>(linker)); });
 }
 
 SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option*, void**, unsigned,
