@@ -2,7 +2,7 @@
 """Runs clang-tidy on source files, with the flags that a build directory has for them.
 
 Nearly all of clang-tidy's time goes to the standard headers, about ten seconds for each translation
-unit. So the files of a target are checked as one unit, which is halved wherever their private names clash.
+unit. So the files are checked as three units, and those that share one must not share a private name.
 """
 
 import argparse
@@ -14,17 +14,28 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
-CONFIG = Path(__file__).resolve().parent.parent / ".clang-tidy"
+ROOT = Path(__file__).resolve().parent.parent
 
 
-@dataclass
-class Source:
-    path: Path
-    target: str
-    flags: list[str]
+class Unit(Enum):
+    """In order of cost. A driver sees cuda.h without the macros that rename calls, unlike its callers."""
+
+    DRIVERS = "drivers"
+    CALLERS = "callers"
+    PROGRAMS = "programs"
+
+
+def unit_of(path: Path) -> Unit:
+    if path.suffix == ".cu" or path.is_relative_to(ROOT / "examples"):
+        return Unit.PROGRAMS
+    if any(
+        path.is_relative_to(ROOT / directory) for directory in ("src/cli", "tests/cli", "tests/scenarios")
+    ):
+        return Unit.CALLERS
+    return Unit.DRIVERS
 
 
 def preprocessor_flags(command: str) -> list[str]:
@@ -55,43 +66,43 @@ def sources_in(unit: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', unit.read_text())]
 
 
-def group_by_target(build: Path, paths: list[Path]) -> list[list[Source]]:
+def flags_for(build: Path, paths: list[Path]) -> list[str]:
     database = json.loads((build / "compile_commands.json").read_text())
     commands = {path: entry["command"] for entry in database for path in sources_in(Path(entry["file"]))}
-    groups: dict[str, list[Source]] = {}
     for path in paths:
-        command = commands.get(path, "")
-        flags = ["-std=c++20", *preprocessor_flags(command)]
-        if path.suffix == ".cu":
-            source = Source(path, str(path), flags + cuda_flags(build))
-        elif command:
-            source = Source(path, re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0], flags)
-        else:
+        if path not in commands and path.suffix != ".cu":
             sys.exit(f"tidy: no target builds {path}")
-        groups.setdefault(source.target, []).append(source)
-    return sorted(groups.values(), key=len, reverse=True)
+    flags = [flag for path in paths for flag in preprocessor_flags(commands.get(path, ""))]
+    return ["-std=c++20", *dict.fromkeys(flags)]
 
 
-def clang_tidy(sources: list[Source], *options: str) -> subprocess.CompletedProcess[str]:
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
-        unit.writelines(f'#include "{source.path}"\n' for source in sources)
-        unit.flush()
-        file = unit.name if len(sources) > 1 else str(sources[0].path)
-        command = ["clang-tidy", "--quiet", f"--config-file={CONFIG}", *options, file]
-        return subprocess.run([*command, "--", *sources[0].flags], capture_output=True, text=True)
+def side_by_side(programs: list[Path], scratch: Path) -> str:
+    """Gives each program its own namespace and macros. Headers must stay outside, so they all come first."""
+    headers, bodies = [], []
+    for number, path in enumerate(programs):
+        text = path.read_text()
+        preamble = scratch / f"{number}.inc"
+        directives = "".join(re.findall(r"^#(?:include|if|elif|else|endif).*\n", text, re.MULTILINE))
+        preamble.write_text(directives.replace('#include "', f'#include "{path.parent}/'))
+        headers.append(f'#include "{preamble}"')
+        macros = re.findall(r"^#define (\w+)", text, re.MULTILINE)
+        bodies += [f'#pragma push_macro("{name}")' for name in macros]
+        bodies += [f"namespace program_{number} {{", f'#include "{path}"', "}"]
+        bodies += [f'#pragma pop_macro("{name}")' for name in macros]
+    return "\n".join(headers + bodies)
 
 
-def compiles_as_one(sources: list[Source]) -> bool:
-    # clang-tidy needs some check to be on, and this one costs nothing.
-    cheapest = "--checks=-*,readability-duplicate-include"
-    return len(sources) == 1 or "clang-diagnostic-error" not in clang_tidy(sources, cheapest).stdout
-
-
-def check(sources: list[Source]) -> bool:
-    if not compiles_as_one(sources):
-        half = len(sources) // 2
-        return check(sources[:half]) & check(sources[half:])
-    result = clang_tidy(sources)
+def check(build: Path, unit: Unit, paths: list[Path]) -> bool:
+    flags = flags_for(build, paths)
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, f"{unit.value}.cpp")
+        if unit is Unit.PROGRAMS:
+            flags += cuda_flags(build)
+            file.write_text(side_by_side(paths, Path(scratch)))
+        else:
+            file.write_text("".join(f'#include "{path}"\n' for path in paths))
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(file), "--", *flags]
+        result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, end="", flush=True)
     return result.returncode == 0
@@ -103,9 +114,12 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("sources", type=Path, nargs="+")
     arguments = parser.parse_args()
-    groups = group_by_target(arguments.build.resolve(), [path.resolve() for path in arguments.sources])
+    build = arguments.build.resolve()
+    paths = [path.resolve() for path in arguments.sources]
+    members = {unit: [path for path in paths if unit_of(path) is unit] for unit in Unit}
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        passed = list(pool.map(check, groups))
+        checks = [pool.submit(check, build, unit, files) for unit, files in members.items() if files]
+    passed = [each.result() for each in checks]
     return 0 if all(passed) else 1
 
 
