@@ -6,6 +6,11 @@ endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Machine code for Hopper, and PTX that the driver compiles for any other GPU of CUDA 13.
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/has-gpu RESULT_VARIABLE no_gpu)
+  if(no_gpu)
+    # nvcc parses a file again for each architecture, and here no older GPU will run the tests.
+    set(gpu_test_architectures 90)
+  endif()
 endif()
 enable_language(CUDA)
 

@@ -5,6 +5,11 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 # CMake takes it that the loader searches the toolkit, since nvcc does.
 list(APPEND CMAKE_BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
+set(all_architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(gpu_test_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${gpu_test_architectures})
+endif()
+
 foreach(program
     arrays bad_launches deadlines declines graphs harmless_variables libraries memory modules soak streams
     ten_faults)
@@ -14,6 +19,8 @@ endforeach()
 target_link_libraries(gpu_bad_launches PRIVATE CUDA::cublas)
 target_compile_options(gpu_bad_launches PRIVATE -g)
 target_link_libraries(gpu_graphs PRIVATE CUDA::cublas)
+# Its code depends on the architecture.
+set_target_properties(gpu_graphs PROPERTIES CUDA_ARCHITECTURES "${all_architectures}")
 target_link_libraries(gpu_libraries PRIVATE
   CUDA::cublas CUDA::cublasLt CUDA::cufft CUDA::curand CUDA::cusolver CUDA::cusparse)
 target_link_libraries(gpu_modules PRIVATE CUDA::nvrtc)
