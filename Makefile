@@ -2,6 +2,8 @@
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+# Many of the simulator's tests sleep.
+TEST_JOBS ?= $(shell expr 2 \* $(JOBS))
 DRILLS ?= 1000
 # For bench/run.py, such as `--only launch_1 start --rounds 5`.
 BENCH_FLAGS ?=
@@ -27,12 +29,12 @@ demo: configure-release
 test: $(PRESETS:%=test-%)
 
 test-release: all
-	ctest --preset release -j $(JOBS) -LE 'gpu|soak'
+	ctest --preset release -j $(TEST_JOBS) -LE 'gpu|soak'
 	ctest --preset release -j $(JOBS) -L gpu
 
 test-asan test-tsan: test-%: configure-%
 	$(FIXED_ADDRESSES) cmake --build --preset $* -j $(JOBS)
-	$(FIXED_ADDRESSES) ctest --preset $* -j $(JOBS)
+	$(FIXED_ADDRESSES) ctest --preset $* -j $(TEST_JOBS)
 
 gpu-test: setup
 	@scripts/has-gpu || { echo "gpu-test: no GPU that CUDA can use; 'make test' needs none" >&2; exit 1; }
