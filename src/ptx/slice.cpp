@@ -16,7 +16,8 @@ namespace {
 
 using Shape = std::array<unsigned, 3>;
 
-// Each has a stand-in, `%unstick_ctaid` and so on, which is a vector too and so fits any form of read.
+// Each word of each has a stand-in, `%unstick_ctaid_x` and so on. They are not vectors: ptxas would take
+// those, but the compiler of driver 580 crashes on one in a device function.
 constexpr std::array<std::string_view, 4> specials{"ctaid", "nctaid", "clusterid", "nclusterid"};
 constexpr std::string_view axes = "xyz";
 using Specials = std::bitset<specials.size()>;
@@ -70,12 +71,25 @@ void for_each_word(Specials chosen, Specials shared, Action action) {
   }
 }
 
+std::string stand_in(size_t special, bool is_narrow) {
+  return fmt::format("%unstick_{}{}", specials[special], is_narrow ? "16" : "");
+}
+
+std::string replacement_for(std::string_view token, size_t special, bool is_narrow) {
+  const std::string name = stand_in(special, is_narrow);
+  const std::string_view part = token.substr(stem(token).size());
+  if (part.empty()) return fmt::format("{{{0}_x, {0}_y, {0}_z, {0}_w}}", name);
+  const size_t word = std::string_view("xyzwrgba").find(part.back());
+  if (part.size() != 2 || word == part.npos) throw Unsliceable(fmt::format("its PTX reads {}", token));
+  return fmt::format("{}_{}", name, "xyzw"[word % 4]);
+}
+
 std::string declare(Specials chosen, unsigned bits) {
   std::string code;
   for (size_t i = 0; i < specials.size(); ++i) {
     if (!chosen[i]) continue;
-    code += fmt::format(".reg .v4 .b{0} %unstick_{1}{2};\n\tmov.b{0} %unstick_{1}{2}.w, 0;\n\t", bits,
-                        specials[i], bits == 16 ? "16" : "");
+    code += fmt::format(".reg .b{0} {1}_x, {1}_y, {1}_z, {1}_w;\n\tmov.b{0} {1}_w, 0;\n\t", bits,
+                        stand_in(i, bits == 16));
   }
   return code;
 }
@@ -83,7 +97,7 @@ std::string declare(Specials chosen, unsigned bits) {
 std::string narrow_copies(Specials narrow) {
   std::string code = declare(narrow, 16);
   for_each_word(narrow, {}, [&](std::string_view name, char axis, size_t) {
-    code += fmt::format("cvt.u16.u32 %unstick_{0}16.{1}, %unstick_{0}.{1};\n\t", name, axis);
+    code += fmt::format("cvt.u16.u32 %unstick_{0}16_{1}, %unstick_{0}_{1};\n\t", name, axis);
   });
   return code;
 }
@@ -94,30 +108,30 @@ std::string kernel_prologue(const Shape& cluster, Specials shared) {
   std::string code = declare(Specials().set(), 32);
   code += fmt::format(
       ".reg .b32 %unstick_sum, %unstick_carry;\n\t"
-      "mov.u32 %unstick_ctaid.x, %ctaid.x;\n\t"
-      "div.u32 %unstick_carry, %unstick_ctaid.x, {0};\n\t"
-      "rem.u32 %unstick_ctaid.x, %unstick_ctaid.x, {0};\n\t"
-      "mov.u32 %unstick_ctaid.y, {1};\n\t"
-      "mov.u32 %unstick_ctaid.z, {2};\n\t",
+      "mov.u32 %unstick_ctaid_x, %ctaid.x;\n\t"
+      "div.u32 %unstick_carry, %unstick_ctaid_x, {0};\n\t"
+      "rem.u32 %unstick_ctaid_x, %unstick_ctaid_x, {0};\n\t"
+      "mov.u32 %unstick_ctaid_y, {1};\n\t"
+      "mov.u32 %unstick_ctaid_z, {2};\n\t",
       cluster[0], cluster[1] == 1 ? "0" : "%ctaid.y", cluster[2] == 1 ? "0" : "%ctaid.z");
   for (size_t i = 0; i < 3; ++i) {
     const std::string_view carry =
-        i < 2 ? "div.u32 %unstick_carry, %unstick_sum, %unstick_nclusterid.{0};\n\t"
-                "rem.u32 %unstick_clusterid.{0}, %unstick_sum, %unstick_nclusterid.{0};\n\t"
-              : "mov.u32 %unstick_clusterid.{0}, %unstick_sum;\n\t";
+        i < 2 ? "div.u32 %unstick_carry, %unstick_sum, %unstick_nclusterid_{0};\n\t"
+                "rem.u32 %unstick_clusterid_{0}, %unstick_sum, %unstick_nclusterid_{0};\n\t"
+              : "mov.u32 %unstick_clusterid_{0}, %unstick_sum;\n\t";
     code += fmt::format(
         "ld.param.u32 %unstick_sum, [unstick_slice+{1}];\n\t"
-        "ld.param.u32 %unstick_nclusterid.{0}, [unstick_slice+{2}];\n\t"
+        "ld.param.u32 %unstick_nclusterid_{0}, [unstick_slice+{2}];\n\t"
         "add.u32 %unstick_sum, %unstick_sum, %unstick_carry;\n\t"
         "{3}"
-        "mad.lo.u32 %unstick_ctaid.{0}, %unstick_clusterid.{0}, {4}, %unstick_ctaid.{0};\n\t"
-        "mul.lo.u32 %unstick_nctaid.{0}, %unstick_nclusterid.{0}, {4};\n\t",
+        "mad.lo.u32 %unstick_ctaid_{0}, %unstick_clusterid_{0}, {4}, %unstick_ctaid_{0};\n\t"
+        "mul.lo.u32 %unstick_nctaid_{0}, %unstick_nclusterid_{0}, {4};\n\t",
         axes[i], offsetof(SliceParameter, first) + 4 * i, offsetof(SliceParameter, grid) + 4 * i,
         fmt::format(fmt::runtime(carry), axes[i]), cluster[i]);
   }
   // No barrier is needed: a block's threads all write the same values, and each reads after its own write.
   for_each_word(shared, shared, [&](std::string_view name, char axis, size_t offset) {
-    code += fmt::format("st.shared.u32 [unstick_place+{}], %unstick_{}.{};\n\t", offset, name, axis);
+    code += fmt::format("st.shared.u32 [unstick_place+{}], %unstick_{}_{};\n\t", offset, name, axis);
   });
   return code;
 }
@@ -125,7 +139,7 @@ std::string kernel_prologue(const Shape& cluster, Specials shared) {
 std::string function_prologue(Specials read, Specials shared) {
   std::string code = declare(read, 32);
   for_each_word(read, shared, [&](std::string_view name, char axis, size_t offset) {
-    code += fmt::format("ld.shared.u32 %unstick_{}.{}, [unstick_place+{}];\n\t", name, axis, offset);
+    code += fmt::format("ld.shared.u32 %unstick_{}_{}, [unstick_place+{}];\n\t", name, axis, offset);
   });
   return code;
 }
@@ -141,7 +155,7 @@ void rewrite_body(const Item& routine, std::string prologue, Rewriter& result) {
       prologue.clear();
     }
     for_each_read(*statement, [&](std::string_view token, size_t special, bool is_narrow) {
-      result.replace(stem(token), fmt::format("%unstick_{}{}", specials[special], is_narrow ? "16" : ""));
+      result.replace(token, replacement_for(token, special, is_narrow));
     });
   }
 }

@@ -184,9 +184,9 @@ TEST(BindGlobals, RefusesFormsThatItDoesNotKnow) {
 /// The sliced text, with the kernel's arithmetic cut out; prologue_test.cpp runs that.
 std::string sliced_without_arithmetic(std::string_view text) {
   std::string result = spaced(slice_kernel(text, "k", {1, 1, 1}));
-  const std::string last = "mul.lo.u32 %unstick_nctaid.z , %unstick_nclusterid.z , 1 ;";
+  const std::string last = "mul.lo.u32 %unstick_nctaid_z , %unstick_nclusterid_z , 1 ;";
   const size_t end = result.find(last) + last.size();
-  const size_t start = result.rfind(".reg .v4 .b32 %unstick_ctaid ", end);
+  const size_t start = result.rfind(".reg .b32 %unstick_ctaid_x ", end);
   return result.replace(start, end - start, "ARITHMETIC");
 }
 
@@ -205,14 +205,15 @@ TEST(Slice, ReadsGoToStandIns) {
     .entry k(.param .u32 n, .param .align 4 .b8 unstick_slice[24]) {
       .pragma "%ctaid.x";
       ARITHMETIC
-      .reg .v4 .b16 %unstick_nctaid16;
-      mov.b16 %unstick_nctaid16.w, 0;
-      cvt.u16.u32 %unstick_nctaid16.x, %unstick_nctaid.x;
-      cvt.u16.u32 %unstick_nctaid16.y, %unstick_nctaid.y;
-      cvt.u16.u32 %unstick_nctaid16.z, %unstick_nctaid.z;
-      again: mov.u32 %r, %unstick_ctaid.x;
-      mov.v4.u32 {a, b, c, d}, %unstick_nclusterid;
-      mov.u16 h, %unstick_nctaid16.y;
+      .reg .b16 %unstick_nctaid16_x, %unstick_nctaid16_y, %unstick_nctaid16_z, %unstick_nctaid16_w;
+      mov.b16 %unstick_nctaid16_w, 0;
+      cvt.u16.u32 %unstick_nctaid16_x, %unstick_nctaid_x;
+      cvt.u16.u32 %unstick_nctaid16_y, %unstick_nctaid_y;
+      cvt.u16.u32 %unstick_nctaid16_z, %unstick_nctaid_z;
+      again: mov.u32 %r, %unstick_ctaid_x;
+      mov.v4.u32 {a, b, c, d},
+        {%unstick_nclusterid_x, %unstick_nclusterid_y, %unstick_nclusterid_z, %unstick_nclusterid_w};
+      mov.u16 h, %unstick_nctaid16_y;
       mov.u32 a, %cluster_ctaid.x;
     })"));
 }
@@ -221,18 +222,18 @@ TEST(Slice, FunctionsReadFromSharedMemory) {
   EXPECT_EQ(sliced_without_arithmetic(".func f() { mov.u32 a, %nctaid.y; } .entry k { call f; }"), spaced(R"(
     .shared .align 16 .b8 unstick_place[16];
     .func f() {
-      .reg .v4 .b32 %unstick_nctaid;
-      mov.b32 %unstick_nctaid.w, 0;
-      ld.shared.u32 %unstick_nctaid.x, [unstick_place+0];
-      ld.shared.u32 %unstick_nctaid.y, [unstick_place+4];
-      ld.shared.u32 %unstick_nctaid.z, [unstick_place+8];
-      mov.u32 a, %unstick_nctaid.y;
+      .reg .b32 %unstick_nctaid_x, %unstick_nctaid_y, %unstick_nctaid_z, %unstick_nctaid_w;
+      mov.b32 %unstick_nctaid_w, 0;
+      ld.shared.u32 %unstick_nctaid_x, [unstick_place+0];
+      ld.shared.u32 %unstick_nctaid_y, [unstick_place+4];
+      ld.shared.u32 %unstick_nctaid_z, [unstick_place+8];
+      mov.u32 a, %unstick_nctaid_y;
     }
     .entry k(.param .align 4 .b8 unstick_slice[24]) {
       ARITHMETIC
-      st.shared.u32 [unstick_place+0], %unstick_nctaid.x;
-      st.shared.u32 [unstick_place+4], %unstick_nctaid.y;
-      st.shared.u32 [unstick_place+8], %unstick_nctaid.z;
+      st.shared.u32 [unstick_place+0], %unstick_nctaid_x;
+      st.shared.u32 [unstick_place+4], %unstick_nctaid_y;
+      st.shared.u32 [unstick_place+8], %unstick_nctaid_z;
       call f;
     })"));
 }
