@@ -28,7 +28,7 @@ function(add_run name)
   set_tests_properties(gpu.${name} PROPERTIES LABELS gpu TIMEOUT 120 SKIP_RETURN_CODE 77)
 endfunction()
 
-string(REGEX REPLACE " *#[^\n]*" "" listing "${listing}")
+string(REGEX REPLACE "^Running main[^\n]*| *#[^\n]*" "" listing "${listing}")
 string(REGEX MATCHALL "[^ \n]+" words "${listing}")
 foreach(word ${words})
   if(word MATCHES "\\.$")
