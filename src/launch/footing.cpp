@@ -14,6 +14,11 @@ state::Footing footing_of(CUfunction function, const Attempted& launch, CUdevice
     return state::function_attribute(function, static_cast<CUfunction_attribute>(which));
   };
   state::Footing footing;
+  const auto has_empty_cluster = [](const CUlaunchAttribute& each) {
+    const auto& size = each.value.clusterDim;
+    return each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && (size.x == 0 || size.y == 0 || size.z == 0);
+  };
+  if (std::any_of(launch.attributes.begin(), launch.attributes.end(), has_empty_cluster)) return footing;
   for (int axis = 0; axis < 3; ++axis) {
     const unsigned required = attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis);
     footing.cluster[axis] = std::max(launch.cluster[0] != 0 ? launch.cluster[axis] : required, 1U);

@@ -1,11 +1,19 @@
 #include "launch/forecast.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace unstick::launch {
 namespace {
 
 constexpr size_t most_samples = 8;
+
+std::atomic<unsigned> timeouts = 0;
+
+/// Needs its lock.
+void drop_distrusted(state::Timings& timings) {
+  if (const unsigned now = timeouts; std::exchange(timings.timeouts, now) != now) timings.samples.clear();
+}
 
 /// The most by which any size is greater in `one`; at least 1.
 float growth(const state::Sizes& one, const state::Sizes& other) {
@@ -19,6 +27,7 @@ float growth(const state::Sizes& one, const state::Sizes& other) {
 
 std::optional<state::Duration> forecast(state::Timings& timings, const state::Sizes& sizes) {
   const std::lock_guard lock(timings.mutex);
+  drop_distrusted(timings);
   std::optional<state::Duration> found;
   float least_distance = 0;
   for (const state::Timings::Sample& each : timings.samples) {
@@ -31,8 +40,11 @@ std::optional<state::Duration> forecast(state::Timings& timings, const state::Si
   return found;
 }
 
+void distrust_forecasts() { ++timeouts; }
+
 void learn(state::Timings& timings, const state::Sizes& sizes, state::Duration wave) {
   const std::lock_guard lock(timings.mutex);
+  drop_distrusted(timings);
   // A loop of short launches must not push out the one that was long.
   std::erase_if(timings.samples, [&](const state::Timings::Sample& each) {
     return growth(sizes, each.sizes) * growth(each.sizes, sizes) < 1.25F;

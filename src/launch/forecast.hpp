@@ -11,6 +11,9 @@ namespace unstick::launch {
 /// Nothing if the kernel has never been timed.
 std::optional<state::Duration> forecast(state::Timings& timings, const state::Sizes& sizes);
 
+/// A launch has timed out, and its time will never be known. So no earlier time can be trusted.
+void distrust_forecasts();
+
 void learn(state::Timings& timings, const state::Sizes& sizes, state::Duration wave);
 
 }  // namespace unstick::launch

@@ -48,6 +48,18 @@ void Pacer::note_context(state::Context& context) {
   is_any = true;
 }
 
+void Pacer::forget(const state::Context& context) {
+  auto& pacers = immortal<Pacers>();
+  const std::lock_guard lock(pacers.mutex);
+  const auto found = pacers.all.find(&context);
+  if (found == pacers.all.end()) return;
+  const std::lock_guard its_lock(found->second.mutex_);
+  found->second.queues_.clear();
+
+  std::erase_if(pacers.all,
+                [&](const auto& each) { return each.first != &context && each.first->is_destroyed(); });
+}
+
 Pacer* Pacer::find(const state::Context& context) {
   auto& pacers = immortal<Pacers>();
   const std::shared_lock lock(pacers.mutex);
@@ -116,9 +128,24 @@ bool Pacer::wait_until(FunctionRef<bool()> is_done, Duration patience) {
     pause(now - start);
     lock.lock();
   }
-  for (auto& [timeline, queue] : queues_) queue.is_excused = true;
-  is_stalled_ = true;
+  stall();
   return false;
+}
+
+void Pacer::stall() {
+  for (auto& [timeline, queue] : queues_) queue.is_excused = true;
+  is_stalled_ = !queues_.empty();
+}
+
+void Pacer::note_stalled() {
+  const std::lock_guard lock(mutex_);
+  stall();
+}
+
+bool Pacer::is_any_stuck() {
+  const std::lock_guard lock(mutex_);
+  collect();
+  return std::any_of(queues_.begin(), queues_.end(), [](const auto& each) { return each.second.is_excused; });
 }
 
 void Pacer::wait_for_room(const state::Stream& stream, Duration weight) {
@@ -132,7 +159,7 @@ void Pacer::wait_for_room(const state::Stream& stream, Duration weight) {
     for (const auto& [timeline, queue] : queues_) backlog += queue.is_excused ? Duration() : queue.weight;
     return backlog <= budget * 1.001 || Clock::now() > end_of_politeness;
   };
-  wait_until(has_room, 2 * budget);
+  wait_until(has_room, std::min(2 * budget, patience_for(context_)));
 }
 
 CUevent Pacer::take_event() {
@@ -171,21 +198,35 @@ Pacer::Timed Pacer::time(state::Stream& stream, Duration weight, Finished finish
   return {result, is_timed};
 }
 
+Duration patience_for(const state::Context& context) {
+  const Pacer* pacer = Pacer::of(context);
+  const Duration usual = std::max<Duration>(1s, pacer != nullptr ? 2 * pacer->budget : 0s);
+  const std::optional<std::chrono::microseconds> deadline = options::settings().deadline;
+  return deadline ? std::min<Duration>(usual, *deadline / 2) : usual;
+}
+
+bool wait_for_event(const state::Context& context, CUevent event) {
+  const driver::RelaxedCapture relaxed;
+  const Duration patience = patience_for(context);
+  for (const Clock::time_point start = Clock::now();; pause(Clock::now() - start)) {
+    const CUresult result = DRIVER(cuEventQuery)(event);
+    throw_if_sticky(result);
+    if (result != CUDA_ERROR_NOT_READY || Clock::now() - start > patience) return result == CUDA_SUCCESS;
+  }
+}
+
 bool wait_until_idle(state::Context& context) {
+  Pacer* pacer = Pacer::of(context);
   // An event for a whole context would end its captures.
   const std::shared_lock no_new_captures(state::captures::gate());
-  if (state::captures::any_open()) return false;
+  if (state::captures::any_open() || (pacer != nullptr && pacer->is_any_stuck())) return false;
   CUevent end = nullptr;
   DRIVER(cuEventCreate).or_throw(&end, CU_EVENT_DISABLE_TIMING);
-  CUresult result = DRIVER(cuCtxRecordEvent)(context.real(), end);
-  const Clock::time_point start = Clock::now();
-  for (bool is_asking = result == CUDA_SUCCESS; is_asking; pause(Clock::now() - start)) {
-    result = DRIVER(cuEventQuery)(end);
-    is_asking = result == CUDA_ERROR_NOT_READY && Clock::now() - start < 2s;
-  }
+  const bool is_idle =
+      DRIVER(cuCtxRecordEvent)(context.real(), end) == CUDA_SUCCESS && wait_for_event(context, end);
   DRIVER(cuEventDestroy_v2)(end);
-  throw_if_sticky(result);
-  return result == CUDA_SUCCESS;
+  if (!is_idle && pacer != nullptr) pacer->note_stalled();
+  return is_idle;
 }
 
 }  // namespace unstick::launch

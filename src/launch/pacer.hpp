@@ -19,6 +19,9 @@ class Pacer {
   /// The program has made a context. It gets a pacer if its device has a budget.
   static void note_context(state::Context& context);
 
+  /// The driver is about to end it, and its events with it.
+  static void forget(const state::Context& context);
+
   static Pacer* of(const state::Context& context) {
     return is_any.load(std::memory_order_relaxed) ? find(context) : nullptr;
   }
@@ -40,6 +43,10 @@ class Pacer {
   /// False if nothing has finished for `patience`. Until something does, the pacer is then stalled.
   bool wait_until(FunctionRef<bool()> is_done, Duration patience);
   bool is_stalled();
+
+  /// Whether some work that has stalled it is still unfinished.
+  bool is_any_stuck();
+  void note_stalled();
 
   /// Has `submit` queue some work between two events. If it `is_timed`, `finished` is given the time later,
   /// by any thread. That is done under the pacer's lock, as is the asking of `is_done`.
@@ -70,6 +77,7 @@ class Pacer {
 
   /// Each of these needs the lock.
   void catch_up();
+  void stall();
   void collect();
   CUevent take_event();
 
@@ -85,7 +93,13 @@ class Pacer {
   bool is_stalled_ = false;
 };
 
-/// Waits for all of a context's work, as loading a module would, but not for long. False if it is still busy.
+/// How long a launch may keep the program waiting with nothing to show. Work that is waiting for the program
+/// is running all that time, so it is well within any deadline.
+Duration patience_for(const state::Context& context);
+
+/// Each is false if the work has not finished by then. Loading a module waits for all of a context's, for
+/// good.
+bool wait_for_event(const state::Context& context, CUevent event);
 bool wait_until_idle(state::Context& context);
 
 }  // namespace unstick::launch

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "state/timings.hpp"
@@ -26,6 +27,9 @@ class SlicePlan {
   /// No more times will be known. The rest is to go in about as many slices as it needs, but at most
   /// `slices`.
   void settle(uint64_t slices);
+
+  /// Once it is settled.
+  uint64_t slices_left() const { return (left_ - 1) / std::min(settled_, most_) + 1; }
 
  private:
   uint64_t fitting(state::Duration wave) const;

@@ -78,24 +78,25 @@ class Slicer {
   bool has_begun() const { return next_ > 0; }
 
   CUresult run() {
-    variant_.take_constants(job_.stream.real());
+    variant_.take_constants(job_.stream,
+                            [&](CUevent earlier) { return wait_for_event(job_.stream.context(), earlier); });
     const bool is_brief =
         pacer_ == nullptr || (job_.forecast && *job_.forecast * plan_.waves_left() <= pacer_->budget);
     // The driver's own queue is short, and a launch that finds it full waits for good.
     if (is_brief) return queue_rest(1);
     if (pacer_->is_stalled()) return queue_rest(16);
-    if (timings().has_stalled) return queue_rest(64);
+    if (timings().unpaced_launches > 0) return --timings().unpaced_launches, queue_rest(64);
 
     for (uint64_t queued = 0; plan_.waves_left() > 0; ++queued) {
       if (!wait_for_all_but_one(queued)) {
-        timings().has_stalled = true;
+        timings().unpaced_launches = 8;
         return queue_rest(64);
       }
       const uint64_t waves = plan_.take();
       const Duration weight = pacer_->weight_of(plan_.expected(waves));
       pacer_->wait_for_room(job_.stream, weight);
       const auto [result, is_timed] =
-          pacer_->time(job_.stream, weight, when_finished(waves), [&] { return queue(waves); });
+          pacer_->time(job_.stream, weight, when_finished(waves, 1), [&] { return queue(waves); });
       if (result != CUDA_SUCCESS) return result;
       if (!is_timed) return queue_rest(64);
     }
@@ -110,23 +111,29 @@ class Slicer {
       for (const auto& [waves, time] : std::exchange(tally_->news, {})) plan_.note_finished(waves, time);
       return tally_->slices + 1 >= queued;
     };
-    return pacer_->wait_until(is_due, std::max<Duration>(2 * pacer_->budget, std::chrono::seconds(1)));
+    return pacer_->wait_until(is_due, patience_for(job_.stream.context()));
   }
 
-  Pacer::Finished when_finished(uint64_t waves) const {
+  Pacer::Finished when_finished(uint64_t waves, uint64_t slices) const {
     const state::Kernel& kernel = job_.function.kernel();
     return [tally = tally_, timings = kernel.timings, name = &kernel.name(),
-            device = job_.stream.context().device(), sizes = job_.sizes, budget = pacer_->budget,
-            waves](Duration time) {
+            device = job_.stream.context().device(), sizes = job_.sizes, budget = pacer_->budget, waves,
+            slices](Duration time) {
       tally->news.emplace_back(waves, time);
       ++tally->slices;
       tally->waves += waves;
       tally->time += time;
       learn(*timings, sizes, tally->time / tally->waves);
-      if (waves > 1 || time <= budget) return;
-      report_not_sliced(*timings, name, device, time, budget,
-                        {"long_blocks", "one wave of its blocks takes that long, and a slice can't be less",
-                         "giving each block less to do, over more blocks or more launches"});
+      if (time / waves > budget) {
+        report_not_sliced(*timings, name, device, time / slices, budget,
+                          {"long_blocks", "one wave of its blocks takes that long, and a slice can't be less",
+                           "giving each block less to do, over more blocks or more launches"});
+      } else if (slices > 1 && time / slices > budget) {
+        report_not_sliced(
+            *timings, name, device, time / slices, budget,
+            {"other", "the GPU seemed to be waiting for the program, so it was queued in a few large slices",
+             "launching it once the earlier work is under way"});
+      }
     };
   }
 
@@ -142,7 +149,8 @@ class Slicer {
     };
     if (pacer_ == nullptr) return queue_all();
     return pacer_
-        ->time(job_.stream, pacer_->weight_of(plan_.expected(waves)), when_finished(waves), queue_all)
+        ->time(job_.stream, pacer_->weight_of(plan_.expected(waves)),
+               when_finished(waves, plan_.slices_left()), queue_all)
         .result;
   }
 
@@ -196,16 +204,16 @@ std::shared_ptr<const state::Variant> variant_for(const Job& job, std::optional<
   const driver::RelaxedCapture relaxed;
   kernel.variants.read(kernel, context.device(), [&](bool has_ptx) {
     const state::CallStack* callers = current_callers(&kernel);
-    return callers == nullptr || is_in_library(*callers, has_ptx);
+    return callers == nullptr || is_named_for_library(kernel.name()) || is_in_library(*callers, has_ptx);
   });
   // As many as leave room for the same blocks.
   CUfunction original = job.function.real_in(context);
   const unsigned registers = state::function_attribute(original, CU_FUNC_ATTRIBUTE_NUM_REGS);
   const unsigned usual = std::clamp<unsigned>(round_up(registers, 8), 32, 255);
-  auto variant =
-      kernel.variants.get(kernel, context, {job.footing.cluster, most_registers.value_or(usual)}, [&] {
-        Pacer* pacer = Pacer::of(context);
-        if ((pacer == nullptr || !pacer->is_stalled()) && wait_until_idle(context)) return;
+  auto variant = kernel.variants.get(
+      kernel, context, {job.footing.cluster, most_registers.value_or(usual)},
+      std::max(job.launch.grid[1], job.launch.grid[2]) > UINT16_MAX, [&] {
+        if (wait_until_idle(context)) return;
         throw NoVariant{{"other",
                          "its new form can be loaded only while the GPU is idle and no capture is open",
                          "waiting for the GPU before its first launch"}};
@@ -222,13 +230,14 @@ std::optional<CUresult> queue_slices(const Job& job, const state::Variant& varia
     result = slicer.run();
   } catch (const driver::Failure& failure) {
     result = failure.code();
+  } catch (const std::bad_alloc&) {
+    result = CUDA_ERROR_OUT_OF_MEMORY;
   }
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) return result;
   if (!slicer.has_begun()) return std::nullopt;
   report::say(report::demangled(job.function.kernel().name()) +
               " has run only in part: a slice of it returned " + driver::error_name(result));
-  // Not the driver's own, after which the launch might be made again.
-  return CUDA_ERROR_UNKNOWN;
+  return ran_in_part;
 }
 
 void report_not_sliced(state::Timings& timings, const std::string* kernel, CUdevice device, Duration time,

@@ -21,6 +21,10 @@ struct Job {
 /// Throws `state::NoVariant` or `driver::Failure`.
 std::shared_ptr<const state::Variant> variant_for(const Job& job, std::optional<unsigned> most_registers);
 
+/// What the program is told if a later slice is refused. After the driver's own error, it might be tried
+/// again.
+inline constexpr CUresult ran_in_part = CUDA_ERROR_UNKNOWN;
+
 /// Queues them all, within a `Turn` alone. With a `pacer` it returns only when the last is nearly due; with
 /// none they are as long as can be. Nothing if the driver refuses the first, so that none has run.
 std::optional<CUresult> queue_slices(const Job& job, const state::Variant& variant, Pacer* pacer,

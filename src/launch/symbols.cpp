@@ -21,8 +21,9 @@ using report::Caller;
 constexpr std::array runtimes{"libcuda.", "libcudart"};
 
 // Each begins the name of its file, after "lib", and those of its functions.
-constexpr std::array kernel_libraries{"cublas",   "cudnn",    "cufft", "curand", "cusolver",
-                                      "cusparse", "cutensor", "nccl",  "npp",    "nvjpeg"};
+constexpr std::array kernel_libraries{
+    "cublas", "cudnn",  "cufft",   "curand", "cusolver", "cusparse", "cutensor",   "nccl",
+    "npp",    "nvjpeg", "nvinfer", "nvcomp", "nvshmem",  "cudss",    "custatevec", "cudensitymat"};
 
 constexpr std::array template_libraries{"_ZN3cub", "_ZNK3cub", "_ZN6thrust", "_ZNK6thrust"};
 constexpr std::array launch_functions{"cudaLaunch", "cudaGraphLaunch", "__device_stub_"};
@@ -184,6 +185,12 @@ bool is_in_library(const state::CallStack& stack, bool by_symbols) {
     }
   }
   return false;
+}
+
+bool is_named_for_library(const std::string& kernel) {
+  const std::string name = report::demangled(kernel);
+  const std::string_view bare = std::string_view(name).substr(0, name.find_first_of("<("));
+  return begins_with_any(bare.substr(bare.rfind(' ') + 1), kernel_libraries) || bare.ends_with("_cublas");
 }
 
 // libbacktrace reads every loaded library before it answers, which takes a second in PyTorch. So the linker

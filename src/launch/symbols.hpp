@@ -14,4 +14,7 @@ std::optional<report::Caller> find_caller(const state::CallStack& stack, const s
 /// seen only `by_symbols`.
 bool is_in_library(const state::CallStack& stack, bool by_symbols);
 
+/// Whether a kernel begins with the name of one, or is in its namespace.
+bool is_named_for_library(const std::string& kernel);
+
 }  // namespace unstick::launch

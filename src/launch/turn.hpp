@@ -12,10 +12,10 @@ class Turn {
   /// Until this is called, turns cost nothing.
   static void begin_to_count() { are_counted = true; }
 
-  /// For one call, which may overlap others like it.
-  explicit Turn(const state::Timeline& timeline) {
-    if (are_counted.load(std::memory_order_relaxed)) [[unlikely]] {
-      take(timeline, false);
+  /// For one call, which may overlap others like it. `timeline` may be null.
+  explicit Turn(const state::Timeline* timeline) {
+    if (are_counted.load(std::memory_order_relaxed) && timeline != nullptr) [[unlikely]] {
+      take(*timeline, false);
     }
   }
 

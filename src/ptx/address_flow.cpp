@@ -27,6 +27,8 @@ class Tracer {
   NameSet written() const { return sources_of(written_); }
   NameSet stored() const { return sources_of(stored_); }
 
+  const std::vector<std::string_view>& results() const { return results_; }
+
  private:
   void add(const Instruction& instruction) {
     const std::string_view opcode = instruction.opcode;
@@ -62,6 +64,7 @@ class Tracer {
     const auto target =
         std::find_if(operands.begin(), operands.end(), [](auto& each) { return !each.is_list; });
     if (target == operands.end() || target->names.empty()) return;
+    if (target != operands.begin()) append(results_, operands.front());
     const std::string_view callee = target->names.front();
     if (callee.starts_with('%')) {
       flow_.calls_indirectly = true;
@@ -106,6 +109,7 @@ class Tracer {
   std::unordered_map<std::string_view, std::vector<std::string_view>> inputs_;
   std::vector<std::string_view> written_;
   std::vector<std::string_view> stored_;
+  std::vector<std::string_view> results_;
 };
 
 }  // namespace
@@ -129,7 +133,9 @@ AddressFlow trace_addresses(const Routine& routine, const NameSet& symbols) {
   }
   for (size_t i = 0; i < routine.parameters.size(); ++i) {
     if (written.contains(routine.parameters[i])) flow.written_parameters.insert(i);
+    flow.stores_what_it_is_given |= !routine.is_kernel && stored.contains(routine.parameters[i]);
   }
+  for (const std::string_view each : tracer.results()) flow.stores_what_it_is_given |= stored.contains(each);
   return flow;
 }
 

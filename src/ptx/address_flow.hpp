@@ -17,6 +17,7 @@ struct AddressFlow {
   Names written;    ///< Those that it may write through, or hands on to code that might.
   Names stored;     ///< Those whose address it may leave in memory that outlives the launch.
   std::set<size_t> written_parameters;
+  bool stores_what_it_is_given = false;  ///< As a parameter, or as the result of a call.
   Names callees;
   bool calls_indirectly = false;
   bool is_kernel = false;

@@ -130,11 +130,18 @@ void refuse_hazards(const Module& module, const std::vector<const Item*>& reache
 
 void refuse_stored_constants(std::string_view text, const std::vector<std::string>& constants) {
   const std::unordered_set<std::string_view> names(constants.begin(), constants.end());
+  Names handed_on;
+  bool may_be_stored = false;
   for (const Routine& routine : parse(text).routines) {
-    const Names stored = trace_addresses(routine, names).stored;
-    if (stored.empty()) continue;
-    throw Unsliceable(fmt::format("it stores the address of the constant {}", *stored.begin()));
+    AddressFlow flow = trace_addresses(routine, names);
+    if (!flow.stored.empty())
+      throw Unsliceable(fmt::format("it stores the address of the constant {}", *flow.stored.begin()));
+    handed_on.merge(flow.written);
+    may_be_stored |= flow.stores_what_it_is_given;
   }
+  if (may_be_stored && !handed_on.empty())
+    throw Unsliceable(
+        fmt::format("a function of it may store the address of the constant {}", *handed_on.begin()));
 }
 
 }  // namespace unstick::ptx

@@ -5,6 +5,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "support/bytes.hpp"
@@ -37,7 +38,7 @@ struct EntryHeader {
   uint32_t header_size;
   uint64_t padded_size;
   uint32_t packed_size;
-  uint32_t unused0;
+  uint32_t options_at;  // In the header: the offset and size of the options of ptxas.
   uint32_t code_version;
   uint32_t architecture;
   uint64_t unused1;
@@ -53,6 +54,7 @@ constexpr uint64_t packed_with_zstd = 0x8000;
 struct Entry {
   EntryHeader header;
   std::string_view payload;
+  std::string_view whole_header;
 };
 
 // strncmp, because PTX text may be shorter than the magic number.
@@ -77,7 +79,8 @@ std::vector<Entry> entries_of(std::string_view fatbin) {
   for (std::string_view rest = slice(fatbin, outer.header_size, outer.body_size); !rest.empty();) {
     const auto header = read_at<EntryHeader>(rest, 0);
     if (header.header_size < sizeof header) throw Malformed("an entry's header is too short");
-    entries.push_back({header, slice(rest, header.header_size, header.padded_size)});
+    entries.push_back(
+        {header, slice(rest, header.header_size, header.padded_size), rest.substr(0, header.header_size)});
     rest.remove_prefix(header.header_size + header.padded_size);
   }
   return entries;
@@ -105,6 +108,13 @@ bool may_unpack_to(std::string_view packed, bool is_zstd, uint64_t size) {
   if (stated == ZSTD_CONTENTSIZE_ERROR) return false;
   if (is_one_frame && stated != ZSTD_CONTENTSIZE_UNKNOWN && stated != size) return false;
   return size <= 32768 * packed.size();
+}
+
+std::optional<Entry> source_entry(std::string_view fatbin, unsigned architecture) {
+  const auto cubin = best_entry(fatbin, Kind::cubin, architecture);
+  const auto source = best_entry(fatbin, Kind::ptx, cubin ? cubin->header.architecture : architecture);
+  // PTX for another architecture than the cubin's may have been compiled from other code.
+  return source && cubin && source->header.architecture != cubin->header.architecture ? std::nullopt : source;
 }
 
 std::string unpack(const Entry& entry) {
@@ -169,11 +179,16 @@ std::optional<std::string> cubin_for(std::string_view image, unsigned architectu
 std::optional<std::string> ptx_for(std::string_view image, unsigned architecture) {
   if (image.starts_with(ELFMAG)) return std::nullopt;
   if (!image.starts_with(fatbin_magic)) return std::string(image);
-  const auto cubin = best_entry(image, Kind::cubin, architecture);
-  const auto source = best_entry(image, Kind::ptx, cubin ? cubin->header.architecture : architecture);
-  // PTX for another architecture than the cubin's may have been compiled from other code.
-  if (!source || (cubin && source->header.architecture != cubin->header.architecture)) return std::nullopt;
-  return unpack(*source);
+  const auto source = source_entry(image, architecture);
+  return source ? std::optional(unpack(*source)) : std::nullopt;
+}
+
+std::string_view ptxas_options_for(std::string_view image, unsigned architecture) {
+  const auto source = image.starts_with(fatbin_magic) ? source_entry(image, architecture) : std::nullopt;
+  if (!source || source->header.options_at == 0) return {};
+  const auto [offset, size] =
+      read_at<std::array<uint32_t, 2>>(source->whole_header, source->header.options_at);
+  return slice(source->whole_header, offset, size);
 }
 
 }  // namespace unstick::ptx

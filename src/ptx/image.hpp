@@ -29,4 +29,7 @@ std::optional<std::string> cubin_for(std::string_view image, unsigned architectu
 /// The PTX from which that GPU's code was or will be compiled, if the image has it. Throws `Malformed`.
 std::optional<std::string> ptx_for(std::string_view image, unsigned architecture);
 
+/// What ptxas was told for that PTX, as far as the image says. Throws `Malformed`.
+std::string_view ptxas_options_for(std::string_view image, unsigned architecture);
+
 }  // namespace unstick::ptx

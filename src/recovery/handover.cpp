@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "launch/blame.hpp"
+#include "launch/forecast.hpp"
 #include "launch/trace.hpp"
 #include "options/settings.hpp"
 #include "recovery/recovery.hpp"
@@ -95,6 +96,7 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
     event.device = overrun->device;
     event.deadline_ms = std::chrono::duration<double, std::milli>(*settings.deadline).count();
   }
+  if (error == CUDA_ERROR_LAUNCH_TIMEOUT) launch::distrust_forecasts();
   event.error = driver::error_name(error);
   event.description = driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);

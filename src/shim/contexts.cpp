@@ -42,6 +42,7 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
   const CUresult result = guarded(site, Needs::nothing, [&] {
     const std::lock_guard lock(lifetimes());
     Context* context = doomed();
+    if (context != nullptr) launch::Pacer::forget(*context);
     const CUresult ended = caught(in_driver);
     is_way_out = context != nullptr && recovery::is_stuck();
     if (context == nullptr || (ended != CUDA_SUCCESS && !driver::is_sticky(ended) && !is_way_out))

@@ -79,6 +79,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   state::Stream* queue = state::Stream::find({stream}, site.per_thread);
   if (known == nullptr) return in_driver();
 
+  const launch::Turn turn(queue != nullptr ? queue->timeline().get() : nullptr);
   // Unlike other work it is safe to do again, so a sticky error here loses nothing.
   const state::Tick begun = launch::tick();
   if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
@@ -107,7 +108,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
 CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream, CUevent event,
                      unsigned flags) {
   state::Stream* waiter = state::Stream::find({stream}, target.site.per_thread);
-  const launch::trace::HoldUp hold_up(waiter);
+  const MayHoldUp may_hold_up(waiter);
   const CUresult result = target(stream, event, flags);
   Event* known = find(event);
   if (result != CUDA_SUCCESS || waiter == nullptr || known == nullptr) return result;

@@ -14,12 +14,16 @@ using launch::Duration;
 using launch::Pacer;
 using report::Refusal;
 
-/// Nothing if the driver would refuse them.
-std::optional<std::vector<void*>> one_by_one(const state::Kernel& kernel, const state::Arguments& arguments) {
-  const std::vector<state::Kernel::Parameter>* layout = kernel.known_parameters();
+/// The arguments. Nothing if the driver might refuse them, or the function.
+std::optional<std::vector<void*>> one_by_one(const Launching& launching, const state::Arguments& arguments) {
+  const state::Context* home = launching.function.context();
+  if (home != nullptr && home != &launching.stream.context()) return std::nullopt;
+  const std::vector<state::Kernel::Parameter>* layout = launching.function.kernel().known_parameters();
   void** const separate = arguments.parameters();
   if (layout == nullptr || (separate != nullptr && arguments.extra() != nullptr)) return std::nullopt;
   const std::string_view packed = state::packed_in(arguments.extra());
+  if (packed.size() > (layout->empty() ? 0 : round_up(layout->back().offset + layout->back().size, 16)))
+    return std::nullopt;
   std::vector<void*> values;
   for (const auto& [offset, size] : *layout) {
     if (separate != nullptr ? separate[values.size()] == nullptr : offset + size > packed.size())
@@ -93,8 +97,9 @@ CUresult queue_whole(Site& site, state::Stream& stream, state::Footprint& footpr
     if (const std::optional<Refusal> why = time > budget ? whole.why() : std::nullopt)
       launch::report_not_sliced(*whole.timings, whole.kernel, device, time, budget, *why);
   };
-  return queue_launch(site, &stream, footprint,
-                      [&] { return pacer.time(stream, weight, finished, submit).result; });
+  return queue_launch(site, &stream, footprint, [&] {
+    return is_capturing(stream) ? submit() : pacer.time(stream, weight, finished, submit).result;
+  });
 }
 
 /// Throws `state::NoVariant` if none of it has been queued.
@@ -106,11 +111,17 @@ CUresult queue_sliced(const Launching& launching, const launch::Job& job, const 
         {"other", "another thread was in a blocking call on its stream", "a stream for each thread"}};
   launch::find_pointers(job.function.kernel(), launching.launch.parameters, launching.launch.extra,
                         launching.footprint.pointers);
-  return queue_launch(launching.site, &launching.stream, launching.footprint, [&] {
-    if (const std::optional<CUresult> result = launch::queue_slices(job, variant, pacer, launching.footprint))
-      return *result;
-    throw state::NoVariant{{"other", "the driver refused its new form", "launching it in smaller pieces"}};
+  if (is_capturing(launching.stream)) throw state::NoVariant{{"other", "it is being captured", ""}};
+  std::optional<CUresult> result;
+  const CUresult queued = queue_launch(launching.site, &launching.stream, launching.footprint, [&] {
+    result = launch::queue_slices(job, variant, pacer, launching.footprint);
+    if (!result)
+      throw state::NoVariant{
+          {"other", "its new form could not be launched", "launching it in smaller pieces"}};
+    // What has been queued must be accounted for, like any other work.
+    return *result == launch::ran_in_part ? CUDA_SUCCESS : *result;
   });
+  return result.value_or(queued);
 }
 
 /// Has `attempt` run, and returns why it gave up if it did. Only a fault stays an exception.
@@ -176,7 +187,7 @@ CUresult fit(const Launching& launching, std::vector<std::string>& actions) {
   }
 
   const state::Arguments arguments(&function, given.parameters, given.extra);
-  std::optional<std::vector<void*>> values = one_by_one(function.kernel(), arguments);
+  std::optional<std::vector<void*>> values = one_by_one(launching, arguments);
   const state::NoVariant otherwise{{"other", "the driver would refuse it for another reason too", ""}};
   if (!values) throw state::NoVariant(otherwise);
   launch::Job job{function, stream, demand, std::move(*values),
@@ -202,7 +213,7 @@ CUresult launch_paced(const Launching& launching, Pacer& pacer) {
   Whole whole{function.kernel().timings, &function.kernel().name()};
   std::optional<CUresult> sliced;
   whole.obstacle = why_not([&] {
-    std::optional<std::vector<void*>> values = one_by_one(function.kernel(), arguments);
+    std::optional<std::vector<void*>> values = one_by_one(launching, arguments);
     if (!values) return;
     launch::Job job{function, stream, demand, std::move(*values),
                     launch::usual_footing(function, demand, stream.context())};

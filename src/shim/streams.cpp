@@ -51,9 +51,10 @@ CUresult copy_stream_attributes(Target<CUstream, CUstream> target, CUstream to, 
 }
 
 CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, FunctionRef<CUresult()> in_driver) {
+  Stream* known = Stream::find({stream}, site.per_thread);
+  const launch::Turn turn(known != nullptr ? known->timeline().get() : nullptr);
   const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
-  Stream* known = Stream::find({stream}, site.per_thread);
   if (result == CUDA_SUCCESS && known != nullptr)
     captures::note_begun(*known, registry<state::Graph>().share({into}));
   return result;

@@ -83,7 +83,7 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
   if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
 
-  const launch::Turn turn(*stream->timeline());
+  const launch::Turn turn(stream->timeline().get());
   if (const CUresult owed = collect(site, *stream); owed != CUDA_SUCCESS) return owed;
   const launch::StreamWait earlier_work(*stream->timeline());
   bool ran = false;

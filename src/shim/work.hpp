@@ -23,7 +23,7 @@ template <class Submit, class Queued>
 CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Queued& queued) {
   if (stream == nullptr || is_capturing(*stream)) return submit();
   state::Timeline& timeline = *stream->timeline();
-  const launch::Turn turn(timeline);
+  const launch::Turn turn(&timeline);
   if (site.has_queued || recovery::ledger::drops(timeline)) return CUDA_SUCCESS;
 
   // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
@@ -68,13 +68,11 @@ CUresult queue_launch(Site& site, state::Stream* stream, state::Footprint& footp
 /// For queueing work that may take any time. It waits for its turn first, or it would hold up the slices'
 /// marks.
 struct MayHoldUp {
-  explicit MayHoldUp(state::Stream* stream) {
-    if (stream != nullptr && !is_capturing(*stream)) turn.emplace(*stream->timeline());
-    hold_up.emplace(stream);
-  }
+  explicit MayHoldUp(state::Stream* stream)
+      : turn(stream != nullptr ? stream->timeline().get() : nullptr), hold_up(stream) {}
 
-  std::optional<launch::Turn> turn;
-  std::optional<launch::trace::HoldUp> hold_up;
+  launch::Turn turn;
+  launch::trace::HoldUp hold_up;
 };
 
 /// The error that a wait on `stream` owes the calling thread, if any.

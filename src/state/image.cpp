@@ -80,12 +80,26 @@ size_t Image::size() const {
 
 std::vector<std::string> Image::targets() const { return ptx::targets_of(parts().front()); }
 
-std::vector<std::string> Image::ptx_texts(unsigned architecture) const {
-  std::vector<std::string> texts;
+std::vector<Image::Source> Image::sources(unsigned architecture) const {
+  std::vector<Source> found;
   for (const std::string_view part : parts()) {
-    if (std::optional<std::string> text = ptx::ptx_for(part, architecture)) texts.push_back(std::move(*text));
+    if (std::optional<std::string> text = ptx::ptx_for(part, architecture))
+      found.push_back({std::move(*text), std::string(ptx::ptxas_options_for(part, architecture))});
   }
-  return texts;
+  return found;
+}
+
+CUresult Image::load_alike(CUmodule& module, const std::string& text,
+                           const std::map<CUjit_option, void*>& more) const {
+  std::map<CUjit_option, void*> all = more;
+  for (size_t i = 0; i < options_.size(); ++i) all.emplace(options_[i], values_[i]);
+  std::vector<CUjit_option> options;
+  std::vector<void*> values;
+  for (const auto& [option, value] : all) {
+    options.push_back(option);
+    values.push_back(value);
+  }
+  return DRIVER(cuModuleLoadDataEx)(&module, text.c_str(), options.size(), options.data(), values.data());
 }
 
 ptx::ModuleFacts Image::facts(CUdevice device) const { return {parts(), driver::architecture_of(device)}; }

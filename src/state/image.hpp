@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,8 +25,17 @@ class Image {
 
   size_t size() const;
 
+  /// Compiles other PTX with the options that this was given, and any `more`.
+  CUresult load_alike(CUmodule& module, const std::string& text,
+                      const std::map<CUjit_option, void*>& more) const;
+
+  struct Source {
+    std::string text;
+    std::string ptxas_options;
+  };
+
   /// These throw `Malformed`.
-  std::vector<std::string> ptx_texts(unsigned architecture) const;
+  std::vector<Source> sources(unsigned architecture) const;
   std::vector<std::string> targets() const;
   ptx::ModuleFacts facts(CUdevice device) const;
 

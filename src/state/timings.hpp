@@ -30,11 +30,13 @@ struct Timings {
   };
 
   std::atomic<unsigned> brief_launches = 0;
-  std::atomic<bool> has_stalled = false;  ///< Between its slices, so it may wait for the host.
+  std::atomic<int> unpaced_launches =
+      0;  ///< Still to come, since its slices stalled: it may wait for the host.
   std::atomic<bool> was_reported = false;
 
   std::mutex mutex;             ///< For what follows.
   std::vector<Sample> samples;  ///< The latest last.
+  unsigned timeouts = 0;        ///< How many the process had had when they were taken.
   std::array<uint64_t, 4> footing_key{};
   Footing footing;
 };

@@ -2,9 +2,11 @@
 
 #include "ptx/bind_globals.hpp"
 #include "ptx/limit_registers.hpp"
+#include "ptx/provenance.hpp"
 #include "ptx/slice.hpp"
 #include "report/words.hpp"
 #include "state/function.hpp"
+#include "state/stream.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::state {
@@ -14,17 +16,21 @@ constexpr const char* by_hand = "launching it in smaller pieces";
 
 [[noreturn]] void give_up(const std::string& reason) { throw NoVariant{{"other", reason, by_hand}}; }
 
-ptx::Extract extract_of(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
+Variants::Text text_of(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
   const unsigned architecture = driver::architecture_of(device);
   try {
-    std::vector<std::string> texts;
-    kernel.code().while_loaded([&] { texts = kernel.code().image.ptx_texts(architecture); });
+    std::vector<Image::Source> texts;
+    kernel.code().while_loaded([&] { texts = kernel.code().image.sources(architecture); });
     if (is_library(!texts.empty()))
       throw NoVariant{{"library", "it is a kernel of NVIDIA's libraries, which unstick never rewrites",
                        "giving the library smaller problems"}};
-    for (const std::string& each : texts) {
-      if (std::optional<ptx::Extract> found = ptx::extract_kernel(each, kernel.name()))
-        return std::move(*found);
+    for (const auto& [text, options] : texts) {
+      std::optional<ptx::Extract> found = ptx::extract_kernel(text, kernel.name());
+      if (!found) continue;
+      if (const auto option = ptx::option_that_matters(options, found->text))
+        give_up("it was built with " + std::string(*option) +
+                " for ptxas, which the driver's compiler can't be given");
+      return {std::move(*found), ptx::may_assume_short_grid(text)};
     }
   } catch (const ptx::Unsliceable& obstacle) {
     using Cause = ptx::Unsliceable::Cause;
@@ -75,14 +81,14 @@ std::string rewritten(const ptx::Extract& extract, const std::string& name, CUmo
   }
 }
 
-CUmodule compiled(const std::string& text, bool is_debug) {
+CUmodule compiled(const std::string& text, const Image& original, bool is_debug) {
   std::array<char, 512> log{};
+  std::map<CUjit_option, void*> options{{CU_JIT_ERROR_LOG_BUFFER, log.data()},
+                                        {CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, as_pointer(log.size() - 1)}};
   // Code for a debugger is not optimised, and optimising can change how floating point is rounded.
-  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_OPTIMIZATION_LEVEL};
-  std::array<void*, 3> values{log.data(), as_pointer(log.size() - 1), nullptr};
+  if (is_debug) options[CU_JIT_OPTIMIZATION_LEVEL] = nullptr;
   CUmodule module = nullptr;
-  const CUresult result =
-      DRIVER(cuModuleLoadDataEx)(&module, text.c_str(), is_debug ? 3 : 2, options.data(), values.data());
+  const CUresult result = original.load_alike(module, text, options);
   if (result == CUDA_SUCCESS) return module;
   if (driver::is_sticky(result) || result == CUDA_ERROR_OUT_OF_MEMORY)
     throw driver::Failure(result, "loading it again returned " + driver::error_name(result));
@@ -94,7 +100,8 @@ CUmodule compiled(const std::string& text, bool is_debug) {
 Variant load(const ptx::Extract& extract, Kernel& kernel, Variants::Form form) {
   CUmodule original = kernel.code().real_module();
   Variant made;
-  made.module = compiled(rewritten(extract, kernel.name(), original, form), extract.is_debug);
+  made.module =
+      compiled(rewritten(extract, kernel.name(), original, form), kernel.code().image, extract.is_debug);
   try {
     DRIVER(cuModuleGetFunction).or_throw(&made.function, made.module, kernel.name().c_str());
     DRIVER(cuFuncLoad).or_throw(made.function);
@@ -128,33 +135,43 @@ void Variant::take_attributes(CUfunction original, unsigned shared_bytes) const 
     DRIVER(cuFuncSetAttribute).or_throw(function, most_shared, static_cast<int>(shared_bytes));
 }
 
-void Variant::take_constants(CUstream stream) const {
+void Variant::take_constants(Stream& stream, FunctionRef<bool(CUevent)> wait_for) const {
+  if (constants.empty()) return;
+  const std::lock_guard lock(copying->mutex);
+  if (copying->end == nullptr) DRIVER(cuEventCreate).or_throw(&copying->end, CU_EVENT_DISABLE_TIMING);
+  // Two streams copying at once could leave the older values.
+  if (copying->stream != stream.timeline().get() && !wait_for(copying->end))
+    throw driver::Failure(CUDA_ERROR_NOT_READY, "another stream has yet to run it");
   for (const Constant& each : constants)
-    DRIVER(cuMemcpyDtoDAsync_v2).or_throw(each.own, each.original, each.size, stream);
+    DRIVER(cuMemcpyDtoDAsync_v2).or_throw(each.own, each.original, each.size, stream.real());
+  DRIVER(cuEventRecord).or_throw(copying->end, stream.real());
+  copying->stream = stream.timeline().get();
 }
 
 void Variants::read(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
   const std::lock_guard lock(mutex_);
   if (!sources_.contains(device)) {
     try {
-      sources_[device] = {extract_of(kernel, device, is_library), {}};
+      sources_[device] = {text_of(kernel, device, is_library), {}};
     } catch (const NoVariant& none) {
       sources_[device] = {std::nullopt, none.why};
     }
   }
-  if (!sources_[device].extract) throw NoVariant{sources_[device].why_not};
+  if (!sources_[device].text) throw NoVariant{sources_[device].why_not};
 }
 
-std::shared_ptr<const Variant> Variants::get(Kernel& kernel, Context& context, Form form,
+std::shared_ptr<const Variant> Variants::get(Kernel& kernel, Context& context, Form form, bool has_long_grid,
                                              FunctionRef<void()> before_loading) {
   const std::lock_guard lock(mutex_);
   Source& source = sources_.at(context.device());
-  if (!source.extract) throw NoVariant{source.why_not};
+  if (!source.text) throw NoVariant{source.why_not};
+  if (has_long_grid && source.text->may_assume_short_grid)
+    give_up("its compiler may have counted on y and z being at most 65,535");
   const auto known = loaded_.find({&context, form});
   if (known != loaded_.end() && known->second.is_current(context)) return known->second.variant;
   before_loading();
   try {
-    auto made = std::make_shared<const Variant>(load(*source.extract, kernel, form));
+    auto made = std::make_shared<const Variant>(load(source.text->extract, kernel, form));
     loaded_[{&context, form}] = {made, driver::generation(), context.lifetime()};
     return made;
   } catch (const NoVariant& none) {
@@ -166,7 +183,9 @@ std::shared_ptr<const Variant> Variants::get(Kernel& kernel, Context& context, F
 void Variants::unload() {
   const std::lock_guard lock(mutex_);
   for (const auto& [key, each] : std::exchange(loaded_, {})) {
-    if (each.is_current(*key.first)) DRIVER(cuModuleUnload)(each.variant->module);
+    if (!each.is_current(*key.first)) continue;
+    DRIVER(cuModuleUnload)(each.variant->module);
+    if (CUevent end = each.variant->copying->end) DRIVER(cuEventDestroy_v2)(end);
   }
 }
 

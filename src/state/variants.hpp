@@ -27,11 +27,19 @@ struct Variant {
 
   /// Each gives it what the original has now.
   void take_attributes(CUfunction original, unsigned shared_bytes) const;
-  void take_constants(CUstream stream) const;
+  void take_constants(Stream& stream, FunctionRef<bool(CUevent)> wait_for) const;
 
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   std::vector<Constant> constants;  ///< Constant memory can't be shared between modules.
+
+  /// The latest copying of them.
+  struct Copying {
+    std::mutex mutex;
+    CUevent end = nullptr;
+    const Timeline* stream = nullptr;
+  };
+  std::shared_ptr<Copying> copying = std::make_shared<Copying>();
 };
 
 /// Those of one kernel. Each needs its context to be current. They throw `NoVariant` too.
@@ -43,11 +51,16 @@ class Variants {
     auto operator<=>(const Form&) const = default;
   };
 
+  struct Text {
+    ptx::Extract extract;
+    bool may_assume_short_grid;
+  };
+
   /// Reads the kernel's PTX, once. `is_library` is then asked whether the kernel is NVIDIA's.
   void read(Kernel& kernel, CUdevice device, FunctionRef<bool(bool has_ptx)> is_library);
 
   /// After `read`. Loading waits for all the context's work, so `before_loading` may throw to prevent it.
-  std::shared_ptr<const Variant> get(Kernel& kernel, Context& context, Form form,
+  std::shared_ptr<const Variant> get(Kernel& kernel, Context& context, Form form, bool has_long_grid,
                                      FunctionRef<void()> before_loading);
 
   /// The kernel's own code has been unloaded.
@@ -55,7 +68,7 @@ class Variants {
 
  private:
   struct Source {
-    std::optional<ptx::Extract> extract;
+    std::optional<Text> text;
     report::Refusal why_not;
   };
   struct Loaded {

@@ -1,4 +1,4 @@
-add_executable(ptx_tests passes_test.cpp prologue_test.cpp mutations_test.cpp fuzz_target.cpp)
+add_executable(ptx_tests passes_test.cpp prologue_test.cpp provenance_test.cpp mutations_test.cpp fuzz_target.cpp)
 target_link_libraries(ptx_tests PRIVATE unstick_common GTest::gtest_main)
 target_include_directories(ptx_tests PRIVATE ${compression_INCLUDE_DIRS})
 target_compile_definitions(ptx_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")

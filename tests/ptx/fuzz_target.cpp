@@ -8,6 +8,7 @@
 #include "ptx/limit_registers.hpp"
 #include "ptx/module.hpp"
 #include "ptx/module_facts.hpp"
+#include "ptx/provenance.hpp"
 #include "ptx/slice.hpp"
 #include "support/bytes.hpp"
 #include "text.hpp"
@@ -68,6 +69,8 @@ bool exercise(std::string_view image) {
   std::string text;
   std::string kernel = "k";
   is_accepted([&] { targets_of(image); });
+  is_accepted([&] { option_that_matters(ptxas_options_for(image, architecture), image); });
+  may_assume_short_grid(image);
   const bool has_kernel = is_accepted([&] {
     text = ptx_for(image, architecture).value_or("");
     kernel = first_kernel(text);

@@ -79,6 +79,8 @@ TEST(Forecast, GrowsWithAnArgumentAndRemembersTheLongLaunch) {
   for (int i = 0; i < 100; ++i) learn(timings, {256, 10}, 2s);
   EXPECT_EQ(forecast(timings, {256, 1000}), Duration(7s));
   EXPECT_EQ(forecast(timings, {256, 10}), Duration(2s));
+  distrust_forecasts();
+  EXPECT_FALSE(forecast(timings, {256, 10}));
 }
 
 }  // namespace
