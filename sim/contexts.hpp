@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <set>
 
@@ -70,6 +71,7 @@ struct Event : Resource {
   const Context* context = nullptr;
   unsigned flags = 0;
   Position recorded = 0;
+  std::chrono::nanoseconds time{};
 
   std::weak_ptr<Capture> capture;  ///< The one in which it was last recorded.
   std::vector<CUgraphNode> frontier;

@@ -3,9 +3,6 @@
 namespace unstick::sim {
 namespace {
 
-/// The simulated clock: each item of work takes this long.
-constexpr float milliseconds_each = 0.25F;
-
 /// Records and waits have the same layout.
 Operation event_operation(CUgraphNodeType type, CUevent event) {
   Operation operation(type);
@@ -58,6 +55,7 @@ Position timed(CUevent handle) {
 void queue_record(CUevent handle, Stream& stream) {
   auto& event = get<Event>(handle);
   event.recorded = enqueue(stream, {});
+  event.time = clock_at_end();
   event.capture.reset();
 }
 
@@ -128,7 +126,7 @@ SIM_API cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
   return enter(__func__, [&] {
     poll(std::max(timed(start), timed(end)));
     out(milliseconds) =
-        milliseconds_each * static_cast<float>(static_cast<int64_t>(timed(end) - timed(start)));
+        std::chrono::duration<float, std::milli>(get<Event>(end).time - get<Event>(start).time).count();
   });
 }
 

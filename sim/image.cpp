@@ -55,14 +55,22 @@ Declaration read_declaration(const Words& words) {
   return declared;
 }
 
-void add_parameter(const Declaration& declared, std::vector<Parameter>& parameters) {
+void add_parameter(const Declaration& declared, Entry& entry) {
+  std::vector<Parameter>& parameters = entry.parameters;
+  entry.is_sliced = declared.name == "unstick_slice";
   const size_t end = parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
   const size_t offset = (end + declared.alignment - 1) / declared.alignment * declared.alignment;
   parameters.push_back({offset, declared.bytes.size()});
 }
 
 /// One of the directives that describe the entry they are in.
-void add_need(const Words& words, Entry& entry) {
+void add_need(Words words, Entry& entry) {
+  // unstick puts this at the end of another directive's line.
+  if (words.size() >= 2 && words.end()[-2] == ".maxnreg") {
+    entry.most_registers = number(words.back().c_str());
+    words.resize(words.size() - 2);
+    if (words.empty()) return;
+  }
   if (words[0] == ".shared") entry.shared += read_declaration(words).bytes.size();
   if (words[0] == ".local") entry.local += read_declaration(words).bytes.size();
   if (words[0] != ".maxntid") return;
@@ -73,7 +81,7 @@ void add_need(const Words& words, Entry& entry) {
 void add_parameters(const Words& words, Entry& entry) {
   for (auto first = std::find(words.begin(), words.end(), ".param"); first != words.end();) {
     const auto next = std::find(first + 1, words.end(), ".param");
-    add_parameter(read_declaration({first, next}), entry.parameters);
+    add_parameter(read_declaration({first, next}), entry);
     first = next;
   }
 }

@@ -18,6 +18,8 @@ struct Entry {
   size_t most_threads = hardware::threads_per_block;
   size_t shared = 0;
   size_t local = 0;
+  int most_registers = 255;
+  bool is_sliced = false;  ///< Its last parameter is `unstick_slice`.
 };
 
 /// The declarations of a PTX module. The instructions are never read: see kernels.hpp.

@@ -76,6 +76,18 @@ void write_surface(const Launch& launch) {
   element(launch, 0, true, value(launch, 1), value(launch, 2)) = value(launch, 3);
 }
 
+void sign_journal(const Launch& launch) {
+  const auto [x, y, z] = launch.first;
+  require(x < launch.grid[0] && y < launch.grid[1] && z < launch.grid[2], CUDA_ERROR_LAUNCH_FAILED);
+  const unsigned first = (z * launch.grid[1] + y) * launch.grid[0] + x;
+  const unsigned bad_block = variable(launch, "bad_block");
+  unsigned& signatures = data(launch);
+  for (unsigned block = first; block < first + launch.blocks; ++block) {
+    require(block != bad_block, CUDA_ERROR_ILLEGAL_ADDRESS);
+    data(launch, ++signatures) = block;
+  }
+}
+
 void nothing(const Launch&) {}
 
 void note_finished(const Launch& launch) { std::atomic_ref(data(launch, 1)) = 1; }
@@ -85,7 +97,7 @@ void store_to_null(const Launch& launch) { at(launch, 0) = 0; }
 struct Known {
   std::string_view name;
   HostKernel kernel;
-  bool spins = false;  ///< For as many nanoseconds as its last argument says.
+  bool spins = false;  ///< Each wave, for as many nanoseconds as its last argument says.
   int registers = 16;
 };
 
@@ -111,6 +123,7 @@ constexpr std::array entries{
     Known{"poke_through_tile", poke},
     Known{"poke_through_stack", poke},
     Known{"poke_within_bounds", poke},
+    Known{"sign_journal", sign_journal, true},
     Known{"doctor_spin", nothing, true},
     Known{"doctor_store", poke},
     Known{"unstick_stop", store_to_null},
@@ -127,11 +140,14 @@ Known known(std::string_view entry) {
 
 HostKernel host_kernel(std::string_view entry) { return known(entry).kernel; }
 
-int registers_of(std::string_view entry) { return known(entry).registers; }
+int registers_of(std::string_view name, const Entry& entry) {
+  return std::min(known(name).registers, entry.most_registers);
+}
 
 std::chrono::nanoseconds duration_of(const Launch& launch) {
   const bool spins = known(launch.function->name).spins;
-  return std::chrono::nanoseconds(spins ? launch.argument<int64_t>(launch.arguments.size() - 1) : 0);
+  return std::chrono::nanoseconds(spins ? launch.argument<int64_t>(launch.arguments.size() - 1) * launch.waves
+                                        : 0);
 }
 
 bool overtakes(std::string_view entry) { return known(entry).kernel == store_to_null; }

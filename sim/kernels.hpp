@@ -9,10 +9,18 @@
 /// host function of the same name, which does the work of the whole grid.
 namespace unstick::sim {
 
+using Shape = std::array<unsigned, 3>;
+
+inline uint64_t volume(const Shape& shape) { return uint64_t{shape[0]} * shape[1] * shape[2]; }
+
 /// One launch, as its kernel sees it.
 struct Launch {
   const Function* function;
   std::vector<std::string> arguments;
+  uint64_t blocks;
+  uint64_t waves;
+  Shape grid;        ///< For a slice, that of the whole launch.
+  Shape first = {};  ///< The index of its first block.
 
   template <class T>
   T argument(size_t index) const {
@@ -29,7 +37,7 @@ using HostKernel = void (*)(const Launch&);
 /// Null if there is none.
 HostKernel host_kernel(std::string_view entry);
 
-int registers_of(std::string_view entry);
+int registers_of(std::string_view name, const Entry& entry);
 
 /// Zero for all but the kernels that spin.
 std::chrono::nanoseconds duration_of(const Launch& launch);

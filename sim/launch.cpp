@@ -34,6 +34,16 @@ std::shared_ptr<Arguments> copy_arguments(const Function& function, void** point
   return copy;
 }
 
+/// Does what the rewritten kernel's prologue would, for a launch with no clusters.
+void take_slice(Launch& slice) {
+  const auto [first, grid] = slice.argument<std::array<Shape, 2>>(slice.arguments.size() - 1);
+  require(slice.grid[0] == slice.blocks, CUDA_ERROR_NOT_SUPPORTED);
+  slice.arguments.pop_back();
+  slice.first = first;
+  slice.grid = grid;
+  count(board::Live::slice, 1);
+}
+
 void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, void** extra) {
   Stream& stream = stream_of(config.hStream);
   CUcontext context = handle_of(*stream.context);
@@ -69,8 +79,18 @@ Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
 }
 
 Work kernel_work(const Operation& operation) {
-  const Launch launched{&get<Function>(operation.parameters.kernel.func), operation.arguments->values};
-  return {.run = [launched] { host_kernel(launched.function->name)(launched); },
+  const CUDA_KERNEL_NODE_PARAMS_v3& given = operation.parameters.kernel;
+  const auto& function = get<Function>(given.func);
+  const Shape grid{given.gridDimX, given.gridDimY, given.gridDimZ};
+  // A graph's kernel may have lost the shared memory that it had opted in to.
+  const uint64_t wave = std::max<uint64_t>(
+      wave_of(function, volume({given.blockDimX, given.blockDimY, given.blockDimZ}), given.sharedMemBytes),
+      1);
+  Launch launched{&function, operation.arguments->values, volume(grid), (volume(grid) - 1) / wave + 1, grid};
+  if (launched.blocks % wave != 0) count(board::Live::part_wave, 1);
+  if (function.entry().is_sliced) take_slice(launched);
+  const auto counted = std::make_shared<Counted<board::Live::unfinished_kernel>>();
+  return {.run = [launched, counted] { host_kernel(launched.function->name)(launched); },
           .lasts = duration_of(launched)};
 }
 

@@ -9,10 +9,6 @@
 namespace unstick::sim {
 namespace {
 
-using Shape = std::array<unsigned, 3>;
-
-uint64_t volume(const Shape& shape) { return uint64_t{shape[0]} * shape[1] * shape[2]; }
-
 void require_within(const Shape& shape, const std::array<int, 3>& most) {
   for (size_t i = 0; i < shape.size(); ++i) require(shape[i] != 0 && shape[i] <= unsigned(most[i]));
 }
@@ -28,14 +24,18 @@ size_t resident_blocks(const Function& function, size_t threads, size_t dynamic_
     return 0;
   }
   const size_t in_warps = (threads + hardware::warp - 1) / hardware::warp * hardware::warp;
-  const size_t room =
-      std::min(hardware::threads_per_multiprocessor, hardware::threads_that_fit(registers_of(function.name)));
+  const size_t room = std::min(hardware::threads_per_multiprocessor,
+                               hardware::threads_that_fit(registers_of(function.name, function.entry())));
   const size_t shared = function.entry().shared + dynamic_shared + hardware::shared_reserved;
   return std::min<size_t>(
       {room / in_warps, hardware::shared_per_multiprocessor / shared, hardware::blocks_per_multiprocessor});
 }
 
 }  // namespace
+
+uint64_t wave_of(const Function& function, uint64_t threads, size_t dynamic_shared) {
+  return resident_blocks(function, threads, dynamic_shared) * hardware::multiprocessors;
+}
 
 void require_fit(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
   const Shape block{launch.blockDimX, launch.blockDimY, launch.blockDimZ};
@@ -53,8 +53,7 @@ void require_fit(const Function& function, const CUlaunchConfig& config) {
   const uint64_t threads = volume({config.blockDimX, config.blockDimY, config.blockDimZ});
   for (const CUlaunchAttribute& each : std::span(config.attrs, config.numAttrs)) {
     if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && each.value.cooperative != 0) {
-      require(volume(grid) <=
-                  resident_blocks(function, threads, config.sharedMemBytes) * hardware::multiprocessors,
+      require(volume(grid) <= wave_of(function, threads, config.sharedMemBytes),
               CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
     } else if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
       const Shape cluster{each.value.clusterDim.x, each.value.clusterDim.y, each.value.clusterDim.z};

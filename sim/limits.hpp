@@ -5,6 +5,9 @@
 /// Which launches fit the hardware.
 namespace unstick::sim {
 
+/// How many blocks the device runs at once.
+uint64_t wave_of(const Function& function, uint64_t threads, size_t dynamic_shared);
+
 /// Throws what the real driver returns for a launch of this shape.
 void require_fit(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& launch);
 

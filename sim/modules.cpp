@@ -79,9 +79,9 @@ int value_or_default(const auto& code, const Attributes& attributes, CUfunction_
   const Entry& entry = code.entry();
   switch (attribute) {
     case CU_FUNC_ATTRIBUTE_NUM_REGS:
-      return registers_of(code.name);
+      return registers_of(code.name, entry);
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-      return std::min<int>(entry.most_threads, hardware::threads_that_fit(registers_of(code.name)));
+      return std::min<int>(entry.most_threads, hardware::threads_that_fit(registers_of(code.name, entry)));
     case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
       return entry.shared;
     case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:

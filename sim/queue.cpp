@@ -28,6 +28,7 @@ struct Queue {
   std::optional<Running> running;
   Position done = 0;
   Position due = 0;
+  std::chrono::nanoseconds clock_at_end{};
   CUresult sticky = CUDA_SUCCESS;
 
   /// To whoever watches the GPU's progress by the clock, work that is put off looks hung.
@@ -66,6 +67,7 @@ Position enqueue(Stream& stream, Work work) {
   // An earlier part of the same graph may have faulted.
   if (queue().sticky != CUDA_SUCCESS) return stream.last;
   const size_t lag = queue().is_watched || work.lasts.count() != 0 ? 0 : board::lag();
+  queue().clock_at_end += work.lasts + std::chrono::microseconds(1);
   queue().waiting.push_back({std::move(work), stream.context});
   const Position position = queue_end();
   stream.last = stream.context->last = position;
@@ -99,6 +101,8 @@ void poll(Position position) {
 }
 
 Position queue_end() { return queue().done + (queue().running ? 1 : 0) + queue().waiting.size(); }
+
+std::chrono::nanoseconds clock_at_end() { return queue().clock_at_end; }
 
 void end_work_of(const Context& context) {
   run_through(context.last);

@@ -36,6 +36,10 @@ void poll(Position position);
 /// The end of all that has been queued.
 Position queue_end();
 
+/// The GPU's clock at that end. It counts only what work is meant to last, so that the times between events
+/// don't depend on how busy the host is.
+std::chrono::nanoseconds clock_at_end();
+
 /// Waits for the context's work. After a fault it stops a kernel that is still running instead.
 void end_work_of(const Context& context);
 

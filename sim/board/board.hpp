@@ -40,6 +40,9 @@ enum class Live {
   module,
   object,
   running_kernel,
+  unfinished_kernel,
+  slice,
+  part_wave,
   allocation,
   host_range,
   reservation,
@@ -48,6 +51,7 @@ enum class Live {
 
 /// How many there are, in all copies together. A copy counts from its `cuInit` until it is unloaded,
 /// which takes its objects along; its start counts for ever. Only a kernel that takes time counts as running.
+/// Two kinds of launch count for ever too: of a rewritten kernel, and one whose last wave is not full.
 int64_t count(Live kind);
 
 // The rest is the driver's side.
