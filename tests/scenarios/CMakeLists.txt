@@ -1,4 +1,4 @@
-foreach(source kernels greedy_kernels)
+foreach(source kernels greedy_kernels wide_kernels)
   add_custom_command(OUTPUT ${source}.ptx DEPENDS ${source}.cu VERBATIM
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
       ${CMAKE_CURRENT_SOURCE_DIR}/${source}.cu -o ${source}.ptx)
@@ -6,10 +6,10 @@ endforeach()
 
 add_library(while_loading MODULE while_loading.cpp)
 
-add_executable(scenarios kernels.ptx greedy_kernels.ptx harness.cpp
+add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp
   blame_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp faults_test.cpp graphs_test.cpp
   interruptions_test.cpp memory_limit_test.cpp memory_test.cpp plain_test.cpp process_test.cpp promises_test.cpp
-  random_walk_test.cpp refusals_test.cpp)
+  random_walk_test.cpp refusals_test.cpp slicing_test.cpp)
 target_link_libraries(scenarios PRIVATE
   CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads
   ${CMAKE_DL_LIBS})

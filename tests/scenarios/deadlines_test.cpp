@@ -226,6 +226,18 @@ TEST(NotAHang, ASlowHostFunctionBetweenKernels) {
   program.expect_undisturbed();
 }
 
+TEST(NotAHangOnSim, AGraphWithASlowHostNode) {
+  const Watched program;
+  const auto dawdle = [](void*) { usleep(two_deadlines); };
+  CUgraph graph = capture(program.stream, [&] {
+    program.queue_brief_kernels(1);
+    EXPECT_OK(cuLaunchHostFunc(program.stream, dawdle, nullptr));
+    program.add(program.stream);
+  });
+  EXPECT_OK(cuGraphLaunch(instantiate(graph), program.stream));
+  program.expect_undisturbed();
+}
+
 TEST(NotAHang, AStoppedProcess) {
   const pid_t child = start_child([] {
     const Watched program;

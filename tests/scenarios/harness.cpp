@@ -171,8 +171,9 @@ CUdeviceptr new_managed() {
   return memory;
 }
 
-CUmemoryPool new_pool() {
+CUmemoryPool new_pool(CUmemAllocationHandleType shared_as) {
   CUmemPoolProps properties{};
+  properties.handleTypes = shared_as;
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
   CUmemoryPool pool = nullptr;

@@ -31,6 +31,8 @@ constexpr unsigned thinning = 5;
 constexpr unsigned thinning = 1;
 #endif
 
+using Shape = std::array<unsigned, 3>;
+
 constexpr CUresult illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS;
 constexpr CUresult invalid_value = CUDA_ERROR_INVALID_VALUE;
 constexpr CUdeviceptr nowhere = 0x1000;
@@ -103,7 +105,7 @@ CUevent new_event(unsigned flags = CU_EVENT_DEFAULT);
 CUcontext new_context(unsigned flags = 0, CUdevice device = 0);
 CUcontext current_context();
 CUdeviceptr new_managed();
-CUmemoryPool new_pool();
+CUmemoryPool new_pool(CUmemAllocationHandleType shared_as = CU_MEM_HANDLE_TYPE_NONE);
 
 /// One page of device 0.
 CUmemGenericAllocationHandle new_physical(CUmemAllocationHandleType shared_as = CU_MEM_HANDLE_TYPE_NONE);

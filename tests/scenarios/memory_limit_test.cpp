@@ -160,6 +160,24 @@ TEST_F(MemoryLimitOnSim, EachDeviceHasItsOwn) {
   EXPECT_EQ(only("out_of_memory").device, 1);
 }
 
+TEST_F(MemoryLimitOnSim, AShareablePoolCannotPassIt) {
+  CUmemoryPool pool = new_pool(by_descriptor);
+  CUdeviceptr first = 0;
+  CUdeviceptr second = 0;
+  EXPECT_RESULT(cuMemAllocFromPoolAsync(&first, limit + mib, pool, nullptr), out_of_memory);
+  EXPECT_OK(cuMemAllocFromPoolAsync(&first, 40 * mib, pool, nullptr));
+  EXPECT_EQ(free_bytes(), 24 * mib);
+  EXPECT_RESULT(cuMemAllocFromPoolAsync(&second, 40 * mib, pool, nullptr), out_of_memory);
+  expect_no_room_for(40 * mib);
+  EXPECT_OK(cuMemFreeAsync(first, nullptr));
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_EQ(free_bytes(), limit);
+
+  EXPECT_OK(cuDeviceSetMemPool(0, pool));
+  EXPECT_OK(in_stream(40 * mib).result);
+  EXPECT_RESULT(in_stream(40 * mib).result, out_of_memory);
+}
+
 TEST_F(MemoryLimitOnSim, WhatTheDriverRefusesIsNotCounted) {
   board::fail_next("cuMemCreate", invalid_value);
   EXPECT_RESULT(plain(8 * mib).result, invalid_value);

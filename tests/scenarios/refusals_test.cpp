@@ -7,8 +7,6 @@
 namespace scenario {
 namespace {
 
-using Shape = std::array<unsigned, 3>;
-
 constexpr CUresult out_of_resources = CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
 constexpr const char* hungry = "poke_through_registers";
 constexpr const char* tiled = "poke_through_tile";
