@@ -233,6 +233,7 @@ std::optional<CUresult> queue_slices(const Job& job, const state::Variant& varia
   } catch (const std::bad_alloc&) {
     result = CUDA_ERROR_OUT_OF_MEMORY;
   }
+  footprint.has_begun = slicer.has_begun();
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) return result;
   if (!slicer.has_begun()) return std::nullopt;
   report::say(report::demangled(job.function.kernel().name()) +

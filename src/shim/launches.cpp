@@ -5,6 +5,7 @@
 #include "recovery/keeper.hpp"
 #include "recovery/ledger.hpp"
 #include "shim/complaints.hpp"
+#include "shim/fitted.hpp"
 #include "shim/paced.hpp"
 #include "state/host_work.hpp"
 #include "state/kernel_writes.hpp"

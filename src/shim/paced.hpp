@@ -1,20 +1,9 @@
 #pragma once
 
-#include "launch/pacer.hpp"
-#include "shim/launches.hpp"
+#include "shim/launching.hpp"
 
-/// Launches under `--slice` and `--fit`.
+/// Launches under `--slice`.
 namespace unstick::shim {
-
-/// A launch that is on its way to the driver.
-struct Launching {
-  Site& site;
-  const KernelLaunch& launch;
-  state::Function& function;
-  state::Stream& stream;
-  state::Footprint& footprint;
-  FunctionRef<CUresult()> as_given;  ///< Gives the driver the program's own launch.
-};
 
 /// Null unless a launch on this stream is to be paced now.
 inline launch::Pacer* pacer_for(const Site& site, state::Stream* stream) {
@@ -26,8 +15,5 @@ CUresult launch_paced(const Launching& launching, launch::Pacer& pacer);
 CUresult launch_graph_paced(Site& site, state::Stream& stream, state::Executable& graph,
                             state::Footprint& footprint, launch::Pacer& pacer,
                             FunctionRef<CUresult()> as_given);
-
-/// For a launch that the driver has refused with `result`. If it can't be fitted, the refusal says why not.
-CUresult launch_fitted(const Launching& launching, CUresult result);
 
 }  // namespace unstick::shim

@@ -60,7 +60,7 @@ template <class Submit>
 CUresult queue_launch(Site& site, state::Stream* stream, state::Footprint& footprint, const Submit& submit) {
   return queue(site, stream, submit, [&](state::Tick stamp, bool refused) {
     footprint.launch.stamp = stamp;
-    footprint.launch.refused = refused;
+    footprint.launch.refused = refused && (!footprint.has_begun || launch::launches_block());
     launch::log(*stream->timeline(), footprint);
   });
 }

@@ -6,7 +6,9 @@
 namespace unstick::state {
 namespace {
 
-bool has(CUdevice device, CUdevice_attribute attribute) { return driver::attribute_of(device, attribute) != 0; }
+bool has(CUdevice device, CUdevice_attribute attribute) {
+  return driver::attribute_of(device, attribute) != 0;
+}
 
 }  // namespace
 

@@ -53,6 +53,8 @@ struct Footprint {
   Pointers pointers;
   uint64_t entry = 0;  ///< The entry of the log that counts it.
 
+  bool has_begun = false;  ///< In slices, so a sticky error from the call may be its own.
+
   // The rest is for tracing.
   const CallStack* callers = nullptr;
   uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,

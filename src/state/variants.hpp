@@ -48,7 +48,9 @@ class Variants {
   struct Form {
     report::Shape cluster;
     unsigned most_registers;
-    auto operator<=>(const Form&) const = default;
+    bool operator<(const Form& other) const {
+      return std::tie(cluster, most_registers) < std::tie(other.cluster, other.most_registers);
+    }
   };
 
   struct Text {

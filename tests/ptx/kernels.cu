@@ -42,7 +42,10 @@ __global__ void calls(unsigned* out) {
 }
 
 __global__ void __cluster_dims__(2, 2, 1) clustered(unsigned* out) {
-  out[place()] = __clusterIdx().y * __clusterGridDimInClusters().x + __clusterRelativeBlockRank();
+  unsigned index = 0, count = 0, rank = 0;
+  asm("mov.u32 %0, %%clusterid.x; mov.u32 %1, %%nclusterid.y; mov.u32 %2, %%cluster_ctarank;"
+      : "=r"(index), "=r"(count), "=r"(rank));
+  out[place()] = index + count + rank;
 }
 
 __global__ void variables(float* out) {

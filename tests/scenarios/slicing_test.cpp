@@ -132,6 +132,16 @@ TEST(SlicingOnSim, AFaultInAMiddleSliceIsToldOnce) {
   expect_recoveries(1);
 }
 
+TEST(SlicingOnSim, AFaultInASliceIsNotPutDownToTheLaunchBefore) {
+  Signing program;
+  const CUdeviceptr word = new_word();
+  program.set_bad_block(wide / 2 + 7);
+  EXPECT_OK(program.gpu.run("add", program.stream, word, 1U, 1U));
+  EXPECT_OK(program.run());
+  EXPECT_RESULT(cuStreamSynchronize(program.stream), illegal_address);
+  EXPECT_EQ(only("fault").suspects, (std::vector<std::string>{"add", "sign_journal"}));
+}
+
 TEST(SlicingOnSim, GoesOnAfterADrill) {
   set_option("UNSTICK_DRILL", "2");
   Signing program;

@@ -83,11 +83,27 @@ Event shortage() {
   return event;
 }
 
+Event fitted() {
+  Event event = refusal();
+  event.kind = Event::Kind::launch_fitted;
+  event.action = "capped";
+  return event;
+}
+
+Event not_sliced() {
+  Event event = recovered_fault();
+  event.kind = Event::Kind::not_sliced;
+  event.refusal = {"no_ptx", "there is none", "keeping it"};
+  event.ran_ms = 1234.5;
+  event.slice_ms = 100;
+  return event;
+}
+
 // People parse these lines. A change that is more than a new field needs a new version.
 TEST(Json, Version1IsAsStored) {
   std::ifstream stored(FIXTURES "/report_v1.jsonl");
-  for (const Event& event :
-       {recovered_fault(), declined_fault(), drill(), deadline(), refusal(), shortage()}) {
+  for (const Event& event : {recovered_fault(), declined_fault(), drill(), deadline(), refusal(), shortage(),
+                             fitted(), not_sliced()}) {
     std::string line;
     ASSERT_TRUE(std::getline(stored, line)) << to_json_line(event);
     for (const auto& change :
