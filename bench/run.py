@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from plan import GROUPS, Side
-from session import Session
+from sampler import Sampler
 from table import render
 
 HERE = Path(__file__).resolve().parent
@@ -44,18 +44,18 @@ def main() -> int:
     arguments = parse_arguments()
     if subprocess.call([HERE.parent / "scripts/has-gpu"]) != 0:
         sys.exit("bench: no GPU that CUDA can use")
-    session = Session(arguments.build, arguments.wait_for_sanitizer)
+    sampler = Sampler(arguments.build, arguments.wait_for_sanitizer)
     started = time.monotonic()
     all_rows = []
     for group in GROUPS:
         if rows := [row for row in group.rows if row.name in arguments.only]:
-            session.measure(group, rows, arguments.rounds or group.rounds)
+            sampler.measure(group, rows, arguments.rounds or group.rounds)
             all_rows += rows
             print(f"after {time.monotonic() - started:.0f} s", file=sys.stderr)
     print(f"\n{card_and_driver()}. Each figure is the mean of the middle half of its samples.")
     print("The baseline is plain CUDA unless the row names another.\n")
-    print(render(all_rows, session.samples, session.failures))
-    return 0 if all(run.side is Side.SANITIZER for run in session.failures) else 1
+    print(render(all_rows, sampler.samples, sampler.failures))
+    return 0 if all(run.side is Side.SANITIZER for run in sampler.failures) else 1
 
 
 if __name__ == "__main__":

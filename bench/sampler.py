@@ -13,7 +13,7 @@ from table import duration, typical
 
 
 @dataclass
-class Session:
+class Sampler:
     build: Path
     waits_for_sanitizer: bool
     samples: Samples = field(default_factory=dict)
