@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "../tests/gpu/clock.cuh"
+
 #define CHECK(condition) require(condition, #condition, __LINE__)
 #define OK(call) require((call) == 0, #call, __LINE__)
 #define DRIVER(name) reinterpret_cast<decltype(&(name))>(driver_function(#name))
@@ -19,17 +21,6 @@
 __global__ void do_nothing() {}
 __global__ void store(int* result, int value) { *result = value; }
 __global__ void assert_that(bool holds) { assert(holds); }
-
-__device__ unsigned long long nanoseconds() {
-  unsigned long long now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
-__global__ void spin(unsigned milliseconds) {
-  const unsigned long long start = nanoseconds();
-  while (nanoseconds() - start < milliseconds * 1'000'000ULL) __nanosleep(1000);
-}
 
 struct Span {
   unsigned long long start, end;
