@@ -193,10 +193,10 @@ void own_check() {
   expect_ramp(data, 11);
 }
 
-void cublas() {
-  constexpr int n = 64;
+/// Retries an n x k times k x n product on one handle. Every sum is a whole number that a float holds.
+void retry_product(int n, int k) {
   const float one = 1;
-  const float *a = device_floats(n * n, 1), *b = device_floats(n * n, 2);
+  const float *a = device_floats(n * k, 1), *b = device_floats(n * k, 2);
   float* sum = device_floats(n * n, 1);
   const cudaStream_t stream = independent_stream();
   cublasHandle_t handle;
@@ -206,7 +206,7 @@ void cublas() {
 
   int tries = 0;
   const auto accumulate = [&](const float* left) {
-    return cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, n, &one, left, n, b, n, &one, sum, n);
+    return cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, n, n, k, &one, left, n, b, k, &one, sum, n);
   };
   const auto work = [&] {
     OK(accumulate(a));
@@ -214,9 +214,14 @@ void cublas() {
   };
   unstick::attempt({{sum, n * n}}, work, {.stream = stream, .retries = 1});
   EXPECT_EQ(tries, 2);
-  expect_all(sum, n * n, 1 + 2 * 2 * n);
+  expect_all(sum, n * n, 1 + 2 * 2 * k);
   OK(cublasDestroy(handle));
 }
+
+void cublas() { retry_product(64, 64); }
+
+/// cuBLAS splits so long a sum between blocks, which share the handle's workspace.
+void cublas_split_sum() { retry_product(32, 1 << 16); }
 
 void second_stream() {
   int* data = finished_ramp();
@@ -576,6 +581,7 @@ int main(int argc, char** argv) {
                    {"retry", retry},
                    {"own_check", own_check},
                    {"cublas", cublas},
+                   {"cublas_split_sum", cublas_split_sum},
                    {"second_stream", second_stream},
                    {"timeout", timeout},
                    {"refused_launch", refused_launch},
