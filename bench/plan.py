@@ -257,6 +257,9 @@ FIRST_ATTEMPT = overhead(
     "save",
     None,
 )
+GRAPH_LAUNCH = overhead(
+    "launch_graph", "Launch of a graph of one empty kernel", Run(Side.UNSTICK, "graph_launch"), "launch", None
+)
 START = overhead(
     "start", "Start-up, to the first result", Run(Side.UNSTICK, "start", (0,)), "start", Ratio(1.05)
 )
@@ -278,6 +281,7 @@ TORCH_STEP = overhead(
 GROUPS = [
     Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
     Group(3, launches(8), Turns(15, is_pinned=False)),
+    Group(2, [GRAPH_LAUNCH], Turns(15)),
     Group(
         3,
         [

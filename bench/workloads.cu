@@ -121,6 +121,24 @@ void empty_launches(const Numbers& numbers) {
   while (std::getchar() == '\n') report("launch", seconds_a_launch(threads));
 }
 
+void graph_launches(const Numbers&) {
+  constexpr int launches = 2000;
+  const cudaStream_t stream = new_stream();
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  do_nothing<<<1, 1, 0, stream>>>();
+  OK(cudaStreamEndCapture(stream, &graph));
+  OK(cudaGraphInstantiate(&executable, graph));
+  const auto batch = [&] {
+    for (int i = 0; i < launches; ++i) OK(cudaGraphLaunch(executable, stream));
+    OK(cudaStreamSynchronize(stream));
+  };
+  settle();
+  std::puts("ready");
+  while (std::getchar() == '\n') report("launch", median_seconds(3, batch) / launches);
+}
+
 void start(const Numbers& numbers) {
   const char* started = std::getenv("BENCH_STARTED");
   CHECK(started != nullptr);
@@ -328,6 +346,7 @@ void scale_modules(const Numbers& numbers) {
 int main(int argc, char** argv) {
   return run_workload(argc, argv,
                       {{"launch", 2, "THREADS FAULTS_BEFORE", empty_launches},
+                       {"graph_launch", 0, "", graph_launches},
                        {"malloc", 0, "", malloc_and_free},
                        {"start", 1, "GIBIBYTES", start},
                        {"recover", 2, "GIBIBYTES FAULTS", recover},
