@@ -180,6 +180,13 @@ SIM_API cuGraphNodeGetEnabled(CUgraphExec executable, CUgraphNode node, unsigned
   return enter(__func__, Needs::init, [&] { out(enabled) = enabled_flag(executable, node) ? 1 : 0; });
 }
 
+SIM_API cuGraphUpload(CUgraphExec executable, CUstream handle) {
+  return enter(__func__, [&] {
+    stream_of(handle);
+    executable_of(executable);
+  });
+}
+
 SIM_API cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return enter(__func__, [&] {
     Stream& stream = stream_of(handle);

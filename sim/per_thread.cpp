@@ -74,6 +74,10 @@ SIM_API cuStreamGetCaptureInfo_v3_ptsz(CUstream stream, CUstreamCaptureStatus* s
   return cuStreamGetCaptureInfo_v3(or_per_thread(stream), status, id, graph, frontier, data, count);
 }
 
+SIM_API cuGraphUpload_ptsz(CUgraphExec executable, CUstream stream) {
+  return cuGraphUpload(executable, or_per_thread(stream));
+}
+
 SIM_API cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream) {
   return cuGraphLaunch(executable, or_per_thread(stream));
 }

@@ -272,6 +272,21 @@ void note_record(state::Milestone& event, Cover source) {
   lose_alone(event, Custody::current_loss(), now);
 }
 
+void note_launch(state::Milestone& launches, Cover source) {
+  if (latest_loss.get() == 0) return;
+  const Look look(source);
+  inherit(launches.marks, source, {});
+  for (const auto& loss : look.open) {
+    if (loss->dropped == 0 || Waiter::self().is_owed(*loss)) {
+      add_open(launches.marks, loss);
+      continue;
+    }
+    // Left open, it would drop another thread's work on the next stream, and so go round a ring for ever.
+    const Tick latest = std::max(loss->lost, loss->dropped);
+    add_debt(launches.marks, latest, latest, loss->error);
+  }
+}
+
 void note_dependency(Timeline& waiter, Cover awaited) {
   if (latest_loss.get() == 0 || Custody::current_loss() != CUDA_SUCCESS) return;
   note_queued(waiter);

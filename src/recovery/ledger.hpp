@@ -46,6 +46,10 @@ void note_queued(state::Timeline& stream);
 /// An event has been recorded behind `source`.
 void note_record(state::Milestone& event, Cover source);
 
+/// An executable graph has been launched behind `source`. Its marks only grow, as each launch is behind the
+/// last. Dropped work that the calling thread has been told of becomes a debt, and so drops nothing more.
+void note_launch(state::Milestone& launches, Cover source);
+
 /// A stream has been made to wait for other work.
 void note_dependency(state::Timeline& waiter, Cover awaited);
 

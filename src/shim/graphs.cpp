@@ -27,13 +27,14 @@ struct UserObject {
   }
 };
 
+void put_behind(state::Timeline& stream, state::Milestone& earlier) {
+  launch::note_order(stream, earlier);
+  ledger::note_dependency(stream, ledger::cover_of(earlier));
+}
+
 void note_waits(Executable& executable, state::Timeline& stream) {
-  const auto follow = [&](state::Milestone& earlier) {
-    launch::note_order(stream, earlier);
-    ledger::note_dependency(stream, ledger::cover_of(earlier));
-  };
-  follow(executable.last_launch);
-  executable.events().for_each(Use::waits, [&](state::Event& event) { follow(event.milestone); });
+  put_behind(stream, executable.last_launch);
+  executable.events().for_each(Use::waits, [&](state::Event& event) { put_behind(stream, event.milestone); });
 }
 
 void note_launched(Executable& executable, state::Stream* stream, bool was_queued) {
@@ -44,7 +45,7 @@ void note_launched(Executable& executable, state::Stream* stream, bool was_queue
   if (was_queued) launch::note_latest_work(executable.last_launch, stream->timeline());
   // If each dropped launch held back the next, waits that lag behind the launches would never end that.
   if (was_queued || executable.is_first_drop(ledger::mishaps()))
-    ledger::note_record(executable.last_launch, ledger::cover_of(*stream->timeline()));
+    ledger::note_launch(executable.last_launch, ledger::cover_of(*stream->timeline()));
 }
 
 }  // namespace
@@ -118,6 +119,14 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
           : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
   if (result == CUDA_SUCCESS && runs) note_launched(*executable, known, target.site.has_queued);
   return result;
+}
+
+CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  Executable* executable = registry<Executable>().find({graph});
+  if (executable != nullptr && known != nullptr && !is_capturing(*known))
+    put_behind(*known->timeline(), executable->last_launch);
+  return Queues::run(target, graph, stream);
 }
 
 CUresult create_user_object(Target<CUuserObject*, void*, CUhostFn, unsigned, unsigned> target,

@@ -39,6 +39,7 @@ struct Instantiates : Policy {
 CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable);
 
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
+CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
 
 struct UpdatesExecutable : Policy {
   template <class Driver, class... Results>

@@ -1,5 +1,7 @@
 // The driver puts each launch of an executable graph behind its earlier ones, on whatever stream.
 
+#include <random>
+
 #include "harness.hpp"
 
 namespace scenario {
@@ -116,6 +118,37 @@ TEST_F(GraphOrder, ADroppedLaunchDoesNotHideAnUnfinishedOne) {
   launch_in_vain(third);
 }
 
+TEST_F(GraphOrder, AnUploadIsBehindTheLostLaunch) {
+  CUstream third = new_stream();
+  EXPECT_OK(cuGraphLaunch(graph, first));
+  EXPECT_OK(cuGraphUpload(graph, second));
+  Worker other(gpu.context);
+  fault_elsewhere();
+  other.run([&] {
+    EXPECT_OK(cuGraphUpload(graph, third));
+    EXPECT_RESULT(cuStreamSynchronize(third), illegal_address);
+  });
+  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
+  EXPECT_OK(cuGraphUpload(graph, second));
+  EXPECT_OK(cuStreamSynchronize(second));
+}
+
+TEST_F(GraphOrder, AToldThreadsLaunchPassesOnWhatWasDroppedAheadOfIt) {
+  Worker told(gpu.context);
+  CUstream third = new_stream();
+  const CUdeviceptr scratch = new_word();
+  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
+  gpu.crash_now(third);
+  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
+  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
+  told.run([&] {
+    EXPECT_RESULT(cuStreamSynchronize(third), illegal_address);
+    EXPECT_OK(cuGraphLaunch(graph, first));
+  });
+  EXPECT_OK(cuGraphLaunch(graph, second));
+  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
+}
+
 using GraphOrderOnSim = GraphOrder;
 
 TEST_F(GraphOrderOnSim, ALaunchThatMetTheFaultCountsThoughAnotherThreadIsToldFirst) {
@@ -197,6 +230,84 @@ TEST_F(Pipeline, OfGraphsRecoversThoughItsProducerNeverWaits) {
   start_and_fault();
   EXPECT_GT(errors_in(4), 0U);
   expect_steady();
+}
+
+TEST_F(Pipeline, OfGraphsRecoversThoughAnotherThreadFeedsIt) {
+  const CUdeviceptr input = new_word();
+  const auto errors_in_rounds = [&](size_t rounds) {
+    unsigned errors = 0;
+    for (size_t i = 0; i < rounds * ring.size(); ++i) {
+      producer.run([&] { EXPECT_OK(gpu.run("add", stream_of(i + 1), input, 1U, 1U)); });
+      errors += cuStreamSynchronize(stream_of(i)) == CUDA_SUCCESS ? 0U : 1U;
+      EXPECT_OK(cuGraphLaunch(graph, stream_of(i)));
+    }
+    return errors;
+  };
+  EXPECT_EQ(errors_in_rounds(2), 0U);
+  fault_elsewhere();
+  EXPECT_GT(errors_in_rounds(4), 0U);
+  EXPECT_OK(cuCtxSynchronize());
+  const unsigned before = read_word(input);
+  EXPECT_EQ(errors_in_rounds(4), 0U);
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_EQ(read_word(input), before + 4 * ring.size());
+}
+
+/// What two threads do in each step, going round a ring of streams that they share, or one each.
+struct Routine {
+  enum class Kind { graph, kernel, wait };
+  struct Call {
+    size_t thread;
+    Kind kind;
+    size_t lead;
+  };
+  static constexpr size_t most_streams = 4;
+
+  explicit Routine(std::mt19937& random) : streams(2 + random() % 3), is_shared(random() % 3 != 0) {
+    const auto add = [&](size_t thread, Kind kind) { calls.push_back({thread, kind, random() % streams}); };
+    const size_t waiter = random() % 2;
+    add(0, Kind::graph);
+    add(1, random() % 2 == 0 ? Kind::graph : Kind::kernel);
+    add(waiter, Kind::wait);
+    if (!is_shared || random() % 2 == 0) add(1 - waiter, Kind::wait);
+    std::shuffle(calls.begin(), calls.end(), random);
+  }
+
+  size_t stream_of(const Call& call, size_t step) const {
+    return (step + call.lead) % streams + (is_shared ? 0 : call.thread * most_streams);
+  }
+
+  size_t streams;
+  bool is_shared;
+  std::vector<Call> calls;
+};
+
+TEST_F(GraphOrderOnSim, AnyRoutineOfTwoThreadsRecovers) {
+  constexpr size_t steps_to_recover = 20;
+  std::array<Worker, 2> threads{Worker(gpu.context), Worker(gpu.context)};
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    std::mt19937 random(seed);
+    const Routine routine(random);
+    std::array<CUstream, 2 * Routine::most_streams> streams{};
+    std::generate(streams.begin(), streams.end(), [] { return new_stream(); });
+    size_t calls_to_fault = 2 * routine.calls.size() + random() % routine.calls.size();
+    unsigned late_errors = 0;
+    for (size_t step = 0; step < steps_to_recover + 2 * routine.streams; ++step) {
+      for (const Routine::Call& call : routine.calls) {
+        if (--calls_to_fault == 0) fault_elsewhere();
+        CUstream stream = streams.at(routine.stream_of(call, step));
+        threads.at(call.thread).run([&] {
+          if (call.kind == Routine::Kind::graph) EXPECT_OK(cuGraphLaunch(graph, stream));
+          if (call.kind == Routine::Kind::kernel) EXPECT_OK(gpu.run("add", stream, word, 1U, 0U));
+          const bool failed = call.kind == Routine::Kind::wait && cuStreamSynchronize(stream) != CUDA_SUCCESS;
+          late_errors += failed && step >= steps_to_recover ? 1U : 0U;
+        });
+      }
+    }
+    EXPECT_EQ(late_errors, 0U) << "seed " << seed;
+    for (Worker& each : threads) each.run([] { cuCtxSynchronize(); });
+    for (CUstream each : streams) EXPECT_OK(cuStreamDestroy(each));
+  }
 }
 
 struct Drilled {
