@@ -220,7 +220,7 @@ void retry_product(int n, int k) {
 
 void cublas() { retry_product(64, 64); }
 
-/// cuBLAS splits so long a sum between blocks, which share the handle's workspace.
+/// A shape for which cuBLAS may split the sum between blocks, through the handle's workspace.
 void cublas_split_sum() { retry_product(32, 1 << 16); }
 
 void second_stream() {
