@@ -11,6 +11,7 @@ if(TARGET unstick_tiling)
 endif()
 if(UNSTICK_CUDA_PROGRAMS)
   add_subdirectory(gpu)
+  add_subdirectory(real)
 endif()
 # A sanitized library can't be loaded into Python, Java or a consumer.
 if(UNSTICK_CUDA_PROGRAMS AND NOT UNSTICK_SANITIZE)

@@ -85,15 +85,14 @@ gpu_case(ten_faults mixed --recovered 10)
 gpu_case(streams unchecked_launches ${one_fault})
 gpu_case(streams second_thread ${one_fault})
 
-set(training --needs torch --recovered 3 --error CUDA_ERROR_ASSERT --same-output
-  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/training.py --fault)
-gpu_test(python.training ${training})
+# tests/real runs its scripts with no options. The tests here add some.
+set(real_scripts ${PROJECT_SOURCE_DIR}/tests/real)
+set(train_both ${Python3_EXECUTABLE} ${real_scripts}/training.py resnet transformer)
+set(training --needs torchvision --recovered 3 --error CUDA_ERROR_ASSERT --same-output -- ${train_both} --fault)
 gpu_test(python.training_with_spare --spare ${training})
 gpu_test(python.training_with_deadline --deadline 30000 ${training})
 gpu_test(python.memory_limit --needs torch --memory-limit 1GiB --announces
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/memory_limit.py)
-gpu_test(python.triton_search --needs torch --needs triton --recovered 1 ${illegal_address} --suspect gather
-  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/triton_search.py)
 
 foreach(form static_runtime shared_runtime per_thread_stream)
   gpu_test(shipped.${form} ${one_fault} -- $<TARGET_FILE:gpu_${form}>)
@@ -187,26 +186,20 @@ foreach(command doctor limits)
 endforeach()
 
 # For a script that is built on disturbance.py, whose constants these numbers are.
-function(gpu_carried_script name script module error)
-  set(command ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script})
-  set(checks --needs ${module} --same-output)
-  gpu_test(python.${name}.drill ${checks} --drill 1000 --min-drills 3 -- ${command})
-  gpu_test(python.${name}.fault ${checks} --recovered 3 --error ${error} -- ${command} --fault)
-  set_tests_properties(gpu.python.${name}.drill gpu.python.${name}.fault PROPERTIES ENVIRONMENT "${ARGN}")
+function(gpu_drilled_script name script module)
+  gpu_test(python.${name}.drill --needs ${module} --same-output --drill 1000 --min-drills 3
+    -- ${Python3_EXECUTABLE} ${real_scripts}/${script})
+  set_tests_properties(gpu.python.${name}.drill PROPERTIES ENVIRONMENT "${ARGN}")
 endfunction()
-gpu_carried_script(cupy cupy_work.py cupy CUDA_ERROR_ILLEGAL_ADDRESS)
+gpu_drilled_script(cupy cupy_work.py cupy)
 # One kernel compiles sooner than a pool of workers starts.
-gpu_carried_script(compiled_model compiled_model.py torch CUDA_ERROR_ASSERT TORCHINDUCTOR_COMPILE_THREADS=1)
-gpu_carried_script(expandable_segments allocators.py torch CUDA_ERROR_ASSERT
-  PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)
-gpu_carried_script(malloc_async allocators.py torch CUDA_ERROR_ASSERT
-  PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync)
+gpu_drilled_script(compiled_model compiled_model.py torch TORCHINDUCTOR_COMPILE_THREADS=1)
+gpu_drilled_script(expandable_segments allocators.py torch PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)
+gpu_drilled_script(malloc_async allocators.py torch PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync)
 
-# These may decline recovery, but must work as they do in plain CUDA.
-foreach(script shared_tensor all_reduce)
-  gpu_test(python.${script} --needs torch --same-output
-    -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
-endforeach()
+# Sharing declines recovery, but must work as it does in plain CUDA.
+gpu_test(python.shared_tensor --needs torch --same-output
+  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/shared_tensor.py)
 
 set(UNSTICK_SOAK_DRILLS 1000 CACHE STRING "The number of drills in the long soak")
 math(EXPR soak_seconds "60 + 2 * ${UNSTICK_SOAK_DRILLS}")

@@ -17,6 +17,8 @@ def add_expectations(parser: ArgumentParser) -> None:
     add("--min-drills", type=int, default=1, metavar="N", help="with --drill, expect at least this many")
     add("--recovered", type=int, default=0, metavar="N", help="the number of faults, all recovered")
     add("--declined", metavar="TEXT", help="one fault, not recovered, with this in the reason")
+    add("--may-decline", metavar="NAME", help="or else one fault, declined with this name in any case")
+    add("--only-faults", action="store_true", help="no other event, and with no fault not a word on stderr")
     add("--error", metavar="NAME", help="the error of each fault")
     add("--suspect", metavar="TEXT", help="each fault must have a suspect whose name contains this")
     add(
@@ -83,6 +85,24 @@ def check_faults(faults: list[Event], arguments: Namespace) -> None:
             expect(len(fault["launches"]) == 1, "one launch, since one stream is busy", fault)
 
 
+def check_only_faults(events: list[Event], outcome: Outcome) -> None:
+    expect(events == of_kind("fault", events), "no event but the faults", events)
+    expect(bool(events) or "unstick:" not in outcome.errors, "nothing from unstick", "the text above")
+
+
+def was_declined(events: list[Event]) -> bool:
+    return any(not fault["recovered"] for fault in of_kind("fault", events))
+
+
+def check_declined_by_name(events: list[Event], outcome: Outcome, arguments: Namespace) -> None:
+    """The error stays sticky, so the program must end with it as it would in plain CUDA."""
+    expect(len(events) == 1, "one event", events)
+    expect_fields(events[0], error=arguments.error)
+    name = arguments.may_decline
+    expect(name.lower() in events[0]["reason"].lower(), f"'{name}' in the reason", events[0])
+    expect(outcome.status == 1, "exit status 1 once recovery is declined", outcome.status)
+
+
 def check_deadlines(deadlines: list[Event], outcome: Outcome, arguments: Namespace) -> None:
     expect(len(deadlines) == arguments.ended, f"{arguments.ended} deadlines to pass", deadlines)
     for deadline in deadlines:
@@ -138,6 +158,8 @@ def check_report(events: list[Event], outcome: Outcome, arguments: Namespace) ->
     check_drills(of_kind("drill", events), arguments)
     check_faults(of_kind("fault", events), arguments)
     check_deadlines(of_kind("deadline", events), outcome, arguments)
+    if arguments.only_faults:
+        check_only_faults(events, outcome)
     if arguments.refused:
         check_refusal(of_kind("launch_refused", events), outcome, arguments)
     if arguments.fit:

@@ -5,7 +5,14 @@ import difflib
 import importlib.util
 
 from programs import Outcome, expect, gpu_name, run, run_reported, skip_without
-from reports import Event, add_expectations, check_report, size_said_to_fit
+from reports import (
+    Event,
+    add_expectations,
+    check_declined_by_name,
+    check_report,
+    size_said_to_fit,
+    was_declined,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -50,11 +57,9 @@ def unstick_options(arguments: argparse.Namespace) -> list[str]:
 def run_under_unstick(arguments: argparse.Namespace) -> tuple[Outcome, list[Event]]:
     variables = {"SLICING_EXPECTED": "1"} if arguments.slice else {}
     launcher = None if arguments.linked else arguments.unstick
-    outcome, events = run_reported(
+    return run_reported(
         launcher, unstick_options(arguments), arguments.command, arguments.time_limit, **variables
     )
-    expect(outcome.status == 0, "exit status 0 under unstick", outcome.status)
-    return outcome, events
 
 
 def check_same_output(output: str, arguments: argparse.Namespace) -> None:
@@ -82,6 +87,10 @@ def main() -> None:
         expect(outcome.status == 1, "exit status 1 without unstick", outcome.status)
     else:
         outcome, events = run_under_unstick(arguments)
+        if arguments.may_decline and was_declined(events):
+            check_declined_by_name(events, outcome, arguments)
+            return
+        expect(outcome.status == 0, "exit status 0 under unstick", outcome.status)
         check_report(events, outcome, arguments)
         if arguments.fits:
             check_fit(size_said_to_fit(events), arguments)

@@ -44,8 +44,7 @@ gpu_case(slicing fit_all ${fitted} --fitted registers,shared_memory,grid_size)
 gpu_test(slicing.fit_launch_bounds --fit --refused launch_bounds --kernel bounded
   -- $<TARGET_FILE:gpu_bad_launches> launch_bounds)
 
-gpu_test(slicing.training --needs torch --slice 100 --fit --may-stay-whole --same-output
-  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/training.py)
+gpu_test(slicing.training --needs torchvision --slice 100 --fit --may-stay-whole --same-output -- ${train_both})
 
 # Another process's turns on the GPU would count as these programs' own running time.
 get_property(slicing_tests DIRECTORY PROPERTY TESTS)

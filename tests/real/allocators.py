@@ -1,19 +1,13 @@
 """Keep, free and make tensors around each disturbance, with the allocator of PYTORCH_CUDA_ALLOC_CONF."""
 
-import os
 import sys
 
 import torch
 from disturbance import DISTURBANCES, disturb_torch
+from torch_settings import expect_allocator_in_effect
 
 # From a corner of the pool for small tensors to several pages of an expandable segment.
 LENGTHS = (100, 1 << 18, 12 << 20)
-
-
-def is_in_effect(setting: str) -> bool:
-    if setting == "expandable_segments:True":
-        return {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {True}
-    return setting == f"backend:{torch.cuda.get_allocator_backend()}"
 
 
 def ramp(length: int, first: int) -> torch.Tensor:
@@ -35,10 +29,7 @@ def main() -> None:
             if not torch.equal(tensor, ramp(len(tensor), step + 1)):
                 sys.exit(f"step {step}: expected a ramp from {step + 1}, saw {tensor}")
         print(f"step {step}: ends {[tensor[-1].item() for tensor in kept]}", flush=True)
-
-    setting = os.environ["PYTORCH_CUDA_ALLOC_CONF"]
-    if not is_in_effect(setting):
-        sys.exit(f"PyTorch did not use {setting}")
+    expect_allocator_in_effect()
 
 
 if __name__ == "__main__":

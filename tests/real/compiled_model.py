@@ -1,12 +1,11 @@
 """Replay the CUDA graph that torch.compile makes of a tiny model, on both sides of each disturbance."""
 
 import copy
-import sys
 
 import torch
 from disturbance import DISTURBANCES, disturb_torch
 from torch import nn
-from torch._dynamo.utils import counters
+from torch_settings import expect_compiled_graphs
 
 BATCH, WIDTH = 8, 32
 # The first call warms up and the second records, so the third is the first plain replay.
@@ -33,8 +32,7 @@ def main() -> None:
         result = compiled(batch.cuda()).cpu()
         torch.testing.assert_close(result, reference(batch), rtol=0, atol=0)
         print(f"call {call}: sum {result.sum().item()}", flush=True)
-    if counters["inductor"]["cudagraph_skips"]:
-        sys.exit("expected a CUDA graph, but the compiler skipped it")
+    expect_compiled_graphs()
 
 
 if __name__ == "__main__":
