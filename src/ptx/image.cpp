@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "support/bytes.hpp"
 
@@ -50,11 +51,30 @@ static_assert(sizeof(EntryHeader) == 64);
 
 constexpr uint64_t packed_with_lz4 = 0x2000;
 constexpr uint64_t packed_with_zstd = 0x8000;
+constexpr uint64_t for_one_architecture = 0x10'0000;  // As in sm_90a.
+constexpr uint64_t for_one_family = 0x20'0000;        // As in sm_100f.
+
+struct Target {
+  unsigned architecture;
+  std::string_view suffix;
+
+  bool operator==(const Target&) const = default;
+};
 
 struct Entry {
   EntryHeader header;
   std::string_view payload;
   std::string_view whole_header;
+
+  Target target() const {
+    if ((header.flags & for_one_architecture) != 0) return {header.architecture, "a"};
+    return {header.architecture, (header.flags & for_one_family) != 0 ? "f" : ""};
+  }
+
+  std::string name() const {
+    return (header.kind == Kind::ptx ? "compute_" : "sm_") +
+           std::to_string(header.architecture).append(target().suffix);
+  }
 };
 
 // strncmp, because PTX text may be shorter than the magic number.
@@ -86,15 +106,33 @@ std::vector<Entry> entries_of(std::string_view fatbin) {
   return entries;
 }
 
-/// The newest entry of this kind that the GPU can run.
-std::optional<Entry> best_entry(std::string_view fatbin, Kind kind, unsigned architecture) {
-  std::optional<Entry> best;
-  for (const Entry& each : entries_of(fatbin)) {
-    const EntryHeader& header = each.header;
-    const bool same_family = header.architecture / 10 == architecture / 10;
-    const bool runs = header.architecture <= architecture && (kind == Kind::ptx || same_family);
-    if (header.kind == kind && runs && (!best || header.architecture > best->header.architecture))
-      best = each;
+/// Machine code for a Tegra runs on no desktop GPU, though their numbers are mixed.
+bool is_tegra(unsigned architecture) {
+  constexpr std::array tegras{53U, 62U, 72U, 87U, 88U, 101U};
+  return std::find(tegras.begin(), tegras.end(), architecture) != tegras.end();
+}
+
+bool runs_on(const Entry& entry, unsigned architecture) {
+  const Target target = entry.target();
+  if (target.architecture == architecture) return true;
+  if (target.architecture > architecture || target.suffix == "a") return false;
+  if (entry.header.kind == Kind::ptx && target.suffix.empty()) return true;
+  return target.architecture / 10 == architecture / 10 && !is_tegra(target.architecture);
+}
+
+/// The driver prefers an entry for the GPU's architecture alone, and then the newest that the GPU can run.
+std::optional<Entry> best_entry(std::vector<Entry> entries, Kind kind, unsigned architecture) {
+  std::erase_if(entries,
+                [&](const Entry& each) { return each.header.kind != kind || !runs_on(each, architecture); });
+  if (entries.empty()) return std::nullopt;
+  const auto rank = [](const Entry& each) {
+    return std::pair(each.header.architecture, each.target().suffix == "a");
+  };
+  const Entry& best = *std::max_element(entries.begin(), entries.end(),
+                                        [&](const Entry& a, const Entry& b) { return rank(a) < rank(b); });
+  for (const Entry& each : entries) {
+    if (&each != &best && rank(each) == rank(best) && each.payload != best.payload)
+      throw Malformed("the driver could choose either its " + best.name() + " or its " + each.name());
   }
   return best;
 }
@@ -111,10 +149,11 @@ bool may_unpack_to(std::string_view packed, bool is_zstd, uint64_t size) {
 }
 
 std::optional<Entry> source_entry(std::string_view fatbin, unsigned architecture) {
-  const auto cubin = best_entry(fatbin, Kind::cubin, architecture);
-  const auto source = best_entry(fatbin, Kind::ptx, cubin ? cubin->header.architecture : architecture);
-  // PTX for another architecture than the cubin's may have been compiled from other code.
-  return source && cubin && source->header.architecture != cubin->header.architecture ? std::nullopt : source;
+  std::vector<Entry> entries = entries_of(fatbin);
+  // PTX for another target than the cubin's may have been compiled from other code.
+  if (const auto cubin = best_entry(entries, Kind::cubin, architecture))
+    std::erase_if(entries, [&](const Entry& each) { return each.target() != cubin->target(); });
+  return best_entry(std::move(entries), Kind::ptx, architecture);
 }
 
 std::string unpack(const Entry& entry) {
@@ -162,9 +201,7 @@ std::vector<std::string> targets_of(std::string_view image) {
   std::vector<std::string> targets;
   if (!image.starts_with(fatbin_magic)) return targets;
   for (const Entry& each : entries_of(image)) {
-    if (each.header.kind != Kind::ptx && each.header.kind != Kind::cubin) continue;
-    targets.push_back((each.header.kind == Kind::ptx ? "compute_" : "sm_") +
-                      std::to_string(each.header.architecture));
+    if (each.header.kind == Kind::ptx || each.header.kind == Kind::cubin) targets.push_back(each.name());
   }
   return targets;
 }
@@ -172,7 +209,7 @@ std::vector<std::string> targets_of(std::string_view image) {
 std::optional<std::string> cubin_for(std::string_view image, unsigned architecture) {
   if (image.starts_with(ELFMAG)) return std::string(image);
   if (!image.starts_with(fatbin_magic)) return std::nullopt;
-  const auto entry = best_entry(image, Kind::cubin, architecture);
+  const auto entry = best_entry(entries_of(image), Kind::cubin, architecture);
   return entry ? std::optional(unpack(*entry)) : std::nullopt;
 }
 

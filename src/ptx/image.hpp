@@ -23,7 +23,8 @@ std::vector<std::string_view> unwrap(const void* start);
 /// What a fat binary was built for, as nvcc names it; nothing for other images. Throws `Malformed`.
 std::vector<std::string> targets_of(std::string_view image);
 
-/// The machine code that a GPU would run. `architecture` is 90 for sm_90. Throws `Malformed`.
+/// The machine code that a GPU would run. `architecture` is 90 for sm_90. Throws `Malformed`, also if
+/// two entries suit the GPU equally well, since the driver's choice between them is not known.
 std::optional<std::string> cubin_for(std::string_view image, unsigned architecture);
 
 /// The PTX from which that GPU's code was or will be compiled, if the image has it. Throws `Malformed`.

@@ -26,8 +26,9 @@ struct Assembled {
 Assembled assemble(const std::string& text, const std::string& name) {
   const std::string path = COMPILED "/rewritten_" + name;
   std::ofstream(path + ".ptx") << text;
+  const std::string target = text.find(".target sm_90a") != std::string::npos ? "sm_90a" : "sm_90";
   const std::string command =
-      "'" PTXAS "' -v -arch=sm_90 '" + path + ".ptx' -o '" + path + ".cubin' 2>'" + path + ".log'";
+      "'" PTXAS "' -v -arch=" + target + " '" + path + ".ptx' -o '" + path + ".cubin' 2>'" + path + ".log'";
   const int status = std::system(command.c_str());
   const std::string log = read_file(path + ".log");
   if (status != 0) throw std::runtime_error(path + ": " + log);
@@ -98,6 +99,14 @@ TEST(Ptxas, TakesHandWrittenPtx) {
   const std::string module = read_file(FIXTURES "/by_hand.ptx");
   assemble(module, "by_hand_original");
   check_rewritten(module, "k", "by_hand");
+}
+
+TEST(Ptxas, TakesInstructionsOfOneArchitecture) {
+  check_rewritten(R"(.version 8.0
+    .target sm_90a
+    .address_size 64
+    .entry k() { wgmma.fence.sync.aligned; ret; })",
+                  "k", "specific");
 }
 
 TEST(Ptxas, WouldUseMoreRegistersWithoutTheLimit) {

@@ -1,4 +1,4 @@
-# sample.cu is compiled once, to PTX, and every other form of image is made from that.
+# sample.cu is compiled once, to PTX, and every other form of it is made from that.
 set(samples ${CMAKE_CURRENT_BINARY_DIR}/samples)
 file(MAKE_DIRECTORY ${samples})
 
@@ -32,3 +32,12 @@ add_sample(zstd.fatbin ${ptx} ${with_ptx} --compress-mode=size -Xfatbin=-compres
 add_sample(sass_only.fatbin ${ptx} -fatbin -gencode=arch=compute_80,code=sm_80)
 add_sample(sm_90_and_older_ptx.fatbin ${ptx}
   -fatbin -gencode=arch=compute_80,code=sm_90 -gencode=arch=compute_80,code=compute_80)
+
+function(add_targets_sample name)
+  list(TRANSFORM ARGN REPLACE "(.+):(.+)" "-gencode=arch=compute_\\1,code=\\2")
+  add_sample(${name}.fatbin ${CMAKE_CURRENT_SOURCE_DIR}/targets.cu -fatbin ${ARGN})
+endfunction()
+add_targets_sample(specific -arch=sm_90a)
+add_targets_sample(family -arch=sm_100f)
+add_targets_sample(mixed 86:sm_86 87:sm_87 90:sm_90 90a:sm_90a 90:compute_90 100a:sm_100a 100f:sm_100f 120:sm_120)
+add_targets_sample(tied 100:compute_100 100f:compute_100f)

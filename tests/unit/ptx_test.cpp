@@ -72,6 +72,52 @@ TEST(Image, OlderPtxDoesNotSpeakForANewerCubin) {
   EXPECT_TRUE(ptx_for(image, 100));
 }
 
+/// The name of the kernel of targets.cu in this code.
+std::string target_in(const std::optional<std::string>& code) {
+  if (!code) return "none";
+  for (const std::string_view kind : {"specific_", "family_", "plain_"}) {
+    if (const size_t start = code->find(kind); start != std::string::npos)
+      return code->substr(start, code->find_first_not_of("0123456789", start + kind.size()) - start);
+  }
+  return "unknown";
+}
+
+TEST(Image, CodeForOneArchitectureRunsOnlyThere) {
+  const std::string image = sample("specific.fatbin");
+  EXPECT_EQ(targets_of(image), (std::vector<std::string>{"compute_90", "sm_90a", "compute_90a"}));
+  EXPECT_EQ(target_in(cubin_for(image, 90)), "specific_900");
+  EXPECT_EQ(target_in(ptx_for(image, 90)), "specific_900");
+  EXPECT_EQ(target_in(cubin_for(image, 91)), "none");
+  EXPECT_EQ(target_in(ptx_for(image, 100)), "plain_900");
+}
+
+TEST(Image, CodeForAFamilyRunsOnlyInIt) {
+  const std::string image = sample("family.fatbin");
+  EXPECT_EQ(targets_of(image), (std::vector<std::string>{"compute_100", "sm_100f", "compute_100f"}));
+  for (const unsigned architecture : {100, 103}) {
+    EXPECT_EQ(target_in(cubin_for(image, architecture)), "family_1000");
+    EXPECT_EQ(target_in(ptx_for(image, architecture)), "family_1000");
+  }
+  EXPECT_EQ(target_in(cubin_for(image, 120)), "none");
+  EXPECT_EQ(target_in(ptx_for(image, 120)), "plain_1000");
+}
+
+TEST(Image, TheMostSpecificCubinIsChosenAndNoOtherTargetSpeaksForIt) {
+  const std::string image = sample("mixed.fatbin");
+  EXPECT_EQ(target_in(cubin_for(image, 89)), "plain_860");
+  EXPECT_EQ(target_in(cubin_for(image, 90)), "specific_900");
+  EXPECT_EQ(target_in(ptx_for(image, 90)), "none");
+  EXPECT_EQ(target_in(cubin_for(image, 100)), "specific_1000");
+  EXPECT_EQ(target_in(cubin_for(image, 103)), "family_1000");
+  EXPECT_EQ(target_in(cubin_for(image, 121)), "plain_1200");
+}
+
+TEST(Image, ATieIsNotGuessedAt) {
+  const std::string image = sample("tied.fatbin");
+  EXPECT_THROW(ptx_for(image, 100), Malformed);
+  EXPECT_EQ(target_in(ptx_for(image, 120)), "plain_1000");
+}
+
 TEST(Image, DescriptorLeadsToItsFatBinaries) {
   const std::string whole = sample("raw.fatbin");
   const std::string part = sample("zstd.fatbin");
