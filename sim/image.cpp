@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cubin.hpp"
 #include "machine.hpp"
 
 namespace unstick::sim {
@@ -71,6 +72,7 @@ void add_need(Words words, Entry& entry) {
     words.resize(words.size() - 2);
     if (words.empty()) return;
   }
+  entry.calls_malloc |= std::find(words.begin(), words.end(), "malloc") != words.end();
   if (words[0] == ".shared") entry.shared += read_declaration(words).bytes.size();
   if (words[0] == ".local") entry.local += read_declaration(words).bytes.size();
   if (words[0] != ".maxntid") return;
@@ -90,6 +92,7 @@ void add_parameters(const Words& words, Entry& entry) {
 
 Image read_image(const void* ptx) {
   std::string_view text = &out(static_cast<const char*>(ptx));
+  if (text.starts_with("\177ELF")) return read_cubin(text.data());
   require(text.find(".version") != std::string_view::npos, CUDA_ERROR_INVALID_IMAGE);
   Image image;
   Entry* entry = nullptr;
@@ -108,7 +111,7 @@ Image read_image(const void* ptx) {
       entry = nullptr;
     } else if (!words.empty() && (words[0] == ".global" || words[0] == ".const")) {
       const Declaration declared = read_declaration(words);
-      image.variables[declared.name] = declared.bytes;
+      image.variables[declared.name] = {declared.bytes, words[0] == ".const"};
     } else if (!words.empty() && entry != nullptr) {
       add_need(words, *entry);
     }

@@ -1,13 +1,14 @@
 #include "contexts.hpp"
-#include "image.hpp"
+#include "cubin.hpp"
 
 namespace unstick::sim {
 namespace {
 
-/// It takes one input, of PTX, and gives that back as its result.
+/// It takes one input, of PTX.
 struct Linker : Resource {
   using Handle = CUlinkState;
   std::string text;
+  std::string cubin;
 };
 
 }  // namespace
@@ -27,10 +28,9 @@ SIM_API cuLinkAddData_v2(CUlinkState linker, CUjitInputType type, void* data, si
 
 SIM_API cuLinkComplete(CUlinkState linker, void** image, size_t* size) {
   return enter(__func__, [&] {
-    std::string& text = get<Linker>(linker).text;
-    read_image(text.c_str());
-    out(image) = text.data();
-    out_if_wanted(size, text.size() + 1);
+    std::string& cubin = get<Linker>(linker).cubin = write_cubin(get<Linker>(linker).text.c_str());
+    out(image) = cubin.data();
+    out_if_wanted(size, cubin.size());
   });
 }
 

@@ -17,7 +17,12 @@ Module& load(const Image& image, const Context& context, Library* library) {
   module.context = &context;
   module.library = library;
   module.image = image;
-  for (const auto& [name, bytes] : image.variables) {
+  for (const auto& [name, variable] : image.variables) {
+    if (!variable.imported_as.empty()) {
+      module.variables[name] = variable.address;
+      continue;
+    }
+    const std::string& bytes = variable.bytes;
     // A varying place in its pages, so that the address is new even when the pages are the last load's.
     const size_t shift = 256 * ((next_id() + board::count(board::Live::start)) % 15);
     auto node = regions().extract(allocate(Region::Kind::variable, shift + bytes.size(), context).base);
@@ -61,9 +66,9 @@ Kernel& kernel_named(Library& library, const std::string& name) {
 }
 
 void get_global(CUdeviceptr* address, size_t* size, const Module& module, const char* name) {
-  require(module.variables.contains(&out(name)), CUDA_ERROR_NOT_FOUND);
+  require(module.variables.contains(&out(name)) && module.image.variables.at(name).imported_as.empty(), CUDA_ERROR_NOT_FOUND);
   out_if_wanted(address, module.variables.at(name));
-  out_if_wanted(size, module.image.variables.at(name).size());
+  out_if_wanted(size, module.image.variables.at(name).bytes.size());
 }
 
 void get_parameter(const Entry& entry, size_t index, size_t* offset, size_t* size) {
@@ -101,17 +106,37 @@ void set_attribute(const Entry& entry, Attributes& attributes, CUfunction_attrib
   attributes[attribute] = value;
 }
 
-CUresult load_module(const char* name, CUmodule* handle, const void* ptx) {
+/// Resolves its undefined symbols by the caller's options.
+Image read_and_bind(const void* bytes, unsigned count, const CUjit_option* options, void* const* values) {
+  std::map<CUjit_option, void*> given;
+  for (unsigned i = 0; i < count; ++i) given[options[i]] = values[i];
+  const auto* names = static_cast<const char* const*>(given[CU_JIT_GLOBAL_SYMBOL_NAMES]);
+  const auto* addresses = static_cast<const uint64_t*>(given[CU_JIT_GLOBAL_SYMBOL_ADDRESSES]);
+  const auto* end = names + reinterpret_cast<uintptr_t>(given[CU_JIT_GLOBAL_SYMBOL_COUNT]);
+  Image image = read_image(bytes);
+  for (auto& [name, variable] : image.variables) {
+    if (variable.imported_as.empty()) continue;
+    const auto* found = std::find(names, end, variable.imported_as);
+    require(found != end, CUDA_ERROR_NOT_FOUND);
+    variable.address = addresses[found - names];
+  }
+  return image;
+}
+
+CUresult load_module(const char* name, CUmodule* handle, const void* ptx, unsigned count = 0,
+                     const CUjit_option* options = nullptr, void* const* values = nullptr) {
   return enter(name, [&] {
     require(handle != nullptr);
-    *handle = handle_of(load(read_image(ptx), current_context(), nullptr));
+    *handle = handle_of(load(read_and_bind(ptx, count, options, values), current_context(), nullptr));
   });
 }
 
 }  // namespace
 
 Module::~Module() {
-  for (const auto& [name, address] : variables) regions().erase(address);
+  for (const auto& [name, address] : variables) {
+    if (image.variables.at(name).imported_as.empty()) regions().erase(address);
+  }
   if (library != nullptr) library->modules.erase(context);
 }
 
@@ -147,8 +172,8 @@ int attribute_of(const Function& function, CUfunction_attribute attribute) {
 
 SIM_API cuModuleLoadData(CUmodule* module, const void* ptx) { return load_module(__func__, module, ptx); }
 
-SIM_API cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned, CUjit_option*, void**) {
-  return load_module(__func__, module, ptx);
+SIM_API cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned count, CUjit_option* options, void** values) {
+  return load_module(__func__, module, ptx, count, options, values);
 }
 
 SIM_API cuModuleUnload(CUmodule handle) {
@@ -199,11 +224,11 @@ SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, 
   });
 }
 
-SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option*, void**, unsigned,
+SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option* options, void** values, unsigned count,
                           CUlibraryOption*, void**, unsigned) {
   return enter(__func__, [&] {
     require(handle != nullptr);
-    Image image = read_image(ptx);
+    Image image = read_and_bind(ptx, count, options, values);
     auto& library = create<Library>({});
     library.image = std::move(image);
     *handle = handle_of(library);

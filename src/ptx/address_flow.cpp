@@ -20,11 +20,11 @@ bool has_modifier(std::string_view opcode, std::string_view modifier) {
 /// Which names each register's value was computed from, whatever the order of the instructions.
 class Tracer {
  public:
-  Tracer(const Routine& routine, AddressFlow& flow) : flow_(flow) {
+  explicit Tracer(const Routine& routine) {
     for (const Instruction& instruction : routine.body) add(instruction);
   }
 
-  NameSet written() const { return sources_of(written_); }
+  NameSet handed_on() const { return sources_of(handed_on_); }
   NameSet stored() const { return sources_of(stored_); }
 
   const std::vector<std::string_view>& results() const { return results_; }
@@ -42,7 +42,7 @@ class Tracer {
       derive(operands[0], std::span(operands).subspan(1));
     } else if (is_one_of(stem(opcode), {"st"}) && has_modifier(opcode, ".param") && operands.size() > 1) {
       derive(operands[0], std::span(operands).subspan(1, 1));
-      append(written_, operands[1]);
+      append(handed_on_, operands[1]);
     } else if (!is_one_of(stem(opcode), {"ld", "ldu", "prefetch", "prefetchu", "tex", "tld4"})) {
       add_write(instruction);
     }
@@ -54,7 +54,7 @@ class Tracer {
     const bool is_private = has_modifier(opcode, ".local") || has_modifier(opcode, ".shared");
     if (copies_to_shared) return;
     for (const Operand& operand : instruction.operands) {
-      append(written_, operand);
+      append(handed_on_, operand);
       if (!operand.is_address && !is_private) append(stored_, operand);
     }
   }
@@ -65,14 +65,8 @@ class Tracer {
         std::find_if(operands.begin(), operands.end(), [](auto& each) { return !each.is_list; });
     if (target == operands.end() || target->names.empty()) return;
     if (target != operands.begin()) append(results_, operands.front());
-    const std::string_view callee = target->names.front();
-    if (callee.starts_with('%')) {
-      flow_.calls_indirectly = true;
-    } else {
-      flow_.callees.emplace(callee);
-    }
     for (auto argument = target + 1; argument != operands.end() && argument->is_list; ++argument) {
-      append(written_, *argument);
+      append(handed_on_, *argument);
     }
   }
 
@@ -104,10 +98,9 @@ class Tracer {
     return reached;
   }
 
-  AddressFlow& flow_;
   std::deque<std::string> junctions_;
   std::unordered_map<std::string_view, std::vector<std::string_view>> inputs_;
-  std::vector<std::string_view> written_;
+  std::vector<std::string_view> handed_on_;
   std::vector<std::string_view> stored_;
   std::vector<std::string_view> results_;
 };
@@ -116,25 +109,21 @@ class Tracer {
 
 AddressFlow trace_addresses(const Routine& routine, const NameSet& symbols) {
   AddressFlow flow;
-  flow.is_kernel = routine.is_kernel;
-  const Tracer tracer(routine, flow);
-  const NameSet written = tracer.written();
+  const Tracer tracer(routine);
+  const NameSet handed_on = tracer.handed_on();
   const NameSet stored = tracer.stored();
 
   for (const Instruction& instruction : routine.body) {
     for (const Operand& operand : instruction.operands) {
       for (const std::string_view name : operand.names) {
         if (!symbols.contains(name)) continue;
-        flow.mentioned.emplace(name);
-        if (written.contains(name)) flow.written.emplace(name);
+        if (handed_on.contains(name)) flow.handed_on.emplace(name);
         if (stored.contains(name)) flow.stored.emplace(name);
       }
     }
   }
-  for (size_t i = 0; i < routine.parameters.size(); ++i) {
-    if (written.contains(routine.parameters[i])) flow.written_parameters.insert(i);
-    flow.stores_what_it_is_given |= !routine.is_kernel && stored.contains(routine.parameters[i]);
-  }
+  for (const std::string_view each : routine.parameters)
+    flow.stores_what_it_is_given |= !routine.is_kernel && stored.contains(each);
   for (const std::string_view each : tracer.results()) flow.stores_what_it_is_given |= stored.contains(each);
   return flow;
 }

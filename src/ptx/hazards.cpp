@@ -132,11 +132,11 @@ void refuse_stored_constants(std::string_view text, const std::vector<std::strin
   const std::unordered_set<std::string_view> names(constants.begin(), constants.end());
   Names handed_on;
   bool may_be_stored = false;
-  for (const Routine& routine : parse(text).routines) {
+  for (const Routine& routine : read_routines(text)) {
     AddressFlow flow = trace_addresses(routine, names);
     if (!flow.stored.empty())
       throw Unsliceable(fmt::format("it stores the address of the constant {}", *flow.stored.begin()));
-    handed_on.merge(flow.written);
+    handed_on.merge(flow.handed_on);
     may_be_stored |= flow.stores_what_it_is_given;
   }
   if (may_be_stored && !handed_on.empty())

@@ -10,9 +10,8 @@
 #include "recovery/watcher.hpp"
 #include "state/allocations.hpp"
 #include "state/captures.hpp"
-#include "state/event.hpp"
+#include "state/event_times.hpp"
 #include "state/executable.hpp"
-#include "state/kernel_writes.hpp"
 #include "state/program.hpp"
 #include "state/thread.hpp"
 #include "state/uncarried.hpp"
@@ -82,10 +81,7 @@ std::string advice_for(const state::Obstacles& obstacles) {
   if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return !each.resettable; })) {
     return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
   }
-  const bool guessed =
-      std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return each.guessed; });
-  return fmt::format("--allow-reset, if that state may start afresh{}",
-                     guessed ? "; or build with PTX, so that unstick can see what each kernel writes" : "");
+  return "--allow-reset, if that state may start afresh";
 }
 
 }  // namespace
@@ -116,7 +112,7 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
     if (state::Timeline& legacy = *culprit->schedule.legacy; !has_unfinished_work(*culprit))
       legacy.last_public.raise(launch::note_work(legacy, launch::tick()));
   }
-  const state::Obstacles obstacles = state::obstacles(false);
+  const state::Obstacles obstacles = state::obstacles();
   if (overrun) {
     launch::blame(*overrun, event);
   } else {
@@ -142,14 +138,13 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
 /// with the error, and can't touch what was not carried.
 void Handover::stop_without_recovering(const state::Obstacles& obstacles) {
   if (state::uncarried::any_mapped_on_host()) return;
-  for (const Context* context : Context::all_active()) {
-    const auto is_its_own = [&](const state::Obstacle& each) {
-      return each.resettable && (each.device < 0 || each.device == context->device());
-    };
-    if (!options::settings().allow_reset && std::any_of(obstacles.begin(), obstacles.end(), is_its_own))
-      state::uncarried::note_ended(*context);
-  }
-  switch_instance(CUDA_ERROR_LAUNCH_TIMEOUT);
+  const auto keep_stuck = [](const state::Obstacles& lost) {
+    const auto is_resettable = [](const state::Obstacle& each) { return each.resettable; };
+    if (options::settings().allow_reset || std::none_of(lost.begin(), lost.end(), is_resettable)) return;
+    for (const Context* context : Context::all_active()) state::uncarried::note_ended(*context);
+  };
+  keep_stuck(obstacles);
+  switch_instance(CUDA_ERROR_LAUNCH_TIMEOUT, keep_stuck);
   detail::stranded = CUDA_ERROR_LAUNCH_TIMEOUT;
   event.stopped = true;
 }
@@ -158,7 +153,7 @@ void Handover::after_reset(CUresult error) {
   wait_for_other_threads(patience_after_fault);
   if (stranded_error() == CUDA_SUCCESS) drain_healthy_contexts();
   const ledger::Work work = work_so_far();
-  check_obstacles(state::obstacles(false), options::settings().allow_reset);
+  check_obstacles(state::obstacles(), options::settings().allow_reset);
   finish(error);
   ledger::note_fault(work, error);
 }
@@ -175,9 +170,8 @@ void Handover::as_drill() {
                        ? fmt::format("work was still running after {} s", patience_in_drill.count())
                        : "waiting for the queued work returned " + driver::error_name(result));
   }
-  check_obstacles(state::obstacles(true), false);
-  state::kernel_writes::save_all();
-  state::Event::save_times();
+  check_obstacles(state::obstacles(), false);
+  state::event_times::read_all();
   finish(CUDA_SUCCESS);
 }
 
@@ -197,15 +191,17 @@ void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset
     }
   }
   if (blocking.empty()) {
-    event.reset = std::move(given_up);
+    event.reset.insert(event.reset.end(), given_up.begin(), given_up.end());
     return;
   }
+  event.reset.clear();
   if (event.kind != report::Event::Kind::drill) event.advice = advice_for(blocking);
   throw Declined("it would lose " + listed(blocking));
 }
 
 void Handover::finish(CUresult error) {
-  switch_instance(error);
+  const bool may_reset = options::settings().allow_reset && event.kind != report::Event::Kind::drill;
+  switch_instance(error, [&](const state::Obstacles& stored) { check_obstacles(stored, may_reset); });
   const state::allocations::Totals kept = state::allocations::on_devices();
   event.recovered = event.stopped = true;
   event.buffers_kept = kept.buffers;

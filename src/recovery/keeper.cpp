@@ -8,7 +8,6 @@
 #include "recovery/door.hpp"
 #include "report/publish.hpp"
 #include "state/device_memory.hpp"
-#include "state/kernel_writes.hpp"
 #include "state/vault.hpp"
 #include "support/background.hpp"
 
@@ -95,7 +94,7 @@ class Keeper {
   }
 
   void wake() {
-    may_read_ = may_warm_ = true;
+    may_warm_ = true;
     changed_.notify_all();
     if (process_ != 0) return;
     process_ = getpid();
@@ -114,9 +113,6 @@ class Keeper {
         prepare(lock, [&] { successor_ = std::make_unique<state::Successor>(); });
       } else if (!remains_.empty() && !is_quiet) {
         retire_one(lock);
-      } else if (may_read_) {
-        may_read_ = false;
-        may_read_ |= work(lock, Job::other, [] { return state::kernel_writes::read_ahead(); });
       } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
                  waiting_for_memory_ == 0 && options::settings().spare) {
         warm(lock);
@@ -202,7 +198,6 @@ class Keeper {
   Job job_ = Job::none;
   Clock::time_point quiet_until_;
   Clock::time_point trim_at_ = Clock::time_point::max();
-  bool may_read_ = false;
   bool may_warm_ = false;
   bool is_paused_ = false;
   bool has_failed_ = false;

@@ -3,7 +3,7 @@
 #include "state/successor.hpp"
 
 /// One background thread does all of a switch that need not stop the program: it prepares the next instance,
-/// reads modules ahead of time, and ends the instances that have been left.
+/// and ends the instances that have been left.
 namespace unstick::recovery::keeper {
 
 /// The program has made a context, or launched a kernel for the first time.

@@ -5,6 +5,7 @@
 #include "recovery/poll.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
+#include "state/uncarried.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -30,6 +31,19 @@ bool make_contexts(state::Successor& next, bool is_healthy) {
       keeper::retire(next.abandon());
       throw;
     }
+  }
+}
+
+void judge_late(const std::vector<state::StaleAddress>& stale, FunctionRef<void(const state::Obstacles&)> judge) {
+  state::Reader reader{driver::current(), {}};
+  for (state::Context* context : state::Context::all_active()) reader.contexts.emplace(context->device(), context->real());
+  const state::Obstacles stored = state::stored_addresses(stale, reader);
+  try {
+    judge(stored);
+  } catch (const std::exception&) {
+    // The next switch would no longer know these addresses.
+    for (const state::Context* context : state::Context::all_active()) state::uncarried::note_ended(*context);
+    throw;
   }
 }
 
@@ -60,7 +74,7 @@ CUresult drain(state::Context& context, std::chrono::seconds patience) {
   return result;
 }
 
-void switch_instance(CUresult error) {
+void switch_instance(CUresult error, FunctionRef<void(const state::Obstacles&)> judge) {
   const bool is_healthy = error == CUDA_SUCCESS;
   state::secure();
   BackToKeeper afterwards;
@@ -68,8 +82,12 @@ void switch_instance(CUresult error) {
   // A fault is known to stop the kernels of its own context, but not those of every other.
   const bool can_linger =
       make_contexts(*next, is_healthy) && (is_healthy || state::Context::all_active().size() <= 1);
+  const std::vector<state::StaleAddress> stale = state::stale_addresses();
+  // A hung kernel must be ended whatever is found, and may write until it is.
+  const std::optional<state::Reader> early_reader = is_hung() ? std::nullopt : next->reader();
   try {
     next->memory().add_some(~size_t{0});
+    if (early_reader) judge(state::stored_addresses(stale, *early_reader));
   } catch (...) {
     afterwards.remains = next->abandon();
     throw;
@@ -80,6 +98,7 @@ void switch_instance(CUresult error) {
     if (!can_linger) remains.end_contexts();
     afterwards.remains = std::move(remains);
     next->hand_over();
+    if (!early_reader) judge_late(stale, judge);
     state::restore();
   } catch (const driver::Failure& failure) {
     throw Stranded(failure.code(), failure.what());

@@ -3,10 +3,12 @@
 #include "launch/progress.hpp"
 #include "recovery/ledger.hpp"
 #include "shim/work.hpp"
+#include "state/event_times.hpp"
 
 namespace unstick::shim {
 namespace {
 
+namespace event_times = state::event_times;
 using state::Event;
 namespace ledger = recovery::ledger;
 
@@ -32,10 +34,11 @@ void note_wait(state::Timeline& waiter, Event& event) {
   ledger::note_dependency(waiter, ledger::cover_of(event.milestone));
 }
 
-void share_fate(Event& event, ledger::Cover behind) {
+/// `stream` is for a record that was queued there directly.
+void share_fate(Event& event, ledger::Cover behind, state::Stream* stream = nullptr) {
   state::captures::forget(event);
   ledger::note_record(event.milestone, behind);
-  event.note_recorded(!ledger::would_drop(behind));
+  event_times::note_recorded(event, stream, !ledger::would_drop(behind));
 }
 
 /// For a record that is captured into `stream`'s graph, or (if that is null) is behind untracked work.
@@ -44,7 +47,7 @@ void note_off_timeline(Event& event, state::Stream* stream) {
   if (stream != nullptr) state::captures::note_recorded(event, *stream);
   launch::note_loose_record(event.milestone, stream == nullptr);
   ledger::note_record(event.milestone, {});
-  event.note_recorded(true);
+  event_times::note_recorded(event, nullptr, true);
 }
 
 }  // namespace
@@ -62,11 +65,13 @@ CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigne
 }
 
 CUresult destroy_event(Target<CUevent> target, CUevent event) {
+  if (Event* known = find(event)) event_times::stop_reading(*known);
   return registry<Event>().destroy(
       {event}, [&](CUevent real) { return target.raw(real); },
       [](Event& gone) {
         state::uncarried::release(Kind::ipc, address_of(&gone));
         state::captures::forget(gone);
+        event_times::forget(gone);
       });
 }
 
@@ -90,7 +95,7 @@ CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* millisecon
   const auto in_driver = [&] { return target(milliseconds, start, end); };
   Event* first = find(start);
   Event* last = find(end);
-  return first != nullptr && last != nullptr ? Event::elapsed(milliseconds, *first, *last, in_driver)
+  return first != nullptr && last != nullptr ? event_times::elapsed(milliseconds, *first, *last, in_driver)
                                              : in_driver();
 }
 
@@ -101,6 +106,8 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   if (known == nullptr) return in_driver();
 
   const launch::Turn turn(queue != nullptr ? queue->timeline().get() : nullptr);
+  event_times::stop_reading(*known);
+  if (known->is_timed() && queue != nullptr && !is_capturing(*queue)) event_times::prepare(*queue);
   // Unlike other work it is safe to do again, so a sticky error here loses nothing.
   const state::Tick begun = launch::tick();
   if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
@@ -108,13 +115,13 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
     // This only adds a node. Until the graph is launched, the event stands for the work that it stood for.
     state::captures::forget(*known);
     known->milestone.recorded_unseen = true;
-    known->note_recorded(true);
+    event_times::note_recorded(*known, nullptr, true);
   } else if (queue == nullptr || is_capturing(*queue)) {
     note_off_timeline(*known, queue);
   } else {
     launch::note_record(known->milestone, queue->timeline(), begun);
     ledger::note_queued(*queue->timeline());
-    share_fate(*known, ledger::cover_of(*queue->timeline()));
+    share_fate(*known, ledger::cover_of(*queue->timeline()), queue);
   }
   return CUDA_SUCCESS;
 }

@@ -36,20 +36,25 @@ struct ConfiguresFunction : Policy {
     constexpr bool by_kernel = OneOf<CUkernel, Args...>;
     CUfunction held =
         by_kernel ? state::as_function(first_of<CUkernel>(args...)) : first_of<CUfunction>(args...);
-    const state::Function* function = registry<state::Function>().find({held});
+    state::Function* function = registry<state::Function>().find({held});
     if (result == CUDA_SUCCESS && function == nullptr && !by_kernel) function = state::adopt_function(held);
     if (result != CUDA_SUCCESS || function == nullptr) return result;
 
-    // A call that takes a CUkernel ends with the device that it is for.
     uint64_t which = first_of<CUfunction_attribute>(args...);
-    if constexpr (by_kernel) which |= uint64_t(std::get<sizeof...(args) - 1>(std::tuple(args...))) << 32;
     driver::Symbol& call = target.site.symbol;
     state::Kernel& kernel = function->kernel();
-    state::Context* context = function->context();
-    kernel.settings.remember({&call, which, context}, [&call, &kernel, context, args...] {
-      CUfunction real = kernel.look_up(context);
+    const auto apply = [&call, args...](CUfunction real) {
       driver::Call<CUresult(Args...)>(call).or_throw(with_handle(args, real)...);
-    });
+    };
+    if constexpr (by_kernel) {
+      // A call that takes a CUkernel ends with the device that it is for.
+      which |= uint64_t(std::get<sizeof...(args) - 1>(std::tuple(args...))) << 32;
+      kernel.kernel_settings.remember({&call, which}, [apply](CUkernel real) { apply(state::as_function(real)); });
+      for (state::Context* context : kernel.code().contexts_with_copies()) kernel.look_up(context);
+    } else {
+      state::Context* context = function->as_run_in(state::Thread::self().active_context()).context();
+      kernel.settings.remember({&call, which, context}, [apply, &kernel, context] { apply(kernel.look_up(context)); });
+    }
     return result;
   }
 

@@ -16,7 +16,6 @@
 #include "shim/complaints.hpp"
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
-#include "state/kernel_writes.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
 #include "state/thread.hpp"
@@ -69,7 +68,7 @@ void load() {
 }
 
 void after_good_wait() {
-  state::kernel_writes::after_good_wait();
+  state::event_times::after_good_wait();
   state::Pool::after_good_wait();
   launch::Pacer::after_good_wait();
 }

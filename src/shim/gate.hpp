@@ -31,6 +31,7 @@ struct Site {
   size_t* count_out = nullptr;           ///< or of those that it fills.
   bool names_graph = false;
   bool is_work = false;     ///< It is a launch, a copy or the like.
+  bool is_graph_launch = false;
   bool told = false;        ///< Its error comes from the ledger, not from a faulted instance.
   bool has_queued = false;  ///< Its work may have run, so is not to be repeated.
   bool waited = false;      ///< It was a wait, and succeeded.

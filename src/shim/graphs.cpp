@@ -108,6 +108,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   Executable* executable = registry<Executable>().find({graph});
   const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
   if (runs && known != nullptr) note_waits(*executable, *known->timeline());
+  target.site.is_graph_launch = true;
   state::Footprint footprint;
   footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
   footprint.may_wait = executable != nullptr && executable->traits.may_wait;

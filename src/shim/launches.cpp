@@ -9,7 +9,6 @@
 #include "shim/fitted.hpp"
 #include "shim/paced.hpp"
 #include "state/host_work.hpp"
-#include "state/kernel_writes.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -17,12 +16,9 @@ namespace {
 namespace uncarried = state::uncarried;
 namespace host_work = state::host_work;
 
-void note_launched(state::Kernel& kernel, CUdevice device) {
-  if (kernel.was_launched(device)) [[likely]] {
-    return;
-  }
-  const bool is_new = !kernel.was_ever_launched(device);
-  state::kernel_writes::note_launched(kernel, device);
+void note_launched(state::Kernel& kernel, state::Context& context) {
+  const bool is_new = !kernel.was_launched(context.device());
+  kernel.note_launched(context);
   if (is_new) recovery::keeper::note_change();
 }
 
@@ -53,6 +49,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
                        FunctionRef<CUresult(CUfunction, void**, void**)> submit) {
   state::Stream* stream = state::Stream::find({launch.stream}, site.per_thread);
   state::Function* function = registry<state::Function>().find({launch.function});
+  if (function != nullptr && stream != nullptr) function = &function->as_run_in(&stream->context());
   state::Footprint footprint;
   footprint.launch = {function != nullptr ? &function->kernel().name() : nullptr, launch.demand.grid,
                       launch.demand.block};
@@ -80,7 +77,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
     if (result == CUDA_SUCCESS || launch::launches_block())
       launch::find_pointers(function->kernel(), launch.parameters, launch.extra, footprint.pointers);
     if (result == CUDA_SUCCESS && stream != nullptr && is_capturing(*stream)) [[unlikely]] {
-      state::kernel_writes::note_in_graph(*function);
+      function->note_in_graph();
       recovery::keeper::note_change();
     }
     return result;
@@ -95,7 +92,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
     result = launch_fitted({site, launch, *function, *stream, footprint, in_driver}, result);
   }
   if (function != nullptr && footprint.launch.stamp != 0)
-    note_launched(function->kernel(), stream->context().device());
+    note_launched(function->kernel(), stream->context());
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "shim/modules.hpp"
 
+#include "report/words.hpp"
 #include "shim/work.hpp"
 #include "state/program.hpp"
 #include "state/variables.hpp"
@@ -14,49 +15,100 @@ namespace uncarried = state::uncarried;
 
 template <class Owner>
 CUresult get_variable(GetGlobal<Owner> target, CUdeviceptr* address, size_t* size, Owner owner,
-                      const char* name, Code* code, state::Context* context) {
-  if (address == nullptr || code == nullptr || context == nullptr) return target(address, size, owner, name);
-  size_t bytes = 0;
-  const CUresult result = target(address, &bytes, owner, name);
-  if (result != CUDA_SUCCESS) return result;
-  if (size != nullptr) *size = bytes;
-  state::variables::note(*code, *context, name, {*address, bytes});
-  return result;
+                      const char* name, Code& code, state::Context* context) {
+  const bool is_valid = (address != nullptr || size != nullptr) && name != nullptr && context != nullptr;
+  const state::Placement* placement = is_valid ? code.placement_in(*context) : nullptr;
+  if (placement == nullptr) return target(address, size, owner, name);
+  const driver::ScopedContext scope(context->real());
+  const bool is_placed = placement->find(name).has_value();
+  // No driver call would be made, and that must not hide a sticky error.
+  if (const CUresult health = is_placed ? driver::probe() : CUDA_SUCCESS; health != CUDA_SUCCESS) return health;
+  const std::optional<Range> found = code.find_variable(*context, name);
+  if (!found) return CUDA_ERROR_NOT_FOUND;
+  if (size != nullptr) *size = found->size;
+  if (address == nullptr) return CUDA_SUCCESS;
+  *address = found->start;
+
+  const auto block = [&](Kind kind, const std::string& detail) { uncarried::hold_once(kind, address_of(&code), detail); };
+  const std::string shown = report::demangled(name);
+  if (placement->holds_loaded_address(name)) block(Kind::loaded_address, "the host may have read one from " + shown);
+  if (!placement->prepared().state.managed.empty()) {
+    block(Kind::managed_memory, "the variable " + report::demangled(placement->prepared().state.managed));
+  } else if (!placement->why_unplaced().empty()) {
+    block(Kind::unplaced_variables, "that of " + shown + ": " + placement->why_unplaced());
+  } else if (!is_placed) {
+    state::variables::note(code, *context, name, *found);
+  }
+  return CUDA_SUCCESS;
 }
 
 template <class Handle>
 CUresult unload_in_driver(Target<Handle> target, Code* code, Handle real) {
-  const auto unload = [&call = target.site.symbol, real] {
-    return driver::Call<CUresult(Handle)>(call)(real);
+  const auto unload = [&call = target.site.symbol, code, real] {
+    const CUresult result = driver::Call<CUresult(Handle)>(call)(real);
+    if (result == CUDA_SUCCESS && code != nullptr) code->unload_copies();
+    return result;
   };
   return code != nullptr && state::Graph::put_off_unloading(*code, unload) ? CUDA_SUCCESS : unload();
 }
 
+/// One loading call by the program.
+template <class Handle>
+class Loading {
+ public:
+  Loading(Site& site, Handle& handle, const state::Image& image, GivenOptions given, FunctionRef<CUresult()> as_given)
+      : jit(given.count, given.options, given.values), site_(site), handle_(handle), given_(given), as_given_(as_given), image_(image) {}
+
+  /// Throws `driver::Failure`.
+  Handle as_given() {
+    was_as_given_ = true;
+    const CUresult result = as_given_();
+    if (launch::means_no_code(result)) note_no_code(site_, result, &image_, nullptr);
+    if (result != CUDA_SUCCESS) throw driver::Failure(result, "the driver won't load it");
+    return handle_;
+  }
+
+  CUresult finish(const state::Object<Handle>& loaded) {
+    handle_ = loaded.held().value;
+    if (!was_as_given_ && given_.options != nullptr && given_.values != nullptr)
+      std::copy_n(jit.values.begin(), given_.count, given_.values);
+    return CUDA_SUCCESS;
+  }
+
+  state::JitOptions jit;
+
+ private:
+  Site& site_;
+  Handle& handle_;
+  GivenOptions given_;
+  FunctionRef<CUresult()> as_given_;
+  const state::Image& image_;
+  bool was_as_given_ = false;
+};
+
 }  // namespace
 
-JitOptions::JitOptions(unsigned count, const CUjit_option* given_options, void* const* given_values) {
-  if (given_options == nullptr) return;
-  options.assign(given_options, given_options + count);
-  if (given_values != nullptr) values.assign(given_values, given_values + count);
-  values.resize(count);
-}
-
-void note_loaded(const Site& site, CUmodule& module, state::Image image, const JitOptions& jit) {
+CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit, FunctionRef<CUresult()> as_given) {
   state::Context* context = state::Thread::self().active_context();
-  if (context == nullptr) return;
-  if (!image.set_options(jit.options, jit.values.data()))
-    uncarried::taint(Kind::linked_code, site.symbol.name());
-  module = Code::add_module(std::move(image), module, *context).held().value;
+  if (context == nullptr) return as_given();
+  const auto code = std::make_shared<Code>(std::move(image), context);
+  Loading loading(site, module, code->image, jit, as_given);
+  const bool can_reload = code->set_options(loading.jit);
+  const Module& loaded = code->load_module(loading.jit, [&] { return loading.as_given(); });
+  if (!can_reload) uncarried::taint(Kind::linked_code, site.symbol.name());
+  return loading.finish(loaded);
 }
 
-void note_loaded(const Site& site, CUlibrary& library, state::Image image, const JitOptions& jit,
-                 std::span<const CUlibraryOption> options) {
+CUresult load_library(Site& site, CUlibrary& library, state::Image image, GivenOptions jit,
+                      std::span<const CUlibraryOption> options, FunctionRef<CUresult()> as_given) {
   const auto is_plain = [](CUlibraryOption each) { return each == CU_LIBRARY_BINARY_IS_PRESERVED; };
-  const bool can_reload = image.set_options(jit.options, jit.values.data()) &&
-                          std::all_of(options.begin(), options.end(), is_plain);
-  const Library* loaded = &Code::add_library(std::move(image), library);
-  if (!can_reload) uncarried::hold(Kind::linked_code, address_of(&loaded->code()), site.symbol.name());
-  library = loaded->held().value;
+  const auto code = std::make_shared<Code>(std::move(image), nullptr);
+  Loading loading(site, library, code->image, jit, as_given);
+  const bool can_reload = std::all_of(options.begin(), options.end(), is_plain) && code->set_options(loading.jit);
+  const Library& loaded =
+      code->load_library(state::Thread::self().active_context(), loading.jit, [&] { return loading.as_given(); });
+  if (!can_reload) uncarried::hold(Kind::linked_code, address_of(code.get()), site.symbol.name());
+  return loading.finish(loaded);
 }
 
 CUresult unload_module(Target<CUmodule> target, CUmodule module) {
@@ -71,7 +123,9 @@ CUresult unload_module(Target<CUmodule> target, CUmodule module) {
 }
 
 CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
-  const Library* known = registry<Library>().find({library});
+  Library* known = registry<Library>().find({library});
+  // Its copies go when the driver's library does.
+  if (known != nullptr && !known->code().contexts_with_copies().empty()) known->real();
   return registry<Library>().destroy(
       {library},
       [&](CUlibrary real) {
@@ -81,14 +135,14 @@ CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
 }
 
 CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* module, CUlibrary library) {
-  const CUresult result = target(module, library);
   const Library* known = registry<Library>().find({library});
   state::Context* context = state::Thread::self().active_context();
+  const CUresult result = known != nullptr && context != nullptr ? target.raw(module, known->code().real_library(*context)) : target(module, library);
   if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
     *module = known->code().module_in(*context, *module).held().value;
   }
   if (launch::means_no_code(result) && known != nullptr)
-    note_not_loaded(target.site, result, known->code().image);
+    note_no_code(target.site, result, &known->code().image, nullptr);
   return result;
 }
 
@@ -127,14 +181,14 @@ CUresult get_module_variable(GetGlobal<CUmodule> target, CUdeviceptr* address, s
                              const char* name) {
   const Module* known = registry<Module>().find({module});
   if (known == nullptr) return target(address, size, module, name);
-  return get_variable(target, address, size, module, name, &known->code(), &known->context());
+  return get_variable(target, address, size, module, name, known->code(), &known->context());
 }
 
 CUresult get_library_variable(GetGlobal<CUlibrary> target, CUdeviceptr* address, size_t* size,
                               CUlibrary library, const char* name) {
   const Library* known = registry<Library>().find({library});
   if (known == nullptr) return target(address, size, library, name);
-  return get_variable(target, address, size, library, name, &known->code(),
+  return get_variable(target, address, size, library, name, known->code(),
                       state::Thread::self().active_context());
 }
 

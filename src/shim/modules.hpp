@@ -12,31 +12,24 @@ namespace unstick::shim {
 inline state::Image image_of(const void* start) { return state::Image::from_memory(start); }
 inline state::Image image_of(const char* path) { return state::Image::from_file(path); }
 
-/// A copy of a call's JIT options, taken before the driver writes its results over them.
-struct JitOptions {
-  JitOptions() = default;
-  JitOptions(unsigned count, const CUjit_option* given_options, void* const* given_values);
-
-  std::vector<CUjit_option> options;
-  std::vector<void*> values;
+/// A loading call's options for the compiler, where the program expects the results.
+struct GivenOptions {
+  unsigned count = 0;
+  CUjit_option* options = nullptr;
+  void** values = nullptr;
 };
 
-void note_loaded(const Site& site, CUmodule& module, state::Image image, const JitOptions& jit);
-void note_loaded(const Site& site, CUlibrary& library, state::Image image, const JitOptions& jit,
-                 std::span<const CUlibraryOption> options);
-
-inline void note_not_loaded(Site& site, CUresult result, const state::Image& image) {
-  note_no_code(site, result, &image, nullptr);
-}
+/// `as_given` makes the program's own call.
+CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit, FunctionRef<CUresult()> as_given);
+CUresult load_library(Site& site, CUlibrary& library, state::Image image, GivenOptions jit,
+                      std::span<const CUlibraryOption> options, FunctionRef<CUresult()> as_given);
 
 struct LoadsModule : Policy {
   template <class Driver, class Source, class... Options>
   static CUresult run(Driver target, CUmodule* module, Source source, Options... options) {
-    const JitOptions jit{options...};
-    const CUresult result = target.raw(module, source, options...);
-    if (result == CUDA_SUCCESS) note_loaded(target.site, *module, image_of(source), jit);
-    if (launch::means_no_code(result)) note_not_loaded(target.site, result, image_of(source));
-    return result;
+    const auto as_given = [&] { return target.raw(module, source, options...); };
+    if (module == nullptr || source == nullptr) return as_given();
+    return load_module(target.site, *module, image_of(source), {options...}, as_given);
   }
 };
 
@@ -45,12 +38,11 @@ struct LoadsLibrary : Policy {
   static CUresult run(Driver target, CUlibrary* library, Source source, CUjit_option* jit_options,
                       void** jit_values, unsigned jit_count, CUlibraryOption* options, void** values,
                       unsigned count) {
-    const JitOptions jit(jit_count, jit_options, jit_values);
-    const CUresult result =
-        target.raw(library, source, jit_options, jit_values, jit_count, options, values, count);
-    if (result == CUDA_SUCCESS) note_loaded(target.site, *library, image_of(source), jit, {options, count});
-    if (launch::means_no_code(result)) note_not_loaded(target.site, result, image_of(source));
-    return result;
+    const auto as_given = [&] {
+      return target.raw(library, source, jit_options, jit_values, jit_count, options, values, count);
+    };
+    if (library == nullptr || source == nullptr || (options == nullptr && count != 0)) return as_given();
+    return load_library(target.site, *library, image_of(source), {jit_count, jit_options, jit_values}, {options, count}, as_given);
   }
 };
 

@@ -50,7 +50,7 @@ Found examine(Side& side, bool is_async) {
 
 void follow_write(state::Variable& variable, Range written, state::Stream* stream) {
   if (stream != nullptr && !is_capturing(*stream)) return variable.mirror(written, stream->real());
-  variable.change_escapes([](state::Variable::Escapes& escapes) { escapes.written_unseen = true; });
+  state::variables::resolve_written(written.start);
 }
 
 }  // namespace
@@ -76,8 +76,6 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
     const CUresult result = submit(transfer.to.address, transfer.from.address);
     if (result != CUDA_SUCCESS) return result;
     if (to.variable != nullptr) follow_write(*to.variable, {transfer.to.address, transfer.to.extent}, stream);
-    if (from.is_host && !to.is_host)
-      state::variables::scan_upload(as_pointer(transfer.from.address), transfer.from.extent);
     return result;
   };
   const bool has_host_side = to.is_host || from.is_host;

@@ -2,28 +2,32 @@
 
 #include <span>
 
-#include "state/kernel_writes.hpp"
 #include "state/variables.hpp"
 
 namespace unstick::shim {
 namespace {
 
-void translate_kernel(CUfunction& function, void**& parameters, void**& extra, const Site& site,
+/// Returns whether `function` is now a `CUfunction`.
+bool translate_kernel(CUfunction& function, CUcontext context, void**& parameters, void**& extra, const Site& site,
                       Scratch& scratch) {
   state::Function* known = registry<state::Function>().find({function});
-  if (known == nullptr) return;
-  state::kernel_writes::note_in_graph(*known, site.names_graph);
+  if (known == nullptr) return false;
+  known = &known->as_run_in(context != nullptr ? registry<state::Context>().find({context}) : state::Thread::self().active_context());
+  known->note_in_graph(site.names_graph);
   scratch.arguments = std::make_unique<state::Arguments>(known, parameters, extra);
   function = known->real();
   parameters = scratch.arguments->parameters();
   extra = scratch.arguments->extra();
+  return known->context() != nullptr;
 }
 
 template <class Node>
 void translate_kernel_node(Node& node, const Site& site, Scratch& scratch) {
-  CUfunction kernel = state::as_function(node.kern);
-  translate_kernel(node.func != nullptr ? node.func : kernel, node.kernelParams, node.extra, site, scratch);
-  node.kern = node.func != nullptr ? to_real(node.kern) : state::as_kernel(kernel);
+  const bool by_kernel = node.func == nullptr;
+  CUfunction chosen = by_kernel ? state::as_function(node.kern) : node.func;
+  const bool is_function = translate_kernel(chosen, node.ctx, node.kernelParams, node.extra, site, scratch);
+  node.func = is_function || !by_kernel ? chosen : nullptr;
+  node.kern = node.func == nullptr ? state::as_kernel(chosen) : by_kernel ? nullptr : to_real(node.kern);
   node.ctx = to_real(node.ctx);
 }
 
@@ -47,7 +51,12 @@ CUfunction held_function(CUfunction real) { return registry<state::Function>().h
 
 }  // namespace
 
-CUdeviceptr to_real(CUdeviceptr address) { return state::variables::resolve_unseen(address); }
+CUfunction to_real(CUfunction held) {
+  state::Function* known = registry<state::Function>().find({held});
+  return known != nullptr ? known->as_run_in(state::Thread::self().active_context()).real() : held;
+}
+
+CUdeviceptr to_real(CUdeviceptr address) { return state::variables::resolve_written(address); }
 
 CUdeviceptr to_real_source(CUdeviceptr address) {
   uint64_t resolved = address;
@@ -152,7 +161,7 @@ void translate(CUlaunchConfig& config, const Site& site, Scratch& scratch) {
 }
 
 void translate(CUDA_KERNEL_NODE_PARAMS_v1& node, const Site& site, Scratch& scratch) {
-  translate_kernel(node.func, node.kernelParams, node.extra, site, scratch);
+  translate_kernel(node.func, nullptr, node.kernelParams, node.extra, site, scratch);
 }
 
 void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site& site, Scratch& scratch) {

@@ -24,10 +24,12 @@ inline CUcontext to_real(CUcontext held) { return registry<state::Context>().rea
 inline CUevent to_real(CUevent held) { return registry<state::Event>().real_for({held}); }
 inline CUmodule to_real(CUmodule held) { return registry<state::Module>().real_for({held}); }
 inline CUlibrary to_real(CUlibrary held) { return registry<state::Library>().real_for({held}); }
-inline CUfunction to_real(CUfunction held) { return registry<state::Function>().real_for({held}); }
-inline CUkernel to_real(CUkernel held) { return state::as_kernel(to_real(state::as_function(held))); }
+CUfunction to_real(CUfunction held);
+inline CUkernel to_real(CUkernel held) {
+  return state::as_kernel(registry<state::Function>().real_for({state::as_function(held)}));
+}
 
-/// An address for a call that doesn't say what it does there. A variable at it can't be followed any more.
+/// An address for a call that doesn't say what it does there. A constant at it is taken to be written.
 CUdeviceptr to_real(CUdeviceptr address);
 
 /// An address that is only read, or asked about.

@@ -1,8 +1,13 @@
 #include "shim/untyped.hpp"
 
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <set>
 #include <bit>
 #include <map>
 
+#include "launch/callers.hpp"
 #include "state/storage.hpp"
 
 // Thunk N passes N on in the last floating-point argument register, which no driver function reaches.
@@ -86,6 +91,29 @@ state::Context* storage_owner(Word held) {
   return context != nullptr && context->is_active() ? context : nullptr;
 }
 
+/// Such as "libnvcuvid.so.1 for libnvjpeg.so.13": the file that is calling, and the one that called it.
+std::string calling_libraries(const void* caller) {
+  std::string names;
+  const state::CallStack* stack = launch::current_callers(caller);
+  for (const uintptr_t frame : stack != nullptr ? *stack : state::CallStack{address_of(caller)}) {
+    Dl_info found{};
+    if (dladdr(as_pointer(frame), &found) == 0) continue;
+    const std::string name = std::filesystem::path(found.dli_fname).filename();
+    if (names.empty()) names = name;
+    if (names != name) return names.append(" for ").append(name);
+  }
+  return names;
+}
+
+/// A private function need not return an error code, so even one that seems to fail may have left something.
+void note_private_call(const void* caller) {
+  struct Seen : std::set<std::tuple<const void*, const state::Context*, uint64_t, driver::Generation>> {};
+  const state::Context* context = state::Thread::self().active_context();
+  const uint64_t lifetime = context != nullptr ? context->lifetime() : 0;
+  if (PerThread<Seen>::get().emplace(caller, context, lifetime, driver::generation()).second)
+    state::uncarried::taint(Kind::private_state, calling_libraries(caller).c_str());
+}
+
 UntypedResult call_inside(const Destination& destination, UntypedCall call, const Reals& reals) {
   const Private kind = destination.function.kind;
   auto& words = call.words;
@@ -95,7 +123,7 @@ UntypedResult call_inside(const Destination& destination, UntypedCall call, cons
     const auto destructor = as_pointer<driver::StorageDestructor>(words[3]);
     return {state::storage::put(*owner, as_pointer(words[1]), as_pointer(words[2]), destructor), 0};
   }
-  if (kind == Private::unknown) {
+  if (kind == Private::unknown || kind == Private::stateless) {
     for (const Word word : words) {
       if (state::Module* module = registry<state::Module>().find({as_pointer<CUmodule>(word)}))
         state::adopt_functions(*module);
@@ -168,6 +196,11 @@ extern "C" [[gnu::used, gnu::no_sanitize("address", "thread")]] UntypedResult un
   const Reals reals{r0, r1, r2, r3, r4, r5, r6};
   if (mode() == Mode::forked) return invoke(destination.function.offset, call, reals);
 
+  // Outside the door, since naming the caller takes the loader's lock.
+  if (destination.function.kind == Private::unknown && destination.unknown_name == nullptr) {
+    const void* caller = __builtin_return_address(0);
+    caught([&] { return note_private_call(caller), CUDA_SUCCESS; });
+  }
   std::optional<UntypedResult> result;
   Site site{nameless, false};
   const CUresult status =

@@ -170,7 +170,7 @@ Totals on_devices() {
   const std::shared_lock lock(index.mutex);
   Totals totals;
   for (const auto& [start, each] : index.live) {
-    if (!each.on_device) continue;
+    if (!each.on_device || each.is_variable) continue;
     ++totals.buffers;
     totals.bytes += each.range.size;
   }

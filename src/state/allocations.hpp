@@ -17,10 +17,11 @@ namespace unstick::state::allocations {
 struct Allocation {
   Range range;
   Context* context = nullptr;  ///< Null for a pool's.
-  Heap* heap = nullptr;        ///< Null for another process's.
+  Heap* heap = nullptr;        ///< Null for another process's, or a variable.
   std::shared_ptr<Pool> pool = nullptr;
   budget::Charge charge = nullptr;
   bool on_device = true;
+  bool is_variable = false;  ///< Of a module, and not the program's to free.
   unsigned host_flags = 0;
   bool sync_memops = false;
   uint64_t id = 0;

@@ -33,18 +33,15 @@ void Arguments::examine(Function& function) {
   for (size_t i = 0; i < layout.size(); ++i) {
     const void* value = layout[i].size >= sizeof(uint64_t) ? value_of(i) : nullptr;
     if (value != nullptr && variables::may_be_among(value, layout[i].size))
-      scan(function.kernel(), i, value, layout[i]);
+      scan(value, layout[i]);
   }
   if (!corrections_.empty()) repack(layout, value_of);
 }
 
-void Arguments::scan(Kernel& kernel, size_t index, const void* value, Kernel::Parameter parameter) {
+void Arguments::scan(const void* value, Kernel::Parameter parameter) {
   for (size_t offset = 0; offset + sizeof(uint64_t) <= parameter.size; offset += sizeof(uint64_t)) {
     const auto word = load_unaligned<uint64_t>(static_cast<const char*>(value) + offset);
-    uint64_t address = word;
-    Variable* variable = variables::resolve(address);
-    if (variable == nullptr) continue;
-    variable->change_escapes([&](Variable::Escapes& escapes) { escapes.passed.insert({&kernel, index}); });
+    const uint64_t address = variables::resolve_written(word);
     if (address != word) corrections_.push_back({parameter.offset + offset, address});
   }
 }

@@ -9,7 +9,7 @@ namespace unstick::state {
 /// The one buffer that `extra` may give in place of separate parameters.
 std::string_view packed_in(void* const* extra);
 
-/// A launch's arguments, with any addresses of module variables among them noted and brought up to date.
+/// A launch's arguments, with any addresses of constants among them noted and brought up to date.
 /// Unless there is such an address from an earlier instance, they stay the caller's own.
 class Arguments {
  public:
@@ -30,7 +30,7 @@ class Arguments {
   using Layout = std::vector<Kernel::Parameter>;
 
   void examine(Function& function);
-  void scan(Kernel& kernel, size_t index, const void* value, Kernel::Parameter parameter);
+  void scan(const void* value, Kernel::Parameter parameter);
   void repack(const Layout& layout, FunctionRef<const void*(size_t)> value_of);
 
   void** parameters_;

@@ -1,5 +1,7 @@
 #include "state/code.hpp"
 
+#include <set>
+
 #include "state/function.hpp"
 
 namespace unstick::state {
@@ -10,37 +12,181 @@ struct Loaded {
   std::map<const Code*, std::shared_ptr<Code>> all;
 };
 
-Code& add(Image image, Context* home) {
-  auto code = std::make_shared<Code>(std::move(image), home);
+void add(const std::shared_ptr<Code>& code) {
   auto& loaded = immortal<Loaded>();
   const std::lock_guard lock(loaded.mutex);
-  return *(loaded.all[code.get()] = code);
+  loaded.all[code.get()] = code;
+}
+
+/// If not, a library that has been cut down to one cubin could not answer questions about every device.
+bool are_devices_alike() {
+  static const bool are_alike = [] {
+    int count = 0;
+    DRIVER(cuDeviceGetCount).or_throw(&count);
+    std::set<unsigned> architectures;
+    for (CUdevice device = 0; device < count; ++device) architectures.insert(driver::architecture_of(device));
+    return architectures.size() == 1;
+  }();
+  return are_alike;
 }
 
 }  // namespace
 
-CUlibrary Library::rebuild() { return code_.image.load_library(driver::current()); }
+/// A library for a context other than the first. One with no state is never loaded.
+class Code::Copy final : public Object<CUlibrary> {
+ public:
+  Copy(Code& code, std::shared_ptr<const PreparedImage> prepared, Context& context)
+      : placement(std::move(prepared), context), code_(code) {}
+
+  void unload() {
+    if (CUlibrary own = take_real()) DRIVER(cuLibraryUnload)(own);
+  }
+
+  Placement placement;
+
+ private:
+  CUlibrary rebuild() override { return code_.load_again<CUlibrary>(&placement); }
+
+  Code& code_;
+};
+
+CUlibrary Library::rebuild() {
+  if (code_.first_context_ == nullptr) return code_.load_ahead<CUlibrary>(driver::current());
+  return code_.load_again<CUlibrary>(code_.first_.get());
+}
 
 CUmodule Module::rebuild() {
   const driver::ScopedContext scope(context_.real());
-  return code_.library() != nullptr ? code_.real_module() : code_.image.load_module(driver::current());
+  if (code_.library() != nullptr) return code_.real_module(context_);
+  return code_.first_ ? code_.load_again<CUmodule>(code_.first_.get()) : code_.load_ahead<CUmodule>(driver::current());
 }
 
-Library& Code::add_library(Image image, CUlibrary real) {
-  Code& code = add(std::move(image), nullptr);
-  code.library_ = &registry<Library>().add(std::make_shared<Library>(real, code));
-  return *code.library_;
+Code::Code(Image loaded, Context* home) : image(std::move(loaded)), home_(home) {}
+
+Code::~Code() = default;
+
+template <class Handle>
+Handle Code::load_first(Context& context, JitOptions& jit, FunctionRef<Handle()> as_given) {
+  const driver::RelaxedCapture relaxed;
+  const unsigned architecture = driver::architecture_of(context.device());
+  prepared_[architecture] = std::make_shared<const PreparedImage>(image, architecture, jit);
+  first_ = std::make_unique<Placement>(prepared_[architecture], context);
+  first_context_ = &context;
+  return first_->load(jit, as_given);
 }
 
-Module& Code::add_module(Image image, CUmodule real, Context& context) {
-  return add(std::move(image), &context).module_in(context, real);
+template <class Handle>
+Handle Code::load_again(Placement* placement) {
+  JitOptions jit = image.options();
+  return placement->load<Handle>(jit, [&] {
+    JitOptions own = image.options();
+    Handle loaded = nullptr;
+    return load(loaded, image.data(), own, driver::current()), loaded;
+  });
+}
+
+template <class Handle>
+Handle Code::load_ahead(const driver::Instance& instance) const {
+  if (first_) return first_->load_unsettled<Handle>(image, instance);
+  JitOptions jit = image.options();
+  Handle loaded = nullptr;
+  return load(loaded, image.data(), jit, instance), loaded;
+}
+
+template CUmodule Code::load_ahead(const driver::Instance&) const;
+template CUlibrary Code::load_ahead(const driver::Instance&) const;
+
+Module& Code::load_module(JitOptions& jit, FunctionRef<CUmodule()> as_given) {
+  Module& module = module_in(*home_, is_placed_ ? load_first(*home_, jit, as_given) : as_given());
+  add(shared_from_this());
+  return module;
+}
+
+Library& Code::load_library(Context* current, JitOptions& jit, FunctionRef<CUlibrary()> as_given) {
+  const bool has_first = is_placed_ && current != nullptr && are_devices_alike();
+  CUlibrary real = has_first ? load_first(*current, jit, as_given) : as_given();
+  library_ = &registry<Library>().add(std::make_shared<Library>(real, *this));
+  add(shared_from_this());
+  return *library_;
+}
+
+std::shared_ptr<Code::Copy> Code::copy_in(Context& context) {
+  const std::lock_guard lock(copies_mutex_);
+  if (const auto known = copies_.find(&context); known != copies_.end()) return known->second;
+  const driver::RelaxedCapture relaxed;
+  const driver::ScopedContext scope(context.real());
+  const unsigned architecture = driver::architecture_of(context.device());
+  std::shared_ptr<const PreparedImage>& prepared = prepared_[architecture];
+  JitOptions jit = image.options();
+  if (!prepared) prepared = std::make_shared<const PreparedImage>(image, architecture, jit);
+  return copies_.emplace(&context, std::make_shared<Copy>(*this, prepared, context)).first->second;
+}
+
+std::vector<std::shared_ptr<Code::Copy>> Code::copies() {
+  const std::lock_guard lock(copies_mutex_);
+  std::vector<std::shared_ptr<Copy>> found;
+  for (const auto& [context, copy] : copies_) found.push_back(copy);
+  return found;
+}
+
+bool Code::has_copy_in(Context& context) {
+  return !runs_in(&context) && copy_in(context)->placement.prepared().has_state();
+}
+
+std::vector<Context*> Code::contexts_with_copies() {
+  std::vector<Context*> found;
+  for (const auto& copy : copies()) {
+    if (copy->is_built()) found.push_back(&copy->placement.context());
+  }
+  return found;
+}
+
+void Code::unload_copies() {
+  for (const auto& copy : copies()) copy->unload();
+}
+
+CUlibrary Code::real_library(Context& context) {
+  return has_copy_in(context) ? copy_in(context)->real() : library_->real();
+}
+
+const Placement* Code::placement_in(Context& context) {
+  if (!is_placed_) return nullptr;
+  if (library_ == nullptr) return modules_.front()->real(), first_.get();
+  real_library(context);
+  return runs_in(&context) ? first_.get() : &copy_in(context)->placement;
+}
+
+std::optional<Range> Code::find_variable(Context& context, const char* name) {
+  const Placement* placement = placement_in(context);
+  if (const std::optional<Range> placed = placement != nullptr ? placement->find(name) : std::nullopt) return placed;
+  return library_ != nullptr ? find_in_driver(real_library(context), name) : find_in_driver(real_module(context), name);
+}
+
+std::vector<const Placement*> Code::all_placements() {
+  std::vector<const Placement*> placements;
+  for (const auto& code : all()) {
+    if (code->first_context_ != nullptr) placements.push_back(code->first_.get());
+    for (const auto& copy : code->copies()) placements.push_back(&copy->placement);
+  }
+  return placements;
+}
+
+void Code::restore_all() {
+  for (const auto& code : all()) code->restore();
+}
+
+void Code::restore() {
+  // What a spare has loaded is built, but not settled.
+  const auto settle = [](auto& loaded, Placement& placement) {
+    if (loaded.is_built() || placement.needs_settling_at_once()) placement.settle(loaded.real());
+  };
+  if (first_context_ != nullptr && library_ != nullptr) settle(*library_, *first_);
+  if (first_context_ != nullptr && library_ == nullptr) settle(*modules_.front(), *first_);
+  for (const auto& copy : copies()) settle(*copy, copy->placement);
 }
 
 void Code::remove() {
-  while_loaded([&] {
-    is_loaded_ = false;
-    facts_.clear();
-  });
+  while_loaded([&] { is_loaded_ = false; });
   for (const auto& [kernel, function] : functions_) registry<Function>().remove(*function);
   for (const Module* module : modules_) registry<Module>().remove(*module);
   if (library_ != nullptr) registry<Library>().remove(*library_);
@@ -64,6 +210,14 @@ void Code::forget(Context& context) {
 
 void Code::drop_context(Context& context) {
   if (belongs_to(context)) return remove();
+  if (first_context_ == &context) {
+    first_context_ = nullptr;
+    first_->release();
+  }
+  std::unique_lock no_new_copies(copies_mutex_);
+  const auto copy = copies_.extract(&context);
+  no_new_copies.unlock();
+  if (copy) copy.mapped()->unload();
   const std::lock_guard lock(mutex_);
   std::erase_if(functions_, [&](const auto& each) {
     return each.second->context() == &context && registry<Function>().remove(*each.second);
@@ -82,10 +236,10 @@ Module& Code::module_in(Context& context, CUmodule real) {
   return *modules_.emplace_back(&registry<Module>().add(std::make_shared<Module>(real, *this, context)));
 }
 
-CUmodule Code::real_module() {
+CUmodule Code::real_module(Context& context) {
   if (library_ == nullptr) return modules_.front()->real();
   CUmodule module = nullptr;
-  DRIVER(cuLibraryGetModule).or_throw(&module, library_->real());
+  DRIVER(cuLibraryGetModule).or_throw(&module, real_library(context));
   return module;
 }
 
@@ -125,15 +279,6 @@ bool Code::while_loaded(FunctionRef<void()> read) {
   if (!is_loaded_) return false;
   read();
   return true;
-}
-
-void Code::with_facts(CUdevice device, FunctionRef<void(ptx::ModuleFacts&)> use) {
-  while_loaded([&] {
-    auto known = facts_.find(device);
-    if (known == facts_.end()) known = facts_.emplace(device, image.facts(device)).first;
-    use(known->second);
-    has_read_facts_ = true;
-  });
 }
 
 std::vector<Kernel*> Code::kernels() {

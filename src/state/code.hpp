@@ -3,7 +3,7 @@
 #include <map>
 
 #include "state/context.hpp"
-#include "state/image.hpp"
+#include "state/placement.hpp"
 
 namespace unstick::state {
 
@@ -40,11 +40,24 @@ class Module final : public Object<CUmodule> {
   Context& context_;
 };
 
-/// One image that the program has loaded, and all the handles that lead into it.
+/// One image that the program has loaded, and all the handles that lead into it. Whatever can fail throws
+/// `driver::Failure`.
+///
+/// A library is told where its variables lie only once, but each context has variables of its own. So the
+/// library that the program holds runs only in the context that was current when it was loaded. If it has any
+/// state, each other context gets a copy.
 class Code : public std::enable_shared_from_this<Code> {
  public:
-  static Library& add_library(Image image, CUlibrary real);
-  static Module& add_module(Image image, CUmodule real, Context& context);
+  /// `home` is a module's context, and null for a library.
+  Code(Image loaded, Context* home);
+  ~Code();
+
+  /// Before it is loaded. Unless this is called and is true, it can't be loaded again, and is not placed.
+  bool set_options(const JitOptions& given) { return is_placed_ = image.set_options(given); }
+
+  /// Each loads it for the program, and lists it. `as_given` loads the image as the program asked.
+  Module& load_module(JitOptions& jit, FunctionRef<CUmodule()> as_given);
+  Library& load_library(Context* current, JitOptions& jit, FunctionRef<CUlibrary()> as_given);
 
   /// The driver has unloaded it. Ends this object.
   void remove();
@@ -52,7 +65,12 @@ class Code : public std::enable_shared_from_this<Code> {
   static std::vector<std::shared_ptr<Code>> all();
   static void forget(Context& context);
 
-  Code(Image loaded, Context* home) : image(std::move(loaded)), home_(home) {}
+  /// Only while the door is closed.
+  static std::vector<const Placement*> all_placements();
+
+  /// Loads, in a new instance, the code whose variables hold addresses that the loader gave them.
+  static void restore_all();
+
 
   Library* library() const { return library_; }
 
@@ -62,8 +80,25 @@ class Code : public std::enable_shared_from_this<Code> {
   /// The module of a library in `context`, which the driver has just called `real`.
   Module& module_in(Context& context, CUmodule real);
 
-  /// Its module in the current context, loaded if need be.
-  CUmodule real_module();
+  /// Its module in `context`, which must be current, loaded if need be.
+  CUmodule real_module(Context& context);
+
+  /// The same for a library: the one whose kernels may run there.
+  CUlibrary real_library(Context& context);
+
+  /// Whether that is known, at no cost, to be the program's own.
+  bool runs_in(const Context* context) const { return context == first_context_ || !is_placed_; }
+
+  /// Whether it is a copy.
+  bool has_copy_in(Context& context);
+  std::vector<Context*> contexts_with_copies();
+  void unload_copies();
+
+  /// Null if it is not placed. The code is loaded there first.
+  const Placement* placement_in(Context& context);
+
+  /// A variable or constant of its module in `context`, which must be current. Nothing if it has none such.
+  std::optional<Range> find_variable(Context& context, const char* name);
 
   /// The program's handle for a function that the driver has just called `real`. A null `context`
   /// means a library's `CUkernel`.
@@ -77,28 +112,44 @@ class Code : public std::enable_shared_from_this<Code> {
   /// The context of a module; null for a library.
   Context* home() const { return home_; }
 
+  /// Loads the program's own library or module in an instance that is not current yet.
+  template <class Handle>
+  Handle load_ahead(const driver::Instance& instance) const;
+
   /// Takes a library or a module that was loaded ahead of time in the instance that is now current.
   void move_to(CUlibrary library, CUmodule module);
 
   /// For a thread outside the door: the image stays readable while `read` runs. False if it is gone already.
   bool while_loaded(FunctionRef<void()> read);
 
-  /// The image is read once for each device, which may take a while. Throws `Malformed`.
-  void with_facts(CUdevice device, FunctionRef<void(ptx::ModuleFacts&)> use);
-  bool has_read_facts() const { return has_read_facts_; }
-
   Image image;
 
  private:
+  friend class Library;
+  friend class Module;
+  class Copy;
+
+  template <class Handle>
+  Handle load_first(Context& context, JitOptions& jit, FunctionRef<Handle()> as_given);
+  template <class Handle>
+  Handle load_again(Placement* placement);
+  std::shared_ptr<Copy> copy_in(Context& context);
+  std::vector<std::shared_ptr<Copy>> copies();
+  void restore();
   void drop_context(Context& context);
 
   Context* const home_;
   Library* library_ = nullptr;
-  std::atomic<bool> has_read_facts_ = false;
+  bool is_placed_ = false;
+  std::unique_ptr<Placement> first_;
+  std::atomic<const Context*> first_context_ = nullptr;  // Until it ends.
 
-  std::mutex image_mutex_;  // For the next two.
+  std::mutex copies_mutex_;  // For the next two.
+  std::map<unsigned, std::shared_ptr<const PreparedImage>> prepared_;  // By architecture.
+  std::map<Context*, std::shared_ptr<Copy>> copies_;
+
+  std::mutex image_mutex_;  // For the next.
   bool is_loaded_ = true;
-  std::map<CUdevice, ptx::ModuleFacts> facts_;
 
   std::mutex mutex_;  // For what follows.
   std::vector<Module*> modules_;

@@ -9,6 +9,8 @@ namespace {
 
 Heaps<DeviceHeap>& heaps() { return immortal<Heaps<DeviceHeap>>(); }
 
+struct VariableHeaps : Heaps<DeviceHeap> {};
+
 DeviceHeap* heap_of(Context& context) {
   // Making a slab takes longer than the driver's own allocation does, so some are kept for a moment.
   constexpr size_t kept_idle = size_t{512} << 20;
@@ -24,6 +26,10 @@ std::optional<uint64_t> allocate(Context& context, size_t size) {
   return allocations::make({.range = {0, size}, .context = &context, .heap = heap});
 }
 
+DeviceHeap* heap_for_variables(Context& context) {
+  return immortal<VariableHeaps>().of(context, [&] { return DeviceHeap::make(context.device(), {.page = 0}); });
+}
+
 void update_access(Context& owner) {
   DeviceHeap* heap = heap_of(owner);
   int devices = 0;
@@ -33,11 +39,15 @@ void update_access(Context& owner) {
     const bool is_peer = std::any_of(contexts.begin(), contexts.end(), [&](const Context* other) {
       return other->device() == device && other->has_peer(owner);
     });
-    heap->set_access(device, is_peer ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE);
+    for (DeviceHeap* each : {heap, heap_for_variables(owner)})
+      each->set_access(device, is_peer ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE);
   }
 }
 
-void forget(Context& context) { heaps().forget(context); }
+void forget(Context& context) {
+  heaps().forget(context);
+  immortal<VariableHeaps>().forget(context);
+}
 
 bool trim() {
   bool has_released = false;

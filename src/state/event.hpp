@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "state/context.hpp"
 
 namespace unstick::state {
@@ -13,32 +11,15 @@ class Event final : public Object<CUevent> {
 
   Context& context() const { return context_; }
 
-  /// `ran` is false for a record that was dropped, and so has no time.
-  void note_recorded(bool ran);
-
-  /// As `cuEventElapsedTime`, for events that may have been recorded in different instances.
-  static CUresult elapsed(float* milliseconds, Event& start, Event& end, FunctionRef<CUresult()> in_driver);
-
-  /// Reads the time of each recorded event, on the host's clock. All their work must have finished.
-  static void save_times();
-
-  /// Ties a new instance's clocks to the host's, if any time was saved.
-  static void resume_times();
+  bool is_timed() const { return (flags_ & CU_EVENT_DISABLE_TIMING) == 0; }
 
   Milestone milestone;
 
  private:
   CUevent rebuild() override;
-  CUresult host_time(double& milliseconds);
-  bool is_timed_here() const { return timed_in_ == driver::generation(); }
-
-  static constexpr driver::Generation never = ~driver::Generation{0};
 
   Context& context_;
   const unsigned flags_;
-  std::atomic<driver::Generation> timed_in_ = never;
-  std::atomic<double> saved_time_ = 0;  // 0 for none.
-  std::atomic<bool> dropped_ = false;
 };
 
 }  // namespace unstick::state

@@ -2,6 +2,10 @@
 
 #include <set>
 
+#include "report/words.hpp"
+#include "state/thread.hpp"
+#include "state/uncarried.hpp"
+
 namespace unstick::state {
 namespace {
 
@@ -22,16 +26,18 @@ Kernel::Kernel(Code& code, std::string_view name) : code_(code), name_(interned(
 
 CUfunction Kernel::look_up(Context* context) {
   CUkernel kernel = nullptr;
-  if (code_.library() != nullptr)
-    DRIVER(cuLibraryGetKernel).or_throw(&kernel, code_.library()->real(), name_.c_str());
+  if (code_.library() != nullptr) {
+    CUlibrary library = context != nullptr ? code_.real_library(*context) : code_.library()->real();
+    DRIVER(cuLibraryGetKernel).or_throw(&kernel, library, name_.c_str());
+  }
   if (context == nullptr) return as_function(kernel);
-
+  if (kernel != nullptr && code_.has_copy_in(*context)) kernel_settings.replay(kernel);
   const driver::ScopedContext scope(context->real());
   CUfunction function = nullptr;
   if (kernel != nullptr) {
     DRIVER(cuKernelGetFunction).or_throw(&function, kernel);
   } else {
-    DRIVER(cuModuleGetFunction).or_throw(&function, code_.real_module(), name_.c_str());
+    DRIVER(cuModuleGetFunction).or_throw(&function, code_.real_module(*context), name_.c_str());
   }
   return function;
 }
@@ -51,33 +57,52 @@ Function& Kernel::function_in(Context& context, CUfunction real) {
 void Kernel::catch_up() {
   const std::lock_guard lock(mutex_);
   if (generation_ == driver::generation()) return;
+  if (!kernel_settings.is_empty()) kernel_settings.replay(as_kernel(look_up(nullptr)));
   settings.replay();
   generation_ = driver::generation();
 }
 
-void Kernel::set_launched(CUdevice device, bool launched) {
-  if (launched) {
-    ever_launched_on_ |= bit(device);
-    launched_on_ |= bit(device);
-  } else {
-    launched_on_ &= ~bit(device);
+Function* Kernel::function_of_copy(Context& context) {
+  std::unique_lock lock(last_found_mutex_);
+  for (const auto& [place, function] : in_copies_) {
+    if (place == &context) return function;
   }
+  lock.unlock();
+  const driver::RelaxedCapture relaxed;
+  Function* found = code_.has_copy_in(context) ? &code_.function(name_, &context, look_up(&context)) : nullptr;
+  lock.lock();
+  in_copies_.emplace_back(&context, found);
+  return found;
 }
 
-void Kernel::clear_launched() {
-  launched_on_ = 0;
-  in_graphs_since = in_no_graph;
+void Kernel::check_state(Context& context) {
+  using uncarried::Kind;
+  launched_on_ |= bit(context.device());
+  bool is_harmless = true;
+  const auto block = [&](Kind kind, const std::string& detail) {
+    is_harmless = false;
+    // The heap is the context's, and outlives the module that used it.
+    uncarried::hold_once(kind, kind == Kind::device_heap ? address_of(&context) : address_of(&code_), detail);
+  };
+  if (const Placement* placement = code_.placement_in(context)) {
+    const ptx::CubinState& state = placement->prepared().state;
+    const auto shown = [&] { return report::demangled(name_); };
+    if (!placement->why_unplaced().empty())
+      block(Kind::unplaced_variables, "that of " + shown() + ": " + placement->why_unplaced());
+    if (!state.managed.empty()) block(Kind::managed_memory, "the variable " + report::demangled(state.managed));
+    if (!state.taken_function.empty())
+      block(Kind::loaded_address, report::demangled(state.taken_function) + ", which " + shown() + " may store");
+    if (state.may_use_heap(name_)) block(Kind::device_heap, "used by " + shown());
+  }
+  if (is_harmless) is_harmless_on_ |= bit(context.device());
 }
 
 void Kernel::forget(const Context& context) {
   settings.forget(&context);
-  {
-    const std::lock_guard lock(last_found_mutex_);
-    last_found_ = nullptr;
-  }
-  const std::vector<Context*> others = Context::all_active();
-  const auto shares_device = [&](const Context* other) { return other->device() == context.device(); };
-  if (std::none_of(others.begin(), others.end(), shares_device)) launched_on_ &= ~bit(context.device());
+  is_harmless_on_ &= ~bit(context.device());
+  const std::lock_guard lock(last_found_mutex_);
+  last_found_ = nullptr;
+  std::erase_if(in_copies_, [&](const auto& each) { return each.first == &context; });
 }
 
 const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
@@ -96,6 +121,14 @@ const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
   if (!knows_parameters_) parameters_ = std::move(found);
   knows_parameters_ = true;
   return parameters_;
+}
+
+void Function::note_in_graph(bool is_graph_known) {
+  kernel_.parameters(*this);
+  uint64_t before = Kernel::in_no_graph;
+  if (kernel_.in_graphs_since == before) kernel_.in_graphs_since.compare_exchange_strong(before, ++Kernel::put_in_graphs);
+  if (!is_graph_known) kernel_.in_graphs_since = 0;
+  if (Context* context = context_ != nullptr ? context_ : Thread::self().active_context()) kernel_.note_launched(*context);
 }
 
 CUfunction Function::rebuild() {

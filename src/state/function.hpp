@@ -32,20 +32,25 @@ class Kernel {
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
 
-  /// Whether it may have run since the variables that it can write were last saved.
-  bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
-  void set_launched(CUdevice device, bool launched);
-  void clear_launched();
+  /// The function that a launch of its `CUkernel` is to use in a context that has a copy of its library; null in
+  /// any other.
+  Function* function_of_copy(Context& context);
 
-  /// The same, but for all time.
-  bool was_ever_launched(CUdevice device) const { return (ever_launched_on_ & bit(device)) != 0; }
+  bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
+
+  /// It has been queued in `context`, or put in a graph. Any state that it may leave, and that can't be carried,
+  /// blocks recovery from here on.
+  void note_launched(Context& context) {
+    if ((is_harmless_on_ & bit(context.device())) == 0) [[unlikely]] {
+      check_state(context);
+    }
+  }
 
   /// Once it is in a graph, it may run at times unknown. The number is how many had been put in graphs by
   /// then, itself included, or 0 if it may be in any graph at all.
   static constexpr uint64_t in_no_graph = ~uint64_t{0};
   static inline std::atomic<uint64_t> put_in_graphs = 0;
   std::atomic<uint64_t> in_graphs_since = in_no_graph;
-  bool runs_unseen() const { return in_graphs_since != in_no_graph; }
 
   void forget(const Context& context);
 
@@ -59,21 +64,25 @@ class Kernel {
 
   /// Those set through a `CUfunction` have its context as their scope.
   Settings<> settings;
+  Settings<CUkernel> kernel_settings;  ///< They hold for each copy of its library too.
 
   const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
   Variants variants;
 
  private:
+  void check_state(Context& context);
+
   static uint64_t bit(CUdevice device) { return uint64_t{1} << (device & 63); }
 
   Code& code_;
   const std::string& name_;
   std::atomic<uint64_t> launched_on_ = 0;
-  std::atomic<uint64_t> ever_launched_on_ = 0;
+  std::atomic<uint64_t> is_harmless_on_ = 0;
   std::atomic<bool> knows_parameters_ = false;
 
   BriefLock last_found_mutex_;
   std::shared_ptr<Function> last_found_;
+  std::vector<std::pair<const Context*, Function*>> in_copies_;  // Under that lock too.
 
   std::mutex mutex_;  // For what follows.
   driver::Generation generation_ = driver::generation();
@@ -90,6 +99,18 @@ class Function final : public Object<CUfunction> {
 
   /// Null for a `CUkernel`.
   Context* context() const { return context_; }
+
+  /// What is to run in `context` when the program launches this. The context may be null.
+  Function& as_run_in(Context* context) {
+    if (context_ != nullptr || context == nullptr || kernel_.code().runs_in(context)) [[likely]] {
+      return *this;
+    }
+    Function* own = kernel_.function_of_copy(*context);
+    return own != nullptr ? *own : *this;
+  }
+
+  /// It has been put in a graph, which is known if it is the last that the program named.
+  void note_in_graph(bool is_graph_known = true);
 
   /// Its `CUfunction` there, which a `CUkernel` has to look up.
   CUfunction real_in(Context& context) { return context_ != nullptr ? real() : kernel_.look_up(&context); }

@@ -3,6 +3,7 @@
 #include "state/allocations.hpp"
 #include "state/heaps.hpp"
 #include "state/uncarried.hpp"
+#include "support/host_mappings.hpp"
 #include "support/mapping.hpp"
 
 namespace unstick::state::host_memory {
@@ -121,6 +122,21 @@ bool is_registered(uint64_t address) {
   const std::lock_guard lock(registrations.mutex);
   auto next = registrations.by_start.upper_bound(address);
   return next != registrations.by_start.begin() && (--next, address - next->first <= next->second.size);
+}
+
+std::vector<Range> registered() {
+  auto& registrations = immortal<Registrations>();
+  const std::lock_guard lock(registrations.mutex);
+  std::vector<Range> found;
+  if (registrations.by_start.empty()) return found;
+  for (const HostMapping& readable : readable_mappings()) {
+    for (const auto& [start, each] : registrations.by_start) {
+      const uint64_t from = std::max(start, readable.range.start);
+      const uint64_t to = std::min(start + each.size, readable.range.end());
+      if (from < to && (each.flags & CU_MEMHOSTREGISTER_IOMEMORY) == 0) found.push_back({from, to - from});
+    }
+  }
+  return found;
 }
 
 void forget(Context& context) {

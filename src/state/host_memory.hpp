@@ -20,6 +20,9 @@ void note_unregistered(uint64_t start);
 
 bool is_registered(uint64_t address);
 
+/// Those of them that are memory, and still mapped.
+std::vector<Range> registered();
+
 void forget(Context& context);
 
 /// Registers everything with a new instance.

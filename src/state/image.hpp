@@ -1,16 +1,32 @@
 #pragma once
 
 #include <map>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "driver/call.hpp"
-#include "ptx/module_facts.hpp"
 
 namespace unstick::state {
 
-/// All that is needed to load a module or a library again.
+/// A call's options for the driver's compiler and loader. The driver writes its results over some values.
+struct JitOptions {
+  JitOptions() = default;
+  JitOptions(unsigned count, const CUjit_option* given_options, void* const* given_values);
+
+  void add(CUjit_option option, void* value) {
+    options.push_back(option);
+    values.push_back(value);
+  }
+
+  std::vector<CUjit_option> options;
+  std::vector<void*> values;
+};
+
+/// Each throws `driver::Failure`. A library reads `image` for as long as it is loaded.
+void load(CUmodule& module, const void* image, JitOptions& jit, const driver::Instance& instance);
+void load(CUlibrary& library, const void* image, JitOptions& jit, const driver::Instance& instance);
+
+/// A module or a library as the program gave it.
 class Image {
  public:
   /// Keeps a copy, since callers free theirs; but what nvcc embedded in a program stays where it is.
@@ -18,12 +34,13 @@ class Image {
   static Image from_file(const char* path);
 
   /// Keeps the options that shape the code. False if one of them can't be given again.
-  bool set_options(std::span<const CUjit_option> options, void* const* values);
+  bool set_options(const JitOptions& given);
+  const JitOptions& options() const { return options_; }
 
-  CUmodule load_module(const driver::Instance& instance) const;
-  CUlibrary load_library(const driver::Instance& instance) const;
+  const void* data() const { return embedded_ != nullptr ? embedded_ : copy_.data(); }
 
-  size_t size() const;
+  /// The image itself, then any that were linked into it.
+  std::vector<std::string_view> parts() const;
 
   /// Compiles other PTX with the options that this was given, and any `more`.
   CUresult load_alike(CUmodule& module, const std::string& text,
@@ -37,17 +54,11 @@ class Image {
   /// These throw `Malformed`.
   std::vector<Source> sources(unsigned architecture) const;
   std::vector<std::string> targets() const;
-  ptx::ModuleFacts facts(CUdevice device) const;
 
  private:
-  const void* data() const { return embedded_ != nullptr ? embedded_ : copy_.data(); }
-
-  std::vector<std::string_view> parts() const;
-
   const void* embedded_ = nullptr;
   std::string copy_;
-  std::vector<CUjit_option> options_;
-  std::vector<void*> values_;
+  JitOptions options_;
 };
 
 }  // namespace unstick::state

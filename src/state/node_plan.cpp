@@ -5,7 +5,6 @@
 #include "state/allocations.hpp"
 #include "state/arguments.hpp"
 #include "state/graph_shape.hpp"
-#include "state/kernel_writes.hpp"
 #include "state/mappings.hpp"
 #include "state/thread.hpp"
 #include "state/variables.hpp"
@@ -226,13 +225,13 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
     uint64_t source = copy.srcDevice;
     variables::resolve(source);
     copy.srcDevice = source;
-    copy.dstDevice = variables::resolve_unseen(copy.dstDevice);
+    copy.dstDevice = variables::resolve_written(copy.dstDevice);
   } else if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) {
     node.memset.ctx = real_context;
-    node.memset.dst = variables::resolve_unseen(node.memset.dst);
+    node.memset.dst = variables::resolve_written(node.memset.dst);
   } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
     for (CUstreamBatchMemOpParams& each : operations) {
-      if (has_address(each)) each.writeValue.address = variables::resolve_unseen(each.writeValue.address);
+      if (has_address(each)) each.writeValue.address = variables::resolve_written(each.writeValue.address);
     }
     node.memOp.ctx = real_context;
     node.memOp.paramArray = operations.data();
@@ -246,7 +245,7 @@ void NodePlan::with_kernel(CUgraphNodeParams& parameters, FunctionRef<void(CUgra
   const std::shared_ptr<Function> function = still_there(function_);
   // The driver names both when it is asked about the node, so both must be known by their new handles.
   if (const std::shared_ptr<Function> kernel = kernel_.lock()) kernel->real();
-  kernel_writes::note_in_graph(*function);
+  function->note_in_graph();
 
   std::string values = arguments_;
   size_t size = values.size();

@@ -9,8 +9,6 @@ namespace unstick::state {
 struct Obstacle {
   std::string what;
   bool resettable = false;  ///< `--allow-reset` gives it up.
-  bool guessed = false;     ///< With PTX to read, it might have proved harmless.
-  int device = -1;          ///< Where it lives, if that is known.
 };
 
 using Obstacles = std::vector<Obstacle>;

@@ -4,12 +4,10 @@
 #include "state/allocations.hpp"
 #include "state/captures.hpp"
 #include "state/device_memory.hpp"
-#include "state/event.hpp"
+#include "state/event_times.hpp"
 #include "state/executable.hpp"
 #include "state/host_memory.hpp"
 #include "state/host_work.hpp"
-#include "state/kernel_effects.hpp"
-#include "state/kernel_writes.hpp"
 #include "state/mappings.hpp"
 #include "state/pool.hpp"
 #include "state/sharing.hpp"
@@ -26,6 +24,7 @@ namespace unstick::state {
 void end_context(Context& context, bool abandon) {
   uncarried::forget(context, abandon);
   context.note_ended();
+  event_times::forget(context);
   storage::forget(context);
   captures::forget(context);
   Executable::forget(context, abandon);
@@ -48,23 +47,38 @@ void end_context(Context& context, bool abandon) {
 }
 
 void unload(Code& code) {
-  kernel_effects::note_unloading(code);
-  uncarried::release(uncarried::Kind::linked_code, address_of(&code));
-  uncarried::release(uncarried::Kind::managed_memory, address_of(&code));
+  using uncarried::Kind;
+  for (const Kind kind : {Kind::linked_code, Kind::managed_memory, Kind::unplaced_variables, Kind::loaded_address}) {
+    while (uncarried::is_held(kind, address_of(&code))) uncarried::release(kind, address_of(&code));
+  }
   variables::forget(code);
-  kernel_writes::forget(code);
   for (Kernel* each : code.kernels()) each->variants.unload();
   code.remove();
+  VariableMemory::collect();
 }
 
-Obstacles obstacles(bool writes_are_saved) {
+Obstacles obstacles() {
   Obstacles found = uncarried::obstacles();
-  for (Obstacle& each : kernel_effects::obstacles(writes_are_saved)) found.push_back(std::move(each));
+  for (Obstacle& each : variables::obstacles()) found.push_back(std::move(each));
   for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
   if (driver::library::is_also_used_directly()) {
     found.emplace_back().what = "whatever the program made by loading the driver by its path";
   }
   return found;
+}
+
+std::vector<StaleAddress> stale_addresses() {
+  std::vector<StaleAddress> stale;
+  for (const Placement* each : Code::all_placements()) each->list_stale(stale);
+  variables::list_stale(stale);
+  return stale;
+}
+
+Obstacles stored_addresses(std::vector<StaleAddress> stale, const Reader& reader) {
+  const std::vector<const Placement*> placements = Code::all_placements();
+  return find_stored(std::move(stale), reader, [&](uint64_t place, uint64_t value) {
+    return std::any_of(placements.begin(), placements.end(), [&](const Placement* each) { return each->mends(place, value); });
+  });
 }
 
 void secure() { Physical::secure_all(); }
@@ -81,14 +95,18 @@ Remains evict(CUresult error) {
     if (context->is_built()) remains.contexts.emplace_back(context, context->real());
   }
   Pool::forget_work(nullptr);
+  event_times::evict();
   captures::spoil_all();
   GraphPart::forget_instance();
-  kernel_effects::clear();
+  for (const auto& code : Code::all()) {
+    for (Kernel* kernel : code->kernels()) kernel->in_graphs_since = Kernel::in_no_graph;
+  }
   uncarried::give_up_resettable();
   return remains;
 }
 
 bool release_idle_memory() {
+  VariableMemory::collect();
   const bool from_pools = Pool::release_all(true);
   const bool from_vault = vault::trim();
   return device_memory::trim() || from_pools || from_vault;
@@ -103,9 +121,9 @@ void restore() {
     for (Context* peer : context->peers()) DRIVER(cuCtxEnablePeerAccess).or_throw(peer->real(), 0);
   }
   host_memory::restore();
+  Code::restore_all();
   variables::restore();
   textures::restore();
-  Event::resume_times();
 }
 
 }  // namespace unstick::state

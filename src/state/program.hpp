@@ -13,8 +13,13 @@ void end_context(Context& context, bool abandon);
 /// The driver has unloaded this code. Ends `code`.
 void unload(Code& code);
 
-/// `writes_are_saved`: as they are in a drill. It also reads the graphs, which `evict` relies on.
-Obstacles obstacles(bool writes_are_saved);
+/// What a switch would lose. It also reads the graphs, which `evict` relies on.
+Obstacles obstacles();
+
+/// The addresses of the current instance that the next won't have, and those of them that the program's memory
+/// holds. The second throws `driver::Failure`.
+std::vector<StaleAddress> stale_addresses();
+Obstacles stored_addresses(std::vector<StaleAddress> stale, const Reader& reader);
 
 /// The three steps of a switch. The first and last throw `driver::Failure`.
 /// `secure` changes nothing that the program can see; `evict` takes the program's state from the current

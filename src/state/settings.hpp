@@ -39,6 +39,8 @@ class Settings {
     entries_ = std::move(copied);
   }
 
+  bool is_empty() const { return entries().empty(); }
+
   void replay(Target... target) const {
     for (const Entry& each : entries()) each.apply(target...);
   }

@@ -23,6 +23,12 @@ void Successor::make_contexts() {
   }
 }
 
+std::optional<Reader> Successor::reader() const {
+  Reader reader{instance_, {}};
+  for (const auto& [context, made] : contexts_) reader.contexts.emplace(context->device(), made.real);
+  return reader.contexts.size() == Context::devices_in_use().size() ? std::optional(reader) : std::nullopt;
+}
+
 bool Successor::is_stale() const {
   return std::any_of(contexts_.begin(), contexts_.end(), [](const auto& each) {
     return !each.first->is_active() || each.first->lifetime() != each.second.lifetime;
@@ -36,7 +42,7 @@ bool Successor::load_more() {
     for (const Kernel* kernel : code->kernels()) {
       for (const auto& each : contexts_) {
         const Context* context = each.first;
-        const bool is_needed = kernel->was_ever_launched(context->device()) &&
+        const bool is_needed = kernel->was_launched(context->device()) && code->runs_in(context) &&
                                (code->home() == nullptr || code->home() == context);
         if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
         code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.real); });
@@ -52,11 +58,11 @@ void Successor::load(Code& code, LoadedCode& loaded, const Kernel& kernel, CUcon
   const driver::ScopedContext scope(context, instance_);
   CUfunction function = nullptr;
   if (code.home() != nullptr) {
-    if (loaded.module == nullptr) loaded.module = code.image.load_module(instance_);
+    if (loaded.module == nullptr) loaded.module = code.load_ahead<CUmodule>(instance_);
     DRIVER(cuModuleGetFunction).in(instance_).or_throw(&function, loaded.module, kernel.name().c_str());
   } else {
     CUkernel found = nullptr;
-    if (loaded.library == nullptr) loaded.library = code.image.load_library(instance_);
+    if (loaded.library == nullptr) loaded.library = code.load_ahead<CUlibrary>(instance_);
     DRIVER(cuLibraryGetKernel).in(instance_).or_throw(&found, loaded.library, kernel.name().c_str());
     DRIVER(cuKernelGetFunction).in(instance_).or_throw(&function, found);
   }

@@ -23,6 +23,9 @@ class Successor {
 
   mappings::Replica& memory() { return memory_; }
 
+  /// Nothing unless it has a context on each device in use.
+  std::optional<Reader> reader() const;
+
   /// A context that it has a copy of has ended, so it is fit only to be abandoned.
   bool is_stale() const;
 

@@ -14,6 +14,7 @@ namespace {
 struct Description {
   const char* name;
   bool outlives_context = false;
+  bool is_resettable = false;
 };
 
 Description describe(Kind kind) {
@@ -35,7 +36,10 @@ Description describe(Kind kind) {
     case Kind::linker:           return {"an unfinished JIT link", true};
     case Kind::linked_code:      return {"a module that is bound to host addresses", true};
     case Kind::private_code:     return {"a kernel loaded through a private interface"};
-    case Kind::device_heap:      return {"the device heap"};
+    case Kind::device_heap:      return {"the device heap", false, true};
+    case Kind::unplaced_variables: return {"the variables of a module", false, true};
+    case Kind::loaded_address:   return {"the address of a device function or a constant", false, true};
+    case Kind::private_state:    return {"what a library keeps in the driver through a private interface"};
     case Kind::callback:         return {"a driver callback", true};
     case Kind::debugging:        return {"core dump or checkpoint state"};
     case Kind::legacy:           return {"state of an obsolete interface"};
@@ -70,6 +74,15 @@ void hold(Kind kind, uint64_t key, const char* call, budget::Charge charge) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
   holdings.add(kind, key, call, std::move(charge));
+}
+
+void hold_once(Kind kind, uint64_t key, const std::string& detail) {
+  auto& holdings = immortal<Holdings>();
+  const std::lock_guard lock(holdings.mutex);
+  const auto [first, last] = holdings.held.equal_range({kind, key});
+  const Context* context = Thread::self().active_context();
+  if (std::none_of(first, last, [&](const auto& each) { return each.second.context == context; }))
+    holdings.add(kind, key, detail.c_str());
 }
 
 void release(Kind kind, uint64_t key) {
@@ -123,7 +136,7 @@ Obstacles obstacles() {
   for (const auto& [kind, names] : calls) {
     std::string listed;
     for (const std::string_view name : names) listed.append(listed.empty() ? "" : ", ").append(name);
-    found.push_back({fmt::format("{} ({})", describe(kind).name, listed), kind == Kind::device_heap});
+    found.push_back({fmt::format("{} ({})", describe(kind).name, listed), describe(kind).is_resettable});
   }
   return found;
 }
@@ -131,7 +144,7 @@ Obstacles obstacles() {
 void give_up_resettable() {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  std::erase_if(holdings.held, [](const auto& each) { return each.first.first == Kind::device_heap; });
+  std::erase_if(holdings.held, [](const auto& each) { return describe(each.first.first).is_resettable; });
 }
 
 void forget(const Context& context, bool abandon) {

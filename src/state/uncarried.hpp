@@ -25,7 +25,10 @@ enum class Kind {
   linker,
   linked_code,
   private_code,
+  private_state,
   device_heap,
+  unplaced_variables,
+  loaded_address,
   callback,
   debugging,
   legacy,
@@ -35,6 +38,7 @@ enum class Kind {
 
 /// `key` is the handle or address by which it will be released; `call` is what made it.
 void hold(Kind kind, uint64_t key, const char* call, budget::Charge charge = nullptr);
+void hold_once(Kind kind, uint64_t key, const std::string& detail);
 void release(Kind kind, uint64_t key);
 bool is_held(Kind kind, uint64_t key);
 
@@ -47,6 +51,7 @@ void note_ended(const Context& context);
 /// Whether the program may touch, from the host, memory that would end with the driver's contexts.
 bool any_mapped_on_host();
 
+/// Any thread may ask, at any time.
 Obstacles obstacles();
 void give_up_resettable();
 

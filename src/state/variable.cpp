@@ -35,23 +35,19 @@ void Variable::mirror(Range written, CUstream real_stream) {
     copy_out(written, real_stream);
   } catch (const driver::Failure& failure) {
     // After a fault the write counts as lost work, and so will be told of.
-    escapes_.written_unseen |= !driver::is_sticky(failure.code());
+    if (!driver::is_sticky(failure.code())) is_lost_ = true;
   }
 }
 
-void Variable::save() {
-  const driver::ScopedContext scope(context_.real());
-  CUstream stream = context_.side_stream();
+std::string_view Variable::mirrored() {
   const std::lock_guard lock(mutex_);
-  copy_out(range(), stream);
-  DRIVER(cuStreamSynchronize).or_throw(stream);
+  return is_primed() ? std::string_view(mirror_, size_) : std::string_view();
 }
 
 void Variable::restore() {
   const driver::ScopedContext scope(context_.real());
-  CUdeviceptr address = 0;
-  DRIVER(cuModuleGetGlobal_v2).or_throw(&address, nullptr, code_.real_module(), name_.c_str());
-  address_ = address;
+  const uint64_t address = address_ = code_.find_variable(context_, name_.c_str()).value().start;
+  is_lost_ = false;
   const std::lock_guard lock(mutex_);
   if (!is_primed()) return;
   DRIVER(cuMemcpyHtoD_v2).or_throw(address, mirror_, size_);
@@ -63,16 +59,6 @@ void Variable::release_mirror() {
   if (mirror_ == nullptr) return;
   const driver::RelaxedCapture relaxed;
   host_memory::free_own(context_, std::exchange(mirror_, nullptr), flag_offset() + sizeof(uint32_t));
-}
-
-Variable::Escapes Variable::escapes() {
-  const std::lock_guard lock(mutex_);
-  return escapes_;
-}
-
-void Variable::change_escapes(FunctionRef<void(Escapes&)> change) {
-  const std::lock_guard lock(mutex_);
-  change(escapes_);
 }
 
 }  // namespace unstick::state

@@ -1,5 +1,8 @@
 #include "state/variables.hpp"
 
+#include <set>
+
+#include "report/words.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::state::variables {
@@ -19,13 +22,6 @@ struct Known {
   std::atomic<uint64_t> changes = 1;
   std::map<std::tuple<const Code*, const Context*, std::string>, std::shared_ptr<Variable>> by_name;
 
-  Address& add(Code& code, Context& context, const std::string& name, Range range) {
-    const auto found = addresses.find(range.start);
-    if (found != addresses.end() && found->second.variable->range().start == range.start)
-      return found->second;
-    return add(by_name[{&code, &context, name}] = std::make_shared<Variable>(code, context, name, range));
-  }
-
   Address& add(const std::shared_ptr<Variable>& variable) {
     const Range range = variable->range();
     detail::lowest = std::min(detail::lowest.load(), range.start);
@@ -40,6 +36,9 @@ struct Snapshot {
   Addresses addresses;
   uint64_t changes = 0;
 };
+
+/// The constants that the call which this thread is making may write, by their lasting addresses.
+struct Written : std::set<uint64_t> {};
 
 void forget_if(FunctionRef<bool(const Variable&)> is_gone) {
   auto& known = immortal<Known>();
@@ -68,47 +67,48 @@ Variable* detail::look_up(uint64_t& address) {
 void note(Code& code, Context& context, const char* name, Range range) {
   auto& known = immortal<Known>();
   const std::lock_guard lock(known.mutex);
-  Address& address = known.add(code, context, name, range);
-  address.is_held = true;
-  if (address.variable->lasting_address == 0) address.variable->lasting_address = range.start;
+  std::shared_ptr<Variable>& variable = known.by_name[{&code, &context, name}];
+  if (!variable) variable = std::make_shared<Variable>(code, context, name, range);
+  known.add(variable).is_held = true;
 }
 
-std::shared_ptr<Variable> named(Code& code, Context& context, const std::string& name) {
-  auto& known = immortal<Known>();
-  std::unique_lock lock(known.mutex);
-  if (const auto found = known.by_name.find({&code, &context, name}); found != known.by_name.end())
-    return found->second;
-  lock.unlock();
-  const driver::ScopedContext scope(context.real());
-  CUdeviceptr start = 0;
-  size_t size = 0;
-  DRIVER(cuModuleGetGlobal_v2).or_throw(&start, &size, code.real_module(), name.c_str());
-  lock.lock();
-  return known.add(code, context, name, {start, size}).variable;
-}
-
-uint64_t resolve_unseen(uint64_t address) {
-  if (Variable* variable = resolve(address))
-    variable->change_escapes([](Variable::Escapes& escapes) { escapes.written_unseen = true; });
+uint64_t resolve_written(uint64_t address) {
+  if (Variable* variable = resolve(address)) {
+    variable->is_exposed = detail::any_exposed = true;
+    PerThread<Written>::get().insert(variable->lasting_address);
+  }
   return address;
+}
+
+void detail::follow(Stream& stream, bool is_graph) {
+  Written written = std::exchange(PerThread<Written>::get(), {});
+  for (const auto& each : is_graph ? all() : std::vector<std::shared_ptr<Variable>>()) {
+    if (each->is_exposed) written.insert(each->lasting_address);
+  }
+  for (uint64_t address : written) {
+    if (Variable* variable = resolve(address)) variable->mirror(variable->range(), stream.real());
+  }
 }
 
 uint64_t lasting(uint64_t address) {
   uint64_t resolved = address;
   const Variable* variable = resolve(resolved);
-  const bool has_one = variable != nullptr && variable->lasting_address != 0;
-  return has_one ? variable->lasting_address + (resolved - variable->range().start) : address;
+  return variable != nullptr ? variable->lasting_address + (resolved - variable->range().start) : address;
 }
 
-void scan_upload(const void* bytes, size_t size) {
-  constexpr size_t largest_scanned = 4096;
-  if (!any() || size > largest_scanned) return;
-  for (size_t offset = 0; offset + sizeof(uint64_t) <= size; offset += sizeof(uint64_t)) {
-    auto word = load_unaligned<uint64_t>(static_cast<const char*>(bytes) + offset);
-    if (Variable* variable = resolve(word)) {
-      variable->change_escapes([](Variable::Escapes& escapes) { escapes.address_stored = true; });
-    }
+void list_stale(std::vector<StaleAddress>& into) {
+  auto& known = immortal<Known>();
+  const std::lock_guard lock(known.mutex);
+  for (const auto& [start, each] : known.addresses)
+    into.push_back({{start, each.range.size + 1}, "the constant " + report::demangled(each.variable->name())});
+}
+
+Obstacles obstacles() {
+  Obstacles found;
+  for (const auto& each : all()) {
+    if (each->is_lost()) found.push_back({"the constant " + report::demangled(each->name()) + ", a write to which could not be followed", true});
   }
+  return found;
 }
 
 std::vector<std::shared_ptr<Variable>> all() {
@@ -122,25 +122,12 @@ std::vector<std::shared_ptr<Variable>> all() {
 void forget(const Code& code) {
   for (const auto& variable : all()) {
     if (&variable->code() == &code) variable->release_mirror();
-    variable->change_escapes([&](Variable::Escapes& escapes) {
-      // There is no telling any more what those kernels did with it.
-      const auto is_gone = [&](const Variable::Passed& each) { return &each.kernel->code() == &code; };
-      escapes.written_unseen |= std::erase_if(escapes.passed, is_gone) > 0;
-    });
   }
   forget_if([&](const Variable& variable) { return &variable.code() == &code; });
 }
 
 void forget(const Context& context) {
   forget_if([&](const Variable& variable) { return &variable.context() == &context; });
-  for (const auto& variable : all()) {
-    variable->change_escapes([&](Variable::Escapes& escapes) {
-      const auto is_gone = [&](const Variable::Passed& each) {
-        return each.kernel->code().belongs_to(context);
-      };
-      escapes.written_unseen |= std::erase_if(escapes.passed, is_gone) > 0;
-    });
-  }
 }
 
 std::vector<Range> held_addresses() {

@@ -1,22 +1,23 @@
 #pragma once
 
+#include "state/stream.hpp"
 #include "state/variable.hpp"
 #include "support/bytes.hpp"
 
-/// All the variables whose addresses the program may hold, by those addresses.
+/// All the constants whose addresses the program may hold, by those addresses.
 namespace unstick::state::variables {
 
 /// The driver has just given the program this variable's address.
 void note(Code& code, Context& context, const char* name, Range range);
 
-/// The variable of this name, whether or not the program has asked for it. Throws `driver::Failure`.
-std::shared_ptr<Variable> named(Code& code, Context& context, const std::string& name);
-
 namespace detail {
 /// No address of a variable, present or past, lies outside these.
 inline std::atomic<uint64_t> lowest = ~uint64_t{0};
 inline std::atomic<uint64_t> highest = 0;
+inline std::atomic<bool> any_exposed = false;
+
 Variable* look_up(uint64_t& address);
+void follow(Stream& stream, bool is_graph);
 }  // namespace detail
 
 inline bool any() { return detail::highest.load(std::memory_order_relaxed) != 0; }
@@ -39,16 +40,24 @@ inline bool may_be_among(const void* bytes, size_t size) {
   return is_near;
 }
 
-/// As `resolve`, for an address that may be written at times unknown, after which its variable can't be
-/// followed.
-uint64_t resolve_unseen(uint64_t address);
+/// As `resolve`, for an address that is given to a kernel, a graph or a batch, any of which may write there.
+uint64_t resolve_written(uint64_t address);
+
+/// Mirrors the constants that the work which this thread has just queued may write.
+inline void follow_writes(Stream& stream, bool is_graph) {
+  if (detail::any_exposed.load(std::memory_order_relaxed)) [[unlikely]] {
+    detail::follow(stream, is_graph);
+  }
+}
 
 /// If `address` points into a variable, the form of it that `resolve` will know after a switch.
 uint64_t lasting(uint64_t address);
 
-/// Notes any addresses of variables among bytes that the host is sending to a device. Large transfers
-/// are taken to be plain data.
-void scan_upload(const void* bytes, size_t size);
+/// Adds every address that the program has had for them.
+void list_stale(std::vector<StaleAddress>& into);
+
+/// Those whose values would be lost.
+Obstacles obstacles();
 
 std::vector<std::shared_ptr<Variable>> all();
 void forget(const Code& code);

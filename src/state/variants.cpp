@@ -45,30 +45,19 @@ Variants::Text text_of(Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> 
                    "building it with -arch=sm_" + std::to_string(architecture) + ", which keeps the PTX"}};
 }
 
-std::optional<Range> variable_in(CUmodule module, const std::string& name) {
-  CUdeviceptr start = 0;
-  size_t size = 0;
-  const CUresult result = DRIVER(cuModuleGetGlobal_v2)(&start, &size, module, name.c_str());
-  if (result == CUDA_ERROR_NOT_FOUND) return std::nullopt;
-  if (result != CUDA_SUCCESS) throw driver::Failure(result, "can't find a module's variable");
-  return Range{start, size};
-}
-
-/// Nothing for one that nobody can have changed, of which a second copy is as good.
-std::optional<Range> original_of(CUmodule module, const std::string& name) {
-  const std::optional<Range> found = variable_in(module, name);
-  ptx::Variable unseen;
-  unseen.name = name;
-  if (!found && !ptx::is_known_read_only(unseen))
+/// Nothing for one of the compiler's own that it has left out of the original.
+std::optional<Range> original_of(Code& code, Context& context, const std::string& name) {
+  const std::optional<Range> found = code.find_variable(context, name.c_str());
+  if (!found && !name.starts_with('$') && !name.starts_with("__"))
     give_up("the driver doesn't say where its variable " + report::demangled(name) + " is");
   return found;
 }
 
-std::string rewritten(const ptx::Extract& extract, const std::string& name, CUmodule original,
-                      Variants::Form form) {
+std::string rewritten(const ptx::Extract& extract, Kernel& kernel, Context& context, Variants::Form form) {
+  const std::string& name = kernel.name();
   std::map<std::string, uint64_t, std::less<>> addresses;
   for (const std::string& each : extract.globals) {
-    if (const std::optional<Range> found = original_of(original, each)) addresses.emplace(each, found->start);
+    if (const std::optional<Range> found = original_of(kernel.code(), context, each)) addresses.emplace(each, found->start);
   }
   try {
     const std::string sliced =
@@ -97,17 +86,16 @@ CUmodule compiled(const std::string& text, const Image& original, bool is_debug)
           std::string(said.substr(0, said.find('\n'))));
 }
 
-Variant load(const ptx::Extract& extract, Kernel& kernel, Variants::Form form) {
-  CUmodule original = kernel.code().real_module();
+Variant load(const ptx::Extract& extract, Kernel& kernel, Context& context, Variants::Form form) {
   Variant made;
   made.module =
-      compiled(rewritten(extract, kernel.name(), original, form), kernel.code().image, extract.is_debug);
+      compiled(rewritten(extract, kernel, context, form), kernel.code().image, extract.is_debug);
   try {
     DRIVER(cuModuleGetFunction).or_throw(&made.function, made.module, kernel.name().c_str());
     DRIVER(cuFuncLoad).or_throw(made.function);
     for (const std::string& each : extract.constants) {
-      const std::optional<Range> from = original_of(original, each);
-      const std::optional<Range> to = variable_in(made.module, each);
+      const std::optional<Range> from = original_of(kernel.code(), context, each);
+      const std::optional<Range> to = find_in_driver(made.module, each.c_str());
       if (from && (!to || to->size != from->size))
         give_up("its constant " + report::demangled(each) + " can't be copied");
       if (from) made.constants.push_back({to->start, from->start, from->size});
@@ -171,7 +159,7 @@ std::shared_ptr<const Variant> Variants::get(Kernel& kernel, Context& context, F
   if (known != loaded_.end() && known->second.is_current(context)) return known->second.variant;
   before_loading();
   try {
-    auto made = std::make_shared<const Variant>(load(source.text->extract, kernel, form));
+    auto made = std::make_shared<const Variant>(load(source.text->extract, kernel, context, form));
     loaded_[{&context, form}] = {made, driver::generation(), context.lifetime()};
     return made;
   } catch (const NoVariant& none) {

@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-#include "ptx/variable.hpp"
 
 namespace unstick::ptx {
 
@@ -21,19 +20,13 @@ struct Instruction {
 
 /// A kernel or a device function that has a body.
 struct Routine {
-  std::string_view name;
   bool is_kernel = false;
   std::vector<std::string_view> parameters;
   std::vector<Instruction> body;
 };
 
-struct Program {
-  std::vector<Variable> variables;
-  std::vector<Routine> routines;
-};
-
 /// Reads PTX text, passing over what it doesn't know. The result holds views of `text`.
 /// Throws `Malformed`.
-Program parse(std::string_view text);
+std::vector<Routine> read_routines(std::string_view text);
 
 }  // namespace unstick::ptx
