@@ -139,6 +139,8 @@ SIM_API cuInit(unsigned flags) {
   return enter(__func__, Needs::nothing, [&] {
     require(flags == 0);
     if (machine().initialised_in != 0) return;
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    require(visible == nullptr || *visible != '\0', CUDA_ERROR_NO_DEVICE);
     machine().socket = bind_process_socket();
     take_footprint();
     count(board::Live::copy, 1);

@@ -16,7 +16,9 @@ UNSTICK_EXPORT unstick_state unstick_health(uint64_t* recoveries) {
   const bool is_switching = recovery::is_door_closed();
   if (recoveries != nullptr) *recoveries = recovery::recoveries();
   if (at_boundary([] { require_protection(); }) != UNSTICK_OK) return UNSTICK_STATE_UNPROTECTED;
-  if (recovery::is_stuck()) return UNSTICK_STATE_STUCK;
+  // A restart that is due is made by the next call that needs it.
+  if (recovery::pending_restart() != recovery::Restart::due && recovery::is_stuck())
+    return UNSTICK_STATE_STUCK;
   return is_switching ? UNSTICK_STATE_RECOVERING : UNSTICK_STATE_READY;
 }
 

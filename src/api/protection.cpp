@@ -1,7 +1,7 @@
 #include "api/protection.hpp"
 
 #include "report/publish.hpp"
-#include "shim/gate.hpp"
+#include "shim/lookup.hpp"
 
 namespace unstick::api {
 namespace {
@@ -27,6 +27,7 @@ const char* why_unprotected() {
     case shim::Mode::forked:
       return "this process was forked after CUDA had started, and can't use it";
     default:
+      if (state::uncarried::has_old_runtime()) return shim::old_runtime_warning;
       return driver::library::is_also_used_directly() ? too_late : nullptr;
   }
 }

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "driver/since_cuda_12_8.hpp"
+#include "driver/since_cuda_13_0.hpp"
 
 namespace unstick {
 

@@ -32,6 +32,10 @@ std::string error_in_words(CUresult result) {
       return "trap or failed launch";
     case CUDA_ERROR_TENSOR_MEMORY_LEAK:
       return "tensor memory left allocated";
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+      return "termination by the MPS server";
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+      return "error of an external device";
     default:
       return is_hardware_error(result) ? "hardware error" : "driver failure";
   }

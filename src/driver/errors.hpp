@@ -41,7 +41,13 @@ constexpr bool is_hardware_error(CUresult result) {
          result == CUDA_ERROR_CONTAINED;
 }
 
-constexpr bool is_sticky(CUresult result) { return is_kernel_fault(result) || is_hardware_error(result); }
+/// The sticky errors that no kernel causes, and that a new instance must not hide.
+constexpr bool is_beyond_recovery(CUresult result) {
+  return is_hardware_error(result) || result == CUDA_ERROR_MPS_CLIENT_TERMINATED ||
+         result == CUDA_ERROR_EXTERNAL_DEVICE;
+}
+
+constexpr bool is_sticky(CUresult result) { return is_kernel_fault(result) || is_beyond_recovery(result); }
 
 /// "CUDA_ERROR_ILLEGAL_ADDRESS"
 std::string error_name(CUresult result);

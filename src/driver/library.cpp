@@ -118,6 +118,16 @@ bool came_first() {
   return is_driver;
 }
 
+std::optional<std::string> other_file_with(const void* function) {
+  Dl_info found{};
+  Dl_info own{};
+  if (dladdr(function, &found) == 0) return "code in no file";
+  dladdr(&installed, &own);
+  if (found.dli_fbase == own.dli_fbase || address_of(found.dli_fbase) == base_of(installed.load()->handle))
+    return std::nullopt;
+  return found.dli_fname;
+}
+
 Copy load_copy() {
   const Descriptor original = open_again();
   Copy copy{nullptr, Descriptor(memfd_create("unstick-driver", MFD_CLOEXEC))};

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +24,9 @@ bool is_also_used_directly();
 
 /// Whether the driver had its name before unstick's aliases were loaded, so that they stand in for nothing.
 bool came_first();
+
+/// The file that holds this function, if that is neither the driver's nor unstick's.
+std::optional<std::string> other_file_with(const void* function);
 
 /// The loader never maps one file twice, so each instance needs a file of its own.
 struct Copy {

@@ -5,7 +5,8 @@
 
 namespace unstick::driver {
 
-/// Where the loader would look for `libcuda.so.1`, in its order. The loader itself can't be asked,
+/// Where the loader would look for `libcuda.so.1`, in its order, and then in the run paths of all other
+/// libraries. The loader itself can't be asked,
 /// since to it that name now means the shim.
 std::vector<std::string> driver_candidates();
 

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "driver/api.hpp"
+#include "driver/environment.hpp"
 #include "driver/imports.hpp"
 #include "driver/reservation.hpp"
 #include "driver/socket.hpp"
@@ -164,6 +165,7 @@ std::vector<Import> watching() {
     {"pthread_create", +[](pthread_t* thread, const pthread_attr_t* how, void* (*body)(void*), void* argument) { return start_thread(own<p>(), thread, how, body, argument); }},
     {"pthread_join", +[](pthread_t thread, void** result) { return own<p>().remove_thread(thread) ? pthread_join(thread, result) : 0; }},
     {"pthread_key_create", +[](pthread_key_t* key, void (*end)(void*)) { return own<p>().create_key(key, end); }},
+    {"getenv", environment::get}, {"secure_getenv", environment::get_securely},
     {"dlsym", +[](void* in, const char* name) { return looked_up(watching<p>(), name, dlsym(in, name)); }},
     {"dlvsym", +[](void* in, const char* name, const char* version) { return looked_up(watching<p>(), name, dlvsym(in, name, version)); }},
     {"pthread_key_delete", +[](pthread_key_t key) { return own<p>().delete_key(key); }},
@@ -181,6 +183,7 @@ std::vector<Import> not_watching() {
     {"munmap", +[](void* at, size_t size) { return unmap(nullptr, at, size); }},
     {"pthread_create", pthread_create}, {"pthread_join", pthread_join},
     {"pthread_key_create", pthread_key_create}, {"pthread_key_delete", pthread_key_delete},
+    {"getenv", environment::get}, {"secure_getenv", environment::get_securely},
     {"dlsym", dlsym}, {"dlvsym", dlvsym}, {"bind", bind_socket},
     {"fopen", reservation::open_file}, {"fopen64", reservation::open_file}, {"__cxa_atexit", at_exit},
   };

@@ -79,6 +79,8 @@ std::string listed(const state::Obstacles& obstacles) {
 }
 
 std::string advice_for(const state::Obstacles& obstacles) {
+  if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return each.outlasts_reset; }))
+    return "--exit-if-stuck to be restarted";
   if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return !each.resettable; })) {
     return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
   }
@@ -106,6 +108,12 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   if (driver::is_hardware_error(error)) {
     event.advice = "nvidia-smi -q and the system log, for what failed";
     throw Declined("this is an error of the hardware, after which the GPU's memory can't be trusted");
+  }
+  if (driver::is_beyond_recovery(error)) {
+    event.advice = "--exit-if-stuck to be restarted";
+    throw Declined(error == CUDA_ERROR_EXTERNAL_DEVICE
+                       ? "a device outside the GPU failed, and the data that it shared can't be trusted"
+                       : "the MPS server has ended this process's use of the GPU");
   }
 
   const std::vector<Context*> faulted = drain_healthy_contexts();

@@ -4,7 +4,9 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
 #include "launch/custody.hpp"
 #include "options/settings.hpp"
@@ -22,6 +24,15 @@ struct History {
   std::atomic<uint64_t> recoveries = 0;
   std::atomic<uint64_t> restarts = 0;
   std::atomic<uint64_t> good_waits = 0;
+  std::atomic<bool> is_exiting = false;
+
+  void become_stuck(CUresult error) {
+    // Exit handlers run latest first, so this one precedes the runtime's, which releases the contexts.
+    static std::once_flag once;
+    std::call_once(once, [] { std::atexit([] { immortal<History>().is_exiting = true; }); });
+    detail::restart = Restart::none;
+    stuck = error;
+  }
 };
 
 /// Some calls return such an error about themselves alone, and some private ones return no error code at all.
@@ -53,7 +64,7 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
     // A drill has no error of its own to leave.
     if (!driver::is_sticky(error) && driver::is_sticky(failure.code())) error = failure.code();
     detail::stranded = error;
-    immortal<History>().stuck = error;
+    immortal<History>().become_stuck(error);
   } catch (const std::exception& failure) {
     handover.event.reason = failure.what();
   }
@@ -63,6 +74,10 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
 void exit_if_asked() {
   if (!options::settings().exit_if_stuck) return;
   // Not exit(): its handlers would call a driver that can only fail, while other threads run on.
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);  // A closed stdout must not change the exit status.
   if (ftrylockfile(stdout) == 0) std::fflush(stdout);
   _exit(EX_TEMPFAIL);
 }
@@ -85,7 +100,7 @@ bool recover(driver::Generation seen, CUresult error) {
   if (event.recovered) {
     ++history.recoveries;
   } else {
-    history.stuck = error;
+    history.become_stuck(error);
     exit_if_asked();
   }
   return event.recovered;
@@ -95,19 +110,34 @@ bool is_stuck() { return immortal<History>().stuck != CUDA_SUCCESS; }
 
 uint64_t recoveries() { return immortal<History>().recoveries; }
 
+void ask_for_restart() {
+  auto& history = immortal<History>();
+  {
+    const std::lock_guard lock(history.switching);
+    if (!is_stuck() || driver::is_beyond_recovery(history.stuck)) return;
+    detail::restart = Restart::due;
+  }
+  // Another context may be running a hung kernel, or hold state that keeps the error in place.
+  if (!state::Context::all_active().empty()) restart();
+}
+
 bool restart() {
   auto& history = immortal<History>();
   const std::lock_guard lock(history.switching);
-  const CUresult error = history.stuck;
-  if (error == CUDA_SUCCESS) return true;
-  if (driver::is_hardware_error(error)) return false;
+  if (pending_restart() != Restart::due || history.is_exiting) return !is_stuck();
 
+  const CUresult error = history.stuck;
   ++history.restarts;
   Handover handover;
   const report::Event event = conclude(handover, error, [&] { handover.after_reset(error); });
-  report::say(event.recovered ? "the program ended its context, and has a working GPU again"
-                              : "the program ended a context, but the error stays: " + event.reason);
+  detail::restart = event.recovered ? Restart::unannounced : Restart::none;
+  if (!event.recovered) report::say("the program ended a context, but the error stays: " + event.reason);
   return event.recovered;
+}
+
+void announce_restart() {
+  if (Restart was = Restart::unannounced; detail::restart.compare_exchange_strong(was, Restart::none))
+    report::say("the program ended its context, and has a working GPU again");
 }
 
 uint64_t restarts() { return immortal<History>().restarts; }

@@ -14,8 +14,15 @@ bool is_stuck();
 
 uint64_t recoveries();
 
-/// The program has ended a context of a stuck instance, as it would to get the GPU back. True if it has.
+/// The program has ended a context of a stuck instance: to get the GPU back, or because it is about to exit.
+/// If no context is left, the switch is put off until a call needs it.
+void ask_for_restart();
+
+/// Makes that switch, if one is due and the process is not exiting. True if the GPU is not stuck afterwards.
 bool restart();
+
+/// The program has queued work. If a restart has made that possible, the user is told.
+void announce_restart();
 
 /// How often that has been tried. It rises before the GPU stops being stuck.
 uint64_t restarts();
@@ -23,9 +30,14 @@ uint64_t restarts();
 /// Rehearses a switch, if one is due.
 void note_good_wait();
 
+enum class Restart { none, due, unannounced };
+
 namespace detail {
 inline std::atomic<CUresult> stranded = CUDA_SUCCESS;
-}
+inline std::atomic<Restart> restart = Restart::none;
+}  // namespace detail
+
+inline Restart pending_restart() { return detail::restart.load(std::memory_order_acquire); }
 
 /// The error that stands in for the driver's own, after a switch that failed halfway.
 inline CUresult stranded_error() { return detail::stranded.load(std::memory_order_relaxed); }

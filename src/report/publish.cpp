@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <csignal>
 #include <system_error>
 
 #include "options/settings.hpp"
@@ -15,12 +17,46 @@
 namespace unstick::report {
 namespace {
 
+/// A write to a pipe with no reader, or past the limit on a file's size, raises a signal that ends a program
+/// which would itself have written nothing. This keeps such a signal of the thread's from being delivered.
+class WithoutWriteSignals {
+ public:
+  WithoutWriteSignals() {
+    sigemptyset(&own_);
+    for (const int each : signals) sigaddset(&own_, each);
+    pthread_sigmask(SIG_BLOCK, &own_, &mask_);
+    sigset_t pending;
+    sigpending(&pending);
+    for (const int each : signals) {
+      if (sigismember(&pending, each) == 1) sigdelset(&own_, each);
+    }
+  }
+  WithoutWriteSignals(const WithoutWriteSignals&) = delete;
+  WithoutWriteSignals& operator=(const WithoutWriteSignals&) = delete;
+  ~WithoutWriteSignals() { pthread_sigmask(SIG_SETMASK, &mask_, nullptr); }
+
+  /// For after a write that has failed. It keeps `errno`.
+  void discard() const {
+    const int error = errno;
+    const timespec no_time{};
+    if (error == EPIPE || error == EFBIG) TEMP_FAILURE_RETRY(sigtimedwait(&own_, nullptr, &no_time));
+    errno = error;
+  }
+
+ private:
+  static constexpr std::array signals{SIGPIPE, SIGXFSZ};
+
+  sigset_t own_{};  // Those that were not already pending for the program.
+  sigset_t mask_{};
+};
+
 // One write(2) for the whole text, so that the events of several processes don't interleave; and no
 // stdio, whose locks a thread of the program may hold.
 bool write_all(int descriptor, std::string_view text) {
+  const WithoutWriteSignals signals;
   while (!text.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(write(descriptor, text.data(), text.size()));
-    if (written < 0) return false;
+    if (written < 0) return signals.discard(), false;
     text.remove_prefix(written);
   }
   return true;

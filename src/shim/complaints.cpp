@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "launch/callers.hpp"
 #include "launch/custody.hpp"
+#include "launch/symbols.hpp"
 #include "options/settings.hpp"
 #include "recovery/door.hpp"
 #include "report/repeats.hpp"
@@ -36,6 +38,13 @@ bool is_beside_the_point(CUresult result) {
           result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
 }
 
+/// Reading symbols takes a while, so the names of the files are tried first.
+bool is_called_by_library() {
+  const state::CallStack* callers = launch::current_callers(nullptr);
+  return callers != nullptr &&
+         (launch::is_in_library(*callers, false) || launch::is_in_library(*callers, true));
+}
+
 report::Event out_of_memory(const Site& site) {
   const recovery::Visit visit;
   const Request& request = site.request;
@@ -65,6 +74,8 @@ void note_refused(Site& site, CUresult result, const launch::Attempted& launch, 
 }
 
 void note_no_code(Site& site, CUresult result, const state::Image* image, const char* kernel) {
+  // NCCL asks about all its kernels when it starts, and does without those that this GPU has no code for.
+  if (is_called_by_library()) return;
   site.refusal = std::make_shared<report::Event>(
       event_for(report::Event::Kind::launch_refused, result, device_in_use()));
   if (kernel != nullptr) site.refusal->kernel = report::demangled(kernel);

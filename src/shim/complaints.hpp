@@ -10,7 +10,8 @@ namespace unstick::shim {
 void note_refused(Site& site, CUresult result, const launch::Attempted& launch, state::Function* function,
                   state::Context* context);
 
-/// For a call that has found no code for the GPU. `image` and `kernel` may be null.
+/// For a call that has found no code for the GPU. `image` and `kernel` may be null. It notes nothing if one
+/// of NVIDIA's libraries is asking.
 void note_no_code(Site& site, CUresult result, const state::Image* image, const char* kernel);
 
 /// For a call that has failed for good, from outside the door.

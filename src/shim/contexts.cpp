@@ -30,6 +30,7 @@ void note_new_context(Context& context) {
 
 /// `doomed` gives the context if the call will end it.
 CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUresult()> in_driver) {
+  site.ends_context = true;
   // A fault that nobody has met yet is dealt with first: afterwards there would be no context to show it.
   guarded(site, Needs::state, [&] {
     Context* context = doomed();
@@ -52,9 +53,10 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
     state::end_context(*context, is_way_out);
     for (Context* peer : peers)
       caught([&] { return state::device_memory::update_access(*peer), CUDA_SUCCESS; });
+    context->retire();
     return CUDA_SUCCESS;
   });
-  if (is_way_out && !recovery::is_inside()) caught([] { return recovery::restart(), CUDA_SUCCESS; });
+  if (is_way_out && !recovery::is_inside()) caught([] { return recovery::ask_for_restart(), CUDA_SUCCESS; });
   return result;
 }
 

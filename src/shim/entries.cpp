@@ -9,6 +9,7 @@
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
 #include "shim/modules.hpp"
+#include "shim/newer_calls.hpp"
 #include "shim/pointers.hpp"
 #include "shim/pools.hpp"
 #include "shim/streams.hpp"
@@ -22,7 +23,7 @@ namespace {
 template <class Rule, class... Args>
 [[gnu::noinline]] CUresult enter(driver::Symbol& symbol, bool per_thread, Args... args) {
   const Mode now = mode();
-  if (now == Mode::broken && !is_driver_too_old()) [[unlikely]] {
+  if (now == Mode::broken && !is_driver_unsupported()) [[unlikely]] {
     // Programs print this without checking.
     if constexpr (OneOf<const char**, Args...> && std::is_same_v<Rule, Constant>) {
       if (const char** text = first_of<const char**>(args...)) *text = "unstick could not start";

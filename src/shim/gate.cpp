@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "driver/environment.hpp"
 #include "launch/pacer.hpp"
 #include "launch/trace.hpp"
 #include "launch/turn.hpp"
@@ -26,15 +27,31 @@ namespace {
 
 std::atomic<const driver::Failure*> why_broken = nullptr;
 
+/// The driver works, but unstick can do nothing with it.
+struct Unsupported : driver::Failure {
+  explicit Unsupported(const std::string& why)
+      : Failure(CUDA_ERROR_NOT_SUPPORTED,
+                "this process is not protected and no option applies, since " + why) {}
+};
+
 /// An older driver lacks functions that unstick calls, some of them on the way to any launch.
 void refuse_old_driver() {
   constexpr int oldest = 12'080;
   int version = 0;
   if (DRIVER(cuDriverGetVersion).in(driver::first())(&version) != CUDA_SUCCESS || version >= oldest) return;
-  throw driver::Failure(CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER,
-                        fmt::format("this process is not protected and no option applies, since the NVIDIA "
-                                    "driver is for CUDA {}.{}: install one for 12.8 (release 570) or later",
-                                    version / 1000, version % 1000 / 10));
+  throw Unsupported(
+      fmt::format("the NVIDIA driver is for CUDA {}.{}: install one for 12.8 (release 570) or later",
+                  version / 1000, version % 1000 / 10));
+}
+
+/// A copy of a library that only forwards would share the sticky error, and the runtime's calls would pass
+/// the shim by.
+void refuse_forwarding_driver() {
+  void* function = nullptr;
+  DRIVER(cuGetProcAddress_v2).in(driver::first())("cuMemAlloc", &function, 12'000, 0, nullptr);
+  if (function == nullptr) return;
+  if (const std::optional<std::string> file = driver::library::other_file_with(function))
+    throw Unsupported("libcuda.so.1 only forwards to " + *file + ", as it does on WSL2");
 }
 
 void load() {
@@ -43,6 +60,7 @@ void load() {
   for (const Export& each : all_exports()) names.push_back(each.name);
   driver::load_first(names);
   refuse_old_driver();
+  refuse_forwarding_driver();
   if (options::settings().trace.value_or(false)) launch::trace::turn_on();
   if (options::settings().deadline) launch::trace::begin_timing();
   if (options::settings().fit) launch::Turn::begin_to_count();
@@ -117,7 +135,10 @@ bool make_room() {
   constexpr int most_tries = 16;
   const auto has_cleared_the_way = [&] {
     if (last.result == CUDA_ERROR_OUT_OF_MEMORY) return make_room();
-    return driver::is_sticky(last.result) && recovery::recover(last.seen, last.result);
+    if (!driver::is_sticky(last.result)) return false;
+    if (recovery::pending_restart() == recovery::Restart::due)
+      return !site.ends_context && recovery::restart();
+    return recovery::recover(last.seen, last.result);
   };
   for (int tries = 1; !last.is_final; ++tries, last = attempt(site, needs, body)) {
     if (site.waited) caught([] { return recovery::note_good_wait(), CUDA_SUCCESS; });
@@ -133,6 +154,25 @@ bool make_room() {
   }
   if (!last.is_final) caught([&] { return complain(site, last.result), CUDA_SUCCESS; });
   return last.result;
+}
+
+/// A program that is exiting asks about devices, and changes its current context, too. So those calls restart
+/// the GPU only if they meet the error.
+bool needs_working_gpu(const Site& site, Needs needs) {
+  const std::string_view name = site.symbol.name();
+  return !site.ends_context &&
+         (needs == Needs::state || name == "cuDevicePrimaryCtxRetain" || !name.starts_with("cu"));
+}
+
+[[gnu::cold, gnu::noinline]] CUresult guarded_around_restart(Site& site, Needs needs,
+                                                             FunctionRef<CUresult()> body) {
+  if (recovery::pending_restart() == recovery::Restart::due && needs_working_gpu(site, needs) &&
+      !recovery::is_inside())
+    caught([] { return recovery::restart(), CUDA_SUCCESS; });
+  const CUresult result = follow_up(attempt(site, needs, body), site, needs, body);
+  if (result == CUDA_SUCCESS && site.is_work)
+    caught([] { return recovery::announce_restart(), CUDA_SUCCESS; });
+  return result;
 }
 
 }  // namespace
@@ -156,9 +196,10 @@ Mode detail::start() {
 
 const driver::Failure& start_up_failure() { return *why_broken; }
 
-bool is_driver_too_old() { return start_up_failure().code() == CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER; }
+bool is_driver_unsupported() { return start_up_failure().code() == CUDA_ERROR_NOT_SUPPORTED; }
 
 void note_initialised() {
+  driver::environment::remember();
   static std::once_flag once;
   std::call_once(once, [] { pthread_atfork(nullptr, nullptr, [] { detail::mode = Mode::forked; }); });
 }
@@ -172,6 +213,9 @@ CUresult caught(FunctionRef<CUresult()> body) {
 }
 
 CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  if (recovery::pending_restart() != recovery::Restart::none) [[unlikely]] {
+    return guarded_around_restart(site, needs, body);
+  }
   const Attempt first = attempt(site, needs, body);
   if (first.result == CUDA_SUCCESS && !site.waited) [[likely]] {
     return CUDA_SUCCESS;

@@ -30,10 +30,11 @@ struct Site {
   size_t count = 0;                      ///< The length of its arrays of nodes,
   size_t* count_out = nullptr;           ///< or of those that it fills.
   bool names_graph = false;
-  bool is_work = false;     ///< It is a launch, a copy or the like.
-  bool told = false;        ///< Its error comes from the ledger, not from a faulted instance.
-  bool has_queued = false;  ///< Its work may have run, so is not to be repeated.
-  bool waited = false;      ///< It was a wait, and succeeded.
+  bool is_work = false;       ///< It is a launch, a copy or the like.
+  bool told = false;          ///< Its error comes from the ledger, not from a faulted instance.
+  bool has_queued = false;    ///< Its work may have run, so is not to be repeated.
+  bool ends_context = false;  ///< It may be the last call of a program, and so is no reason for a restart.
+  bool waited = false;        ///< It was a wait, and succeeded.
 
   Request request = {};
   std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.
@@ -62,8 +63,9 @@ inline Mode mode() {
 /// Why it is `broken`.
 const driver::Failure& start_up_failure();
 
-/// Whether that is why. Calls then go straight to the driver, as they would without unstick.
-bool is_driver_too_old();
+/// Whether the driver is too old, or only forwards to another file. Calls then go straight to the driver, as
+/// they would without unstick.
+bool is_driver_unsupported();
 
 void note_initialised();
 

@@ -125,16 +125,33 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
   return result;
 }
 
-CUresult launch_host_function(Target<CUstream, CUhostFn, void*> target, CUstream stream, CUhostFn function,
-                              void* data) {
+namespace {
+
+template <class... Mode>
+CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, CUstream stream,
+                             CUhostFn function, void* data, Mode... mode) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
-  if (known == nullptr || function == nullptr || is_capturing(*known)) return target(stream, function, data);
+  if (known == nullptr || function == nullptr || is_capturing(*known))
+    return target(stream, function, data, mode...);
   const MayHoldUp may_hold_up(known);
   return queue(target.site, known, [&] {
     CUstream real = Argument<CUstream>(stream, target.site).real;
-    return host_work::submit({.function = function, .data = data},
-                             [&](void* ticket) { return target.raw(real, host_work::run_function, ticket); });
+    return host_work::submit({.function = function, .data = data}, [&](void* ticket) {
+      return target.raw(real, host_work::run_function, ticket, mode...);
+    });
   });
+}
+
+}  // namespace
+
+CUresult launch_host_function(Target<CUstream, CUhostFn, void*> target, CUstream stream, CUhostFn function,
+                              void* data) {
+  return queue_host_function(target, stream, function, data);
+}
+
+CUresult launch_host_function_in_mode(Target<CUstream, CUhostFn, void*, unsigned> target, CUstream stream,
+                                      CUhostFn function, void* data, unsigned mode) {
+  return queue_host_function(target, stream, function, data, mode);
 }
 
 CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target, CUstream stream,

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "report/publish.hpp"
 #include "shim/untyped.hpp"
 
 namespace unstick::shim {
@@ -24,6 +25,10 @@ void substitute(const char* name, void*& function) {
   } else if (driver::first().has_code_at(address_of(function))) {
     function = as_pointer(thunk_for_unknown(offset, name));
   }
+}
+
+void look_for_old_runtime(std::string_view name) {
+  if (name == "cuGetExportTable" && state::uncarried::note_old_runtime()) report::say(old_runtime_warning);
 }
 
 CUresult get_export_table(Target<const void**, const CUuuid*>, const void** table, const CUuuid* id) {

@@ -37,8 +37,8 @@ CUdeviceptr to_real_source(CUdeviceptr address);
 void refuse_orphan(const void* handle);
 
 template <class T>
-concept UncarriedHandle =
-    OneOf<T, CUexternalMemory, CUexternalSemaphore, CUlogsCallbackHandle, CUasyncCallbackHandle>;
+concept UncarriedHandle = OneOf<T, CUexternalMemory, CUexternalSemaphore, CUlogsCallbackHandle,
+                                CUasyncCallbackHandle, CUcoredumpCallbackHandle>;
 
 template <UncarriedHandle T>
 T to_real(T handle) {

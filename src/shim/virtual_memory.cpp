@@ -135,6 +135,19 @@ CUresult bind_multicast(Target<MemoryHandle, size_t, MemoryHandle, size_t, size_
   return target.raw(real_handle(group), group_offset, real_handle(handle), offset, size, flags);
 }
 
+CUresult bind_multicast_on_device(
+    Target<MemoryHandle, CUdevice, size_t, MemoryHandle, size_t, size_t, Flags> target, MemoryHandle group,
+    CUdevice device, size_t group_offset, MemoryHandle handle, size_t offset, size_t size, Flags flags) {
+  return target.raw(real_handle(group), device, group_offset, real_handle(handle), offset, size, flags);
+}
+
+CUresult bind_endpoint(
+    Target<CUlogicalEndpointId, CUdevice, cuuint64_t, MemoryHandle, cuuint64_t, cuuint64_t, Flags> target,
+    CUlogicalEndpointId endpoint, CUdevice device, cuuint64_t endpoint_offset, MemoryHandle handle,
+    cuuint64_t offset, cuuint64_t size, Flags flags) {
+  return target.raw(endpoint, device, endpoint_offset, real_handle(handle), offset, size, flags);
+}
+
 CUresult map_memory(Target<CUdeviceptr, size_t, size_t, MemoryHandle, Flags> target, CUdeviceptr start,
                     size_t size, size_t offset, MemoryHandle handle, Flags flags) {
   if (state::allocations::locate(start).is_claimed || flags != 0) return CUDA_ERROR_INVALID_VALUE;

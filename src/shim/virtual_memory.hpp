@@ -24,6 +24,13 @@ CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Fl
 CUresult bind_multicast(Target<MemoryHandle, size_t, MemoryHandle, size_t, size_t, Flags> target,
                         MemoryHandle group, size_t group_offset, MemoryHandle handle, size_t offset,
                         size_t size, Flags flags);
+CUresult bind_multicast_on_device(
+    Target<MemoryHandle, CUdevice, size_t, MemoryHandle, size_t, size_t, Flags> target, MemoryHandle group,
+    CUdevice device, size_t group_offset, MemoryHandle handle, size_t offset, size_t size, Flags flags);
+CUresult bind_endpoint(
+    Target<CUlogicalEndpointId, CUdevice, cuuint64_t, MemoryHandle, cuuint64_t, cuuint64_t, Flags> target,
+    CUlogicalEndpointId endpoint, CUdevice device, cuuint64_t endpoint_offset, MemoryHandle handle,
+    cuuint64_t offset, cuuint64_t size, Flags flags);
 
 CUresult map_memory(Target<CUdeviceptr, size_t, size_t, MemoryHandle, Flags> target, CUdeviceptr start,
                     size_t size, size_t offset, MemoryHandle handle, Flags flags);

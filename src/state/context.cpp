@@ -10,14 +10,9 @@ namespace {
 
 struct Contexts {
   std::mutex mutex;
-  std::vector<std::shared_ptr<Context>> ever_made;
+  std::vector<std::shared_ptr<Context>> all;
   std::map<CUdevice, Context*> primaries;
   std::map<CUdevice, unsigned> primary_flags;
-
-  Context& make(CUcontext real, Context::Origin origin, CUdevice device, unsigned flags) {
-    return registry<Context>().add(
-        ever_made.emplace_back(std::make_shared<Context>(real, origin, device, flags)));
-  }
 };
 
 }  // namespace
@@ -30,6 +25,26 @@ Context::Context(CUcontext real, Origin origin, CUdevice device, unsigned flags)
       legacy_stream_(std::make_shared<Stream>(CU_STREAM_LEGACY, *this, 0, 0)),
       active_(origin == Origin::created) {}
 
+Context& Context::make(CUcontext real, Origin origin, CUdevice device, unsigned flags) {
+  auto& all = immortal<Contexts>().all;
+  const auto spare = std::find_if(all.begin(), all.end(), [&](const auto& each) {
+    return each->is_retired_ && each->places_on_stacks_ == 0 && each->origin_ == origin &&
+           each->device_ == device;
+  });
+  if (spare == all.end())
+    return registry<Context>().add(all.emplace_back(std::make_shared<Context>(real, origin, device, flags)));
+  // The list stays in the order of making, in which a successor makes the contexts again.
+  std::rotate(spare, std::next(spare), all.end());
+  Context& context = *all.back();
+  context.is_retired_ = false;
+  context.reuse_for(real);
+  context.flags_ = flags;
+  context.legacy_stream_->id.clear();
+  ++context.lifetime_;
+  context.active_ = origin == Origin::created;
+  return registry<Context>().add(all.back());
+}
+
 Context& Context::primary(CUdevice device, CUcontext real) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
@@ -38,7 +53,7 @@ Context& Context::primary(CUdevice device, CUcontext real) {
     // The program may have had its handle already, from a private call that unstick doesn't know.
     context = registry<Context>().find_real(real);
     if (context == nullptr || context->origin_ != Origin::foreign)
-      context = &contexts.make(real, Origin::primary, device, 0);
+      context = &make(real, Origin::primary, device, 0);
     context->origin_ = Origin::primary;
     context->device_ = device;
   }
@@ -57,9 +72,11 @@ Context& Context::created(CUcontext real, CUdevice device, unsigned flags) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   // The driver reuses the handle of a foreign context whose end went unseen.
-  registry<Context>().remove_if(
-      [&](const Context& each) { return each.origin_ == Origin::foreign && each.held().value == real; });
-  return contexts.make(real, Origin::created, device, flags);
+  if (Context* gone = registry<Context>().find({real}); gone != nullptr && gone->origin_ == Origin::foreign) {
+    registry<Context>().remove(*gone);
+    gone->retire();
+  }
+  return make(real, Origin::created, device, flags);
 }
 
 Context& Context::of(Held<CUcontext> held) {
@@ -67,7 +84,7 @@ Context& Context::of(Held<CUcontext> held) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   Context* known = registry<Context>().find(held);
-  return known != nullptr ? *known : contexts.make(held.value, Origin::foreign, -1, 0);
+  return known != nullptr ? *known : make(held.value, Origin::foreign, -1, 0);
 }
 
 std::set<CUdevice> Context::devices_in_use() {
@@ -80,7 +97,7 @@ std::vector<Context*> Context::all_active() {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   std::vector<Context*> active;
-  for (const auto& each : contexts.ever_made) {
+  for (const auto& each : contexts.all) {
     if (each->active_) active.push_back(each.get());
   }
   return active;

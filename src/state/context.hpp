@@ -12,7 +12,8 @@ namespace unstick::state {
 class Stream;
 
 /// A context is never freed, so whatever it owns may keep a plain pointer to it. A device's primary
-/// context is one object through all its resets.
+/// context is one object through all its resets, and the object of a destroyed context serves for a later one
+/// on its device. `lifetime` tells them apart.
 class Context final : public Object<CUcontext> {
  public:
   enum class Origin { primary, created, foreign };
@@ -49,11 +50,16 @@ class Context final : public Object<CUcontext> {
   /// The driver has destroyed or reset it.
   void note_ended();
 
+  /// Nothing is left of what it owned. Unless it is primary, it may be reused once no thread's stack has it.
+  void retire() { is_retired_ = origin_ != Origin::primary; }
+  void enter_stack() { ++places_on_stacks_; }
+  void leave_stack() { --places_on_stacks_; }
+
   void set_peer(Context& peer, bool enabled);
   std::set<Context*> peers() const;
   bool has_peer(Context& peer) const;
 
-  /// Counts the times that it has ended.
+  /// Changes whenever it ends or is reused.
   uint64_t lifetime() const { return lifetime_; }
 
   /// Makes its like in an instance that need not be current, or destroys that.
@@ -72,14 +78,19 @@ class Context final : public Object<CUcontext> {
   Schedule schedule;
 
  private:
+  /// For a caller that holds the lock of the list of contexts.
+  static Context& make(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+
   CUcontext rebuild() override;
 
   Origin origin_;
   CUdevice device_;
-  const unsigned flags_;
+  std::atomic<unsigned> flags_;
   const std::shared_ptr<Stream> legacy_stream_;
   std::atomic<bool> active_;
   std::atomic<uint64_t> lifetime_ = 0;
+  std::atomic<bool> is_retired_ = false;
+  std::atomic<int> places_on_stacks_ = 0;
 
   mutable std::mutex mutex_;  // For what follows.
   int references_ = 0;

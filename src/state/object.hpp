@@ -54,6 +54,12 @@ class Object {
   /// For an object that has no handle in any instance yet.
   Object() : real_(nullptr), generation_(never) {}
 
+  /// For an object that is listed no more, and is to stand for a new one.
+  void reuse_for(Handle real) {
+    held_ = {real};
+    set_real(real);
+  }
+
   /// Gives up the current instance's handle, for the caller to destroy. Null if it has none.
   Handle take_real() { return generation_.exchange(never) == driver::generation() ? real_.load() : nullptr; }
 

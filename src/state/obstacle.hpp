@@ -11,6 +11,7 @@ struct Obstacle {
   bool resettable = false;  ///< `--allow-reset` gives it up.
   bool guessed = false;     ///< With PTX to read, it might have proved harmless.
   int device = -1;          ///< Where it lives, if that is known.
+  bool outlasts_reset = false;
 };
 
 using Obstacles = std::vector<Obstacle>;

@@ -16,7 +16,7 @@ struct Physicals {
 
   /// Once they would take a noticeable share of the soft limit, it is raised, and they go above the old one.
   /// The program keeps the low numbers, which `select` needs.
-  Descriptor put_away(Descriptor exported) {
+  PrivateDescriptor put_away(Descriptor exported) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
     if (first_spare_number == 0 && all.size() >= limit.rlim_cur / 8) first_spare_number = limit.rlim_cur;
@@ -24,10 +24,11 @@ struct Physicals {
       const rlim_t wanted = std::min<rlim_t>(limit.rlim_max, first_spare_number + 2 * all.size());
       const rlimit raised{wanted, limit.rlim_max};
       if (wanted > limit.rlim_cur) setrlimit(RLIMIT_NOFILE, &raised);
-      if (Descriptor moved{fcntl(exported.get(), F_DUPFD_CLOEXEC, first_spare_number)}) return moved;
+      if (Descriptor moved{fcntl(exported.get(), F_DUPFD_CLOEXEC, first_spare_number)})
+        return PrivateDescriptor(std::move(moved));
     }
     fcntl(exported.get(), F_SETFD, FD_CLOEXEC);
-    return exported;
+    return PrivateDescriptor(std::move(exported));
   }
 };
 

@@ -4,7 +4,7 @@
 
 #include "state/budget.hpp"
 #include "state/object.hpp"
-#include "support/descriptor.hpp"
+#include "support/private_descriptor.hpp"
 
 namespace unstick::state {
 
@@ -46,7 +46,7 @@ class Physical final : public Object<struct PhysicalHandle*> {
   PhysicalHandle* rebuild() override;
   void secure();
 
-  Descriptor descriptor_;  // Kept once made: an imported handle can't be exported again.
+  PrivateDescriptor descriptor_;  // Kept once made: an imported handle can't be exported again.
 };
 
 }  // namespace unstick::state

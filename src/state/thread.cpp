@@ -5,18 +5,31 @@
 namespace unstick::state {
 
 Thread::~Thread() {
-  for (const auto& stream : default_streams_) stream->close();
+  for (const DefaultStream& each : default_streams_) each.stream->close();
+  while (!stack_.empty()) pop();
 }
 
 Stream& Thread::default_stream(Context& context) {
-  for (const auto& stream : default_streams_) {
-    if (&stream->context() == &context) return *stream;
+  for (auto& [stream, lifetime] : default_streams_) {
+    if (&stream->context() != &context) continue;
+    if (lifetime != context.lifetime()) [[unlikely]] {
+      lifetime = context.lifetime();
+      stream->settings.forget();
+      stream->id.clear();
+    }
+    return *stream;
   }
-  return *default_streams_.emplace_back(std::make_shared<Stream>(CU_STREAM_PER_THREAD, context, 0, 0));
+  default_streams_.push_back(
+      {std::make_shared<Stream>(CU_STREAM_PER_THREAD, context, 0, 0), context.lifetime()});
+  return *default_streams_.back().stream;
 }
 
 void Thread::replay() {
-  std::erase_if(stack_, [](const Context* each) { return each->is_destroyed() || each->device() < 0; });
+  std::erase_if(stack_, [](Context* each) {
+    const bool is_gone = each->is_destroyed() || each->device() < 0;
+    if (is_gone) each->leave_stack();
+    return is_gone;
+  });
   std::vector<CUcontext> contexts;
   contexts.reserve(stack_.size());
   for (Context* each : stack_) contexts.push_back(each->real());

@@ -31,9 +31,14 @@ class Thread {
     return context() != nullptr && context()->is_active() ? context() : nullptr;
   }
 
-  void push(Context& context) { stack_.push_back(&context); }
+  void push(Context& context) {
+    stack_.push_back(&context);
+    context.enter_stack();
+  }
   void pop() {
-    if (!stack_.empty()) stack_.pop_back();
+    if (stack_.empty()) return;
+    stack_.back()->leave_stack();
+    stack_.pop_back();
   }
 
   void set_capture_mode(CUstreamCaptureMode mode) { capture_mode_ = mode; }
@@ -41,12 +46,17 @@ class Thread {
   Stream& default_stream(Context& context);
 
  private:
+  struct DefaultStream {
+    std::shared_ptr<Stream> stream;
+    uint64_t lifetime;  ///< The context's.
+  };
+
   void replay();
 
   driver::Generation generation_ = driver::generation();
   std::vector<Context*> stack_;
   std::optional<CUstreamCaptureMode> capture_mode_;
-  std::vector<std::shared_ptr<Stream>> default_streams_;
+  std::vector<DefaultStream> default_streams_;
 };
 
 /// Makes a context current for a while, unless it is already.

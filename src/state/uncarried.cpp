@@ -36,6 +36,8 @@ Description describe(Kind kind) {
     case Kind::linked_code:      return {"a module that is bound to host addresses", true};
     case Kind::private_code:     return {"a kernel loaded through a private interface"};
     case Kind::device_heap:      return {"the device heap"};
+    case Kind::graph_details:    return {"what the program learnt of a graph's ids or nodes, or captured into it again", true};
+    case Kind::endpoint:         return {"a logical endpoint", true};
     case Kind::callback:         return {"a driver callback", true};
     case Kind::debugging:        return {"core dump or checkpoint state"};
     case Kind::legacy:           return {"state of an obsolete interface"};
@@ -57,6 +59,7 @@ struct Holdings {
   std::multimap<std::pair<Kind, uint64_t>, Holding> held;
   std::set<uint64_t> orphans;
   std::atomic<bool> any_orphans = false;
+  std::atomic<bool> has_old_runtime = false;
 
   void add(Kind kind, uint64_t key, const char* call, budget::Charge charge = nullptr) {
     held.emplace(std::pair(kind, key), Holding{Thread::self().active_context(), call, std::move(charge)});
@@ -98,6 +101,10 @@ void note_ended(const Context& context) {
   holdings.held.emplace(std::pair(Kind::ended, address_of(&context)), Holding{&context, "--deadline"});
 }
 
+bool note_old_runtime() { return !immortal<Holdings>().has_old_runtime.exchange(true); }
+
+bool has_old_runtime() { return immortal<Holdings>().has_old_runtime; }
+
 bool any_mapped_on_host() {
   const std::vector<HostMapping> readable = readable_mappings();
   auto& holdings = immortal<Holdings>();
@@ -120,6 +127,9 @@ Obstacles obstacles() {
   std::map<Kind, std::set<std::string_view>> calls;
   for (const auto& [place, holding] : holdings.held) calls[place.first].insert(holding.call);
   Obstacles found;
+  if (holdings.has_old_runtime)
+    found.push_back(
+        {.what = "the modules of a CUDA 11 runtime, which unstick can't see", .outlasts_reset = true});
   for (const auto& [kind, names] : calls) {
     std::string listed;
     for (const std::string_view name : names) listed.append(listed.empty() ? "" : ", ").append(name);
@@ -143,6 +153,8 @@ void forget(const Context& context, bool abandon) {
     const bool is_ownerless = owner == nullptr || !owner->is_active();
     const bool goes =
         abandon ? owner == &context || is_ownerless : owner == &context && !describe(kind).outlives_context;
+    // The object may come to stand for another context.
+    if (owner == &context && context.is_destroyed()) each->second.context = nullptr;
     if (goes && abandon) holdings.orphans.insert(key);
     each = goes ? holdings.held.erase(each) : std::next(each);
   }

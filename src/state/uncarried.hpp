@@ -26,6 +26,8 @@ enum class Kind {
   linked_code,
   private_code,
   device_heap,
+  graph_details,
+  endpoint,
   callback,
   debugging,
   legacy,
@@ -43,6 +45,10 @@ void taint(Kind kind, const char* call);
 
 /// This context is about to be left behind, and a switch forgets the state that kept it from being carried.
 void note_ended(const Context& context);
+
+/// A CUDA 11 runtime loads its modules through a private table, and counts for good. True the first time.
+bool note_old_runtime();
+bool has_old_runtime();
 
 /// Whether the program may touch, from the host, memory that would end with the driver's contexts.
 bool any_mapped_on_host();

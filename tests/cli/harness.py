@@ -10,6 +10,8 @@ UNSTICK = BUILD / "bin/unstick"
 LIBRARIES = ["libunstick-shim.so", "libunstick-alias.so"]
 PYTHON = [sys.executable, "-c"]
 SIMULATOR = BUILD / "sim/libcuda.so.1"
+LOAD = "import ctypes; cuda = ctypes.CDLL('libcuda.so.1')"
+HAS_DRIVER = subprocess.run([*PYTHON, LOAD], env={}, capture_output=True).returncode == 0
 
 
 def simulated(script=""):

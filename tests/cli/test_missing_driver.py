@@ -1,10 +1,6 @@
-import subprocess
 import unittest
 
-from harness import PYTHON, CommandTest
-
-LOAD = "import ctypes; cuda = ctypes.CDLL('libcuda.so.1')"
-HAS_DRIVER = subprocess.run([*PYTHON, LOAD], env={}, capture_output=True).returncode == 0
+from harness import HAS_DRIVER, LOAD, PYTHON, CommandTest
 
 
 @unittest.skipIf(HAS_DRIVER, "a CUDA driver is installed")

@@ -5,9 +5,10 @@ foreach(source kernels greedy_kernels wide_kernels)
 endforeach()
 
 add_library(while_loading MODULE while_loading.cpp)
+add_library(nccl_stand_in MODULE nccl_stand_in.cpp)
 
 add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp
-  attempts_test.cpp library_test.cpp
+  attempts_test.cpp library_test.cpp guest_test.cpp newer_calls_test.cpp
   blame_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp destroys_test.cpp faults_test.cpp
   graph_events_test.cpp graph_order_test.cpp graphs_test.cpp interruptions_test.cpp memory_limit_test.cpp
   memory_test.cpp plain_test.cpp process_test.cpp
@@ -17,7 +18,8 @@ target_link_libraries(scenarios PRIVATE
   ${CMAKE_DL_LIBS})
 target_include_directories(scenarios PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(scenarios PRIVATE
-  PTX_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}" WHILE_LOADING="$<TARGET_FILE:while_loading>")
+  PTX_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}" WHILE_LOADING="$<TARGET_FILE:while_loading>"
+  NCCL_STAND_IN="$<TARGET_FILE:nccl_stand_in>")
 # With line tables, for the reports that say where a kernel was launched.
 target_compile_options(scenarios PRIVATE -O0 -g1)
 compile_as_one(scenarios)
@@ -27,7 +29,7 @@ target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_si
 target_link_options(scenarios PRIVATE LINKER:--export-dynamic-symbol=scenario_while_loading)
 # The simulator lacks some calls that only the shim ever gets, and Ubuntu's g++ would have them bound at once.
 target_link_options(scenarios PRIVATE LINKER:-z,lazy)
-add_dependencies(scenarios unstick_sim unstick_cli while_loading)
+add_dependencies(scenarios unstick_sim unstick_cli while_loading nccl_stand_in)
 
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reports)
 file(GENERATE OUTPUT scenarios.cmake CONTENT "

@@ -32,7 +32,9 @@ class Table(unittest.TestCase):
     maxDiff = None
 
     def test_has_one_typed_row_for_each_function_of_cuda_h(self):
-        declared = set(re.findall(r"CUresult\s+(cu\w+)\s*\(", preprocessed("driver/api.hpp")))
+        header = preprocessed("driver/api.hpp")
+        declared = set(re.findall(r"CUresult\s+(cu\w+)\s*\(", header))
+        declared |= set(re.findall(r"decltype\(cu\w+\)\s+(cu\w+);", header))
         self.assertGreater(len(declared), 500)
         self.assertEqual({name for kind, name in ROWS if kind == "CALL"}, declared)
         self.assertEqual(len(NAMES), len(set(NAMES)))

@@ -1,0 +1,130 @@
+#include "shim/newer_calls.hpp"
+
+#include <map>
+
+#include "report/publish.hpp"
+#include "shim/streams.hpp"
+#include "shim/transfers.hpp"
+
+namespace unstick::shim {
+namespace {
+
+CUgraph graph_as_held(CUgraph real) {
+  if (!state::handles_differ()) return real;
+  const state::Graph* known = registry<state::Graph>().find_real(real);
+  return known != nullptr ? known->held().value : static_cast<CUgraph>(state::GraphPart::held_for(real));
+}
+
+/// Puts the program's handles in the driver's description of a node. Throws `driver::Failure`, and says why,
+/// if they lie in the driver's own memory or the type is unknown.
+void describe_as_held(CUgraphNodeParams& node) {
+  if (!state::handles_differ()) return;
+  switch (node.type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL: {
+      auto& functions = registry<state::Function>();
+      node.kernel.func = functions.held_for(node.kernel.func).value;
+      node.kernel.kern = state::as_kernel(functions.held_for(state::as_function(node.kernel.kern)).value);
+      return to_held(node.kernel.ctx);
+    }
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+      to_held(node.memcpy.copyCtx);
+      return to_held(node.memcpy.copyParams);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      return to_held(node.memset.ctx);
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+      return to_held(node.memOp.ctx);
+    case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+      return to_held(node.eventWait.event);
+    case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+      return to_held(node.eventRecord.event);
+    case CU_GRAPH_NODE_TYPE_GRAPH:
+      node.graph.graph = graph_as_held(node.graph.graph);
+      return;
+    case CU_GRAPH_NODE_TYPE_EMPTY:
+    case CU_GRAPH_NODE_TYPE_HOST:
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+      return;
+    default:
+      const std::string why =
+          "after a recovery, a graph node of type " + std::to_string(node.type) + " can't be described";
+      report::say(why);
+      throw driver::Failure(CUDA_ERROR_NOT_SUPPORTED, why);
+  }
+}
+
+struct Recapture {
+  CUgraphRecaptureCallback callback;
+  void* data;
+};
+
+/// The latest of each graph, since the driver may call back at any time until the capture ends.
+struct Recaptures {
+  std::mutex mutex;
+  std::map<CUgraph, Recapture> by_graph;
+};
+
+CUresult relay_mismatch(void* graph, CUgraphNode node, const CUgraphNodeParams* original,
+                        const CUgraphNodeParams* recaptured, CUgraphRecaptureStatus status) {
+  return caught([&] {
+    auto& recaptures = immortal<Recaptures>();
+    std::unique_lock lock(recaptures.mutex);
+    const Recapture recapture = recaptures.by_graph.at(static_cast<CUgraph>(graph));
+    lock.unlock();
+    std::array<CUgraphNodeParams, 2> copies{};
+    const auto as_held = [](const CUgraphNodeParams* real, CUgraphNodeParams& copy) {
+      if (real != nullptr) describe_as_held(copy = *real);
+      return real != nullptr ? &copy : nullptr;
+    };
+    to_held(node);
+    return recapture.callback(recapture.data, node, as_held(original, copies[0]),
+                              as_held(recaptured, copies[1]), status);
+  });
+}
+
+}  // namespace
+
+CUresult copy_with_attributes(Target<CUdeviceptr, CUdeviceptr, size_t, CUmemcpyAttributes*, CUstream> target,
+                              CUdeviceptr to, CUdeviceptr from, size_t size, CUmemcpyAttributes* attributes,
+                              CUstream stream) {
+  state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
+  const MayHoldUp may_hold_up(known);
+  return queue(target.site, known, [&] {
+    return target.raw(to_real(to), to_real_source(from), size, attributes, real_stream(stream, target.site));
+  });
+}
+
+CUresult copy_box_with_attributes(Target<CUDA_MEMCPY3D_BATCH_OP*, unsigned long long, CUstream> target,
+                                  CUDA_MEMCPY3D_BATCH_OP* copy, unsigned long long flags, CUstream stream) {
+  return Queues::run(target, translated_batch(copy, 1).data(), flags, stream);
+}
+
+CUresult get_containing_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* graph) {
+  const CUresult result = target(node, graph);
+  if (result == CUDA_SUCCESS) *graph = graph_as_held(*graph);
+  return result;
+}
+
+CUresult get_node_parameters(Target<CUgraphNode, CUgraphNodeParams*> target, CUgraphNode node,
+                             CUgraphNodeParams* parameters) {
+  const CUresult result = target.raw(to_real(node), parameters);
+  if (result != CUDA_SUCCESS) return result;
+  describe_as_held(*parameters);
+  state::uncarried::taint(Kind::graph_details, target.site.symbol.name());
+  return result;
+}
+
+CUresult begin_recapture(
+    Target<CUstream, CUstreamCaptureMode, CUgraph, CUgraphRecaptureCallback, void*> target, CUstream stream,
+    CUstreamCaptureMode mode, CUgraph graph, CUgraphRecaptureCallback callback, void* data) {
+  if (callback != nullptr) {
+    auto& recaptures = immortal<Recaptures>();
+    const std::lock_guard lock(recaptures.mutex);
+    recaptures.by_graph[graph] = {std::exchange(callback, relay_mismatch), std::exchange(data, graph)};
+  }
+  const CUresult result = BeginsCapture::run(target, stream, mode, graph, callback, data);
+  if (result == CUDA_SUCCESS) state::uncarried::taint(Kind::graph_details, target.site.symbol.name());
+  return result;
+}
+
+}  // namespace unstick::shim
