@@ -9,6 +9,7 @@ namespace unstick::state {
 struct Obstacle {
   std::string what;
   bool resettable = false;  ///< `--allow-reset` gives it up.
+  bool outlasts_reset = false;
 };
 
 using Obstacles = std::vector<Obstacle>;
