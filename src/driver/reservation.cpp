@@ -1,6 +1,7 @@
 // Undocumented: the driver backs a reservation with an inaccessible host mapping of the same addresses. An
 // instance reads /proc/self/maps when it starts, and never grants what it saw there. So later instances are
 // shown that file without these ranges, and given the existing mapping when they ask for theirs.
+// Where host memory is mapped for the CPU, an instance replaces that part, and puts it back when it unmaps.
 
 #include "driver/reservation.hpp"
 
@@ -28,6 +29,7 @@ struct Made {
 
 thread_local Range being_repeated;
 thread_local bool is_starting = false;
+thread_local int keeping_host_access = 0;
 
 std::string other_mappings(const char* path) {
   // An instance may hold a lock of its own here that `make` needs once it is current. So only one that is
@@ -64,6 +66,9 @@ std::vector<Range> all() {
 Starting::Starting() { is_starting = true; }
 Starting::~Starting() { is_starting = false; }
 
+KeepHostAccess::KeepHostAccess() { ++keeping_host_access; }
+KeepHostAccess::~KeepHostAccess() { --keeping_host_access; }
+
 void repeat_in(const Instance& instance, Range range) {
   CUdeviceptr start = 0;
   being_repeated = range;
@@ -95,6 +100,10 @@ FILE* open_file(const char* path, const char* mode) {
 
 bool is_being_repeated(Range range) {
   return range.size != 0 && range.start == being_repeated.start && range.size == being_repeated.size;
+}
+
+bool must_stay_accessible(Range range, int protection) {
+  return keeping_host_access > 0 && protection == PROT_NONE && overlaps_any(range);
 }
 
 bool overlaps_any(Range range) {

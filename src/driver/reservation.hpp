@@ -22,15 +22,26 @@ class Starting {
   ~Starting();
 };
 
+/// While it lives, this thread is calling an instance that is not the program's. The CPU has only one view of
+/// the reservations, so that instance is not allowed to make any of it inaccessible.
+class KeepHostAccess {
+ public:
+  KeepHostAccess();
+  KeepHostAccess(const KeepHostAccess&) = delete;
+  KeepHostAccess& operator=(const KeepHostAccess&) = delete;
+  ~KeepHostAccess();
+};
+
 /// Reserves one in another instance too. Throws `Failure`.
 void repeat_in(const Instance& instance, Range range);
 
 /// Ends an instance's reservation. The addresses stay the process's.
 void end_in(const Instance& instance, Range range);
 
-/// What an instance calls in place of the C library's `fopen`, and must ask before `mmap` and `munmap`.
+/// What an instance calls in place of the C library's `fopen`, and must ask before it changes a mapping.
 FILE* open_file(const char* path, const char* mode);
 bool is_being_repeated(Range range);
+bool must_stay_accessible(Range range, int protection);
 bool overlaps_any(Range range);
 
 }  // namespace unstick::driver::reservation

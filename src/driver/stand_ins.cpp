@@ -61,6 +61,7 @@ int at_exit(void (*handler)(void*), void* argument, void* library) {
 
 void* map(Belongings* own, void* start, size_t size, int protection, int flags, int file, off_t offset) {
   if (reservation::is_being_repeated({address_of(start), size})) return start;
+  if (reservation::must_stay_accessible({address_of(start), size}, protection)) return start;
   void* made = mmap(start, size, protection, flags, file, offset);
   if (own != nullptr && made != MAP_FAILED && (flags & MAP_FIXED) == 0)
     own->add_mapping({address_of(made), size});
@@ -179,6 +180,7 @@ std::vector<Import> not_watching() {
     {"dup", dup}, {"fcntl", fcntl}, {"close", close},
     {"mmap", map_pages}, {"mmap64", map_pages}, {"mremap", mremap},
     {"munmap", +[](void* at, size_t size) { return unmap(nullptr, at, size); }},
+    {"mprotect", +[](void* at, size_t size, int access) { return reservation::must_stay_accessible({address_of(at), size}, access) ? 0 : mprotect(at, size, access); }},
     {"pthread_create", pthread_create}, {"pthread_join", pthread_join},
     {"pthread_key_create", pthread_key_create}, {"pthread_key_delete", pthread_key_delete},
     {"dlsym", dlsym}, {"dlvsym", dlvsym}, {"bind", bind_socket},

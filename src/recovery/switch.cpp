@@ -69,7 +69,7 @@ void switch_instance(CUresult error) {
   const bool can_linger =
       make_contexts(*next, is_healthy) && (is_healthy || state::Context::all_active().size() <= 1);
   try {
-    next->memory().add_some(~size_t{0});
+    next->memory().add_all();
   } catch (...) {
     afterwards.remains = next->abandon();
     throw;

@@ -104,7 +104,15 @@ std::vector<Range> evict() {
 }
 
 bool Replica::add_some(size_t most) {
-  std::vector<Mapping> missing = all();
+  std::vector<Mapping> wanted = all();
+  // Mapping host memory changes what the CPU sees, and the program may be putting other memory there.
+  std::erase_if(wanted, [](const Mapping& each) { return each.is_on_host(); });
+  return add_missing(std::move(wanted), most);
+}
+
+void Replica::add_all() { add_missing(all(), ~size_t{0}); }
+
+bool Replica::add_missing(std::vector<Mapping> missing, size_t most) {
   std::erase_if(missing,
                 [&](const Mapping& each) { return !is_carried(each) || by_version_.contains(each.version); });
   // After that list is made, so that nothing in it can overlap what stays.
@@ -119,6 +127,7 @@ bool Replica::add_some(size_t most) {
 }
 
 void Replica::add(const Mapping& mapping) {
+  const driver::reservation::KeepHostAccess keep;
   const auto [start, size] = mapping.range;
   CUmemGenericAllocationHandle handle = 0;
   DRIVER(cuMemImportFromShareableHandle)
@@ -145,6 +154,7 @@ bool Replica::drop_stale() {
     return stale.push_back(each.second), true;
   });
   lock.unlock();
+  const driver::reservation::KeepHostAccess keep;
   for (const Range each : stale) DRIVER(cuMemUnmap).in(instance_).or_throw(each.start, each.size);
   return !stale.empty();
 }

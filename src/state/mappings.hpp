@@ -16,6 +16,12 @@ struct Mapping {
   size_t offset = 0;
   std::vector<CUmemAccessDesc> access = {};
   uint64_t version = 0;  ///< No other mapping ever has it, nor this one once its access has changed.
+
+  bool is_on_host() const {
+    const CUmemLocationType type =
+        physical ? physical->properties.location.type : CU_MEM_LOCATION_TYPE_INVALID;
+    return type != CU_MEM_LOCATION_TYPE_INVALID && type != CU_MEM_LOCATION_TYPE_DEVICE;
+  }
 };
 
 /// `handle` is for memory that is no `Physical`.
@@ -43,8 +49,11 @@ class Replica {
  public:
   explicit Replica(const driver::Instance& instance) : instance_(instance) {}
 
-  /// Needs the door. False once it has them all.
+  /// Needs the door. False once it has all those of device memory.
   bool add_some(size_t most);
+
+  /// Needs the door to be closed.
+  void add_all();
 
   /// Lets go of the memory that the program has unmapped since. False if there was none.
   bool drop_stale();
@@ -53,6 +62,7 @@ class Replica {
   const std::vector<Range>& reservations() const { return reservations_; }
 
  private:
+  bool add_missing(std::vector<Mapping> missing, size_t most);
   void add(const Mapping& mapping);
 
   const driver::Instance& instance_;

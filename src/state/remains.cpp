@@ -17,6 +17,7 @@ void Remains::stop_work() {
 
 void Remains::end_contexts() {
   begin();
+  const driver::reservation::KeepHostAccess keep;
   for (const Range each : std::exchange(mappings, {}))
     DRIVER(cuMemUnmap).in (*instance)(each.start, each.size);
   for (const auto each : std::exchange(memory, {})) DRIVER(cuMemRelease).in (*instance)(each);
