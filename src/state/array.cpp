@@ -21,32 +21,50 @@ bool is_ordinary(const CUDA_ARRAY3D_DESCRIPTOR& shape) {
   return (shape.Flags & ~flags) == 0 && !is_for_video;
 }
 
-/// The driver says what an array needs only of one that has no memory yet.
-std::optional<size_t> size_of(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels, CUdevice device) {
+}  // namespace
+
+ArrayModel::ArrayModel(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels) {
   shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
-  CUmipmappedArray trial = nullptr;
-  if (DRIVER(cuMipmappedArrayCreate)(&trial, &shape, levels) != CUDA_SUCCESS) return std::nullopt;
-  CUDA_ARRAY_MEMORY_REQUIREMENTS needs{};
-  const CUresult result = DRIVER(cuMipmappedArrayGetMemoryRequirements)(&needs, trial, device);
-  DRIVER(cuMipmappedArrayDestroy)(trial);
-  return result == CUDA_SUCCESS && needs.alignment <= alignment ? std::optional(needs.size) : std::nullopt;
+  if (DRIVER(cuMipmappedArrayCreate)(&real_, &shape, levels) != CUDA_SUCCESS) real_ = nullptr;
 }
 
-}  // namespace
+std::optional<size_t> ArrayModel::size_on(CUdevice device) const {
+  CUDA_ARRAY_MEMORY_REQUIREMENTS needs{};
+  const bool is_known = real_ != nullptr &&
+                        DRIVER(cuMipmappedArrayGetMemoryRequirements)(&needs, real_, device) == CUDA_SUCCESS;
+  return is_known && needs.alignment <= alignment ? std::optional(needs.size) : std::nullopt;
+}
+
+void ArrayModel::destroy() const {
+  if (real_ != nullptr && generation_ == driver::generation()) DRIVER(cuMipmappedArrayDestroy)(real_);
+}
 
 std::shared_ptr<Mipmap> Mipmap::make(Context& context, const CUDA_ARRAY3D_DESCRIPTOR& shape,
                                      unsigned levels) {
   const bool has_layers = (shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP)) != 0;
   const unsigned most_levels = std::bit_width(shape.Width | shape.Height | (has_layers ? 0 : shape.Depth));
   levels = std::max(1U, std::min(levels, most_levels));
-  const std::optional<size_t> size =
-      is_ordinary(shape) ? size_of(shape, levels, context.device()) : std::nullopt;
+  if (!is_ordinary(shape)) return nullptr;
+  const ArrayModel model(shape, levels);
+  try {
+    std::shared_ptr<Mipmap> made = make_like(model, context, shape, levels);
+    if (!made) model.destroy();
+    return made;
+  } catch (...) {
+    model.destroy();
+    throw;
+  }
+}
+
+std::shared_ptr<Mipmap> Mipmap::make_like(const ArrayModel& model, Context& context,
+                                          const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
+  const std::optional<size_t> size = model.size_on(context.device());
   DeviceHeap* heap = immortal<ArrayHeaps>().of(
       context, [&] { return DeviceHeap::make(context.device(), {.page = 0, .unit = alignment}); });
   if (!size || heap == nullptr) return nullptr;
 
   const uint64_t start = allocations::make({.range = {0, *size}, .context = &context, .heap = heap});
-  auto made = std::make_shared<Mipmap>(context, shape, levels, start);
+  auto made = std::make_shared<Mipmap>(context, shape, levels, start, model);
   try {
     made->real();
     return made;
@@ -87,6 +105,7 @@ void Mipmap::destroy() {
   const std::shared_ptr<Mipmap> self = shared_from_this();
   for (const auto& [index, array] : std::exchange(known_levels_, {})) registry<Array>().remove(*array);
   registry<Mipmap>().remove(*this);
+  model_.destroy();
   CUmipmappedArray own = take_real();
   if (own == nullptr) return;
   DRIVER(cuMipmappedArrayDestroy)(own);

@@ -9,14 +9,29 @@ namespace unstick::state {
 
 class Array;
 
+/// An array with no memory, since the driver tells the size only of such a one. Destroying any array waits
+/// for running kernels, so a model lives as long as the array that it was made for, or else its context.
+class ArrayModel {
+ public:
+  ArrayModel(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels);
+
+  std::optional<size_t> size_on(CUdevice device) const;
+  void destroy() const;
+
+ private:
+  CUmipmappedArray real_ = nullptr;
+  driver::Generation generation_ = driver::generation();
+};
+
 class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_from_this<Mipmap> {
  public:
   /// Null if this kind of array can't be made so; the driver's own call then has the last word.
   static std::shared_ptr<Mipmap> make(Context& context, const CUDA_ARRAY3D_DESCRIPTOR& shape,
                                       unsigned levels);
 
-  Mipmap(Context& owner, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels, uint64_t start)
-      : context(owner), memory(start), shape_(shape), levels_(levels) {}
+  Mipmap(Context& owner, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels, uint64_t start,
+         const ArrayModel& model)
+      : context(owner), memory(start), shape_(shape), levels_(levels), model_(model) {}
 
   /// The program's handle for one level, which the driver has just called `real`.
   Array& level(unsigned index, CUarray real);
@@ -31,10 +46,13 @@ class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_
   bool is_plain_array = false;  ///< The program knows only its one level.
 
  private:
+  static std::shared_ptr<Mipmap> make_like(const ArrayModel& model, Context& context,
+                                           const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels);
   CUmipmappedArray rebuild() override;
 
   const CUDA_ARRAY3D_DESCRIPTOR shape_;
   const unsigned levels_;
+  const ArrayModel model_;
   CUexternalMemory import_ = nullptr;
   std::mutex mutex_;
   std::map<unsigned, Array*> known_levels_;
