@@ -31,6 +31,24 @@ void store(void* place, T value) {
   std::memcpy(place, &value, sizeof(T));
 }
 
+bool is_fit_for_decompression(const Subject& subject, const CUmemAllocationProp& made) {
+  if ((made.allocFlags.usage & CU_MEM_CREATE_USAGE_HW_DECOMPRESS) != 0) return true;
+  // The driver says so of memory from `cuMemAlloc` even on a GPU that has no such engine.
+  return subject.allocation && subject.allocation->heap != nullptr &&
+         driver::attribute_of(made.location.id, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK) == 0;
+}
+
+/// An instance that has imported memory doesn't know what the memory was made for.
+void correct_use(const Subject& subject, CUpointer_attribute attribute, void* value) {
+  const auto mapping = state::mappings::at(subject.address);
+  if (!mapping || !mapping->physical) return;
+  const CUmemAllocationProp& made = mapping->physical->properties;
+  const bool is_capable = attribute == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE
+                              ? made.allocFlags.gpuDirectRDMACapable != 0
+                              : is_fit_for_decompression(subject, made);
+  if (is_capable) store(value, true);
+}
+
 /// For an address that is not in one of unstick's allocations.
 void correct_other(const Subject& subject, CUpointer_attribute attribute, void* value) {
   switch (attribute) {
@@ -59,6 +77,9 @@ void correct_other(const Subject& subject, CUpointer_attribute attribute, void* 
 
 void correct(const Subject& subject, CUpointer_attribute attribute, void* value) {
   if (value == nullptr) return;
+  if (attribute == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE ||
+      attribute == CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE)
+    return correct_use(subject, attribute, value);
   if (!subject.allocation) return correct_other(subject, attribute, value);
   const Allocation& allocation = *subject.allocation;
   switch (attribute) {

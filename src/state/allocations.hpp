@@ -17,7 +17,7 @@ namespace unstick::state::allocations {
 struct Allocation {
   Range range;
   Context* context = nullptr;  ///< Null for a pool's.
-  Heap* heap = nullptr;        ///< Null for another process's.
+  Heap* heap = nullptr;        ///< Null for a pool's, and for another process's.
   std::shared_ptr<Pool> pool = nullptr;
   budget::Charge charge = nullptr;
   bool on_device = true;
@@ -25,6 +25,8 @@ struct Allocation {
   bool sync_memops = false;
   uint64_t id = 0;
   uint64_t withdrawal = 0;
+
+  bool is_imported() const { return heap == nullptr && !pool; }
 };
 
 /// Says which addresses belong to the heaps, whether or not they are allocated.

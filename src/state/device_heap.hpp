@@ -1,10 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
-#include "driver/api.hpp"
 #include "state/arena.hpp"
+#include "state/device_pages.hpp"
 #include "state/heap.hpp"
 
 namespace unstick::state {
@@ -30,12 +29,13 @@ class DeviceHeap final : public Heap {
  private:
   uint64_t acquire(size_t size) override;
   void release(uint64_t start) override;
+  void hide(uint64_t start) override;
+  void show(uint64_t start) override;
   bool is_crowded() override;
 
-  const CUmemAllocationProp properties_;
   const Ground ground_;
-  std::map<uint64_t, size_t> ranges_;
-  std::vector<CUmemAccessDesc> access_;
+  DevicePages pages_;
+  std::map<uint64_t, std::shared_ptr<Physical>> memory_;  // Of each slab, mapped or not.
 };
 
 }  // namespace unstick::state

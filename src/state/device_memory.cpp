@@ -11,9 +11,11 @@ Heaps<DeviceHeap>& heaps() { return immortal<Heaps<DeviceHeap>>(); }
 
 DeviceHeap* heap_of(Context& context) {
   // Making a slab takes longer than the driver's own allocation does, so some are kept for a moment.
+  // They are hidden meanwhile, since a use after free must fault.
   constexpr size_t kept_idle = size_t{512} << 20;
-  return heaps().of(context,
-                    [&] { return DeviceHeap::make(context.device(), {.page = 0, .kept_idle = kept_idle}); });
+  return heaps().of(context, [&] {
+    return DeviceHeap::make(context.device(), {.page = 0, .kept_idle = kept_idle, .hides_idle = true});
+  });
 }
 
 }  // namespace

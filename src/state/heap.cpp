@@ -23,10 +23,7 @@ uint64_t Heap::allocate(size_t size) {
 }
 
 Range Heap::new_slab(size_t least) {
-  if (const auto idle = idle_.find(least); idle != idle_.end()) {
-    idle_bytes_ -= least;
-    return {idle_.extract(idle).mapped(), least};
-  }
+  if (const auto idle = idle_.extract(least)) return wake(least, idle.mapped());
   constexpr size_t growth = 16;
   const bool grows = is_crowded();
   has_been_crowded_ |= grows;
@@ -42,6 +39,18 @@ Range Heap::new_slab(size_t least) {
   }
 }
 
+Range Heap::wake(size_t size, Idle slab) {
+  idle_bytes_ -= size;
+  try {
+    if (slab.is_hidden) show(slab.start);
+  } catch (...) {
+    reserved_ -= size;
+    release(slab.start);
+    throw;
+  }
+  return {slab.start, size};
+}
+
 void Heap::free(Range allocation) {
   const std::lock_guard lock(mutex_);
   const Slab slab = *entry_at(slabs_, allocation.start);
@@ -52,7 +61,9 @@ void Heap::free(Range allocation) {
     free_.remove(slab.range);
   }
   slabs_.erase(slab.range.start);
-  idle_.emplace(slab.range.size, slab.range.start);
+  const bool hides = sizes_.hides_idle && (!slab.is_shared || slab.range.size > sizes_.shared_slab);
+  if (hides) hide(slab.range.start);
+  idle_.emplace(slab.range.size, Idle{slab.range.start, hides});
   idle_bytes_ += slab.range.size;
   while (idle_bytes_ > sizes_.kept_idle) release_largest_idle();
 }
@@ -61,7 +72,7 @@ void Heap::release_largest_idle() {
   const auto node = idle_.extract(std::prev(idle_.end()));
   idle_bytes_ -= node.key();
   reserved_ -= node.key();
-  release(node.mapped());
+  release(node.mapped().start);
 }
 
 bool Heap::trim(size_t least) {

@@ -17,6 +17,7 @@ class Heap {
     size_t shared_slab = page;
     size_t kept_idle = 0;     ///< So many bytes of empty slabs wait to be used again.
     size_t unit = alignment;  ///< Every allocation is a multiple of this, and aligned to it.
+    bool hides_idle = false;  ///< The empty slab of a large allocation is hidden while it waits.
   };
 
   Heap(const Heap&) = delete;
@@ -41,6 +42,10 @@ class Heap {
   virtual uint64_t acquire(size_t size) = 0;
   virtual void release(uint64_t start) = 0;
 
+  /// A hidden slab keeps its memory and its addresses, but an access to it faults.
+  virtual void hide(uint64_t) {}
+  virtual void show(uint64_t) {}
+
   /// If so, large allocations share slabs too, and slabs grow with the heap so that they stay few.
   virtual bool is_crowded() { return false; }
 
@@ -49,12 +54,18 @@ class Heap {
     bool is_shared = false;
   };
 
+  struct Idle {
+    uint64_t start;
+    bool is_hidden;
+  };
+
   Range new_slab(size_t least);
+  Range wake(size_t size, Idle slab);
   void release_largest_idle();
 
   const Sizes sizes_;
   std::map<uint64_t, Slab> slabs_;  // Those in use.
-  std::multimap<size_t, uint64_t> idle_;
+  std::multimap<size_t, Idle> idle_;
   FreeRanges free_;
   size_t reserved_ = 0;
   size_t idle_bytes_ = 0;

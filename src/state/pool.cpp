@@ -13,11 +13,10 @@ struct Pools {
   std::vector<std::shared_ptr<Pool>> all;  // Destroyed ones too, while they hold memory.
 
   std::shared_ptr<Pool> make(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default) {
-    constexpr size_t slab = size_t{32} << 20;
-    auto heap =
-        DeviceHeap::make(properties.location.id, {.page = 0, .shared_slab = slab, .kept_idle = ~size_t{0}});
-    if (!heap) return nullptr;
-    auto pool = std::make_shared<Pool>(real, properties, is_default, std::move(heap));
+    const auto memory =
+        DevicePages::properties_for(properties.location.id, {.decompression = properties.usage != 0});
+    if (!memory) return nullptr;
+    auto pool = std::make_shared<Pool>(real, properties, is_default, *memory);
     registry<Pool>().add(pool);
     return all.emplace_back(std::move(pool));
   }
@@ -28,16 +27,25 @@ struct Pools {
   }
 };
 
+size_t limit_of(const CUmemPoolProps& properties) {
+  const size_t limit = round_up(properties.maxSize, PoolMemory::step);
+  return limit != 0 ? limit : ~size_t{0};
+}
+
 }  // namespace
 
 Pool::Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
-           std::unique_ptr<DeviceHeap> heap)
-    : Object(real), properties_(properties), is_default_(is_default), heap_(std::move(heap)) {}
+           const CUmemAllocationProp& memory)
+    : Object(real),
+      properties_(properties),
+      is_default_(is_default),
+      memory_(memory, budget::cap_total(limit_of(properties))) {}
 
 Pool* Pool::adopt(CUmemoryPool real, const CUmemPoolProps& properties) {
   const bool is_ordinary = properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                            properties.handleTypes == CU_MEM_HANDLE_TYPE_NONE &&
-                           properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE && properties.usage == 0;
+                           properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                           (properties.usage & ~CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS) == 0;
   auto& pools = immortal<Pools>();
   const std::lock_guard lock(pools.mutex);
   return is_ordinary ? pools.make(real, properties, false).get() : nullptr;
@@ -98,92 +106,103 @@ CUmemoryPool Pool::rebuild() {
 
 uint64_t Pool::allocate(size_t size, Stream& stream) {
   const std::lock_guard lock(mutex_);
-  const size_t limit = round_up(properties_.maxSize, size_t{32} << 20);
-  if (limit != 0 && (size > limit || used_ > limit - size))
+  const size_t limit = limit_of(properties_);
+  const size_t padded = round_up(size, Heap::alignment);
+  if (padded < size || size > limit || used_ > limit - size)
     throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "the pool is full");
   budget::Charge charge = budget::charge(device(), size);
-  std::optional<uint64_t> start = reuse(size, stream);
+  std::optional<uint64_t> start = memory_.reuse(padded, progress_of(stream));
   for (bool waits = false; !start; waits = true) {
     collect(waits);
     try {
-      start = heap_->allocate(size);
+      start = memory_.allocate(padded, progress_of(stream));
     } catch (const driver::Failure& failure) {
       if (waits || failure.code() != CUDA_ERROR_OUT_OF_MEMORY) throw;
     }
   }
   // Whatever its threshold, it keeps no idle memory past the limit.
-  if (charge && budget::cap_total(heap_->reserved()) < heap_->reserved()) heap_->trim();
-  allocations::add({.range = {*start, size},
-                    .heap = heap_.get(),
-                    .pool = shared_from_this(),
-                    .charge = std::move(charge)});
+  if (charge && budget::cap_total(memory_.reserved()) < memory_.reserved()) memory_.trim(0);
+  allocations::add({.range = {*start, size}, .pool = shared_from_this(), .charge = std::move(charge)});
   used_ += size;
   most_used_ = std::max(most_used_, used_);
-  most_reserved_ = std::max<uint64_t>(most_reserved_, heap_->reserved());
+  most_reserved_ = std::max<uint64_t>(most_reserved_, memory_.reserved());
   return *start;
 }
 
-std::optional<uint64_t> Pool::reuse(size_t size, Stream& stream) {
+const PoolMemory::Progress* Pool::progress_of(Stream& stream) const {
   const auto queue = freed_.find(stream.timeline());
-  if (queue == freed_.end()) return std::nullopt;
-  // The oldest of its size, so that `by_size` keeps the order of `in_order`.
-  const auto fit = queue->second.by_size.lower_bound(round_up(size, Heap::alignment));
-  if (fit == queue->second.by_size.end() || fit->first != round_up(size, Heap::alignment) ||
-      fit->first < size)
-    return std::nullopt;
-  const Freed freed = *fit->second;
-  queue->second.in_order.erase(fit->second);
-  queue->second.by_size.erase(fit);
-  idle_events_.emplace(freed.context, freed.end);
-  return freed.range.start;
+  return queue != freed_.end() ? queue->second.progress.get() : nullptr;
+}
+
+CUevent Pool::record_end(Stream& stream) {
+  const driver::RelaxedCapture relaxed;
+  auto idle = idle_events_.find(&stream.context());
+  if (idle == idle_events_.end()) {
+    const driver::ScopedContext scope(stream.context().real());
+    CUevent made = nullptr;
+    DRIVER(cuEventCreate).or_throw(&made, CU_EVENT_DISABLE_TIMING);
+    idle = idle_events_.emplace(&stream.context(), made);
+  }
+  DRIVER(cuEventRecord).or_throw(idle->second, stream.real());
+  return idle_events_.extract(idle).mapped();
 }
 
 void Pool::free(Range allocation, Stream* stream) {
+  // A program that only ever reuses memory gives no other cause to take the events back.
+  constexpr uint64_t collected_every = 64;
   const std::lock_guard lock(mutex_);
-  const Range block{allocation.start, round_up(allocation.size, Heap::alignment)};
-  CUevent end = nullptr;
+  PoolMemory::Free when;
   if (stream != nullptr) {
-    const driver::RelaxedCapture relaxed;
-    auto idle = idle_events_.find(&stream->context());
-    if (idle == idle_events_.end()) {
-      const driver::ScopedContext scope(stream->context().real());
-      DRIVER(cuEventCreate).or_throw(&end, CU_EVENT_DISABLE_TIMING);
-      idle = idle_events_.emplace(&stream->context(), end);
-    }
-    DRIVER(cuEventRecord).or_throw(idle->second, stream->real());
-    end = idle_events_.extract(idle).mapped();
+    if (++frees_ % collected_every == 0) collect(false);
+    CUevent end = record_end(*stream);
+    Queue& queue = freed_[stream->timeline()];
+    queue.context = &stream->context();
+    queue.ends.push_back(end);
+    when = {queue.progress, ++queue.progress->queued};
   }
   if (!allocations::remove(allocation.start))
     throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "it was freed twice");
   used_ -= allocation.size;
-  if (threshold_ < heap_->reserved()) any_to_release_ = true;
-  if (stream == nullptr) return heap_->free(block);
-  Queue& queue = freed_[stream->timeline()];
-  queue.by_size.emplace(block.size,
-                        queue.in_order.insert(queue.in_order.end(), {block, &stream->context(), end}));
+  if (threshold_ < memory_.reserved()) any_to_release_ = true;
+  memory_.free({allocation.start, round_up(allocation.size, Heap::alignment)}, when);
+}
+
+void Pool::collect(Queue& queue, bool waits) {
+  const auto is_finished = [&](CUevent end) {
+    return (waits ? DRIVER(cuEventSynchronize) : DRIVER(cuEventQuery))(end) == CUDA_SUCCESS;
+  };
+  // A stream passes its events in order, so few need be asked.
+  const auto first_pending = std::partition_point(queue.ends.begin(), queue.ends.end(), is_finished);
+  for (auto each = queue.ends.begin(); each != first_pending; ++each)
+    idle_events_.emplace(queue.context, *each);
+  queue.progress->finished += first_pending - queue.ends.begin();
+  queue.ends.erase(queue.ends.begin(), first_pending);
 }
 
 void Pool::collect(bool waits) {
   if (freed_.empty()) return;
   const driver::RelaxedCapture relaxed;
   for (auto each = freed_.begin(); each != freed_.end();) {
-    auto& [in_order, by_size] = each->second;
-    for (; !in_order.empty(); in_order.pop_front()) {
-      const Freed& oldest = in_order.front();
-      if ((waits ? DRIVER(cuEventSynchronize) : DRIVER(cuEventQuery))(oldest.end) != CUDA_SUCCESS) break;
-      by_size.erase(by_size.lower_bound(oldest.range.size));
-      idle_events_.emplace(oldest.context, oldest.end);
-      heap_->free(oldest.range);
-    }
-    each = in_order.empty() ? freed_.erase(each) : std::next(each);
+    collect(each->second, waits);
+    each = each->second.ends.empty() ? freed_.erase(each) : std::next(each);
   }
 }
 
 void Pool::trim(size_t least) {
   const std::lock_guard lock(mutex_);
   collect(false);
-  heap_->trim(least);
-  if (!freed_.empty() && least < heap_->reserved()) any_to_release_ = true;
+  memory_.trim(least);
+  if (!freed_.empty() && least < memory_.reserved()) any_to_release_ = true;
+}
+
+void Pool::set_access(CUdevice peer, CUmemAccess_flags flags) {
+  const std::lock_guard lock(mutex_);
+  memory_.set_access(peer, flags);
+}
+
+size_t Pool::reserved() {
+  const std::lock_guard lock(mutex_);
+  return memory_.reserved();
 }
 
 bool Pool::release_all(bool despite_threshold) {
@@ -191,13 +210,13 @@ bool Pool::release_all(bool despite_threshold) {
   auto& pools = immortal<Pools>();
   bool has_released = false;
   for (const auto& pool : pools.list()) {
-    const size_t before = pool->heap_->reserved();
+    const size_t before = pool->reserved();
     pool->trim(despite_threshold ? 0 : pool->threshold_.load());
-    has_released |= pool->heap_->reserved() < before;
+    has_released |= pool->reserved() < before;
   }
   const std::lock_guard lock(pools.mutex);
   std::erase_if(pools.all, [](const auto& pool) {
-    if (pool.use_count() > 1 || pool->heap_->reserved() > 0) return false;
+    if (pool.use_count() > 1 || pool->reserved() > 0) return false;
     for (const auto& [context, event] : pool->idle_events_) DRIVER(cuEventDestroy_v2)(event);
     return true;
   });
@@ -211,7 +230,7 @@ void Pool::forget_work(const Context* context) {
                   [&](const auto& each) { return context == nullptr || each.first == context; });
     std::erase_if(pool->freed_, [&](const auto& each) {
       if (context != nullptr && &each.first->schedule != &context->schedule) return false;
-      for (const Freed& freed : each.second.in_order) pool->heap_->free(freed.range);
+      each.second.progress->finished = each.second.progress->queued;
       return true;
     });
   }
@@ -221,7 +240,7 @@ void Pool::note_attribute(CUmemPool_attribute attribute, uint64_t value) {
   const std::lock_guard lock(mutex_);
   if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) threshold_ = value;
   if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) most_used_ = used_;
-  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) most_reserved_ = heap_->reserved();
+  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) most_reserved_ = memory_.reserved();
   any_to_release_ = true;
 }
 
@@ -229,7 +248,7 @@ std::optional<uint64_t> Pool::usage(CUmemPool_attribute attribute) {
   const std::lock_guard lock(mutex_);
   if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT) return used_;
   if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) return most_used_;
-  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) return heap_->reserved();
+  if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) return memory_.reserved();
   if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) return most_reserved_;
   return std::nullopt;
 }

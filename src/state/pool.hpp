@@ -1,14 +1,14 @@
 #pragma once
 
-#include <list>
+#include <deque>
 
-#include "state/device_heap.hpp"
+#include "state/pool_memory.hpp"
 #include "state/stream.hpp"
 
 namespace unstick::state {
 
 /// A pool for stream-ordered allocation. The driver's own memory of this kind can't keep its address in
-/// another instance, so it comes from a heap of unstick's; the driver's pool only checks and holds settings.
+/// another instance, so it is unstick's own; the driver's pool only checks and holds settings.
 /// Whatever can fail throws `driver::Failure`.
 class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_this<Pool> {
  public:
@@ -23,7 +23,7 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   static std::vector<CUdevice> unset_current(Held<CUmemoryPool> pool);
 
   Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
-       std::unique_ptr<DeviceHeap> heap);
+       const CUmemAllocationProp& memory);
 
   CUdevice device() const { return properties_.location.id; }
   bool is_default() const { return is_default_; }
@@ -37,7 +37,7 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   void note_destroyed();
 
   void trim(size_t least);
-  void set_access(CUdevice peer, CUmemAccess_flags flags) { heap_->set_access(peer, flags); }
+  void set_access(CUdevice peer, CUmemAccess_flags flags);
   void note_attribute(CUmemPool_attribute attribute, uint64_t value);
 
   /// Nothing for an attribute that is the driver's to answer.
@@ -57,32 +57,31 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   Settings<CUmemoryPool> settings;
 
  private:
-  /// Memory that work on a stream may still be using. That stream may have it again; others, once it is past
-  /// `end`.
-  struct Freed {
-    Range range;
-    Context* context;
-    CUevent end;
-  };
+  /// One stream's frees that may be pending, with an event recorded behind each.
   struct Queue {
-    std::list<Freed> in_order;
-    std::multimap<size_t, std::list<Freed>::iterator> by_size;
+    const Context* context = nullptr;
+    std::shared_ptr<PoolMemory::Progress> progress = std::make_shared<PoolMemory::Progress>();
+    std::deque<CUevent> ends;
   };
 
   CUmemoryPool rebuild() override;
-  std::optional<uint64_t> reuse(size_t size, Stream& stream);
+  size_t reserved();
+  const PoolMemory::Progress* progress_of(Stream& stream) const;
+  CUevent record_end(Stream& stream);
+  void collect(Queue& queue, bool waits);
   void collect(bool waits);
 
   static inline std::atomic<bool> any_to_release_ = false;
 
   const CUmemPoolProps properties_;
   const bool is_default_;
-  const std::unique_ptr<DeviceHeap> heap_;
   std::atomic<uint64_t> threshold_ = 0;
 
   std::mutex mutex_;  // For what follows.
+  PoolMemory memory_;
   std::map<std::shared_ptr<Timeline>, Queue> freed_;
   std::multimap<const Context*, CUevent> idle_events_;
+  uint64_t frees_ = 0;
   uint64_t used_ = 0;
   uint64_t most_used_ = 0;
   uint64_t most_reserved_ = 0;
