@@ -2,7 +2,8 @@
 
 #include "launch/progress.hpp"
 #include "recovery/ledger.hpp"
-#include "state/allocations.hpp"
+#include "shim/peer_route.hpp"
+#include "state/mappings.hpp"
 #include "state/variables.hpp"
 
 namespace unstick::shim {
@@ -13,6 +14,7 @@ using Space = Side::Space;
 /// A side, and what is really there.
 struct Found {
   state::Variable* variable = nullptr;
+  state::Context* owner = nullptr;  ///< Only of device memory from `cuMemAlloc`.
   bool fits = true;
   bool is_host = false;
   bool is_doubtful = false;  ///< The driver may or may not make a blocking call wait for it.
@@ -25,27 +27,33 @@ void ask_driver(uint64_t address, Found& found) {
   std::array<void*, 2> values{&type, &managed};
   const CUresult result =
       DRIVER(cuPointerGetAttributes)(attributes.size(), attributes.data(), values.data(), address);
-  found.is_doubtful = result != CUDA_SUCCESS || managed != 0;
+  if (driver::is_sticky(result)) throw driver::Failure(result, "the driver can't say where an address is");
+  const bool is_mapped = type == CU_MEMORYTYPE_HOST && state::mappings::at(address);
+  found.is_doubtful = result != CUDA_SUCCESS || managed != 0 || is_mapped;
   found.is_host = !found.is_doubtful && type != CU_MEMORYTYPE_DEVICE;
 }
 
 Found examine(Side& side, bool is_async) {
-  Found found{.is_host = side.space == Space::host};
-  if (side.space == Space::nowhere || side.space == Space::array) return found;
+  Found found;
+  if (!side.has_address()) return found;
   if (side.space != Space::host) found.variable = state::variables::resolve(side.address);
   if (found.variable != nullptr) return found;
 
-  // The driver would check the bounds of an allocation, but sees only the page that this one shares.
   const state::allocations::Place place = state::allocations::locate(side.address);
-  if (place.is_claimed) {
-    found.fits = place.allocation && side.extent <= place.allocation->range.end() - side.address;
-    const bool is_pinned = place.allocation && !place.allocation->on_device;
-    if (side.space == Space::either) found.is_host = is_pinned;
-    if (side.space == Space::device) found.is_doubtful = is_pinned;
-  } else if (side.space == Space::either && (!is_async || state::variables::any())) {
+  found.fits = side.fits(place);
+  if (place.allocation) {
+    found.is_host = !place.allocation->on_device;
+    if (!found.is_host) found.owner = place.allocation->context;
+  } else if (!is_async || state::variables::any()) {
     ask_driver(side.address, found);
   }
+  // The driver promises no wait for a fill, or a copy between devices, that turns out to be in the host.
+  if (side.space == Space::device && found.is_host) found = {.fits = found.fits, .is_doubtful = true};
   return found;
+}
+
+bool is_out_of_reach(const Found& side, const state::Context& copier) {
+  return side.owner != nullptr && side.owner->device() != copier.device() && !copier.has_peer(*side.owner);
 }
 
 void follow_write(state::Variable& variable, Range written, state::Stream* stream) {
@@ -55,31 +63,29 @@ void follow_write(state::Variable& variable, Range written, state::Stream* strea
 
 }  // namespace
 
-Side Box::side(CUmemorytype type, const void* host, CUdeviceptr device) const {
-  if (type == CU_MEMORYTYPE_HOST) return {host, extent(), Space::host};
-  if (type == CU_MEMORYTYPE_ARRAY) return {device, extent(), Space::array};
-  return {device, extent(), type == CU_MEMORYTYPE_DEVICE ? Space::device : Space::either};
-}
-
 CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t to, uint64_t from)> submit) {
   site.is_work = true;
   const Found to = examine(transfer.to, transfer.is_async);
   const Found from = examine(transfer.from, transfer.is_async);
   if (transfer.to.extent == 0) return submit(transfer.to.address, transfer.from.address);
-  if (!to.fits || !from.fits) {
-    const CUresult health = driver::probe();
-    return health != CUDA_SUCCESS ? health : CUDA_ERROR_INVALID_VALUE;
-  }
+  if (!to.fits || !from.fits) return overrun_error();
 
   state::Stream* stream = state::Stream::find({transfer.stream}, site.per_thread);
+  const bool needs_route =
+      transfer.may_be_rerouted && stream != nullptr &&
+      (is_out_of_reach(to, stream->context()) || is_out_of_reach(from, stream->context()));
+  const auto route = needs_route ? PeerRoute::between(transfer.to, transfer.from, *stream) : std::nullopt;
   const auto in_driver = [&] {
-    const CUresult result = submit(transfer.to.address, transfer.from.address);
+    const CUresult result = route ? route->copy(transfer.to, transfer.from, transfer.box, transfer.is_async)
+                                  : submit(transfer.to.address, transfer.from.address);
     if (result != CUDA_SUCCESS) return result;
     if (to.variable != nullptr) follow_write(*to.variable, {transfer.to.address, transfer.to.extent}, stream);
-    if (from.is_host && !to.is_host)
-      state::variables::scan_upload(as_pointer(transfer.from.address), transfer.from.extent);
     return result;
   };
+  if (route && !transfer.is_async && !site.per_thread) {
+    return across_contexts(site, {route->to_context->held().value, route->from_context->held().value},
+                           [&] { return queue(site, stream, in_driver); });
+  }
   const bool has_host_side = to.is_host || from.is_host;
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
   if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);

@@ -1,28 +1,18 @@
 #pragma once
 
+#include "shim/bounds.hpp"
 #include "shim/work.hpp"
 
 /// Copies and fills, in all their shapes. They come down to one `Transfer`.
 namespace unstick::shim {
-
-/// One end of a transfer.
-struct Side {
-  enum class Space { nowhere, host, device, either, array };
-
-  Side() = default;
-  Side(CUdeviceptr start, size_t size, Space in) : address(start), extent(size), space(in) {}
-  Side(const void* start, size_t size, Space) : Side(address_of(start), size, Space::host) {}
-
-  uint64_t address = 0;
-  size_t extent = 0;  ///< From `address` to the last byte touched.
-  Space space = Space::nowhere;
-};
 
 struct Transfer {
   Side to;
   Side from;
   CUstream stream;
   bool is_async;
+  bool may_be_rerouted = false;             ///< It is a copy that a peer call could make instead.
+  const CUDA_MEMCPY3D_PEER* box = nullptr;  ///< For that call, if the copy has rows.
 };
 
 /// `submit` is given the two addresses to use.
@@ -58,7 +48,9 @@ struct CopiesWithin : Policy {
       return target.raw(as_address<To>(real_to), as_address<From>(real_from), size,
                         real_stream(stream, target.site)...);
     };
-    return transfer(target.site, {to, size, space}, {from, size, space}, submit, stream...);
+    const Transfer copy{
+        {to, size, space}, {from, size, space}, first_of<CUstream>(stream...), sizeof...(stream) > 0, true};
+    return transfer(target.site, copy, submit);
   }
 };
 
@@ -81,41 +73,15 @@ struct CopiesToPeer : Policy {
   }
 };
 
-/// A box of memory in two or three dimensions.
-struct Box {
-  size_t x = 0, y = 0, z = 0;
-  size_t width = 0, height = 1, depth = 1;
-  size_t pitch = 0, rows_in_layer = 0;
-
-  size_t extent() const {
-    if (width == 0 || height == 0 || depth == 0) return 0;
-    return ((z + depth - 1) * rows_in_layer + y + height - 1) * pitch + x + width;
-  }
-  Side side(CUmemorytype type, const void* host, CUdeviceptr device) const;
-};
-
 struct CopiesBox : Policy {
   template <class Driver, class Copy, class... Async>
   static CUresult run(Driver target, const Copy* given, Async... stream) {
     if (given == nullptr) return target.raw(given, real_stream(stream, target.site)...);
     Copy copy = *given;
     translate_arrays(copy);
-    Box to{.x = copy.dstXInBytes,
-           .y = copy.dstY,
-           .width = copy.WidthInBytes,
-           .height = copy.Height,
-           .pitch = copy.dstPitch};
-    Box from{.x = copy.srcXInBytes,
-             .y = copy.srcY,
-             .width = to.width,
-             .height = to.height,
-             .pitch = copy.srcPitch};
-    if constexpr (requires { copy.Depth; }) {
-      to.depth = from.depth = copy.Depth;
-      std::tie(to.z, to.rows_in_layer) = std::pair(copy.dstZ, copy.dstHeight);
-      std::tie(from.z, from.rows_in_layer) = std::pair(copy.srcZ, copy.srcHeight);
-    }
-    if constexpr (requires { copy.dstContext; }) {
+    const CUDA_MEMCPY3D_PEER box = widened(copy);
+    constexpr bool names_contexts = std::is_same_v<Copy, CUDA_MEMCPY3D_PEER>;
+    if constexpr (names_contexts) {
       copy.dstContext = to_real(copy.dstContext);
       copy.srcContext = to_real(copy.srcContext);
     }
@@ -125,10 +91,11 @@ struct CopiesBox : Policy {
       return target.raw(&copy, real_stream(stream, target.site)...);
     };
     const auto run = [&] {
-      return transfer(target.site, to.side(copy.dstMemoryType, copy.dstHost, copy.dstDevice),
-                      from.side(copy.srcMemoryType, copy.srcHost, copy.srcDevice), submit, stream...);
+      const Transfer whole{target_of(box),        source_of(box),  first_of<CUstream>(stream...),
+                           sizeof...(stream) > 0, !names_contexts, &box};
+      return transfer(target.site, whole, submit);
     };
-    if constexpr (sizeof...(stream) == 0 && requires { copy.dstContext; }) {
+    if constexpr (sizeof...(stream) == 0 && names_contexts) {
       return across_contexts(target.site, {given->dstContext, given->srcContext}, run);
     }
     return run();
@@ -180,7 +147,6 @@ struct CopiesArray : Policy {
   }
 };
 
-/// Batches are rare enough to be queued without checks, once their addresses are translated.
 std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written);
 std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_OP* copies, size_t count);
 std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpParams* operations,
@@ -189,20 +155,32 @@ std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpP
 struct QueuesBatch : Policy {
   template <class Driver, class... Rest>
   static CUresult run(Driver target, CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
-                      Rest... rest) {
-    return Queues::run(target, translated_batch(to, count, true).data(),
-                       translated_batch(from, count, false).data(), sizes, count, rest...);
+                      CUmemcpyAttributes* attributes, size_t* starts, Rest... rest) {
+    std::vector<CUdeviceptr> real_to = translated_batch(to, count, true);
+    std::vector<CUdeviceptr> real_from = translated_batch(from, count, false);
+    if (const auto index = first_overrun(real_to, real_from, sizes))
+      return refuse(*index, first_of<size_t*>(rest...));
+    return Queues::run(target, real_to.data(), real_from.data(), sizes, count, attributes, starts, rest...);
   }
 
   template <class Driver, class... Rest>
   static CUresult run(Driver target, size_t count, CUDA_MEMCPY3D_BATCH_OP* copies, Rest... rest) {
-    return Queues::run(target, count, translated_batch(copies, count).data(), rest...);
+    std::vector<CUDA_MEMCPY3D_BATCH_OP> batch = translated_batch(copies, count);
+    if (const auto index = first_overrun(batch)) return refuse(*index, first_of<size_t*>(rest...));
+    return Queues::run(target, count, batch.data(), rest...);
   }
 
   template <class Driver>
   static CUresult run(Driver target, CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
                       unsigned flags) {
     return Queues::run(target, stream, count, translated_batch(operations, count).data(), flags);
+  }
+
+ private:
+  /// Only CUDA 12's forms of the calls say which copy failed.
+  static CUresult refuse(size_t index, size_t* failed) {
+    if (failed != nullptr) *failed = index;
+    return overrun_error();
   }
 };
 

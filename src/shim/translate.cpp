@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "shim/bounds.hpp"
 #include "state/kernel_writes.hpp"
 #include "state/variables.hpp"
 
@@ -160,12 +161,16 @@ void translate(CUDA_KERNEL_NODE_PARAMS_v2& node, const Site& site, Scratch& scra
 }
 
 void translate(CUDA_MEMCPY3D& copy, const Site&, Scratch&) {
+  check_bounds(copy);
   copy.srcDevice = to_real_source(copy.srcDevice);
   copy.dstDevice = to_real(copy.dstDevice);
   translate_arrays(copy);
 }
 
-void translate(CUDA_MEMSET_NODE_PARAMS& node, const Site&, Scratch&) { node.dst = to_real(node.dst); }
+void translate(CUDA_MEMSET_NODE_PARAMS& node, const Site&, Scratch&) {
+  check_bounds(node);
+  node.dst = to_real(node.dst);
+}
 
 void translate(CUDA_BATCH_MEM_OP_NODE_PARAMS& node, const Site&, Scratch& scratch) {
   translate_operations(node, scratch);
@@ -183,6 +188,7 @@ void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch) {
       node.memcpy.copyCtx = to_real(node.memcpy.copyCtx);
       return translate(node.memcpy.copyParams, site, scratch);
     case CU_GRAPH_NODE_TYPE_MEMSET:
+      check_bounds(node.memset);
       node.memset.ctx = to_real(node.memset.ctx);
       node.memset.dst = to_real(node.memset.dst);
       return;

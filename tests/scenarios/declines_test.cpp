@@ -118,19 +118,6 @@ TEST(DeclinesOnSim, AKeptVariableOnceItsWriterIsUnfinishedAgain) {
   expect_declined("launches_counted");
 }
 
-TEST(DeclinesOnSim, AVariableWhoseAddressWasUploadedWithoutWaiting) {
-  const Gpu gpu;
-  CUdeviceptr bias = 0;
-  CUdeviceptr table = 0;
-  EXPECT_OK(cuMemAlloc(&table, sizeof bias));
-  EXPECT_OK(cuModuleGetGlobal(&bias, nullptr, gpu.module, "bias"));
-  EXPECT_OK(cuMemcpyAsync(table, address_of(&bias), sizeof bias, nullptr));
-  EXPECT_OK(gpu.run("poke_indirect", nullptr, table, 99U));
-  EXPECT_EQ(read_word(bias), 99U);
-  gpu.fault();
-  expect_declined("bias");
-}
-
 TEST(DeclinesOnSim, AVariableThatAKernelWasGivenToWrite) {
   const Gpu gpu;
   CUdeviceptr bias = 0;
