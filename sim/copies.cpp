@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "arrays.hpp"
@@ -24,6 +25,7 @@ End host(const void* pointer) { return {CU_MEMORYTYPE_HOST, address_of(pointer)}
 struct Route {
   CUstream stream;
   bool blocks;
+  bool names_contexts = false;
 };
 
 constexpr Route blocking{nullptr, true};
@@ -130,11 +132,21 @@ Box target_of(const CUDA_MEMSET_NODE_PARAMS_v2& fill) {
   return box;
 }
 
+/// Without the peer calls, mapped memory is copied within the devices only by one that has access to it.
+bool can_copy(CUdevice device, const Box& box) {
+  return box.place != Place::device || covers(box.start, box.extent(), [&](const Region& region) {
+           return region.kind != Region::Kind::mapped ||
+                  region.granted[device] != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+         });
+}
+
 void queue_copy(Route route, const CUDA_MEMCPY3D& copy) {
   Stream& stream = stream_of(route.stream);
   if (copy.WidthInBytes == 0 || copy.Height == 0 || copy.Depth == 0) return;
   const Box target = target_of(copy);
   const Box source = source_of(copy);
+  require(route.names_contexts || target.is_in_host() || source.is_in_host() ||
+          (can_copy(stream.context->device, target) && can_copy(stream.context->device, source)));
   Operation operation(CU_GRAPH_NODE_TYPE_MEMCPY);
   operation.parameters.memcpy = {0, 0, handle_of(*stream.context), copy};
   if (captured(stream, operation)) return;
@@ -197,13 +209,52 @@ CUresult copy_3d(const char* name, Route route, const CUDA_MEMCPY3D* description
   return enter(name, [&] { queue_copy(route, out(description)); });
 }
 
+void require_owner(CUcontext handle, CUmemorytype type, CUdeviceptr address) {
+  const Context& context = context_of(handle);
+  const Region* region = type == CU_MEMORYTYPE_DEVICE ? region_at(address) : nullptr;
+  require(region == nullptr || region->is_host() || region->device == context.device);
+}
+
 CUresult copy_peer(const char* name, Route route, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                    CUcontext from_context, size_t size) {
   return enter(name, [&] {
-    context_of(to_context);
-    context_of(from_context);
-    queue_copy(route, one_row(device(to), device(from), size));
+    require_owner(to_context, CU_MEMORYTYPE_DEVICE, to);
+    require_owner(from_context, CU_MEMORYTYPE_DEVICE, from);
+    queue_copy({route.stream, route.blocks, true}, one_row(device(to), device(from), size));
   });
+}
+
+CUresult copy_3d_peer(const char* name, Route route, const CUDA_MEMCPY3D_PEER* description) {
+  return enter(name, [&] {
+    const CUDA_MEMCPY3D_PEER& it = out(description);
+    require_owner(it.dstContext, it.dstMemoryType, it.dstDevice);
+    require_owner(it.srcContext, it.srcMemoryType, it.srcDevice);
+    // The contexts lie where the plain form has its reserved fields.
+    auto copy = std::bit_cast<CUDA_MEMCPY3D>(it);
+    copy.reserved0 = copy.reserved1 = nullptr;
+    queue_copy({route.stream, route.blocks, true}, copy);
+  });
+}
+
+/// Nothing is queued unless all of the copies can be.
+void queue_batch(CUstream stream, const std::vector<CUDA_MEMCPY3D>& copies) {
+  require(stream != nullptr && !copies.empty());
+  for (const CUDA_MEMCPY3D& each : copies) copy_work(each);
+  for (const CUDA_MEMCPY3D& each : copies) queue_copy(async(stream), each);
+}
+
+/// Only between pointers.
+CUDA_MEMCPY3D unbatched(const CUDA_MEMCPY3D_BATCH_OP& it) {
+  require(it.dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER && it.src.type == CU_MEMCPY_OPERAND_TYPE_POINTER,
+          CUDA_ERROR_NOT_SUPPORTED);
+  CUDA_MEMCPY3D copy = one_row(anywhere(it.dst.op.ptr.ptr), anywhere(it.src.op.ptr.ptr), it.extent.width);
+  copy.Height = it.extent.height;
+  copy.Depth = it.extent.depth;
+  copy.dstPitch = std::max(it.dst.op.ptr.rowLength, it.extent.width);
+  copy.srcPitch = std::max(it.src.op.ptr.rowLength, it.extent.width);
+  copy.dstHeight = std::max(it.dst.op.ptr.layerHeight, it.extent.height);
+  copy.srcHeight = std::max(it.src.op.ptr.layerHeight, it.extent.height);
+  return copy;
 }
 
 template <class T>
@@ -333,6 +384,34 @@ SIM_API cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from
 SIM_API cuMemcpyPeerAsync_ptsz(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
                                size_t size, CUstream stream) {
   return copy_peer(__func__, async(or_per_thread(stream)), to, to_context, from, from_context, size);
+}
+
+SIM_API cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* description) {
+  return copy_3d_peer(__func__, blocking, description);
+}
+SIM_API cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* description, CUstream stream) {
+  return copy_3d_peer(__func__, async(stream), description);
+}
+
+SIM_API cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                              CUmemcpyAttributes*, size_t*, size_t, CUstream stream) {
+  return enter(__func__, [&] {
+    require(to != nullptr && from != nullptr && sizes != nullptr);
+    std::vector<CUDA_MEMCPY3D> copies;
+    for (size_t i = 0; i < count; ++i)
+      copies.push_back(one_row(anywhere(to[i]), anywhere(from[i]), sizes[i]));
+    queue_batch(stream, copies);
+  });
+}
+
+SIM_API cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP* batch, unsigned long long,
+                                CUstream stream) {
+  return enter(__func__, [&] {
+    std::vector<CUDA_MEMCPY3D> copies;
+    for (const CUDA_MEMCPY3D_BATCH_OP& each : std::span(&out(batch), count))
+      copies.push_back(unbatched(each));
+    queue_batch(stream, copies);
+  });
 }
 
 SIM_API cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {

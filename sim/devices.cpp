@@ -46,6 +46,9 @@ int attribute_value(CUdevice_attribute attribute) {
       return is_set("SIM_MPS");
     case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT:
       return is_set("SIM_WATCHDOG");
+    case CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK:
+      return is_set("SIM_DECOMPRESS");
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED:
@@ -72,6 +75,10 @@ CUresult about(const char* name, CUdevice device, FunctionRef<void()> body) {
 }
 
 }  // namespace
+
+bool has_decompression_engine() {
+  return attribute_value(CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK) != 0;
+}
 
 SIM_API cuDriverGetVersion(int* version) {
   const char* claimed = std::getenv("SIM_VERSION");

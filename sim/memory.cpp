@@ -25,6 +25,8 @@ Region& add(Kind kind, const void* start, size_t size, const Context& context,
                       .size = size,
                       .context = &context,
                       .device = context.device,
+                      .is_for_rdma = kind == Kind::plain,
+                      .is_for_decompression = kind == Kind::plain,  // Even with no engine.
                       .backing = std::move(backing)};
   return regions().emplace(region.base, region).first->second;
 }

@@ -24,10 +24,13 @@ struct Region {
   Access granted{};  ///< For mapped and pooled memory.
   CUmemoryPool pool = nullptr;
   CUmemGenericAllocationHandle physical = 0;
+  bool maps_host_memory = false;
+  bool is_for_rdma = false;
+  bool is_for_decompression = false;
   char* storage = as_pointer<char*>(base);
   std::shared_ptr<void> backing = nullptr;
 
-  bool is_host() const { return kind == Kind::pinned || kind == Kind::registered; }
+  bool is_host() const { return kind == Kind::pinned || kind == Kind::registered || maps_host_memory; }
   CUdeviceptr end() const { return base + size; }
 };
 
@@ -82,6 +85,8 @@ struct Reservation {
   size_t size = 0;
   Counted<board::Live::reservation> counted = {};
 };
+
+bool has_decompression_engine();
 
 void note_mapped_addresses();
 const Reservation* reservation_at(CUdeviceptr address);

@@ -43,6 +43,10 @@ void describe(void* data, CUpointer_attribute attribute, CUdeviceptr address, co
       return put<unsigned>(data, is_known ? 1 : 0);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
       return put(data, region.pool);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+      return put<unsigned>(data, region.is_for_rdma ? 1 : 0);
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+      return put<unsigned>(data, region.is_for_decompression ? 1 : 0);
     default:
       throw Error{CUDA_ERROR_INVALID_VALUE};
   }

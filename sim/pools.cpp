@@ -15,6 +15,7 @@ struct Pool : Object {
   std::optional<Counted<board::Live::object>> counted;  ///< Default pools aren't.
   CUdevice device = 0;
   Access access{};
+  bool is_for_decompression = false;
   std::map<CUmemPool_attribute, cuuint64_t> attributes{
       {CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES, 1},
       {CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, 1},
@@ -71,6 +72,7 @@ void allocate_from(Pool& pool, CUdeviceptr* address, size_t size, Stream& stream
   region.context = nullptr;
   region.pool = handle_of(pool);
   region.granted = pool.access;
+  region.is_for_decompression = pool.is_for_decompression;
   *address = region.base;
   update_usage(pool);
 }
@@ -97,6 +99,8 @@ SIM_API cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) 
     require(handle != nullptr && out(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
     Pool& pool = add_pool(device_at(properties->location));
     pool.counted.emplace();
+    pool.is_for_decompression =
+        properties->usage == CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS && has_decompression_engine();
     *handle = handle_of(pool);
   });
 }

@@ -17,9 +17,11 @@ constexpr size_t granularity = 2 << 20;
 constexpr int inaccessible = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 /// The pages are a file's, so a descriptor keeps them alive for another copy. The file is longer than
-/// they are by the device's ordinal, which is how the importer learns it.
+/// they are by the device's ordinal, which is how the importer learns it. The host's ordinal follows the last
+/// device's.
 struct Physical : Resource {
-  Descriptor file;  ///< Only if it can be exported.
+  Descriptor file;     ///< Only if it can be exported.
+  Descriptor for_cpu;  ///< Only of the host's memory.
   CUmemAllocationProp properties{};
   std::unique_ptr<Pages> pages;
   int references = 1;
@@ -30,6 +32,8 @@ using Reservations = std::map<CUdeviceptr, Reservation>;
 
 bool is_whole(size_t bytes) { return bytes % granularity == 0; }
 
+bool is_the_host(const CUmemLocation& location) { return location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA; }
+
 /// Its handle is of no use once released, though its mappings keep it alive.
 Physical& physical_of(CUmemGenericAllocationHandle handle) {
   auto& physical = get<Physical>(as_pointer(handle), CUDA_ERROR_INVALID_VALUE);
@@ -39,8 +43,9 @@ Physical& physical_of(CUmemGenericAllocationHandle handle) {
 
 Physical& add_physical(int file, size_t size, const CUmemAllocationProp& properties) {
   auto pages = std::make_unique<Pages>(size, file);
-  pages->on_device.emplace(properties.location.id, size);
+  if (!is_the_host(properties.location)) pages->on_device.emplace(properties.location.id, size);
   auto& made = create<Physical>({});
+  if (is_the_host(properties.location)) made.for_cpu = Descriptor(fcntl(file, F_DUPFD_CLOEXEC, 0));
   made.pages = std::move(pages);
   made.properties = properties;
   return made;
@@ -54,6 +59,17 @@ const Region& mapping_at(CUdeviceptr address) {
   const Region& region = out(region_at(address));
   require(region.kind == Region::Kind::mapped);
   return region;
+}
+
+/// The CPU has one view of an address, whichever copy changes it.
+void set_cpu_access(const Region& mapping, bool is_granted) {
+  const int file = get<Physical>(as_pointer(mapping.physical)).for_cpu.get();
+  require(!is_granted || file >= 0, CUDA_ERROR_NOT_SUPPORTED);
+  void* start = as_pointer(mapping.base);
+  const void* made = is_granted
+                         ? mmap(start, mapping.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0)
+                         : mmap(start, mapping.size, PROT_NONE, inaccessible | MAP_FIXED, -1, 0);
+  require(made == start, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 /// Like the real driver, a copy never grants what was mapped when it started.
@@ -143,7 +159,10 @@ SIM_API cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUm
   return enter(__func__, [&] {
     require(handle != nullptr && properties != nullptr && size != 0 && is_whole(size) && flags == 0);
     require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
-    const CUdevice device = device_at(properties->location);
+    require(properties->allocFlags.usage != CU_MEM_CREATE_USAGE_HW_DECOMPRESS || has_decompression_engine(),
+            CUDA_ERROR_NOT_SUPPORTED);
+    const CUdevice device =
+        is_the_host(properties->location) ? device_count : device_at(properties->location);
     Descriptor file(memfd_create("simulated-gpu", MFD_CLOEXEC));
     require(file && ftruncate(file.get(), static_cast<off_t>(size + device)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
     Physical& physical = add_physical(file.get(), size, *properties);
@@ -191,9 +210,11 @@ SIM_API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, voi
     const auto file = static_cast<int>(address_of(shareable));
     struct stat status {};
     require(fstat(file, &status) == 0, CUDA_ERROR_OPERATING_SYSTEM);
-    const CUdevice device = checked_device(static_cast<int>(status.st_size % granularity));
-    const CUmemAllocationProp properties{
-        CU_MEM_ALLOCATION_TYPE_PINNED, type, {CU_MEM_LOCATION_TYPE_DEVICE, device}, nullptr, {}};
+    const auto device = static_cast<int>(status.st_size % granularity);
+    const CUmemLocation location = device == device_count
+                                       ? CUmemLocation{CU_MEM_LOCATION_TYPE_HOST_NUMA, 0}
+                                       : CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, checked_device(device)};
+    const CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED, type, location, nullptr, {}};
     *handle = add_physical(file, status.st_size - device, properties).handle;
   });
 }
@@ -207,11 +228,15 @@ SIM_API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAl
     require(is_whole(address) && flags == 0 && !overlaps_a_region(address, size));
     require(offset == 0 && size == physical.pages->size, CUDA_ERROR_NOT_SUPPORTED);
     ++physical.mappings;
+    const auto& uses = physical.properties.allocFlags;
     regions().emplace(address, Region{.kind = Region::Kind::mapped,
                                       .base = address,
                                       .size = size,
                                       .device = physical.properties.location.id,
                                       .physical = handle,
+                                      .maps_host_memory = is_the_host(physical.properties.location),
+                                      .is_for_rdma = uses.gpuDirectRDMACapable != 0,
+                                      .is_for_decompression = uses.usage == CU_MEM_CREATE_USAGE_HW_DECOMPRESS,
                                       .storage = static_cast<char*>(physical.pages->start),
                                       .backing = std::make_shared<Counted<board::Live::mapping>>()});
   });
@@ -221,6 +246,7 @@ SIM_API cuMemUnmap(CUdeviceptr address, size_t size) {
   return enter(__func__, Needs::init, [&] {
     for (const Region* mapping : mappings_in(address, size)) {
       auto& physical = get<Physical>(as_pointer(mapping->physical));
+      set_cpu_access(*mapping, false);
       regions().erase(CUdeviceptr{mapping->base});
       --physical.mappings;
       destroy_if_unused(physical);
@@ -237,7 +263,11 @@ SIM_API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* 
     require(grants != nullptr && count != 0);
     for (Region* mapping : mappings_in(address, size)) {
       for (const CUmemAccessDesc& grant : std::span(grants, count)) {
-        mapping->granted[device_at(grant.location)] = grant.flags;
+        if (is_the_host(grant.location)) {
+          set_cpu_access(*mapping, grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE);
+        } else {
+          mapping->granted[device_at(grant.location)] = grant.flags;
+        }
       }
     }
   });

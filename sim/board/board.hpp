@@ -9,7 +9,8 @@
 /// Tests script the driver through it. Errors are `CUresult` values.
 ///
 /// So that a command can be scripted too, SIM_MPS=1 and SIM_WATCHDOG=1 set those attributes of the devices,
-/// and SIM_VERSION=12040 the version of CUDA that the driver claims.
+/// and SIM_VERSION=12040 the version of CUDA that the driver claims. SIM_DECOMPRESS=1 adds a decompression
+/// engine.
 #pragma GCC visibility push(default)
 namespace unstick::sim::board {
 

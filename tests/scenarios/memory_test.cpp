@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <numeric>
 #include <set>
 
@@ -207,6 +208,179 @@ TEST_P(CarriedOnSim, APeersAccessToPoolAndMappedMemory) {
     EXPECT_OK(peer.run(poke, nullptr, mapped + page, 5U));
     EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
   });
+}
+
+CUdeviceptr used_and_freed(const Gpu& gpu) {
+  CUdeviceptr buffer = 0;
+  EXPECT_OK(cuMemAlloc(&buffer, 64 << 20));
+  EXPECT_OK(gpu.run(poke, nullptr, buffer, 1U));
+  EXPECT_OK(cuMemFree(buffer));
+  return buffer;
+}
+
+TEST_P(Carried, AWriteToAFreedLargeBufferFaults) {
+  used_and_freed(*gpu);
+  disturb();
+  EXPECT_OK(gpu->run(poke, nullptr, used_and_freed(*gpu), 1U));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+}
+
+TEST(FreedMemory, StaysOutOfReachAcrossASwitchUntilItIsAllocatedAgain) {
+  const Gpu gpu;
+  const CUdeviceptr freed = used_and_freed(gpu);
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_OK(gpu.run(poke, nullptr, freed, 1U));
+    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  }
+  CUdeviceptr again = 0;
+  EXPECT_OK(cuMemAlloc(&again, 64 << 20));
+  EXPECT_OK(gpu.run(poke, nullptr, again, 5U));
+  EXPECT_EQ(read_word(again), 5U);
+  expect_recoveries(2);
+}
+
+/// Maps a new page of the host's memory there, for the CPU and device 0.
+volatile unsigned* map_host_page(CUdeviceptr address) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle physical = 0;
+  EXPECT_OK(cuMemCreate(&physical, page, &properties, 0));
+  map_page(address, physical);
+  EXPECT_OK(cuMemSetAccess(address, page, &access, 1));
+  EXPECT_OK(cuMemRelease(physical));
+  return reinterpret_cast<unsigned*>(address);
+}
+
+bool cpu_can_read(CUdeviceptr address) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(pipe(ends.data()), 0);
+  const bool can = write(ends[1], reinterpret_cast<void*>(address), 1) == 1;
+  for (const int each : ends) close(each);
+  return can;
+}
+
+/// A question about free memory waits until old instances are retired, and a spare has dropped what is stale.
+void settle_background_work() {
+  size_t free = 0;
+  size_t total = 0;
+  EXPECT_OK(cuMemGetInfo(&free, &total));
+}
+
+TEST_P(Carried, HostMemoryThatTheProgramMapped) {
+  const CUdeviceptr base = reserve(page);
+  volatile unsigned* words = map_host_page(base);
+  words[0] = 0;
+  words[1] = 0;
+  std::atomic<bool> is_done = false;
+  unsigned counted = 0;
+  std::thread counter([&] {
+    for (; !is_done; ++counted, usleep(10)) words[1] = words[1] + 1;
+  });
+  for (unsigned round = 1; round <= 2; ++round) {
+    disturb();
+    settle_background_work();
+    EXPECT_OK(gpu->run("add", nullptr, base, 1U, 1U));
+    EXPECT_OK(cuCtxSynchronize());
+    EXPECT_EQ(+words[0], round);
+  }
+  is_done = true;
+  counter.join();
+  EXPECT_EQ(+words[1], counted);
+  EXPECT_OK(cuMemUnmap(base, page));
+  EXPECT_FALSE(cpu_can_read(base));
+}
+
+TEST(HostMemory, MappedAfterASwitchOutlivesWhatTheOldInstanceHadThere) {
+  const Gpu gpu;
+  const CUdeviceptr base = reserve(page);
+  map_host_page(base)[0] = 1;
+  gpu.fault();
+  EXPECT_OK(cuMemUnmap(base, page));
+  EXPECT_FALSE(cpu_can_read(base));
+  map_host_page(base)[0] = 2;
+  settle_background_work();
+  ASSERT_TRUE(cpu_can_read(base));
+  EXPECT_EQ(read_word(base), 2U);
+}
+
+TEST(HostMemory, OutlivesWhatASpareHadThere) {
+  const Gpu gpu = gpu_with("UNSTICK_SPARE", "1");
+  const CUdeviceptr base = reserve(page);
+  map_page(base, new_physical());
+  if (is_simulated()) {
+    EXPECT_TRUE(eventually([] { return board::count(board::Live::mapping) >= 2; }));
+  } else {
+    sleep(3);
+  }
+  EXPECT_OK(cuMemUnmap(base, page));
+  volatile unsigned* word = map_host_page(base);
+  *word = 5;
+  settle_background_work();
+  ASSERT_TRUE(cpu_can_read(base));
+  gpu.fault();
+  settle_background_work();
+  ASSERT_TRUE(cpu_can_read(base));
+  EXPECT_EQ(+*word, 5U);
+  expect_recoveries(1);
+}
+
+bool has(CUdevice_attribute attribute) {
+  int value = 0;
+  EXPECT_OK(cuDeviceGetAttribute(&value, attribute, 0));
+  return value != 0;
+}
+
+bool is_capable(CUdeviceptr address, CUpointer_attribute attribute) {
+  unsigned value = 0;
+  EXPECT_OK(cuPointerGetAttribute(&value, attribute, address));
+  return value != 0;
+}
+
+void expect_fit_as_in_the_driver(const std::function<void()>& disturb) {
+  constexpr auto rdma = CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE;
+  constexpr auto decompression = CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE;
+  const bool has_engine = has(CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK);
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  properties.usage = has_engine ? CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS : 0;
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr special = 0;
+  CUdeviceptr ordinary = 0;
+  const CUdeviceptr plain = new_word();
+  EXPECT_OK(cuMemPoolCreate(&pool, &properties));
+  EXPECT_OK(cuMemAllocFromPoolAsync(&special, 4, pool, nullptr));
+  EXPECT_OK(cuMemAllocAsync(&ordinary, 4, nullptr));
+  const auto expect_answers = [&] {
+    EXPECT_EQ(is_capable(plain, rdma), has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
+    EXPECT_TRUE(is_capable(plain, decompression));
+    EXPECT_EQ(is_capable(special, decompression), has_engine);
+    EXPECT_FALSE(is_capable(ordinary, decompression));
+    EXPECT_FALSE(is_capable(ordinary, rdma));
+  };
+  expect_answers();
+  disturb();
+  expect_answers();
+}
+
+TEST_P(Carried, WhatMemoryIsFitFor) {
+  expect_fit_as_in_the_driver([&] { disturb(); });
+}
+
+TEST_P(CarriedOnSim, WhatMemoryIsFitForWithADecompressionEngine) {
+  set_option("SIM_DECOMPRESS", "1");
+  expect_fit_as_in_the_driver([&] { disturb(); });
+}
+
+TEST(PlainArrays, MakingOneDoesNotWaitForARunningKernel) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  EXPECT_OK(gpu.run("spin", stream, int64_t{2'000'000'000}));
+  CUarray array = new_array();
+  EXPECT_RESULT(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+  EXPECT_OK(cuArrayDestroy(array));
 }
 
 enum class Direction { in, out };
