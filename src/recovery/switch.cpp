@@ -86,7 +86,7 @@ void switch_instance(CUresult error, FunctionRef<void(const state::Obstacles&)> 
   // A hung kernel must be ended whatever is found, and may write until it is.
   const std::optional<state::Reader> early_reader = is_hung() ? std::nullopt : next->reader();
   try {
-    next->memory().add_some(~size_t{0});
+    next->memory().add_all();
     if (early_reader) judge(state::stored_addresses(stale, *early_reader));
   } catch (...) {
     afterwards.remains = next->abandon();
