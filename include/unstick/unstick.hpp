@@ -236,6 +236,7 @@ struct Health {
   State state = State::ready;
   uint64_t recoveries = 0;
   std::string reason;  ///< Why it is unprotected.
+  std::string would_decline;  ///< Why a fault would be left sticky, if that is known already.
 
   bool is_ready() const { return state == State::ready; }
 };
@@ -245,6 +246,7 @@ inline Health health() {
   Health now;
   now.state = static_cast<Health::State>(unstick_health(&now.recoveries));
   if (now.state == Health::State::unprotected) now.reason = unstick_error_message();
+  if (const char* why = unstick_would_decline()) now.would_decline = why;
   return now;
 }
 

@@ -52,5 +52,6 @@ library.unstick_error_event.restype = POINTER(RawEvent)
 library.unstick_last_event.restype = POINTER(RawEvent)
 library.unstick_subscribe.argtypes = (Listener, c_void_p)
 library.unstick_unsubscribe.argtypes = (Listener, c_void_p)
+library.unstick_would_decline.restype = c_char_p
 library.unstick_health.argtypes = (POINTER(c_uint64),)
 library.unstick_begin_deadline.argtypes = (c_double, c_int)

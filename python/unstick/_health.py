@@ -13,6 +13,8 @@ class Health:
     recoveries: int
     reason: str | None
     """Why it is unprotected."""
+    would_decline: str | None = None
+    """Why a fault would be left sticky, if that is known already."""
 
     @property
     def is_ready(self) -> bool:
@@ -25,4 +27,4 @@ def health() -> Health:
     # The launcher's library may be of a later release than this module.
     state = STATES.get(library.unstick_health(byref(recoveries)), "unknown")
     reason = decode(library.unstick_error_message()) if state == "unprotected" else None
-    return Health(state, recoveries.value, reason)
+    return Health(state, recoveries.value, reason, decode(library.unstick_would_decline()))

@@ -22,4 +22,12 @@ UNSTICK_EXPORT unstick_state unstick_health(uint64_t* recoveries) {
   return is_switching ? UNSTICK_STATE_RECOVERING : UNSTICK_STATE_READY;
 }
 
+UNSTICK_EXPORT const char* unstick_would_decline() {
+  struct Text : std::string {};
+  std::string& text = PerThread<Text>::get();
+  text.clear();
+  at_boundary([&] { text = recovery::known_reason_to_decline(); });
+  return text.empty() ? nullptr : text.c_str();
+}
+
 }  // namespace unstick::api

@@ -68,15 +68,6 @@ Context* likely_culprit(std::vector<Context*> faulted) {
   return faulted.empty() ? nullptr : faulted.front();
 }
 
-std::string listed(const state::Obstacles& obstacles) {
-  constexpr size_t most_shown = 12;
-  std::string text;
-  for (size_t i = 0; i < std::min(obstacles.size(), most_shown); ++i)
-    text += (i > 0 ? "; " : "") + obstacles[i].what;
-  return obstacles.size() > most_shown ? fmt::format("{}; and {} more", text, obstacles.size() - most_shown)
-                                       : text;
-}
-
 std::string advice_for(const state::Obstacles& obstacles) {
   if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return each.outlasts_reset; }))
     return "--exit-if-stuck to be restarted";
@@ -87,6 +78,20 @@ std::string advice_for(const state::Obstacles& obstacles) {
 }
 
 }  // namespace
+
+std::string as_reason(const state::Obstacles& obstacles) {
+  constexpr size_t most_shown = 12;
+  std::string text = "it would lose ";
+  for (size_t i = 0; i < std::min(obstacles.size(), most_shown); ++i)
+    text += (i > 0 ? "; " : "") + obstacles[i].what;
+  return obstacles.size() > most_shown ? fmt::format("{}; and {} more", text, obstacles.size() - most_shown)
+                                       : text;
+}
+
+std::string why_no_more(uint64_t recoveries_so_far) {
+  const auto& most = options::settings().max_recoveries;
+  return most && recoveries_so_far >= *most ? fmt::format("--max-recoveries {} has been reached", *most) : "";
+}
 
 void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   const options::Settings& settings = options::settings();
@@ -128,8 +133,7 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   }
 
   try {
-    if (settings.max_recoveries && recoveries_so_far >= *settings.max_recoveries)
-      throw Declined(fmt::format("--max-recoveries {} has been reached", *settings.max_recoveries));
+    if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
     check_obstacles(obstacles, settings.allow_reset);
   } catch (const Declined&) {
     if (overrun) stop_without_recovering(obstacles);
@@ -204,7 +208,7 @@ void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset
   }
   event.reset.clear();
   if (event.kind != report::Event::Kind::drill) event.advice = advice_for(blocking);
-  throw Declined("it would lose " + listed(blocking));
+  throw Declined(as_reason(blocking));
 }
 
 void Handover::finish(CUresult error) {

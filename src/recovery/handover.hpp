@@ -8,6 +8,10 @@
 
 namespace unstick::recovery {
 
+/// The reasons for which a recovery is declined. The second is empty if one more is allowed.
+std::string as_reason(const state::Obstacles& obstacles);
+std::string why_no_more(uint64_t recoveries_so_far);
+
 /// One try at a switch, with the door closed for as long as it lives. Each way to begin it fills in
 /// `event`, and throws the reason if it does not succeed.
 class Handover {

@@ -12,6 +12,7 @@
 #include "options/settings.hpp"
 #include "recovery/handover.hpp"
 #include "report/publish.hpp"
+#include "state/program.hpp"
 #include "state/stopper.hpp"
 #include "state/thread.hpp"
 
@@ -107,6 +108,13 @@ bool recover(driver::Generation seen, CUresult error) {
 }
 
 bool is_stuck() { return immortal<History>().stuck != CUDA_SUCCESS; }
+
+std::string known_reason_to_decline() {
+  if (std::string spent = why_no_more(recoveries()); !spent.empty()) return spent;
+  state::Obstacles blocking = state::known_obstacles();
+  std::erase_if(blocking, [](const state::Obstacle& each) { return each.resettable && options::settings().allow_reset; });
+  return blocking.empty() ? "" : as_reason(blocking);
+}
 
 uint64_t recoveries() { return immortal<History>().recoveries; }
 

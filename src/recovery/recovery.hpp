@@ -14,6 +14,9 @@ bool is_stuck();
 
 uint64_t recoveries();
 
+/// Why a fault would be left sticky, as far as that is known without asking the driver; empty if it is not.
+std::string known_reason_to_decline();
+
 /// The program has ended a context of a stuck instance: to get the GPU back, or because it is about to exit.
 /// If no context is left, the switch is put off until a call needs it.
 void ask_for_restart();

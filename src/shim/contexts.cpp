@@ -8,6 +8,7 @@
 #include "recovery/watcher.hpp"
 #include "shim/work.hpp"
 #include "state/device_memory.hpp"
+#include "state/event_times.hpp"
 #include "state/program.hpp"
 
 namespace unstick::shim {
@@ -43,7 +44,10 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
   const CUresult result = guarded(site, Needs::nothing, [&] {
     const std::lock_guard lock(lifetimes());
     Context* context = doomed();
-    if (context != nullptr) launch::Pacer::forget(*context);
+    if (context != nullptr) {
+      launch::Pacer::forget(*context);
+      state::event_times::forget(*context);
+    }
     const CUresult ended = caught(in_driver);
     is_way_out = context != nullptr && recovery::is_stuck();
     if (context == nullptr || (ended != CUDA_SUCCESS && !driver::is_sticky(ended) && !is_way_out))

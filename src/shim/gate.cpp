@@ -17,6 +17,7 @@
 #include "shim/complaints.hpp"
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
+#include "state/event_times.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
 #include "state/thread.hpp"

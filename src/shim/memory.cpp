@@ -68,7 +68,7 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, state::Strea
   if (!place.is_claimed) return std::nullopt;
   const auto& allocation = place.allocation;
   if (!allocation || allocation->range.start != start || allocation->on_device != on_device ||
-      allocation->is_imported() || (stream != nullptr && is_capturing(*stream))) {
+      allocation->is_borrowed() || (stream != nullptr && is_capturing(*stream))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (!allocation->pool) return free_allocation(*allocation, stream == nullptr);
@@ -166,7 +166,7 @@ CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandl
   if (!place.is_claimed) return Taints<Kind::ipc>::run(target, handle, address);
   const auto& allocation = place.allocation;
   if (handle == nullptr || !allocation || !allocation->on_device || allocation->pool ||
-      allocation->is_imported())
+      allocation->is_borrowed())
     return CUDA_ERROR_INVALID_VALUE;
   *handle = state::sharing::offer(*allocation);
   return CUDA_SUCCESS;
@@ -184,7 +184,7 @@ CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> targe
 
 CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start) {
   const std::optional<allocations::Allocation> allocation = allocations::locate(start).allocation;
-  if (!allocation || !allocation->is_imported()) return Releases<Kind::ipc>::run(target, start);
+  if (!allocation || !allocation->is_borrowed()) return Releases<Kind::ipc>::run(target, start);
   const std::shared_lock no_new_captures(state::captures::gate());
   const CUresult result = state::captures::any_open() ? CUDA_SUCCESS : finish_work(*allocation->context);
   if (result == CUDA_SUCCESS) state::sharing::close(start);

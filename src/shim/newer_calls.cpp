@@ -90,13 +90,17 @@ CUresult copy_with_attributes(Target<CUdeviceptr, CUdeviceptr, size_t, CUmemcpyA
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   const MayHoldUp may_hold_up(known);
   return queue(target.site, known, [&] {
-    return target.raw(to_real(to), to_real_source(from), size, attributes, real_stream(stream, target.site));
+    const std::array real_to{to_real(to)};
+    const std::array real_from{to_real_source(from)};
+    if (first_overrun(real_to, real_from, &size)) return overrun_error();
+    return target.raw(real_to[0], real_from[0], size, attributes, real_stream(stream, target.site));
   });
 }
 
 CUresult copy_box_with_attributes(Target<CUDA_MEMCPY3D_BATCH_OP*, unsigned long long, CUstream> target,
                                   CUDA_MEMCPY3D_BATCH_OP* copy, unsigned long long flags, CUstream stream) {
-  return Queues::run(target, translated_batch(copy, 1).data(), flags, stream);
+  std::vector<CUDA_MEMCPY3D_BATCH_OP> batch = translated_batch(copy, 1);
+  return first_overrun(batch) ? overrun_error() : Queues::run(target, batch.data(), flags, stream);
 }
 
 CUresult get_containing_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* graph) {

@@ -44,7 +44,7 @@ Found examine(Side& side, bool is_async) {
   if (place.allocation) {
     found.is_host = !place.allocation->on_device;
     if (!found.is_host) found.owner = place.allocation->context;
-  } else if (!is_async || state::variables::any()) {
+  } else if (!is_async) {
     ask_driver(side.address, found);
   }
   // The driver promises no wait for a fill, or a copy between devices, that turns out to be in the host.

@@ -27,7 +27,7 @@ struct Allocation {
   uint64_t id = 0;
   uint64_t withdrawal = 0;
 
-  bool is_imported() const { return heap == nullptr && !pool; }
+  bool is_borrowed() const { return heap == nullptr && !pool; }
 };
 
 /// Says which addresses belong to the heaps, whether or not they are allocated.

@@ -24,7 +24,6 @@ namespace unstick::state {
 void end_context(Context& context, bool abandon) {
   uncarried::forget(context, abandon);
   context.note_ended();
-  event_times::forget(context);
   storage::forget(context);
   captures::forget(context);
   Executable::forget(context, abandon);
@@ -57,13 +56,18 @@ void unload(Code& code) {
   VariableMemory::collect();
 }
 
-Obstacles obstacles() {
+Obstacles known_obstacles() {
   Obstacles found = uncarried::obstacles();
   for (Obstacle& each : variables::obstacles()) found.push_back(std::move(each));
-  for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
   if (driver::library::is_also_used_directly()) {
     found.emplace_back().what = "whatever the program made by loading the driver by its path";
   }
+  return found;
+}
+
+Obstacles obstacles() {
+  Obstacles found = known_obstacles();
+  for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
   return found;
 }
 

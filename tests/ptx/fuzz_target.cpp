@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "ptx/bind_globals.hpp"
+#include "ptx/cubin.hpp"
 #include "ptx/extract.hpp"
 #include "ptx/image.hpp"
 #include "ptx/limit_registers.hpp"
 #include "ptx/module.hpp"
-#include "ptx/module_facts.hpp"
 #include "ptx/provenance.hpp"
 #include "ptx/slice.hpp"
+#include "ptx/unbind_variables.hpp"
 #include "support/bytes.hpp"
 #include "text.hpp"
 
@@ -76,9 +77,10 @@ bool exercise(std::string_view image) {
     kernel = first_kernel(text);
   });
   is_accepted([&] {
-    ModuleFacts facts({image}, architecture);
-    facts.are_plain_data(facts.effects_of(kernel));
-    facts.may_write_through(kernel, 0);
+    may_keep_state(text);
+    const std::string cubin = cubin_for(image, architecture).value_or("");
+    read_state(cubin);
+    unbind_variables(cubin);
   });
   if (!has_kernel) return false;
   // Each pass must stand text that the ones before it would have refused.

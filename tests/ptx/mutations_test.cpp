@@ -106,7 +106,7 @@ TEST(Mutations, OfImagesAreReadOrRefused) {
     EXPECT_LT(survivors(seed, 150), 150);
   }
   const std::string cubin = cubin_with("g", 3);
-  ASSERT_EQ(read_symbols(cubin).variables.size(), 3);
+  ASSERT_EQ(read_state(cubin).globals.size(), 3);
   EXPECT_EQ(survivors(cubin, 300), 0);
 }
 
@@ -125,7 +125,7 @@ TEST(Bombs, AnImpossibleUnpackedSizeIsRefusedBeforeUnpacking) {
 }
 
 TEST(Bombs, SymbolsThatAllShareOneLongNameAreRefused) {
-  EXPECT_THROW(read_symbols(cubin_with(std::string(100'000, 'n'), 5000)), Malformed);
+  EXPECT_THROW(read_state(cubin_with(std::string(100'000, 'n'), 5000)), Malformed);
 }
 
 }  // namespace

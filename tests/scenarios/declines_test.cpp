@@ -62,7 +62,6 @@ Undo launch_from_new_module(Gpu own, const char* kernel) {
   return [=] { return cuModuleUnload(own.module); };
 }
 
-Undo variable(const Gpu& gpu) { return launch_from_new_module(gpu, "count_launch"); }
 Undo heap(const Gpu& gpu) { return launch_from_new_module(gpu, "poke_through_heap"); }
 
 const std::array obstacles{
@@ -72,7 +71,6 @@ const std::array obstacles{
     Obstacle{"imported_on_sim", "virtual memory that is shared", imported},
     Obstacle{"shared_memory_on_sim", "IPC", shared_memory},
     Obstacle{"shared_event", "IPC", shared_event},
-    Obstacle{"variable", "launches_counted", variable},
     Obstacle{"heap", "device heap", heap},
 };
 
@@ -103,28 +101,6 @@ TEST(DeclinesOnSim, NothingThatWasDestroyedInTime) {
     gpu.fault();
     ASSERT_TRUE(last_fault().recovered) << last_fault().reason;
   }
-}
-
-TEST(DeclinesOnSim, AKeptVariableOnceItsWriterIsUnfinishedAgain) {
-  const Gpu gpu;
-  const CUdeviceptr word = new_word();
-  EXPECT_OK(gpu.run("count_launch", nullptr, word));
-  EXPECT_OK(cuCtxSynchronize());
-  gpu.fault();
-  expect_recoveries(1);
-  EXPECT_OK(gpu.run("count_launch", new_stream(), word));
-  EXPECT_OK(cuStreamSynchronize(new_stream()));
-  gpu.fault();
-  expect_declined("launches_counted");
-}
-
-TEST(DeclinesOnSim, AVariableThatAKernelWasGivenToWrite) {
-  const Gpu gpu;
-  CUdeviceptr bias = 0;
-  EXPECT_OK(cuModuleGetGlobal(&bias, nullptr, gpu.module, "bias"));
-  EXPECT_OK(gpu.run(poke, nullptr, bias, 1U));
-  gpu.fault();
-  expect_declined("bias");
 }
 
 TEST(DeclinesOnSim, DestroyingTheFaultedContextGivesAWorkingGpu) {

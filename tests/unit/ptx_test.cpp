@@ -3,8 +3,9 @@
 #include <array>
 #include <random>
 
+#include "ptx/cubin.hpp"
 #include "ptx/image.hpp"
-#include "ptx/module_facts.hpp"
+#include "ptx/unbind_variables.hpp"
 #include "support/bytes.hpp"
 #include "support/files.hpp"
 
@@ -132,163 +133,110 @@ TEST(Image, DescriptorLeadsToItsFatBinaries) {
   EXPECT_TRUE(unwrap(whole.data()).empty());
 }
 
-/// Such as "12 constant initialised".
-std::string describe(const Variable* variable) {
-  if (variable == nullptr) return "missing";
-  return std::to_string(variable->size) + (variable->constant ? " constant" : "") +
-         (variable->managed ? " managed" : "") + (variable->initialised ? " initialised" : "") +
-         (variable->holds_addresses ? " addresses" : "");
-}
-
-TEST(Variables, AreTheSameInPtxAndInEveryCubin) {
-  for (const char* name : {"sample.ptx", cubins[0], cubins[1], cubins[2]}) {
-    SCOPED_TRACE(name);
-    const std::string image = sample(name);
-    const ModuleFacts facts({image}, 80);
-    EXPECT_EQ(describe(facts.variable("counter")), "4");
-    EXPECT_EQ(describe(facts.variable("histogram")), "64");
-    EXPECT_EQ(describe(facts.variable("table")), "16 initialised");
-    EXPECT_EQ(describe(facts.variable("weights")), "32 constant");
-    EXPECT_EQ(describe(facts.variable("shared_with_host")), "4 managed");
-    EXPECT_EQ(describe(facts.variable("pointer")), "8 initialised addresses");
-    EXPECT_EQ(describe(facts.variable("counts")), "missing");
+Variable named(const std::vector<Variable>& variables, std::string_view name) {
+  for (const Variable& each : variables) {
+    if (each.name == name) return each;
   }
+  throw std::runtime_error("no variable " + std::string(name));
 }
 
-TEST(Variables, AreReadFromPtxAsPeopleWriteIt) {
-  const ModuleFacts facts({R"(
-    .version 8.0 // .global .u32 in_a_comment;
-    .file 1 "/src/.global x;"
-    .extern .global .u32 elsewhere;
-    .global .u16 first, second[2][3] = {{1, 2, 3}, {4, 5, 6}}; /* .entry */
-    .global .b8 hexadecimal[0x10];
-    .global .u32 unsized[] = {1, 2, 3};
-    .global .u32 rows[][2] = {{1, 2}, {3, 4}, {5, 6}};
-    .const .align 16 .v4 .f32 vector;)"},
-                          80);
-  EXPECT_EQ(facts.variables().size(), 6);
-  EXPECT_EQ(describe(facts.variable("first")), "2");
-  EXPECT_EQ(describe(facts.variable("second")), "12 initialised");
-  EXPECT_EQ(describe(facts.variable("hexadecimal")), "16");
-  EXPECT_EQ(describe(facts.variable("unsized")), "12 initialised");
-  EXPECT_EQ(describe(facts.variable("rows")), "24 initialised");
-  EXPECT_EQ(describe(facts.variable("vector")), "16 constant");
-}
-
-/// The sample as a cubin with its PTX, and as PTX alone.
-class Kernel : public testing::TestWithParam<const char*> {
+class Cubin : public testing::TestWithParam<const char*> {
  protected:
-  std::string image_ = sample(GetParam());
-  ModuleFacts facts_{{image_}, 80};
+  std::string bytes_ = sample(GetParam());
+  CubinState state_ = read_state(bytes_);
 };
 
-INSTANTIATE_TEST_SUITE_P(Sample, Kernel, testing::Values("zstd.fatbin", "sample.ptx"));
+INSTANTIATE_TEST_SUITE_P(Sample, Cubin, testing::ValuesIn(cubins));
 
-TEST_P(Kernel, ThatOnlyReadsTheModuleLeavesNothing) {
-  for (const char* kernel : {"copies", "reads_tables", "writes_through_buffer", "prints", "asserts",
-                             "takes_sine", "passes_tag", "increments_argument"}) {
-    SCOPED_TRACE(kernel);
-    const Effects effects = facts_.effects_of(kernel);
-    EXPECT_EQ(effects.written, Names{});
-    EXPECT_EQ(effects.stored, Names{});
-    EXPECT_FALSE(effects.uses_heap);
-    EXPECT_FALSE(effects.guessed);
+TEST_P(Cubin, ListsItsVariablesAndConstants) {
+  EXPECT_EQ(named(state_.globals, "counter").size, 4);
+  EXPECT_EQ(named(state_.globals, "histogram").size, 64);
+  EXPECT_EQ(named(state_.globals, "_ZZ16counts_in_staticE5calls").size, 4);
+  EXPECT_EQ(named(state_.constants, "weights").size, 32);
+  EXPECT_EQ(state_.managed, "shared_with_host");
+  EXPECT_LT(named(state_.globals, "table").offset, state_.block.initialised_size);
+  EXPECT_GE(named(state_.globals, "counter").offset, state_.block.initialised_size);
+}
+
+TEST_P(Cubin, GivesEachVariableRoomOfItsOwn) {
+  std::map<size_t, size_t> sizes;
+  for (const Variable& each : state_.globals) EXPECT_TRUE(sizes.emplace(each.offset, each.size).second) << each.name;
+  size_t end = 0;
+  for (const auto& [offset, size] : sizes) EXPECT_GE(offset, std::exchange(end, offset + size));
+  EXPECT_LE(end, state_.block.size);
+  EXPECT_EQ(named(state_.globals, "total").offset % sizeof(double), 0);
+}
+
+TEST_P(Cubin, KnowsWhichKernelsReachTheHeap) {
+  EXPECT_TRUE(state_.may_use_heap("allocates"));
+  EXPECT_TRUE(state_.may_use_heap("deletes"));
+  for (const char* kernel : {"copies", "prints", "asserts", "counts"}) EXPECT_FALSE(state_.may_use_heap(kernel)) << kernel;
+}
+
+TEST_P(Cubin, HasAddressesOfFunctionsOnlyIfItIsRelocatable) {
+  const bool is_relocatable = GetParam() == std::string_view("relocatable.cubin");
+  std::set<size_t> loaded{named(state_.globals, "first_weight").offset};
+  if (is_relocatable) loaded.insert(named(state_.globals, "_ZTV5Shape").offset + 16);
+  EXPECT_EQ(state_.loaded_in_block, loaded);
+  EXPECT_EQ(state_.taken_function, is_relocatable ? "_Z12add_to_totald" : "");
+}
+
+TEST_P(Cubin, UnboundAsksForEachVariableByItsOffset) {
+  const std::string unbound = unbind_variables(bytes_);
+  EXPECT_EQ(image_at(unbound.data()).size(), unbound.size());
+  std::map<std::string, size_t> expected;
+  for (const Variable& each : state_.globals) expected[import_name(each.offset)] = each.size;
+  const Elf elf(unbound);
+  for (const size_t table : {elf.find(".symtab"), elf.find(".nv.merc.symtab")}) {
+    if (table == 0) continue;
+    std::map<std::string, size_t> imported;
+    const std::vector<Elf::Symbol> symbols = elf.symbols(table);
+    for (const Elf::Symbol& each : symbols) {
+      if (each.section == 0 && each.name.starts_with("unstick")) imported[std::string(each.name)] = each.entry.st_size;
+    }
+    EXPECT_EQ(imported, expected);
+    EXPECT_EQ(symbols.back().name, initial_values);
+    EXPECT_EQ(symbols.back().entry.st_size, state_.block.initialised_size);
   }
 }
 
-TEST_P(Kernel, WritesOnlyTheVariablesThatItsAddressesComeFrom) {
-  const std::map<std::string, Names> expected{
-      {"counts", {"counter"}},
-      {"counts_atomically", {"histogram"}},
-      {"counts_either", {"counter", "histogram"}},
-      {"counts_in_static", {"_ZZ16counts_in_staticE5calls"}},
-      {"counts_in_assembly", {"counter"}},
-      {"writes_in_callee", {"total"}},
-      {"writes_by_argument", {"counter"}},
-      {"writes_by_result", {"histogram"}},
-      {"gives_address_away", {"counter"}},
-  };
-  for (const auto& [kernel, written] : expected)
-    EXPECT_EQ(facts_.effects_of(kernel).written, written) << kernel;
-}
-
-TEST_P(Kernel, MayWriteWhatAnInitialisedPointerOrAnIndirectCallReaches) {
-  EXPECT_TRUE(facts_.effects_of("writes_by_pointer").written.contains("behind_pointer"));
-  EXPECT_TRUE(facts_.effects_of("calls_function").written.contains("total"));
-}
-
-TEST_P(Kernel, UsesTheHeapToAllocateOrToFree) {
-  EXPECT_TRUE(facts_.effects_of("allocates").uses_heap);
-  EXPECT_TRUE(facts_.effects_of("deletes").uses_heap);
-}
-
-TEST_P(Kernel, StoresTheAddressesOfVirtualTablesAndFunctions) {
-  EXPECT_EQ(facts_.effects_of("constructs").stored, Names{"_ZTV5Shape"});
-  EXPECT_EQ(facts_.effects_of("constructs").written, Names{});
-  EXPECT_EQ(facts_.effects_of("stores_function").stored, Names{"_Z12add_to_totald"});
-  EXPECT_EQ(facts_.effects_of("calls_virtual").stored, Names{});
-}
-
-TEST_P(Kernel, WritesThroughSomeParametersOnly) {
-  for (const char* kernel : {"copies", "fills_span", "increments_argument"}) {
-    EXPECT_FALSE(facts_.may_write_through(kernel, 0)) << kernel;
-    EXPECT_TRUE(facts_.may_write_through(kernel, 1)) << kernel;
+TEST_P(Cubin, UnboundHasTheSameCodeDataAndRelocations) {
+  const std::string unbound = unbind_variables(bytes_);
+  const Elf before(bytes_);
+  const Elf after(unbound);
+  ASSERT_EQ(after.sections().size(), before.sections().size());
+  for (size_t i = 1; i < before.sections().size(); ++i) {
+    const std::string_view name = before.name(i);
+    if (name.ends_with("symtab") || name == ".strtab" || name == ".nv.global" || contains(name, ".nv.shared")) continue;
+    EXPECT_TRUE(after.contents(i) == before.contents(i)) << name;
   }
 }
 
-TEST(ModuleFacts, WithoutPtxEveryVariableOfTheProgramsOwnMayBeWritten) {
-  const Names own{"_ZZ16counts_in_staticE5calls",
-                  "behind_pointer",
-                  "buffer",
-                  "counter",
-                  "histogram",
-                  "pointer",
-                  "shared_with_host",
-                  "table",
-                  "total"};
-  for (const char* name : {"sass_only.fatbin", cubins[0], cubins[1], cubins[2]}) {
-    SCOPED_TRACE(name);
-    const std::string image = sample(name);
-    ModuleFacts facts({image}, 80);
-    const Effects effects = facts.effects_of("copies");
-    EXPECT_TRUE(effects.guessed);
-    EXPECT_EQ(effects.written, own);
-    EXPECT_EQ(effects.stored, Names{"_ZTV5Shape"});
-    EXPECT_TRUE(effects.uses_heap);
-    EXPECT_TRUE(facts.may_write_through("copies", 0));
-  }
-}
-
-TEST(ModuleFacts, CallsAreFollowedIntoLinkedImages) {
-  const std::string_view caller =
-      ".global .u32 mine; .extern .func helper(); .entry k() { call helper; ret; }";
-  const std::string_view callee = ".global .u32 theirs; .func helper() { st.global.u32 [theirs], 1; ret; }";
-  EXPECT_EQ(ModuleFacts({caller, callee}, 80).effects_of("k").written, Names{"theirs"});
-  EXPECT_EQ(ModuleFacts({caller}, 80).effects_of("k").written, Names{"mine"});
-}
-
-TEST(ModuleFacts, AModuleMayBeEmpty) {
-  EXPECT_TRUE(ModuleFacts({".version 9.0\n.target sm_75\n.address_size 64\n"}, 80).variables().empty());
-}
-
-TEST(ModuleFacts, AnImageWithNoCodeForTheGpuIsMalformed) {
-  const std::string image = sample("sass_only.fatbin");
-  EXPECT_THROW(ModuleFacts({image}, 90), Malformed);
+TEST(Ptx, MayKeepStateIfItDeclaresVariablesOrUsesTheHeap) {
+  EXPECT_TRUE(may_keep_state(sample("sample.ptx")));
+  for (const char* text : {".global .u32 a;", ".common .global .u64 a;", ".const.b8 a[4];", ".entry k() { .global .u32 a; }", ".extern .func malloc();"})
+    EXPECT_TRUE(may_keep_state(text)) << text;
+  for (const char* text : {"", "// .global .u32 a;", ".entry k(.param .u64 .ptr .global .align 8 p) { st.global.u32 [p], 1; }"})
+    EXPECT_FALSE(may_keep_state(text)) << text;
 }
 
 /// Any other exception fails the test. The copy is exact in size, so that a sanitizer sees an overrun.
 bool is_malformed(const std::vector<char>& image) {
   try {
-    ModuleFacts({{image.data(), image.size()}}, 80).effects_of("calls_function");
+    const std::string_view bytes(image.data(), image.size());
+    may_keep_state(ptx_for(bytes, 80).value_or(""));
+    const std::string cubin = cubin_for(bytes, 80).value_or("");
+    read_state(cubin);
+    unbind_variables(cubin);
     return false;
   } catch (const Malformed&) {
     return true;
   }
 }
 
-TEST(ModuleFacts, ADamagedImageIsReadOrMalformed) {
+TEST(Image, ADamagedOneIsReadOrMalformed) {
   std::mt19937 random(1);
-  for (const char* name : {"sample.ptx", cubins[0], fat_binaries[0], fat_binaries[1], fat_binaries[2]}) {
+  for (const char* name : {cubins[0], cubins[1], fat_binaries[0], fat_binaries[1], fat_binaries[2]}) {
     const std::string whole = sample(name);
     int refused = 0;
     for (int round = 0; round < 90; ++round) {
