@@ -14,7 +14,7 @@ add_library(unstick_sim SHARED
   arrays.cpp capture.cpp contexts.cpp copies.cpp devices.cpp errors.cpp events.cpp executables.cpp
   footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp linker.cpp lookup.cpp machine.cpp
   memory.cpp modules.cpp nodes.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp user_objects.cpp
-  virtual_memory.cpp)
+  memory_nodes.cpp virtual_memory.cpp)
 target_include_directories(unstick_sim PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(unstick_sim PRIVATE cuda_headers unstick_sim_board ${CMAKE_DL_LIBS})
 # Several copies are loaded into one process, and each must bind to its own code and state.

@@ -68,22 +68,45 @@ SIM_API cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode) {
   });
 }
 
+SIM_API cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgraphNode* after,
+                                    const CUgraphEdgeData*, size_t count, CUstreamCaptureMode) {
+  return enter(__func__, [&] {
+    Stream& stream = stream_of(handle);
+    require(&stream != stream.context->legacy_stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
+    const Capture capture{.graph = handle_of(graph_of(graph)), .origin = &stream, .is_to_given_graph = true};
+    join(stream, std::make_shared<Capture>(capture), {after, after + count});
+  });
+}
+
+SIM_API cuStreamUpdateCaptureDependencies_v2(CUstream handle, CUgraphNode* nodes, const CUgraphEdgeData*,
+                                             size_t count, unsigned flags) {
+  return enter(__func__, [&] {
+    Stream& stream = stream_of(handle);
+    require(status_of(stream) == CU_STREAM_CAPTURE_STATUS_ACTIVE, CUDA_ERROR_ILLEGAL_STATE);
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) stream.frontier.clear();
+    join(stream, stream.capture, {nodes, nodes + count});
+  });
+}
+
 SIM_API cuStreamEndCapture(CUstream handle, CUgraph* made) {
   return enter(__func__, [&] {
     Stream& stream = stream_of(handle);
-    out(made) = nullptr;
+    out_if_wanted(made, nullptr);
     const std::shared_ptr<Capture> capture = stream.capture;
     require(capture != nullptr, CUDA_ERROR_ILLEGAL_STATE);
     require(capture->origin == &stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
     Graph& graph = graph_of(capture->graph);
     const bool is_valid = capture->status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    const bool is_joined = ends_in(graph, stream.frontier);
+    const bool is_joined = capture->is_to_given_graph || ends_in(graph, stream.frontier);
     release_streams(*stream.context, *capture);
-    graph.owners.clear();
-    if (!is_valid || !is_joined) destroy(graph);
+    if (!capture->is_to_given_graph) {
+      graph.owners.clear();
+      if (!is_valid || !is_joined) destroy(graph);
+    }
     require(is_valid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     require(is_joined, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
-    *made = capture->graph;
+    out_if_wanted(made, capture->graph);
   });
 }
 

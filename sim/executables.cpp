@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphs.hpp"
+#include "support/immortal.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -11,7 +12,8 @@ struct Step {
   unsigned long long node;
   Operation operation;
   std::vector<size_t> after = {};
-  std::vector<Step> children = {};
+  std::vector<Step> children = {};         ///< For a conditional node, an empty step around each body.
+  std::vector<Reference> references = {};  ///< Of a child graph or a body.
   bool enabled = true;
 };
 
@@ -22,6 +24,8 @@ struct Executable : Resource {
   Steps steps;
   unsigned long long flags = 0;
   std::vector<Reference> references;
+  Conditions conditions;
+  std::shared_ptr<void> presence = std::make_shared<bool>();
 };
 
 Executable& executable_of(CUgraphExec handle) { return get<Executable>(handle, CUDA_ERROR_INVALID_VALUE); }
@@ -30,8 +34,13 @@ Steps plan(const Graph& graph);
 
 Step step_for(unsigned long long node, const Operation& operation) {
   Step step{node, operation};
-  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH)
+  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
     step.children = plan(graph_of(operation.parameters.graph.graph));
+    step.references = graph_of(operation.parameters.graph.graph).references;
+  }
+  for (CUgraph body : operation.bodies)
+    step.children.push_back(
+        {0, Operation(CU_GRAPH_NODE_TYPE_EMPTY), {}, plan(graph_of(body)), graph_of(body).references});
   return step;
 }
 
@@ -71,6 +80,7 @@ CUgraphExecUpdateResult compare(const Steps& old, const Steps& updated) {
 /// A step keeps the node that names it, and whether it is enabled.
 void update(Step& step, const Step& from) {
   step.operation = from.operation;
+  step.references = from.references;
   for (size_t i = 0; i < step.children.size(); ++i) update(step.children[i], from.children[i]);
 }
 
@@ -101,19 +111,67 @@ void set_step(Step& step, const CUgraphNodeParams& parameters) {
   update(step, updated);
 }
 
+void run_conditional(const Step& step);
+
+/// Nothing for a step that only holds others, or that a body may not have.
+std::optional<Work> work_of(const Step& step) {
+  const CUgraphNodeParams& parameters = step.operation.parameters;
+  switch (parameters.type) {
+    case CU_GRAPH_NODE_TYPE_KERNEL:
+      return kernel_work(step.operation);
+    case CU_GRAPH_NODE_TYPE_MEMCPY:
+      return copy_work(parameters.memcpy.copyParams);
+    case CU_GRAPH_NODE_TYPE_MEMSET:
+      return fill_work(parameters.memset);
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      return Work{[step] { run_conditional(step); }};
+    default:
+      return std::nullopt;
+  }
+}
+
+void run_body(const Step& body) {
+  for (const Step& step : body.children) {
+    if (!step.enabled) continue;
+    if (const std::optional<Work> work = work_of(step)) {
+      work->run();
+    } else {
+      run_body(step);
+    }
+  }
+}
+
+void run_conditional(const Step& step) {
+  const CUDA_CONDITIONAL_NODE_PARAMS& conditional = step.operation.parameters.conditional;
+  const unsigned& value = running_conditions()[conditional.handle];
+  if (conditional.type == CU_GRAPH_COND_TYPE_WHILE) {
+    while (value != 0) run_body(step.children[0]);
+    return;
+  }
+  const unsigned chosen = conditional.type != CU_GRAPH_COND_TYPE_IF ? value : value != 0 ? 0 : 1;
+  if (chosen < step.children.size()) run_body(step.children[chosen]);
+}
+
+/// Collects what a launch must keep until it has finished, and its nodes that allocate or free.
+void gather(const Steps& steps, std::vector<Reference>& kept, std::vector<const Operation*>& memory_nodes) {
+  for (const Step& step : steps) {
+    kept.insert(kept.end(), step.references.begin(), step.references.end());
+    if (step.operation.allocation) {
+      kept.push_back(step.operation.allocation);
+      memory_nodes.push_back(&step.operation);
+    }
+    gather(step.children, kept, memory_nodes);
+  }
+}
+
 void queue_step(const Step& step, Stream& stream) {
   const CUgraphNodeParams& parameters = step.operation.parameters;
   if (!step.enabled) return;
+  if (std::optional<Work> work = work_of(step)) {
+    enqueue(stream, std::move(*work));
+    return;
+  }
   switch (parameters.type) {
-    case CU_GRAPH_NODE_TYPE_KERNEL:
-      enqueue(stream, kernel_work(step.operation));
-      break;
-    case CU_GRAPH_NODE_TYPE_MEMCPY:
-      enqueue(stream, copy_work(parameters.memcpy.copyParams));
-      break;
-    case CU_GRAPH_NODE_TYPE_MEMSET:
-      enqueue(stream, fill_work(parameters.memset));
-      break;
     case CU_GRAPH_NODE_TYPE_HOST:
       enqueue_host_code(stream, {[host = parameters.host] { host.fn(host.userData); }});
       break;
@@ -130,14 +188,20 @@ void queue_step(const Step& step, Stream& stream) {
 
 }  // namespace
 
+Conditions& running_conditions() { return immortal<Conditions>(); }
+
 SIM_API cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long flags) {
   return enter(__func__, [&] {
     require(handle != nullptr && flags < 2 * CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
+    require(!graph_of(graph).is_exclusive() || graph_of(graph).executable.expired(),
+            CUDA_ERROR_NOT_SUPPORTED);
     Steps steps = plan(graph_of(graph));
     auto& executable = create<Executable>({});
     executable.steps = std::move(steps);
     executable.flags = flags;
     executable.references = graph_of(graph).references;
+    executable.conditions = graph_of(graph).conditions;
+    graph_of(graph).executable = executable.presence;
     *handle = handle_of(executable);
   });
 }
@@ -160,6 +224,8 @@ SIM_API cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExecU
     out(info) = {compare(steps, updated), nullptr, nullptr};
     require(info->result == CU_GRAPH_EXEC_UPDATE_SUCCESS, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
     for (size_t i = 0; i < steps.size(); ++i) update(steps[i], updated[i]);
+    executable_of(executable).references = graph_of(graph).references;
+    executable_of(executable).conditions = graph_of(graph).conditions;
   });
 }
 
@@ -190,7 +256,16 @@ SIM_API cuGraphUpload(CUgraphExec executable, CUstream handle) {
 SIM_API cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return enter(__func__, [&] {
     Stream& stream = stream_of(handle);
-    for (const Step& step : executable_of(executable).steps) queue_step(step, stream);
+    const Executable& launched = executable_of(executable);
+    std::vector<Reference> kept = launched.references;
+    std::vector<const Operation*> memory_nodes;
+    gather(launched.steps, kept, memory_nodes);
+    launch_memory_nodes(memory_nodes,
+                        (launched.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0);
+    if (!launched.conditions.empty())
+      enqueue(stream, {[initial = launched.conditions] { running_conditions() = initial; }});
+    for (const Step& step : launched.steps) queue_step(step, stream);
+    if (!kept.empty()) enqueue(stream, {[kept] {}});
   });
 }
 

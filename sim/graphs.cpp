@@ -7,6 +7,9 @@
 namespace unstick::sim {
 namespace {
 
+/// A child graph's ownership, which follows its handle, and which older headers don't name.
+constexpr long long moved_to_parent = 1;
+
 Node& find_in(const Graph& cloned, const Node& original) {
   for (Node* node : cloned.nodes) {
     if (node->cloned_from == original.id) return *node;
@@ -15,6 +18,7 @@ Node& find_in(const Graph& cloned, const Node& original) {
 }
 
 Graph& clone(const Graph& original, const Node* parent) {
+  require(!original.is_exclusive(), CUDA_ERROR_NOT_SUPPORTED);
   auto& made = create<Graph>({parent});
   made.references = original.references;
   for (const Node* node : original.nodes) add_node(made, {}, node->operation).cloned_from = node->id;
@@ -30,6 +34,11 @@ void connect(Graph& graph, const Node& from, const Node& to, CUgraphEdgeData dat
 }
 
 }  // namespace
+
+bool Graph::has_memory_nodes() const {
+  return std::any_of(nodes.begin(), nodes.end(),
+                     [](const Node* each) { return each->operation.allocation != nullptr; });
+}
 
 Operation operation_from(const CUgraphNodeParams& parameters) {
   Operation operation(parameters.type);
@@ -51,6 +60,14 @@ Operation operation_from(const CUgraphNodeParams& parameters) {
     case CU_GRAPH_NODE_TYPE_GRAPH:
       graph_of(parameters.graph.graph);
       break;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+      return allocation_operation(parameters.alloc);
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+      return free_operation(parameters.free.dptr);
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+      context_of(parameters.conditional.ctx);
+      require(parameters.conditional.size != 0);
+      break;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
       get<Event>(parameters.eventRecord.event, CUDA_ERROR_INVALID_VALUE);
@@ -64,7 +81,19 @@ Operation operation_from(const CUgraphNodeParams& parameters) {
 void assign(Node& node, Operation operation) {
   if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
     CUgraph& child = operation.parameters.graph.graph;
-    child = handle_of(clone(graph_of(child), &node));
+    if (operation.parameters.reserved1[1] == moved_to_parent) {
+      graph_of(child).owners = {&node};
+    } else {
+      child = handle_of(clone(graph_of(child), &node));
+    }
+    operation.parameters.reserved1[1] = 0;
+  }
+  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
+    for (unsigned i = 0; i < operation.parameters.conditional.size; ++i) {
+      auto& body = create<Graph>({&node});
+      body.outer = node.graph;
+      operation.bodies.push_back(handle_of(body));
+    }
   }
   if (node.operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH)
     destroy(graph_of(node.operation.parameters.graph.graph));
@@ -74,6 +103,12 @@ void assign(Node& node, Operation operation) {
 Node& add_node(Graph& graph, std::span<const CUgraphNode> dependencies, const Operation& operation,
                const CUgraphEdgeData* data) {
   for (CUgraphNode each : dependencies) require(node_of(each).graph == &graph);
+  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    require(graph.outermost().conditions.contains(operation.parameters.conditional.handle));
+  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH &&
+      operation.parameters.reserved1[1] != moved_to_parent)
+    require(!graph_of(operation.parameters.graph.graph).is_exclusive(), CUDA_ERROR_NOT_SUPPORTED);
+  require(!operation.allocation || graph.outer == nullptr, CUDA_ERROR_NOT_SUPPORTED);
   auto& node = create<Node>({&graph});
   node.graph = &graph;
   assign(node, operation);
@@ -87,6 +122,16 @@ SIM_API cuGraphCreate(CUgraph* graph, unsigned flags) {
   return enter(__func__, [&] {
     require(graph != nullptr && flags == 0);
     *graph = handle_of(create<Graph>({}));
+  });
+}
+
+SIM_API cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph graph, CUcontext context,
+                                       unsigned initial, unsigned flags) {
+  return enter(__func__, [&] {
+    context_of(context);
+    Conditions& conditions = graph_of(graph).outermost().conditions;
+    out(handle) = conditions.size() + 1;
+    conditions[*handle] = flags == CU_GRAPH_COND_ASSIGN_DEFAULT ? initial : 0;
   });
 }
 
@@ -154,6 +199,7 @@ SIM_API cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* from, const 
 SIM_API cuGraphDestroyNode(CUgraphNode handle) {
   return enter(__func__, [&] {
     const Node* node = &node_of(handle);
+    require(!node->graph->has_memory_nodes(), CUDA_ERROR_NOT_SUPPORTED);
     std::erase(node->graph->nodes, node);
     std::erase_if(node->graph->edges, [&](const Edge& edge) { return edge.from == node || edge.to == node; });
     destroy(*node);

@@ -31,6 +31,15 @@ struct Graph : Resource {
   std::vector<Node*> nodes;
   std::vector<Edge> edges;
   std::vector<Reference> references;
+  Graph* outer = nullptr;  ///< For a conditional node's body.
+  Conditions conditions;   ///< Their initial values. The outermost graph has those of its bodies too.
+  std::weak_ptr<void> executable;
+
+  Graph& outermost() { return outer != nullptr ? outer->outermost() : *this; }
+  bool has_memory_nodes() const;
+
+  /// Such a graph can't be cloned, and can have only one executable at a time.
+  bool is_exclusive() const { return has_memory_nodes() || outer != nullptr || !conditions.empty(); }
 };
 
 inline Graph& graph_of(CUgraph handle) { return get<Graph>(handle, CUDA_ERROR_INVALID_VALUE); }

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "arrays.hpp"
+#include "operations.hpp"
 
 namespace unstick::sim {
 namespace {
@@ -88,6 +89,14 @@ void sign_journal(const Launch& launch) {
   }
 }
 
+void choose(const Launch& launch) {
+  running_conditions()[launch.argument<CUgraphConditionalHandle>(1)] = data(launch);
+}
+
+void count_down(const Launch& launch) {
+  running_conditions()[launch.argument<CUgraphConditionalHandle>(1)] = --data(launch);
+}
+
 void nothing(const Launch&) {}
 
 void note_finished(const Launch& launch) { std::atomic_ref(data(launch, 1)) = 1; }
@@ -108,6 +117,8 @@ constexpr std::array entries{
     Known{"add", add},
     Known{"poke_both", poke_both},
     Known{"poke_indirect", poke_indirect},
+    Known{"choose", choose},
+    Known{"count_down", count_down},
     Known{"insist", insist},
     Known{"give_up", give_up},
     Known{"read_settings", read_settings},

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "queue.hpp"
+#include "operations.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::sim {
@@ -157,7 +157,7 @@ SIM_API cuMemAllocManaged(CUdeviceptr* address, size_t size, unsigned) {
 
 SIM_API cuMemFree_v2(CUdeviceptr address) {
   return enter(__func__, [&] {
-    if (address == 0) return;
+    if (address == 0 || free_graph_allocation(address)) return;
     const Region* region = region_at(address);
     const bool is_special =
         region != nullptr && (region->kind == Kind::managed || region->kind == Kind::pooled);

@@ -71,7 +71,43 @@ SIM_API cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
 SIM_API cuGraphAddNode_v2(CUgraphNode* node, CUgraph graph, const CUgraphNode* after,
                           const CUgraphEdgeData* data, size_t count, CUgraphNodeParams* parameters) {
   const auto describe = [&] { return out(parameters); };
-  return add_described(__func__, node, graph, after, count, describe, data);
+  const CUresult result = add_described(__func__, node, graph, after, count, describe, data);
+  if (result != CUDA_SUCCESS) return result;
+  locked([&] {
+    Operation& added = node_of(*node).operation;
+    if (parameters->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+      parameters->alloc.dptr = added.parameters.alloc.dptr;
+    if (parameters->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+      parameters->conditional.phGraph_out = added.bodies.data();
+  });
+  return result;
+}
+
+SIM_API cuGraphAddMemAllocNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
+                               CUDA_MEM_ALLOC_NODE_PARAMS* request) {
+  return enter(__func__, [&] {
+    const Operation operation = allocation_operation(as_version<CUDA_MEM_ALLOC_NODE_PARAMS_v2>(out(request)));
+    out(node) = handle_of(add_node(graph_of(graph), {after, count}, operation));
+    request->dptr = operation.parameters.alloc.dptr;
+  });
+}
+
+SIM_API cuGraphAddMemFreeNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
+                              CUdeviceptr address) {
+  return add_described(__func__, node, graph, after, count,
+                       [&] { return free_operation(address).parameters; });
+}
+
+SIM_API cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS* request) {
+  return inspect(__func__, [&] {
+    out(request) =
+        as_version<CUDA_MEM_ALLOC_NODE_PARAMS>(parameters_of(node, CU_GRAPH_NODE_TYPE_MEM_ALLOC).alloc);
+  });
+}
+
+SIM_API cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr* address) {
+  return inspect(__func__,
+                 [&] { out(address) = parameters_of(node, CU_GRAPH_NODE_TYPE_MEM_FREE).free.dptr; });
 }
 
 SIM_API cuGraphNodeSetParams(CUgraphNode node, CUgraphNodeParams* parameters) {

@@ -16,13 +16,38 @@ struct Arguments {
   std::array<void*, 5> extra{};
 };
 
+/// The memory of an allocation node.
+struct GraphAllocation {
+  explicit GraphAllocation(CUdeviceptr start) : base(start) {}
+  GraphAllocation(const GraphAllocation&) = delete;
+  GraphAllocation& operator=(const GraphAllocation&) = delete;
+  ~GraphAllocation();
+
+  CUdeviceptr base;
+};
+
 struct Operation {
   explicit Operation(CUgraphNodeType type) { parameters.type = type; }
 
   CUgraphNodeParams parameters{};
   std::shared_ptr<Arguments> arguments;  ///< What a kernel's parameters point to.
   int priority = 0;
+  std::shared_ptr<GraphAllocation> allocation;  ///< What it allocates or frees.
+  std::vector<CUgraph> bodies;
 };
+
+Operation allocation_operation(const CUDA_MEM_ALLOC_NODE_PARAMS_v2& request);
+Operation free_operation(CUdeviceptr address);
+
+/// Null if `address` is not graph memory. Throws if it is, and no launch has left it allocated.
+std::shared_ptr<GraphAllocation> free_graph_allocation(CUdeviceptr address);
+
+/// Notes what a launch leaves allocated. Throws if it allocates what is not free, or frees what is.
+void launch_memory_nodes(const std::vector<const Operation*>& operations, bool frees_first);
+
+/// The values of the conditional handles of the graph that is running.
+using Conditions = std::map<CUgraphConditionalHandle, unsigned>;
+Conditions& running_conditions();
 
 /// Checks the launch, and fills in all of its function, kernel and context.
 Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch);
@@ -43,6 +68,7 @@ struct Capture {
   const Stream* origin = nullptr;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   unsigned long long id = next_id();
+  bool is_to_given_graph = false;
 };
 
 /// Adds a node, if the stream is being captured, and says whether it is.

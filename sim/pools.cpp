@@ -4,7 +4,7 @@
 #include <span>
 
 #include "memory.hpp"
-#include "queue.hpp"
+#include "operations.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::sim {
@@ -64,9 +64,17 @@ size_t width_of(CUmemPool_attribute attribute) {
 }
 
 void allocate_from(Pool& pool, CUdeviceptr* address, size_t size, Stream& stream) {
-  refuse_capture(stream);
   out(address) = 0;
   if (size == 0) return;
+  if (stream.capture) {
+    CUDA_MEM_ALLOC_NODE_PARAMS_v2 request{};
+    request.poolProps.location = {CU_MEM_LOCATION_TYPE_DEVICE, pool.device};
+    request.bytesize = size;
+    const Operation operation = allocation_operation(request);
+    captured(stream, operation);
+    *address = operation.parameters.alloc.dptr;
+    return;
+  }
   Region& region = allocate(Region::Kind::pooled, size, primary_context(pool.device));
   region.context = nullptr;
   region.pool = handle_of(pool);
@@ -164,7 +172,12 @@ SIM_API cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool 
 
 SIM_API cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return enter(__func__, [&] {
-    if (address == 0) return;
+    if (address == 0 || (stream_of(stream).capture && captured(stream_of(stream), free_operation(address))))
+      return;
+    if (const auto freed = free_graph_allocation(address)) {
+      enqueue(stream_of(stream), {[freed] {}});
+      return;
+    }
     const Region* region = region_at(address);
     const bool is_plain = region != nullptr && region->kind == Region::Kind::plain;
     region_starting(address, is_plain ? Region::Kind::plain : Region::Kind::pooled);

@@ -1,5 +1,7 @@
 // What a program gives its graphs to keep alive.
 
+#include <algorithm>
+
 #include "graphs.hpp"
 
 namespace unstick::sim {
@@ -8,6 +10,7 @@ namespace {
 struct UserObject : Resource {
   using Handle = CUuserObject;
   std::vector<Reference> references;  ///< The program's own.
+  std::weak_ptr<void> any_reference;
 };
 
 }  // namespace
@@ -24,7 +27,16 @@ SIM_API cuUserObjectCreate(CUuserObject* handle, void* data, CUhostFn destructor
                                  unlocked([&] { destructor(released); });
                                });
                              }));
+    object.any_reference = object.references.front();
     *handle = handle_of(object);
+  });
+}
+
+SIM_API cuUserObjectRetain(CUuserObject handle, unsigned count) {
+  return enter(__func__, [&] {
+    auto& object = get<UserObject>(handle, CUDA_ERROR_INVALID_VALUE);
+    require(count != 0);
+    object.references.resize(object.references.size() + count, object.any_reference.lock());
   });
 }
 
@@ -38,11 +50,24 @@ SIM_API cuUserObjectRelease(CUuserObject handle, unsigned count) {
 
 SIM_API cuGraphRetainUserObject(CUgraph graph, CUuserObject handle, unsigned count, unsigned flags) {
   return enter(__func__, [&] {
-    auto& references = get<UserObject>(handle, CUDA_ERROR_INVALID_VALUE).references;
+    auto& object = get<UserObject>(handle, CUDA_ERROR_INVALID_VALUE);
     const size_t moved = flags == CU_GRAPH_USER_OBJECT_MOVE ? count : 0;
-    require(count != 0 && !references.empty() && moved <= references.size());
-    graph_of(graph).references.push_back(references.back());
-    references.resize(references.size() - moved);
+    require(count != 0 && moved <= object.references.size());
+    auto& references = graph_of(graph).references;
+    references.resize(references.size() + count, object.any_reference.lock());
+    object.references.resize(object.references.size() - moved);
+  });
+}
+
+SIM_API cuGraphReleaseUserObject(CUgraph graph, CUuserObject handle, unsigned count) {
+  return enter(__func__, [&] {
+    const Reference wanted = get<UserObject>(handle, CUDA_ERROR_INVALID_VALUE).any_reference.lock();
+    auto& references = graph_of(graph).references;
+    const auto first = std::partition(references.begin(), references.end(), [&](const Reference& each) {
+      return each.owner_before(wanted) || wanted.owner_before(each);
+    });
+    require(count != 0 && count <= references.end() - first);
+    references.resize(references.size() - count);
   });
 }
 

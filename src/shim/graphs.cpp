@@ -15,17 +15,18 @@ using state::Graph;
 using state::GraphPart;
 using Use = state::GraphEvents::Use;
 
-/// Stands between the driver and the program's destructor, to see when the object has ended.
-struct UserObject {
-  void* data;
-  CUhostFn destructor;
+/// Two executables would run at once in the same addresses.
+bool is_memory_in_use(CUgraph graph, const Executable* unless_by) {
+  const Graph* known = registry<Graph>().find({graph});
+  return known != nullptr && known->layout && !known->layout->user.expired() &&
+         (unless_by == nullptr || !unless_by->uses(*known->layout));
+}
 
-  static void end(void* self) {
-    const std::unique_ptr<UserObject> object(static_cast<UserObject*>(self));
-    state::uncarried::release(Kind::user_object, address_of(self));
-    object->destructor(object->data);
-  }
-};
+/// The hold must be off the graph again before unstick clones it.
+CUresult holding(CUgraph graph, const state::GraphContents& contents, FunctionRef<CUresult()> in_driver) {
+  const state::LaunchHold hold(to_real(graph), contents.owned());
+  return in_driver();
+}
 
 void put_behind(state::Timeline& stream, state::Milestone& earlier) {
   launch::note_order(stream, earlier);
@@ -38,6 +39,7 @@ void note_waits(Executable& executable, state::Timeline& stream) {
 }
 
 void note_launched(Executable& executable, state::Stream* stream, bool was_queued) {
+  executable.note_launched();
   executable.events().for_each(Use::records,
                                [&](state::Event& event) { note_recorded_by_work(event, stream); });
   // A custody answers for its own launch, and may make it again.
@@ -54,22 +56,34 @@ void note_graph(CUgraph& graph, CUgraph source) {
   graph = registry<Graph>().add(std::make_shared<Graph>(graph, true, Held{source})).held().value;
 }
 
-CUresult destroy_graph(Target<CUgraph> target, CUgraph graph) {
-  const Graph* known = registry<Graph>().find({graph});
-  if (known == nullptr) return target(graph);
-  const auto in_driver = [&](CUgraph real) {
-    return GraphPart::while_freeing(known->parts(), [&] { return target.raw(real); });
-  };
-  return registry<Graph>().destroy({graph}, in_driver, [](Graph&) {});
+CUresult create_graph(Target<CUgraph*, unsigned> target, CUgraph* graph, unsigned flags) {
+  const CUresult result = target.raw(graph, flags);
+  if (result == CUDA_SUCCESS) note_graph(*graph);
+  return result;
 }
 
-CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node) {
-  const std::shared_ptr<GraphPart> known = registry<GraphPart>().share({node});
-  if (!known) return target(node);
-  auto* const real = static_cast<CUgraphNode>(known->real());
-  GraphPart::Set doomed = known->within;
-  doomed.insert(known);
-  const CUresult result = GraphPart::while_freeing(doomed, [&] { return target.raw(real); });
+CUresult clone_graph(Target<CUgraph*, CUgraph> target, CUgraph* clone, CUgraph original) {
+  if (has_memory_nodes(original)) return CUDA_ERROR_NOT_SUPPORTED;
+  const CUresult result = target(clone, original);
+  if (result != CUDA_SUCCESS) return result;
+  note_graph(*clone, original);
+  state::GraphContents contents({original}, to_real(original));
+  state::GraphNotes& notes = Graph::notes_of({*clone});
+  notes.references = std::move(contents.references);
+  notes.obstacles = std::move(contents.obstacles);
+  return result;
+}
+
+CUresult destroy_graph(Target<CUgraph> target, CUgraph graph) {
+  const Graph* known = registry<Graph>().find({graph});
+  GraphPart::Set doomed = known != nullptr ? known->parts() : GraphPart::Set();
+  if (GraphPart::any_strays() && (known != nullptr ? known->can_be_asked() : graph != nullptr))
+    doomed.merge(state::graph_shape::parts_in(to_real(graph)));
+  const auto in_driver = [&](CUgraph real) {
+    return GraphPart::while_freeing(doomed, [&] { return target.raw(real); });
+  };
+  const CUresult result = known != nullptr ? registry<Graph>().destroy({graph}, in_driver, [](Graph&) {})
+                                           : in_driver(to_real(graph));
   if (result != CUDA_SUCCESS) return result;
   for (const auto& each : doomed) each->forget();
   return result;
@@ -91,11 +105,34 @@ CUresult get_child_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node,
   return result;
 }
 
-void note_instantiated(CUgraphExec& executable, CUgraph graph, cuuint64_t flags) {
-  auto made = std::make_shared<Executable>(executable, Held{graph}, to_real(graph), flags,
+CUresult instantiate(CUgraphExec* executable, CUgraph graph, cuuint64_t flags,
+                     CUDA_GRAPH_INSTANTIATE_PARAMS* parameters, FunctionRef<CUresult()> in_driver) {
+  if (is_memory_in_use(graph, nullptr)) {
+    if (parameters != nullptr) parameters->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  state::GraphContents contents({graph}, to_real(graph));
+  if (const CUresult result = holding(graph, contents, in_driver); result != CUDA_SUCCESS) return result;
+  auto made = std::make_shared<Executable>(*executable, Held{graph}, to_real(graph), std::move(contents),
+                                           parameters != nullptr ? parameters->flags : flags,
                                            state::Thread::self().active_context());
-  executable = registry<Executable>().add(std::move(made)).held().value;
+  *executable = registry<Executable>().add(std::move(made)).held().value;
   recovery::keeper::note_change();
+  return CUDA_SUCCESS;
+}
+
+CUresult update_executable(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResult* outcome,
+                           FunctionRef<CUresult()> in_driver) {
+  Executable* known = registry<Executable>().find({executable});
+  if (known == nullptr) return in_driver();
+  if (is_memory_in_use(graph, known)) {
+    if (outcome != nullptr) *outcome = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED;
+    return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  }
+  state::GraphContents contents({graph}, to_real(graph));
+  const CUresult result = holding(graph, contents, in_driver);
+  if (result == CUDA_SUCCESS) known->note_updated({graph}, to_real(graph), std::move(contents));
+  return result;
 }
 
 CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable) {
@@ -107,6 +144,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   Executable* executable = registry<Executable>().find({graph});
   const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
+  if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
   if (runs && known != nullptr) note_waits(*executable, *known->timeline());
   state::Footprint footprint;
   footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
@@ -127,17 +165,6 @@ CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   if (executable != nullptr && known != nullptr && !is_capturing(*known))
     put_behind(*known->timeline(), executable->last_launch);
   return Queues::run(target, graph, stream);
-}
-
-CUresult create_user_object(Target<CUuserObject*, void*, CUhostFn, unsigned, unsigned> target,
-                            CUuserObject* object, void* data, CUhostFn destructor, unsigned references,
-                            unsigned flags) {
-  if (destructor == nullptr) return target.raw(object, data, destructor, references, flags);
-  auto own = std::make_unique<UserObject>(UserObject{data, destructor});
-  const CUresult result = target.raw(object, own.get(), UserObject::end, references, flags);
-  if (result == CUDA_SUCCESS)
-    state::uncarried::hold(Kind::user_object, address_of(own.release()), target.site.symbol.name());
-  return result;
 }
 
 }  // namespace unstick::shim

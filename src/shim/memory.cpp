@@ -1,6 +1,7 @@
 #include "shim/memory.hpp"
 
 #include "recovery/keeper.hpp"
+#include "shim/memory_nodes.hpp"
 #include "shim/work.hpp"
 #include "state/allocations.hpp"
 #include "state/device_memory.hpp"
@@ -67,6 +68,7 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, state::Strea
   const allocations::Place place = allocations::locate(start);
   if (!place.is_claimed) return std::nullopt;
   const auto& allocation = place.allocation;
+  if (allocation && allocation->graph_device && on_device) return free_graph_memory(start, stream);
   if (!allocation || allocation->range.start != start || allocation->on_device != on_device ||
       allocation->heap == nullptr || (stream != nullptr && is_capturing(*stream))) {
     return CUDA_ERROR_INVALID_VALUE;
@@ -145,6 +147,7 @@ CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* 
   reclaim_all();
   state::device_memory::trim();
   state::vault::trim();
+  state::graph_memory::collect();
   recovery::keeper::release_memory();
   const CUresult result = target.raw(free, total);
   const Context* context = state::Thread::self().active_context();
@@ -165,7 +168,7 @@ CUresult share_memory(Target<CUipcMemHandle*, CUdeviceptr> target, CUipcMemHandl
   const allocations::Place place = allocations::locate(address);
   if (!place.is_claimed) return Taints<Kind::ipc>::run(target, handle, address);
   const auto& allocation = place.allocation;
-  if (handle == nullptr || !allocation || !allocation->on_device || allocation->pool ||
+  if (handle == nullptr || !allocation || !allocation->on_device || allocation->context == nullptr ||
       allocation->heap == nullptr)
     return CUDA_ERROR_INVALID_VALUE;
   *handle = state::sharing::offer(*allocation);

@@ -18,6 +18,8 @@ struct Subject {
     constexpr CUdeviceptr never_allocated = 8;
     const state::allocations::Place place = state::allocations::locate(given);
     allocation = place.allocation;
+    if (allocation && allocation->graph_device)
+      allocation = state::graph_memory::as_shown(*allocation, given);
     address = place.is_claimed && !allocation ? never_allocated : to_real_source(given);
   }
 
@@ -75,7 +77,7 @@ void correct(const Subject& subject, CUpointer_attribute attribute, void* value)
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       return store(value, allocation.sync_memops);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-      return store(value, allocation.on_device && !allocation.pool);
+      return store(value, allocation.on_device && allocation.context != nullptr);
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
       return store(value, CU_MEM_HANDLE_TYPE_NONE);
     default:

@@ -1,6 +1,7 @@
 #include "shim/pools.hpp"
 
 #include "options/settings.hpp"
+#include "shim/memory_nodes.hpp"
 #include "shim/work.hpp"
 #include "support/bytes.hpp"
 
@@ -25,11 +26,14 @@ state::budget::Charge charge_or_free(CUdeviceptr& start, size_t size, state::Str
   }
 }
 
-/// In a capture it becomes a node of the graph, whose memory is the driver's to place.
+/// In a capture it becomes a node of the graph, whose memory is not the pool's.
 CUresult allocate(Site& site, CUdeviceptr* start, size_t size, state::Stream* stream, Pool* pool,
                   FunctionRef<CUresult()> in_driver) {
   site.request = {size, false, pool != nullptr ? pool->device() : -1};
   const bool is_captured = stream != nullptr && is_capturing(*stream);
+  if (is_captured && start != nullptr && size != 0 && pool != nullptr &&
+      capture_allocation(*stream, *pool, size, *start))
+    return CUDA_SUCCESS;
   if (start == nullptr || size == 0 || stream == nullptr || pool == nullptr || is_captured) {
     const CUresult result = in_driver();
     if (result != CUDA_SUCCESS || *start == 0) return result;

@@ -2,6 +2,7 @@
 
 #include "shim/graphs.hpp"
 #include "shim/work.hpp"
+#include "state/shown_arrays.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -55,8 +56,7 @@ CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, Function
   const launch::Turn turn(known != nullptr ? known->timeline().get() : nullptr);
   const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
-  if (result == CUDA_SUCCESS && known != nullptr)
-    captures::note_begun(*known, registry<state::Graph>().share({into}));
+  if (result == CUDA_SUCCESS && known != nullptr) captures::note_begun(*known, {into});
   return result;
 }
 
@@ -69,26 +69,28 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
 
   const captures::Ended ended = captures::note_ended(*known);
   const bool has_graph = result == CUDA_SUCCESS && graph != nullptr && *graph != nullptr;
-  if (!has_graph || ended.was_spoilt) {
+  const bool is_kept = has_graph || (result == CUDA_SUCCESS && ended.is_programs_own);
+  if (!is_kept || ended.was_spoilt) {
     if (has_graph) DRIVER(cuGraphDestroy)(std::exchange(*graph, nullptr));
     captures::discard(ended);
     return ended.was_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : result;
   }
-  if (ended.graph) {
-    *graph = ended.graph->held().value;
-  } else {
-    note_graph(*graph);
-  }
-  state::Graph& made = *registry<state::Graph>().find({*graph});
-  made.note_used();
-  for (const state::Context* each : ended.contexts) made.note_context(each);
+  CUgraph held = ended.graph ? ended.graph->held().value : ended.inner.value;
+  if (held == nullptr) note_graph(held = *graph);
+  if (has_graph) *graph = held;
+  state::Graph* made = state::Graph::around({held});
+  if (made == nullptr) return result;
+  made->note_used();
+  for (const state::Context* each : ended.contexts) made->note_context(each);
   return result;
 }
 
 void note_capture_info(const Site& site, CUstream stream, CUgraph* graph, const CUgraphNode** nodes,
-                       const size_t* count) {
+                       const CUgraphEdgeData** edge_data, const size_t* count) {
   Stream* known = Stream::find({stream}, site.per_thread);
   if (known == nullptr) return;
+  if (nodes != nullptr)
+    state::shown_arrays::note(known, {*nodes, edge_data != nullptr ? *edge_data : nullptr});
   if (graph != nullptr) *graph = captures::held_graph(*known, *graph);
   if (nodes == nullptr || count == nullptr || !state::handles_differ()) return;
   std::vector<CUgraphNode>& held = known->capture_dependencies;

@@ -35,7 +35,7 @@ struct BeginsCapture : Policy {
 };
 
 void note_capture_info(const Site& site, CUstream stream, CUgraph* graph, const CUgraphNode** nodes,
-                       const size_t* count);
+                       const CUgraphEdgeData** edge_data, const size_t* count);
 
 struct DescribesCapture : Policy {
   template <class Driver, class... Results>
@@ -46,7 +46,8 @@ struct DescribesCapture : Policy {
       // An id has the type of a count, and comes first.
       if constexpr (sizeof...(results) > 1) count = std::get<sizeof...(results) - 1>(std::tuple(results...));
       note_capture_info(target.site, stream, first_of<CUgraph*>(results...),
-                        first_of<const CUgraphNode**>(results...), count);
+                        first_of<const CUgraphNode**>(results...),
+                        first_of<const CUgraphEdgeData**>(results...), count);
     }
     return result;
   }

@@ -43,6 +43,18 @@ typename T::Handle own_or_drivers(typename T::Handle held) {
   return refuse_orphan(held), held;
 }
 
+/// For a launch that asks to become such a node of the graph that `stream` is capturing.
+void note_device_updatable(CUstream stream, const Site& site) {
+  state::Stream* known = state::Stream::find({stream}, site.per_thread);
+  if (known == nullptr) return;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph real = nullptr;
+  DRIVER(cuStreamGetCaptureInfo_v3)(known->real(), &status, nullptr, &real, nullptr, nullptr, nullptr);
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+  state::Graph::notes_of({state::captures::held_graph(*known, real)})
+      .obstacles.add(state::GraphObstacles::device_updatable);
+}
+
 CUfunction held_function(CUfunction real) { return registry<state::Function>().held_for(real).value; }
 
 }  // namespace
@@ -88,7 +100,7 @@ void to_held(CUDA_RESOURCE_DESC& resource) {
 
 Argument<CUgraph>::~Argument() {
   if (site_.result != CUDA_SUCCESS) return;
-  if (state::Graph* known = registry<state::Graph>().find({held_})) known->note_used();
+  if (state::Graph* known = state::Graph::around({held_})) known->note_used();
 }
 
 Argument<CUgraphNode*>::~Argument() {
@@ -141,8 +153,11 @@ void to_held(CUDA_KERNEL_NODE_PARAMS_v2& node) {
 void to_held(CUDA_BATCH_MEM_OP_NODE_PARAMS& node) { to_held(node.ctx); }
 
 void translate(CUlaunchConfig& config, const Site& site, Scratch& scratch) {
-  config.hStream = state::Stream::real_for({config.hStream}, site.per_thread);
   const std::span given(config.attrs, config.attrs != nullptr ? config.numAttrs : 0);
+  for (const CUlaunchAttribute& each : given) {
+    if (makes_device_updatable(each.id, each.value)) note_device_updatable(config.hStream, site);
+  }
+  config.hStream = state::Stream::real_for({config.hStream}, site.per_thread);
   if (std::none_of(given.begin(), given.end(), event_in)) return;
   scratch.attributes.assign(given.begin(), given.end());
   config.attrs = scratch.attributes.data();
@@ -192,8 +207,6 @@ void translate(CUgraphNodeParams& node, const Site& site, Scratch& scratch) {
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
       node.eventRecord.event = to_real_unseen(node.eventRecord.event);
       return;
-    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
-      return state::uncarried::taint(state::uncarried::Kind::graph_memory, site.symbol.name());
     case CU_GRAPH_NODE_TYPE_GRAPH:
       node.graph.graph = to_real(node.graph.graph);
       return;

@@ -96,6 +96,11 @@ void copy_back(const CUDA_GRAPH_INSTANTIATE_PARAMS& from, CUDA_GRAPH_INSTANTIATE
 /// The event that this attribute has a launch record, or null.
 CUevent* event_in(CUlaunchAttribute& attribute);
 
+inline bool makes_device_updatable(CUlaunchAttributeID id, const CUlaunchAttributeValue& value) {
+  return id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE &&
+         value.deviceUpdatableKernelNode.deviceUpdatable != 0;
+}
+
 /// A graph or a launch will record this event, and unstick won't see when.
 CUevent to_real_unseen(CUevent held);
 

@@ -16,7 +16,7 @@ namespace unstick::state::allocations {
 
 struct Allocation {
   Range range;
-  Context* context = nullptr;  ///< Null for a pool's.
+  Context* context = nullptr;  ///< Null for a pool's, and for graph memory.
   Heap* heap = nullptr;        ///< Null for another process's.
   std::shared_ptr<Pool> pool = nullptr;
   budget::Charge charge = nullptr;
@@ -25,6 +25,7 @@ struct Allocation {
   bool sync_memops = false;
   uint64_t id = 0;
   uint64_t withdrawal = 0;
+  std::optional<CUdevice> graph_device = std::nullopt;  ///< Set for a block of graph memory.
 };
 
 /// Says which addresses belong to the heaps, whether or not they are allocated.

@@ -65,13 +65,13 @@ std::shared_mutex& gate() {
   return immortal<Gate>();
 }
 
-void note_begun(Stream& origin, std::shared_ptr<Graph> into) {
+void note_begun(Stream& origin, Held<CUgraph> into) {
   const cuuint64_t id = id_of(origin.real());
+  Ended outcome{false, registry<Graph>().share(into), {&origin.context()}, into.value != nullptr};
+  if (!outcome.graph) outcome.inner = into;
   auto& open = immortal<Open>();
   const std::lock_guard lock(open.mutex);
-  const bool is_programs_own = into != nullptr;
-  open.all.push_back(
-      {&origin, &origin.context(), id, {false, std::move(into), {&origin.context()}, is_programs_own}});
+  open.all.push_back({&origin, &origin.context(), id, std::move(outcome)});
   ++detail::open;
 }
 
@@ -85,11 +85,14 @@ CUgraph held_graph(Stream& stream, CUgraph real) {
   for (Capture& each : open.all) {
     std::shared_ptr<Graph>& graph = each.outcome.graph;
     if (each.id != id) continue;
+    if (each.outcome.inner.value != nullptr) return each.outcome.inner.value;
     if (!graph) registry<Graph>().add(graph = std::make_shared<Graph>(real, true));
     return graph->held().value;
   }
   return real;
 }
+
+bool is_spoilt(const Stream& stream) { return spoilt_origin(&stream) != nullptr; }
 
 Ended note_ended(const Stream& origin) {
   auto& open = immortal<Open>();

@@ -19,7 +19,7 @@ inline bool any_open() { return detail::open.load(std::memory_order_relaxed) != 
 std::shared_mutex& gate();
 
 /// Each of these is for a stream that the driver has just said is capturing.
-void note_begun(Stream& origin, std::shared_ptr<Graph> into);
+void note_begun(Stream& origin, Held<CUgraph> into);
 void note_joined(Stream& stream);
 void note_recorded(Event& event, Stream& stream);
 
@@ -27,11 +27,15 @@ void note_recorded(Event& event, Stream& stream);
 /// `real`.
 CUgraph held_graph(Stream& stream, CUgraph real);
 
+/// Whether a fault has spoilt the capture that this stream is part of.
+bool is_spoilt(const Stream& stream);
+
 struct Ended {
   bool was_spoilt = false;
   std::shared_ptr<Graph> graph;  ///< If the program has had its handle.
   std::set<const Context*> contexts = {};
   bool is_programs_own = false;  ///< It made the graph before the capture began.
+  Held<CUgraph> inner = {};      ///< In place of `graph`, for a child graph or a conditional node's body.
 };
 Ended note_ended(const Stream& origin);
 

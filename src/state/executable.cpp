@@ -4,22 +4,43 @@ namespace unstick::state {
 namespace {
 
 constexpr const char* stale = "a graph that copies or fills memory which has been freed";
-constexpr const char* not_cloned =
-    "an executable graph with graph memory, a conditional node or a node that the device can update";
 
 }  // namespace
 
-Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, cuuint64_t flags,
-                       Context* context)
+Executable::Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, GraphContents contents,
+                       cuuint64_t flags, Context* context)
     : Object(real),
       traits(graph_shape::traits_of(real_source)),
       context_(context),
       flags_(flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}),
-      origin_(Graph::copy_of(real_source, source)),
+      named_by_origin_(contents.allocations),
       events_(traits.has_events ? GraphEvents(real_source) : GraphEvents()) {
-  if (!origin_) why_uncarried_ = not_cloned;
+  origin_ = copy_of(real_source, source);
+  take_contents(source, std::move(contents));
+  if (traits.has_semaphores) obstacles_.add(GraphObstacles::semaphore);
   if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
-    why_uncarried_ = "a graph that the device can launch";
+    obstacles_.add("a graph that the device can launch");
+}
+
+std::shared_ptr<Graph> Executable::copy_of(CUgraph real, Held<CUgraph> source) {
+  std::shared_ptr<Graph> copy = Graph::copy_of(real, source);
+  for (const std::string& each : copy->uncarried()) obstacles_.add(each);
+  return copy;
+}
+
+void Executable::take_contents(Held<CUgraph> graph, GraphContents contents) {
+  contents_ = std::move(contents);
+  contents_.obstacles = {};
+  Graph* known = registry<Graph>().find(graph);
+  layout_use_ = known != nullptr && known->layout ? std::make_shared<bool>() : nullptr;
+  if (layout_use_) known->layout->user = layout_use_;
+}
+
+Owned Executable::owned() const {
+  Owned all = contents_.owned();
+  for (const auto& [node, change] : changes_)
+    all.insert(all.end(), change.of_child.begin(), change.of_child.end());
+  return all;
 }
 
 CUgraphNode Executable::real_node(Held<CUgraphNode> node) {
@@ -32,30 +53,39 @@ CUgraphNode Executable::real_node(Held<CUgraphNode> node) {
 }
 
 Executable::Change& Executable::change_of(Held<CUgraphNode> node) {
-  if (why_uncarried_ == nullptr && !origin_->twin_of(node))
-    why_uncarried_ = "an executable graph that was changed inside a child graph";
+  if (!origin_->twin_of(node)) obstacles_.add("an executable graph that was changed inside a child graph");
   return changes_[node.value];
 }
 
-void Executable::note_updated(Held<CUgraph> graph, CUgraph real_graph) {
+void Executable::note_updated(Held<CUgraph> graph, CUgraph real_graph, GraphContents contents) {
   revision_ = ++revisions;
   events_.note_updated(real_graph);
-  latest_ = Graph::copy_of(real_graph, graph);
-  if (!latest_) why_uncarried_ = not_cloned;
+  latest_ = copy_of(real_graph, graph);
+  take_contents(graph, std::move(contents));
   std::erase_if(changes_, [](const auto& each) { return !each.second.is_enabled; });
   for (auto& [node, change] : changes_) change = {std::nullopt, nullptr, change.is_enabled};
+  if (named_by_origin_.empty() || !changes_.empty() || origin_->has_source()) return;
+  // No call can name the origin's nodes any more, so its memory need not be kept.
+  origin_ = std::move(latest_);
+  named_by_origin_ = contents_.allocations;
 }
 
-void Executable::note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters,
-                                 CUgraph real_child) {
+void Executable::note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters) {
   Owners owners(Owners::Handles::held);
   revision_ = ++revisions;
   Change& change = change_of(node);
   change.parameters.emplace(parameters, owners);
   if (graph_shape::is_event(parameters.type)) events_.note_event(node, change.parameters->event());
-  if (real_child != nullptr) events_.note_child(node, real_child);
-  change.child = real_child != nullptr ? Graph::copy_of(real_child) : nullptr;
-  if (real_child != nullptr && !change.child) why_uncarried_ = not_cloned;
+  if (parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+    obstacles_.add("an executable graph whose conditional node was changed");
+}
+
+void Executable::note_child(Held<CUgraphNode> node, CUgraph real_child, Owned of_child) {
+  note_parameters(node, blank_node(CU_GRAPH_NODE_TYPE_GRAPH));
+  events_.note_child(node, real_child);
+  Change& change = change_of(node);
+  change.child = copy_of(real_child);
+  change.of_child = std::move(of_child);
 }
 
 void Executable::note_enabled(Held<CUgraphNode> node, unsigned is_enabled) {
@@ -64,24 +94,22 @@ void Executable::note_enabled(Held<CUgraphNode> node, unsigned is_enabled) {
 
 std::vector<std::string> Executable::read(Owners& owners) {
   if (is_forgotten_) return {};
-  std::vector<std::string> uncarried;
+  std::vector<std::string> uncarried = obstacles_.list();
   const auto read_copy = [&](const std::shared_ptr<Graph>& copy) {
     for (std::string& each : copy ? copy->read(owners) : std::vector<std::string>())
       uncarried.push_back(std::move(each));
   };
-  if (origin_) origin_->find_twins();
+  origin_->find_twins();
   read_copy(origin_);
   read_copy(latest_);
   for (const auto& [node, change] : changes_) read_copy(change.child);
-  if (why_uncarried_ != nullptr) uncarried.emplace_back(why_uncarried_);
-  if (origin_ && changes_.empty() && (latest_ ? latest_ : origin_)->names_freed_memory())
-    uncarried.emplace_back(stale);
+  if (changes_.empty() && (latest_ ? latest_ : origin_)->names_freed_memory()) uncarried.emplace_back(stale);
   return uncarried;
 }
 
 std::vector<Launch> Executable::launches_of(uint64_t revision) {
   for (const auto& each : registry<Executable>().all()) {
-    if (each->revision_ != revision || each->why_uncarried_ != nullptr) continue;
+    if (each->revision_ != revision || !each->obstacles_.empty() || each->is_forgotten_) continue;
     std::vector<Launch> launches;
     (each->latest_ ? each->latest_ : each->origin_)->list_launches(launches);
     for (const auto& [node, change] : each->changes_) {
@@ -114,30 +142,35 @@ void Executable::forget(const Context& context, bool abandon) {
   for (const auto& executable : registry<Executable>().all()) {
     executable->is_forgotten_ |=
         executable->context_ == &context || (abandon && executable->context_ == nullptr);
-    if (executable->origin_) executable->origin_->forget(context, abandon);
+    if (executable->is_forgotten_) executable->obstacles_ = {};
+    executable->origin_->forget(context, abandon);
     if (executable->latest_) executable->latest_->forget(context, abandon);
   }
 }
 
 CUgraphExec Executable::instantiate(Graph& graph) const {
   CUgraphExec made = nullptr;
+  const LaunchHold hold(graph.real(), owned());
   DRIVER(cuGraphInstantiateWithFlags).or_throw(&made, graph.real(), flags_);
   return made;
 }
 
 CUgraphExec Executable::rebuild() {
-  if (why_uncarried_ != nullptr || is_forgotten_)
+  if (!obstacles_.empty() || is_forgotten_)
     throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "the graph ended with its instance");
   std::optional<driver::ScopedContext> scope;
   if (context_ != nullptr && context_->is_active()) scope.emplace(context_->real());
 
   // What has been replaced may name memory that is gone, so as little of it as possible is built again.
-  if (latest_ && changes_.empty() && (!origin_->has_source() || !origin_->can_be_built()))
+  if (latest_ && changes_.empty() && (!origin_->has_source() || !origin_->can_be_built())) {
     origin_ = std::move(latest_);
+    named_by_origin_ = contents_.allocations;
+  }
   for (auto& [node, change] : changes_) {
     if (latest_ || !change.parameters || origin_->is_built()) continue;
     origin_->replace(*origin_->twin_of({node}), *change.parameters, change.child.get());
-    change = {std::nullopt, nullptr, change.is_enabled};
+    change.parameters.reset();
+    change.child = nullptr;
   }
 
   CUgraphExec made = instantiate(*origin_);
@@ -152,7 +185,10 @@ CUgraphExec Executable::rebuild() {
 
 void Executable::apply_changes(CUgraphExec real) {
   CUgraphExecUpdateResultInfo outcome{};
-  if (latest_) DRIVER(cuGraphExecUpdate_v2).or_throw(real, latest_->real(), &outcome);
+  if (latest_) {
+    const LaunchHold hold(latest_->real(), owned());
+    DRIVER(cuGraphExecUpdate_v2).or_throw(real, latest_->real(), &outcome);
+  }
   for (const auto& each : changes_) {
     const Change& change = each.second;
     auto* twin = static_cast<CUgraphNode>(origin_->twin_of({each.first})->real());

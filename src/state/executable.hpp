@@ -1,6 +1,6 @@
 #pragma once
 
-#include "state/graph.hpp"
+#include "state/graph_contents.hpp"
 #include "state/graph_events.hpp"
 #include "state/graph_shape.hpp"
 
@@ -11,16 +11,31 @@ namespace unstick::state {
 /// Whatever can fail throws `driver::Failure`.
 class Executable final : public Object<CUgraphExec> {
  public:
-  Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, cuuint64_t flags, Context* context);
+  Executable(CUgraphExec real, Held<CUgraph> source, CUgraph real_source, GraphContents contents,
+             cuuint64_t flags, Context* context);
 
   /// The handle by which the driver knows one of the nodes of the graph that it came from.
   CUgraphNode real_node(Held<CUgraphNode> node);
 
-  void note_updated(Held<CUgraph> graph, CUgraph real_graph);
-  void note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters, CUgraph real_child);
+  void note_updated(Held<CUgraph> graph, CUgraph real_graph, GraphContents contents);
+  void note_parameters(Held<CUgraphNode> node, const CUgraphNodeParams& parameters);
+  void note_child(Held<CUgraphNode> node, CUgraph real_child, Owned of_child);
   void note_enabled(Held<CUgraphNode> node, unsigned is_enabled);
 
   const GraphEvents& events() const { return events_; }
+
+  /// Whether it is the one executable that may use the addresses of this layout.
+  bool uses(const GraphLayout& layout) const { return layout.user.lock() == layout_use_; }
+
+  /// False while graph memory that it allocates is still allocated, or some that it frees is not.
+  bool may_launch() const {
+    const bool frees_first = (flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
+    return contents_.effects.empty() || graph_memory::may_launch(contents_.effects, frees_first);
+  }
+
+  void note_launched() const {
+    if (!contents_.effects.empty()) graph_memory::note_launched(contents_.effects);
+  }
 
   /// True for the first call with each value of `ledger::mishaps`.
   bool is_first_drop(uint64_t mishaps) { return dropped_after_.exchange(mishaps) != mishaps; }
@@ -34,6 +49,9 @@ class Executable final : public Object<CUgraphExec> {
   /// Reads every graph, the program's own first.
   static Obstacles read_all();
 
+  /// What is known to be among those without a reading. It calls no driver, and any thread may ask.
+  static Obstacles known_obstacles() { return GraphObstacles::all(); }
+
   /// See `Graph::forget`.
   static void forget(const Context& context, bool abandon);
 
@@ -46,6 +64,7 @@ class Executable final : public Object<CUgraphExec> {
     std::optional<NodePlan> parameters;
     std::shared_ptr<Graph> child;
     std::optional<unsigned> is_enabled;
+    Owned of_child = {};
   };
 
   CUgraphExec rebuild() override;
@@ -53,6 +72,9 @@ class Executable final : public Object<CUgraphExec> {
   void apply_changes(CUgraphExec real);
   std::vector<std::string> read(Owners& owners);
   Change& change_of(Held<CUgraphNode> node);
+  std::shared_ptr<Graph> copy_of(CUgraph real, Held<CUgraph> source = {});
+  void take_contents(Held<CUgraph> graph, GraphContents contents);
+  Owned owned() const;
 
   static inline std::atomic<uint64_t> revisions = 0;
 
@@ -62,7 +84,10 @@ class Executable final : public Object<CUgraphExec> {
   Context* const context_;
   const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.
   std::shared_ptr<Graph> origin_, latest_;
-  const char* why_uncarried_ = nullptr;
+  GraphObstacles obstacles_;
+  GraphContents contents_;            // Of the graph that it was last made or updated from.
+  GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
+  std::shared_ptr<void> layout_use_;
   bool is_forgotten_ = false;
 
   std::map<CUgraphNode, Change> changes_;

@@ -1,7 +1,5 @@
 #include "state/graph.hpp"
 
-#include <cstring>
-
 #include "state/graph_shape.hpp"
 #include "state/thread.hpp"
 
@@ -39,30 +37,73 @@ const char* why_uncarried(CUgraphNodeType type) {
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       return nullptr;
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
     case CU_GRAPH_NODE_TYPE_MEM_FREE:
-      return "graph memory (a node that allocates or frees)";
-    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-      return "a graph with a conditional node";
+      return "graph memory that the driver placed";
     default:
-      return "a graph with a node for an external semaphore, or of an unknown type";
+      return graph_shape::is_semaphore(type) ? GraphObstacles::semaphore
+                                             : "a graph with a node of an unknown type";
   }
-}
-
-std::optional<CUkernelNodeAttrValue> attribute_of(CUgraphNode node, CUkernelNodeAttrID id) {
-  CUkernelNodeAttrValue value;
-  std::memset(&value, 0, sizeof value);
-  return DRIVER(cuGraphKernelNodeGetAttribute)(node, id, &value) == CUDA_SUCCESS ? std::optional(value)
-                                                                                 : std::nullopt;
 }
 
 }  // namespace
 
 std::shared_ptr<Graph> Graph::copy_of(CUgraph real, Held<CUgraph> source) {
-  CUgraph copy = nullptr;
-  return DRIVER(cuGraphClone)(&copy, real) == CUDA_SUCCESS ? std::make_shared<Graph>(copy, false, source)
-                                                           : nullptr;
+  CUgraph clone = nullptr;
+  if (DRIVER(cuGraphClone)(&clone, real) == CUDA_SUCCESS)
+    return std::make_shared<Graph>(clone, false, source);
+  auto copy = std::make_shared<Graph>(nullptr, false, source);
+  copy->take_real();
+  copy->is_clone_ = false;
+  if (const std::shared_ptr<Graph> original = copy->source_.lock())
+    copy->notes.conditions = original->notes.conditions;
+  Owners owners = Owners::of_current_instance();
+  copy->take_reading(real, {owners, true});
+  return copy;
+}
+
+Graph* Graph::around(Held<CUgraph> graph) {
+  if (Graph* known = registry<Graph>().find(graph)) return known;
+  const GraphPart* part = GraphPart::any_have_notes() ? registry<GraphPart>().find({graph.value}) : nullptr;
+  return part != nullptr ? part->owner() : nullptr;
+}
+
+GraphNotes& Graph::notes_of(Held<CUgraph> graph) {
+  if (Graph* known = registry<Graph>().find(graph)) return known->notes;
+  auto* real = static_cast<CUgraph>(GraphPart::real_for(graph.value));
+  size_t count = 0;
+  DRIVER(cuGraphGetNodes).or_throw(real, nullptr, &count);  // The driver says whether it is a graph.
+  return part_in(graph, real)->notes;
+}
+
+std::shared_ptr<GraphPart> Graph::part_in(Held<CUgraph> graph, void* real) {
+  Graph* owner = around(graph);
+  std::shared_ptr<GraphPart> part = GraphPart::for_notes(real, owner);
+  if (owner != nullptr) owner->parts_.insert(part);
+  return part;
+}
+
+void Graph::note_moved(Held<CUgraph> child, CUgraph real, Held<CUgraph> parent) {
+  const std::shared_ptr<Graph> moved = registry<Graph>().share(child);
+  if (!moved) return;
+  registry<Graph>().remove(*moved);
+  const auto part = std::make_shared<GraphPart>(child.value);
+  registry<GraphPart>().add(part);
+  GraphPart::note_made(part, real);
+  part->notes = std::move(moved->notes);
+
+  GraphPart::Set parts = std::exchange(moved->parts_, {});
+  parts.insert(part);
+  Graph* heir = around(parent);
+  for (const auto& each : parts) each->set_owner(heir);
+  if (heir == nullptr) return;
+  heir->parts_.merge(parts);
+  if (moved->layout && !heir->layout) heir->layout.emplace();
+  const std::lock_guard lock(immortal<Graphs>().mutex);
+  heir->contexts_.merge(moved->contexts_);
+  heir->unloadings_.insert(heir->unloadings_.end(), moved->unloadings_.begin(), moved->unloadings_.end());
 }
 
 Graph::Graph(CUgraph real, bool is_public, Held<CUgraph> source)
@@ -88,22 +129,20 @@ void Graph::note_context(const Context* context) {
   contexts_.insert(context);
 }
 
-bool Graph::names_freed_memory(const Plan& plan) {
-  return std::any_of(plan.nodes.begin(), plan.nodes.end(), [](const Node& each) {
-    return each.child ? names_freed_memory(*each.child) : each.parameters.names_freed_memory();
+bool Graph::names_freed_memory() const {
+  bool found = false;
+  if (!is_carried_) return found;
+  plan_.for_each_plan([&](const GraphPlan& plan) {
+    for (const GraphPlan::Node& each : plan.nodes) found |= each.parameters.names_freed_memory();
   });
+  return found;
 }
 
 void Graph::list_launches(std::vector<Launch>& into) const {
   if (!is_carried_ || is_forgotten_) into.emplace_back();
-  for (std::vector plans{&plan_}; !plans.empty();) {
-    const Plan* plan = plans.back();
-    plans.pop_back();
-    for (const Node& each : plan->nodes) {
-      each.parameters.list_launch(into);
-      if (each.child) plans.push_back(each.child.get());
-    }
-  }
+  plan_.for_each_plan([&](const GraphPlan& plan) {
+    for (const GraphPlan::Node& each : plan.nodes) each.parameters.list_launch(into);
+  });
 }
 
 Graph::~Graph() {
@@ -129,33 +168,51 @@ bool Graph::put_off_unloading(Code& code, const std::function<void()>& unload) {
 }
 
 std::vector<std::string> Graph::read(Owners& owners) {
-  if (!is_built() || is_forgotten_) return {};
-  std::vector<std::string> uncarried;
+  if (!can_be_asked()) return {};
+  take_reading(real(), {owners});
+  return uncarried_;
+}
+
+void Graph::take_reading(CUgraph real, Reading reading) {
+  uncarried_.clear();
   const GraphPart::Set before = std::exchange(parts_, {});
   try {
-    plan_ = read_plan(real(), owners, uncarried);
+    plan_ = read_plan(real, notes, reading);
+    if (!plan_.has_counted_conditions())
+      uncarried_.emplace_back("a graph with a conditional handle whose value can't be had again");
   } catch (const driver::Failure& failure) {
-    uncarried.push_back(std::string("a graph that can't be read: ") + failure.what());
+    uncarried_.push_back(std::string("a graph that can't be read: ") + failure.what());
     parts_.insert(before.begin(), before.end());
   }
   for (const auto& part : before) {
     if (!parts_.contains(part)) part->forget();
   }
-  is_carried_ = uncarried.empty();
-  return uncarried;
+  is_carried_ = uncarried_.empty();
 }
 
 std::shared_ptr<GraphPart> Graph::adopt(void* real) {
   return *parts_.insert(GraphPart::of(real, this, is_public_)).first;
 }
 
-Graph::Plan Graph::read_plan(CUgraph real, Owners& owners, std::vector<std::string>& uncarried) {
+std::shared_ptr<GraphPart> Graph::part_for(void* real, Reading reading) {
+  if (!reading.is_of_source) return adopt(real);
+  auto part = std::make_shared<GraphPart>(*this);
+  parts_.insert(part);
+  if (const std::shared_ptr<GraphPart> original = GraphPart::find(real)) {
+    part->notes.conditions = original->notes.conditions;
+    part->notes.conditional = original->notes.conditional;
+  }
+  return part;
+}
+
+GraphPlan Graph::read_plan(CUgraph real, const GraphNotes& its_notes, Reading reading) {
   const std::vector<CUgraphNode> nodes = graph_shape::nodes_of(real);
-  Plan plan;
+  GraphPlan plan;
+  plan.conditions = its_notes.conditions;
   std::unordered_map<CUgraphNode, size_t> index;
   for (CUgraphNode each : nodes) {
     index.emplace(each, plan.nodes.size());
-    plan.nodes.push_back(read_node(each, owners, uncarried));
+    plan.nodes.push_back(read_node(each, reading));
   }
 
   // An update pairs nodes by the order of their dependencies, which a list of edges need not keep.
@@ -168,11 +225,14 @@ Graph::Plan Graph::read_plan(CUgraph real, Owners& owners, std::vector<std::stri
   return plan;
 }
 
-Graph::Node Graph::read_node(CUgraphNode real, Owners& owners, std::vector<std::string>& uncarried) {
+GraphPlan::Node Graph::read_node(CUgraphNode real, Reading reading) {
   const CUgraphNodeParams parameters = NodePlan::read(real);
-  if (const char* why = why_uncarried(parameters.type)) uncarried.emplace_back(why);
+  if (const char* why = why_uncarried(parameters.type)) uncarried_.emplace_back(why);
 
-  Node node{adopt(real), NodePlan(parameters, owners)};
+  GraphPlan::Node node{part_for(real, reading), NodePlan(parameters, reading.owners)};
+  // As in a clone, a node in a child graph has no twin: an executable may be given another child.
+  if (reading.is_of_source && !reading.is_in_child)
+    twins_[static_cast<CUgraphNode>(GraphPart::held_for(real))] = node.part;
   for (int each = 1; each < most_attributes && parameters.type == CU_GRAPH_NODE_TYPE_KERNEL; ++each) {
     const auto id = static_cast<CUkernelNodeAttrID>(each);
     const std::optional<CUkernelNodeAttrValue> value = attribute_of(real, id);
@@ -180,19 +240,33 @@ Graph::Node Graph::read_node(CUgraphNode real, Owners& owners, std::vector<std::
     node.attributes.emplace_back(id, *value);
     if (id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE &&
         value->deviceUpdatableKernelNode.deviceUpdatable != 0)
-      uncarried.emplace_back("a graph with a node that the device can update");
+      uncarried_.emplace_back(GraphObstacles::device_updatable);
   }
-  if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
-    CUgraph child = graph_shape::child_of(real);
-    node.child_part = adopt(child);
-    node.child = std::make_shared<Plan>(read_plan(child, owners, uncarried));
-    node.part->within = {node.child_part};
-    for (const Node& each : node.child->nodes) {
+  read_inner(real, node, reading);
+  return node;
+}
+
+void Graph::read_inner(CUgraphNode real, GraphPlan::Node& node, Reading reading) {
+  const CUgraphNodeType type = node.parameters.type();
+  std::optional<GraphNotes::Conditional>& conditional = node.part->notes.conditional;
+  if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL && !conditional)
+    uncarried_.emplace_back("a graph with a conditional node whose parameters are not known");
+  if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL && reading.is_in_child)
+    uncarried_.emplace_back("a conditional node inside a child graph");
+
+  reading.is_in_child |= type == CU_GRAPH_NODE_TYPE_GRAPH;
+  node.part->within.clear();
+  for (CUgraph graph : graph_shape::graphs_in(real, type)) {
+    const std::shared_ptr<GraphPart> part = part_for(graph, reading);
+    if (conditional) conditional->bodies[node.inner.size()] = part;
+    GraphPlan& plan = node.inner.emplace_back(read_plan(graph, part->notes, reading));
+    plan.part = part;
+    node.part->within.insert(part);
+    for (const GraphPlan::Node& each : plan.nodes) {
       node.part->within.insert(each.part);
       node.part->within.insert(each.part->within.begin(), each.part->within.end());
     }
   }
-  return node;
 }
 
 std::shared_ptr<GraphPart> Graph::twin_of(Held<CUgraphNode> node) {
@@ -208,7 +282,8 @@ std::shared_ptr<GraphPart> Graph::twin_of(Held<CUgraphNode> node) {
 void Graph::find_twins() {
   const std::shared_ptr<Graph> source = source_.lock();
   if (!source || source->is_forgotten_) return;
-  for (const Node& each : source->plan_.nodes) twin_of({static_cast<CUgraphNode>(each.part->held().value)});
+  for (const GraphPlan::Node& each : source->plan_.nodes)
+    twin_of({static_cast<CUgraphNode>(each.part->held().value)});
 }
 
 void Graph::forget(const Context& context, bool abandon) {
@@ -216,16 +291,14 @@ void Graph::forget(const Context& context, bool abandon) {
   if (!contexts_.contains(&context) && !(abandon && (!is_carried_ || names_freed_memory()))) return;
   is_forgotten_ = true;
   is_carried_ = false;
+  notes.obstacles = {};
 }
 
 void Graph::replace(const GraphPart& node, const NodePlan& parameters, const Graph* child) {
-  for (Node& each : plan_.nodes) {
-    if (each.part.get() != &node) continue;
-    each.parameters = parameters;
-    if (child == nullptr) return;
-    each.child = std::make_shared<Plan>(child->plan_);
-    each.child_part = nullptr;
-  }
+  GraphPlan::Node* found = plan_.find(node);
+  if (found == nullptr) return;
+  found->parameters = parameters;
+  if (child != nullptr) found->inner = {child->plan_};
 }
 
 bool Graph::can_be_built() {
@@ -242,7 +315,7 @@ CUgraph Graph::rebuild() {
   CUgraph made = nullptr;
   DRIVER(cuGraphCreate).or_throw(&made, 0);
   try {
-    fill(made, plan_, true);
+    plan_.build_in(made);
   } catch (...) {
     for (const auto& part : parts_) part->note_unmade();
     DRIVER(cuGraphDestroy)(made);
@@ -250,42 +323,6 @@ CUgraph Graph::rebuild() {
   }
   const std::lock_guard lock(immortal<Graphs>().mutex);
   last_used_ = Kernel::put_in_graphs;
-  return made;
-}
-
-void Graph::fill(CUgraph real, const Plan& plan, bool has_own_parts) {
-  std::vector<CUgraphNode> made;
-  for (const Node& node : plan.nodes) {
-    made.push_back(add(real, node));
-    if (has_own_parts) GraphPart::note_made(node.part, made.back());
-    if (!node.child) continue;
-    CUgraph child = graph_shape::child_of(made.back());
-    if (has_own_parts && node.child_part) GraphPart::note_made(node.child_part, child);
-    fill(child, *node.child, has_own_parts && node.child_part);
-  }
-  for (size_t i = 0; i < plan.from.size(); ++i)
-    DRIVER(cuGraphAddDependencies_v2)
-        .or_throw(real, &made[plan.from[i]], &made[plan.to[i]], &plan.edge_data[i], 1);
-}
-
-CUgraphNode Graph::add(CUgraph graph, const Node& node) {
-  CUgraphNode made = nullptr;
-  if (node.child) {
-    // It starts empty, and is filled where it lies: what the driver is given here it would only clone.
-    CUgraphNodeParams parameters = blank_node(CU_GRAPH_NODE_TYPE_GRAPH);
-    DRIVER(cuGraphCreate).or_throw(&parameters.graph.graph, 0);
-    const Graph empty(parameters.graph.graph, false);
-    DRIVER(cuGraphAddNode_v2).or_throw(&made, graph, nullptr, nullptr, 0, &parameters);
-    return made;
-  }
-  node.parameters.with_parameters([&](CUgraphNodeParams& parameters) {
-    DRIVER(cuGraphAddNode_v2).or_throw(&made, graph, nullptr, nullptr, 0, &parameters);
-  });
-  for (const auto& [id, value] : node.attributes) {
-    const std::optional<CUkernelNodeAttrValue> now = attribute_of(made, id);
-    if (!now || std::memcmp(now->pad, value.pad, sizeof value.pad) != 0)
-      DRIVER(cuGraphKernelNodeSetAttribute).or_throw(made, id, &value);
-  }
   return made;
 }
 

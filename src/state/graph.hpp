@@ -1,17 +1,29 @@
 #pragma once
 
-#include "state/graph_part.hpp"
-#include "state/node_plan.hpp"
-#include "state/obstacle.hpp"
+#include "state/graph_layout.hpp"
+#include "state/graph_plan.hpp"
 
 namespace unstick::state {
 
-/// A graph is followed by no record of calls. It is read at each switch, and built again from that reading.
-/// Whatever can fail throws `driver::Failure`.
+/// A graph is followed by no record of calls, except for its notes. It is read at each switch, and built
+/// again from that reading. Whatever can fail throws `driver::Failure`.
 class Graph final : public Object<CUgraph> {
  public:
-  /// A copy that only unstick knows of. Null if the driver can't clone this graph.
+  /// A copy that only unstick knows of, and that owns no user object or graph memory. Where the driver can't
+  /// clone the graph, the copy is only a reading until it is needed.
   static std::shared_ptr<Graph> copy_of(CUgraph real, Held<CUgraph> source = {});
+
+  /// The outermost graph around one of the program's, which may be that one. Null if it is not known.
+  static Graph* around(Held<CUgraph> graph);
+
+  /// For any graph of the program's, at any depth.
+  static GraphNotes& notes_of(Held<CUgraph> graph);
+
+  /// The part for a node or a graph that is about to be given notes, and lies inside `graph`.
+  static std::shared_ptr<GraphPart> part_in(Held<CUgraph> graph, void* real);
+
+  /// `child` now lies in a node of `parent`, and the driver calls it `real`.
+  static void note_moved(Held<CUgraph> child, CUgraph real, Held<CUgraph> parent);
 
   /// `source` is what it is a clone of, if anything.
   Graph(CUgraph real, bool is_public, Held<CUgraph> source = {});
@@ -20,13 +32,19 @@ class Graph final : public Object<CUgraph> {
   /// Does nothing unless it was used in the current instance. Returns what it has that can't be carried.
   std::vector<std::string> read(Owners& owners);
 
+  /// By the last reading.
+  const std::vector<std::string>& uncarried() const { return uncarried_; }
+
+  /// Whether the driver has it, and may be asked about its nodes.
+  bool can_be_asked() const { return is_built() && !is_forgotten_; }
+
   /// The program has just passed it to a call, which may have given it work of the current context, or any
   /// kernel that has been put in a graph so far.
   void note_used();
   void note_context(const Context* context);
 
   /// By the last reading. The driver would refuse to make such a node again.
-  bool names_freed_memory() const { return is_carried_ && names_freed_memory(plan_); }
+  bool names_freed_memory() const;
 
   /// By the last reading too. A launch with no name stands for what that lacks.
   void list_launches(std::vector<Launch>& into) const;
@@ -41,7 +59,7 @@ class Graph final : public Object<CUgraph> {
   std::shared_ptr<GraphPart> twin_of(Held<CUgraphNode> node);
 
   /// Whether the driver still knows what it was cloned from.
-  bool is_original() const { return first_generation_ == driver::generation(); }
+  bool is_original() const { return is_clone_ && first_generation_ == driver::generation(); }
   bool has_source() const { return !source_.expired(); }
 
   /// Finds the twins of all its source's nodes, while the driver can say. The source must have been read.
@@ -58,36 +76,33 @@ class Graph final : public Object<CUgraph> {
   /// have a kernel of `code`, `unload` is put off until those graphs have gone, and this is true.
   static bool put_off_unloading(Code& code, const std::function<void()>& unload);
 
+  GraphNotes notes;
+  std::optional<GraphLayout> layout;  ///< Once it has a node that allocates or frees.
+
  private:
-  struct Plan;
-  struct Node {
-    std::shared_ptr<GraphPart> part;
-    NodePlan parameters;
-    std::vector<std::pair<CUkernelNodeAttrID, CUkernelNodeAttrValue>> attributes = {};
-    std::shared_ptr<GraphPart> child_part = nullptr;
-    std::shared_ptr<const Plan> child = nullptr;
-  };
-  struct Plan {
-    std::vector<Node> nodes;
-    std::vector<size_t> from, to;
-    std::vector<CUgraphEdgeData> edge_data;
+  struct Reading {
+    Owners& owners;
+    bool is_of_source = false;  ///< The graph that is read is another's, and keeps its parts.
+    bool is_in_child = false;
   };
 
   CUgraph rebuild() override;
-  Plan read_plan(CUgraph real, Owners& owners, std::vector<std::string>& uncarried);
-  Node read_node(CUgraphNode real, Owners& owners, std::vector<std::string>& uncarried);
+  void take_reading(CUgraph real, Reading reading);
+  GraphPlan read_plan(CUgraph real, const GraphNotes& its_notes, Reading reading);
+  GraphPlan::Node read_node(CUgraphNode real, Reading reading);
+  void read_inner(CUgraphNode real, GraphPlan::Node& node, Reading reading);
+  std::shared_ptr<GraphPart> part_for(void* real, Reading reading);
   std::shared_ptr<GraphPart> adopt(void* real);
-  static void fill(CUgraph real, const Plan& plan, bool has_own_parts);
-  static bool names_freed_memory(const Plan& plan);
-  static CUgraphNode add(CUgraph graph, const Node& node);
 
   const bool is_public_;
   const driver::Generation first_generation_ = driver::generation();
   const std::weak_ptr<Graph> source_;
   std::map<CUgraphNode, std::shared_ptr<GraphPart>> twins_;
+  bool is_clone_ = true;
   bool is_carried_ = true;
   bool is_forgotten_ = false;
-  Plan plan_;
+  GraphPlan plan_;
+  std::vector<std::string> uncarried_;
   GraphPart::Set parts_;
 
   // Under the lock of all graphs.

@@ -4,15 +4,9 @@
 #include "state/graph_shape.hpp"
 
 namespace unstick::state {
-namespace {
-
-/// To find an event by the driver's handle takes an index of them all.
-Owners event_owners() { return Owners(handles_differ() ? Owners::Handles::real : Owners::Handles::held); }
-
-}  // namespace
 
 GraphEvents::GraphEvents(CUgraph real_source) {
-  Owners owners = event_owners();
+  Owners owners = Owners::of_current_instance();
   read(real_source, owners, slots_, &places_);
 }
 
@@ -20,7 +14,7 @@ void GraphEvents::read(CUgraph real, Owners& owners, std::vector<Slot>& slots, P
   for (CUgraphNode node : graph_shape::in_pairing_order(real)) {
     const size_t first = slots.size();
     const CUgraphNodeType type = graph_shape::type_of(node);
-    if (type == CU_GRAPH_NODE_TYPE_GRAPH) read(graph_shape::child_of(node), owners, slots, places);
+    for (CUgraph each : graph_shape::graphs_in(node, type)) read(each, owners, slots, places);
     if (graph_shape::is_event(type))
       slots.push_back({owners.of<Event>(NodePlan::read(node).eventWait.event),
                        type == CU_GRAPH_NODE_TYPE_EVENT_RECORD ? Use::records : Use::waits});
@@ -29,7 +23,7 @@ void GraphEvents::read(CUgraph real, Owners& owners, std::vector<Slot>& slots, P
 }
 
 void GraphEvents::overwrite(size_t first, CUgraph real) {
-  Owners owners = event_owners();
+  Owners owners = Owners::of_current_instance();
   std::vector<Slot> fresh;
   read(real, owners, fresh, nullptr);
   for (Slot& each : fresh) slots_.at(first++) = std::move(each);

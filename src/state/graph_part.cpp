@@ -29,6 +29,25 @@ std::shared_ptr<GraphPart> GraphPart::of(void* real, Graph* owner, bool is_publi
   return part;
 }
 
+std::shared_ptr<GraphPart> GraphPart::find(void* real) {
+  auto& made = immortal<Made>();
+  const std::lock_guard lock(made.mutex);
+  const auto found = made.by_real.find(real);
+  return found != made.by_real.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<GraphPart> GraphPart::for_notes(void* real, Graph* owner) {
+  std::shared_ptr<GraphPart> part = of(real, owner, true);
+  part->set_owner(part->owner_);
+  return part;
+}
+
+void GraphPart::set_owner(Graph* owner) {
+  owner_ = owner;
+  any_have_notes_ = true;
+  if (owner == nullptr) any_strays_ = true;
+}
+
 void* GraphPart::held_for(void* real) {
   if (real == nullptr || !handles_differ()) return real;
   auto& made = immortal<Made>();
@@ -76,6 +95,7 @@ void GraphPart::note_unmade() {
 void GraphPart::forget() {
   const std::shared_ptr<GraphPart> listed = registry<GraphPart>().remove(*this);
   owner_ = nullptr;
+  notes = {};
   note_unmade();
 }
 

@@ -25,6 +25,44 @@ CUgraph child_of(CUgraphNode node) {
   return child;
 }
 
+std::vector<CUgraph> graphs_in(CUgraphNode node, CUgraphNodeType type) {
+  if (type == CU_GRAPH_NODE_TYPE_GRAPH) return {child_of(node)};
+  const std::shared_ptr<GraphPart> part =
+      type == CU_GRAPH_NODE_TYPE_CONDITIONAL ? GraphPart::find(node) : nullptr;
+  std::vector<CUgraph> bodies;
+  if (!part || !part->notes.conditional) return bodies;
+  for (const auto& each : part->notes.conditional->bodies)
+    bodies.push_back(static_cast<CUgraph>(each->real()));
+  return bodies;
+}
+
+GraphPart::Set parts_in(CUgraph graph) {
+  GraphPart::Set found;
+  if (auto own = GraphPart::find(graph)) found.insert(std::move(own));
+  for (CUgraphNode each : nodes_of(graph)) found.merge(parts_in(each));
+  return found;
+}
+
+GraphPart::Set parts_in(CUgraphNode node) {
+  GraphPart::Set found;
+  if (auto own = GraphPart::find(node)) found.insert(std::move(own));
+  for (CUgraph each : graphs_in(node, type_of(node))) found.merge(parts_in(each));
+  return found;
+}
+
+bool follows_memory_node(CUgraphNode node) {
+  std::unordered_set<CUgraphNode> seen;
+  for (std::vector next{node}; !next.empty();) {
+    const std::shared_ptr<GraphPart> part = GraphPart::find(next.back());
+    if (part && (part->notes.allocates || part->notes.frees)) return true;
+    const std::vector<CUgraphNode> before = dependencies_of(next.back()).nodes;
+    next.pop_back();
+    std::copy_if(before.begin(), before.end(), std::back_inserter(next),
+                 [&](CUgraphNode each) { return seen.insert(each).second; });
+  }
+  return false;
+}
+
 Dependencies dependencies_of(CUgraphNode node) {
   size_t count = 0;
   DRIVER(cuGraphNodeGetDependencies_v2).or_throw(node, nullptr, nullptr, &count);
@@ -57,10 +95,11 @@ Traits traits_of(CUgraph graph) {
     graphs.pop_back();
     for (CUgraphNode node : nodes) {
       const CUgraphNodeType type = type_of(node);
-      if (type == CU_GRAPH_NODE_TYPE_GRAPH) graphs.push_back(child_of(node));
+      for (CUgraph each : graphs_in(node, type)) graphs.push_back(each);
       traits.may_wait |= type == CU_GRAPH_NODE_TYPE_HOST || type == CU_GRAPH_NODE_TYPE_WAIT_EVENT ||
                          type == CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT || type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
       traits.has_events |= is_event(type);
+      traits.has_semaphores |= is_semaphore(type);
     }
   }
   return traits;

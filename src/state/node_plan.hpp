@@ -12,6 +12,9 @@ class Owners {
   enum class Handles { held, real };
   explicit Owners(Handles handles) : handles_(handles) {}
 
+  /// To find an object by the driver's handle takes an index of them all, which this spares where it can.
+  static Owners of_current_instance() { return Owners(handles_differ() ? Handles::real : Handles::held); }
+
   template <class T>
   std::shared_ptr<T> of(typename T::Handle handle) {
     if (handle == nullptr) return nullptr;
@@ -35,7 +38,8 @@ class Owners {
   std::tuple<Index<Context>, Index<Function>, Index<Event>, Index<Array>> indexes_;
 };
 
-/// A node's parameters, in terms that outlast an instance. For a child graph it holds only the type.
+/// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node it
+/// holds only the type.
 class NodePlan {
  public:
   NodePlan(const CUgraphNodeParams& parameters, Owners& owners);

@@ -13,6 +13,7 @@
 #include "state/mappings.hpp"
 #include "state/pool.hpp"
 #include "state/sharing.hpp"
+#include "state/shown_arrays.hpp"
 #include "state/stopper.hpp"
 #include "state/storage.hpp"
 #include "state/stream.hpp"
@@ -29,6 +30,7 @@ void end_context(Context& context, bool abandon) {
   storage::forget(context);
   captures::forget(context);
   Executable::forget(context, abandon);
+  graph_memory::forget_work(&context);
   Pool::forget_work(&context);
   Pool::after_good_wait();
   sharing::forget(context);
@@ -83,15 +85,19 @@ Remains evict(CUresult error) {
   Pool::forget_work(nullptr);
   captures::spoil_all();
   GraphPart::forget_instance();
+  graph_memory::forget_work(nullptr);
+  remains.shown_arrays = shown_arrays::evict();
+  remains.images.push_back(LaunchHold::evict());
   kernel_effects::clear();
   uncarried::give_up_resettable();
   return remains;
 }
 
 bool release_idle_memory() {
+  const bool from_graphs = graph_memory::collect();
   const bool from_pools = Pool::release_all(true);
   const bool from_vault = vault::trim();
-  return device_memory::trim() || from_pools || from_vault;
+  return device_memory::trim() || from_pools || from_vault || from_graphs;
 }
 
 void restore() {

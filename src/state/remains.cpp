@@ -6,7 +6,10 @@
 namespace unstick::state {
 
 void Remains::begin() {
-  if (!std::exchange(is_retiring, true)) instance->begin_retirement(handles::all());
+  if (std::exchange(is_retiring, true)) return;
+  std::vector<uint64_t> in_use = handles::all();
+  in_use.insert(in_use.end(), shown_arrays.begin(), shown_arrays.end());
+  instance->begin_retirement(std::move(in_use));
 }
 
 void Remains::stop_work() {

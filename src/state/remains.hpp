@@ -13,6 +13,7 @@ struct Remains {
   std::vector<CUmemGenericAllocationHandle> memory = {};
   std::vector<Range> reservations = {};
   std::vector<Range> kept_addresses = {};
+  std::vector<uint64_t> shown_arrays = {};
 
   /// Whatever it may read from for as long as it is loaded.
   std::vector<std::shared_ptr<void>> images = {};

@@ -19,8 +19,7 @@ struct Description {
 Description describe(Kind kind) {
   // clang-format off
   switch (kind) {
-    case Kind::graph_memory:     return {"graph memory", true};
-    case Kind::user_object:      return {"a graph's user object", true};
+    case Kind::graph_memory:     return {"graph memory that the driver placed", true};
     case Kind::array:            return {"an array that is sparse, or whose memory can't be passed on"};
     case Kind::managed_memory:   return {"managed memory"};
     case Kind::stream_ordered:   return {"a stream-ordered allocation that the driver placed", true};

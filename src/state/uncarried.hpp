@@ -10,7 +10,6 @@ namespace unstick::state::uncarried {
 
 enum class Kind {
   graph_memory,
-  user_object,
   array,
   managed_memory,
   stream_ordered,

@@ -43,20 +43,6 @@ Ramp use_heap() {
   return {data, 30};
 }
 
-Ramp use_graph_memory() {
-  int* data = device_ramp(0);
-  const cudaStream_t stream = independent_stream();
-  const cudaGraph_t graph = capture(stream, [&] {
-    int* temporary = nullptr;
-    OK(cudaMallocAsync(&temporary, bytes, stream));
-    fill<<<1, count, 0, stream>>>(temporary, 40);
-    OK(cudaMemcpyAsync(data, temporary, bytes, cudaMemcpyDeviceToDevice, stream));
-    OK(cudaFreeAsync(temporary, stream));
-  });
-  OK(cudaGraphLaunch(instantiate(graph), nullptr));
-  return {data, 40};
-}
-
 Ramp use_ipc() {
   int* data = device_ramp(50);
   cudaIpcMemHandle_t handle;
@@ -101,7 +87,6 @@ int main(int argc, char** argv) {
                   {{"variable", declined<use_variable, Work::unfinished>},
                    {"large_variable", declined<use_large_variable>},
                    {"heap", declined<use_heap>},
-                   {"graph_memory", declined<use_graph_memory>},
                    {"ipc", declined<use_ipc>},
                    {"variable_allowed", allowed<use_variable, Work::unfinished>},
                    {"heap_allowed", allowed<use_heap>}});

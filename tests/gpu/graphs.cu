@@ -2,6 +2,10 @@
 
 #include <cublas_v2.h>
 
+#include <atomic>
+#include <chrono>
+#include <thread>
+
 #include "objects.cuh"
 #include "vectors.cuh"
 
@@ -13,6 +17,12 @@ __global__ void add_cluster_size(int* data) {
   asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
 #endif
   if (blockIdx.x == 0) data[threadIdx.x] += size;
+}
+
+/// Goes on until the ramp starts at a multiple of `period`.
+__global__ void step(int* data, int period, cudaGraphConditionalHandle loop) {
+  const int value = ++data[threadIdx.x];
+  if (threadIdx.x == 0) cudaGraphSetConditional(loop, value % period != 0);
 }
 
 namespace {
@@ -189,6 +199,7 @@ void from_destroyed() {
   OK(cudaGraphExecDestroy(unused));
 }
 
+template <bool gives_workspace>
 void cublas() {
   constexpr int side = 128;
   constexpr size_t workspace_size = 32 << 20;
@@ -200,7 +211,8 @@ void cublas() {
   OK(cudaStreamCreate(&stream));
   OK(cublasCreate(&handle));
   OK(cublasSetStream(handle, stream));  // First, since it resets the workspace.
-  OK(cublasSetWorkspace(handle, workspace(workspace_size), workspace_size));
+  // With none, cuBLAS allocates its own in the capture.
+  if (gives_workspace) OK(cublasSetWorkspace(handle, workspace(workspace_size), workspace_size));
   const auto add_product = [&] {
     OK(cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, ones, side, ones, side, &one,
                    sum, side));
@@ -215,6 +227,112 @@ void cublas() {
   expect_all(sum, side * side, 3 * side);
   destroy(executable, graph);
   OK(cublasDestroy(handle));
+}
+
+void solver() {
+  int* data = device_ramp(0);
+  const cudaStream_t stream = independent_stream();
+  const auto solving = [&](int period) {
+    const cudaGraph_t graph = empty_graph();
+    cudaGraphConditionalHandle loop;
+    OK(cudaGraphConditionalHandleCreate(&loop, graph, 1, cudaGraphCondAssignDefault));
+    cudaGraphNodeParams parameters{};
+    parameters.type = cudaGraphNodeTypeConditional;
+    parameters.conditional.handle = loop;
+    parameters.conditional.type = cudaGraphCondTypeWhile;
+    parameters.conditional.size = 1;
+    cudaGraphNode_t node;
+    OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &parameters));
+    OK(cudaStreamBeginCaptureToGraph(stream, parameters.conditional.phGraph_out[0], nullptr, nullptr, 0,
+                                     cudaStreamCaptureModeGlobal));
+    step<<<1, count, 0, stream>>>(data, period, loop);
+    OK(cudaStreamEndCapture(stream, nullptr));
+    return graph;
+  };
+  const cudaGraph_t by_fives = solving(5), by_hundreds = solving(100);
+  const cudaGraphExec_t executable = instantiate(by_fives);
+  OK(cudaGraphDestroy(by_fives));
+  launch(executable);
+
+  disturb();
+  launch(executable);
+  expect_ramp(data, 10);
+  cudaGraphExecUpdateResultInfo outcome{};
+  OK(cudaGraphExecUpdate(executable, by_hundreds, &outcome));
+  launch(executable);
+  expect_ramp(data, 100);
+  launch(executable);
+  expect_ramp(data, 200);
+  destroy(executable, by_hundreds);
+}
+
+void temporary() {
+  int* data = device_ramp(0);
+  int* kept = nullptr;
+  const cudaStream_t stream = independent_stream();
+  const cudaGraph_t graph = capture(stream, [&] {
+    for (int i = 0; i < 3; ++i) {
+      int* scratch = nullptr;
+      OK(cudaMallocAsync(&scratch, bytes, stream));
+      OK(cudaMemcpyAsync(scratch, data, bytes, cudaMemcpyDeviceToDevice, stream));
+      add<<<1, count, 0, stream>>>(scratch, 1);
+      copy_ramp<<<1, count, 0, stream>>>(scratch, data);
+      OK(cudaFreeAsync(scratch, stream));
+    }
+    OK(cudaMallocAsync(&kept, bytes, stream));
+    copy_ramp<<<1, count, 0, stream>>>(data, kept);
+  });
+  cudaGraphExec_t executable;
+  OK(cudaGraphInstantiate(&executable, graph, cudaGraphInstantiateFlagAutoFreeOnLaunch));
+  launch(executable);
+
+  disturb();
+  expect_ramp(kept, 3);
+  launch(executable);
+  destroy(executable, graph);
+  expect_ramps({{data, 6}, {kept, 6}});
+  OK(cudaFree(kept));
+}
+
+void user_object() {
+  static std::atomic<int> ends = 0;
+  int* data = device_ramp(0);
+  const cudaGraph_t graph = capture_additions(data);
+  cudaUserObject_t object;
+  const cudaHostFn_t note_end = [](void*) { ++ends; };
+  OK(cudaUserObjectCreate(&object, &ends, note_end, 1, cudaUserObjectNoDestructorSync));
+  OK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  const cudaGraphExec_t executable = instantiate(graph);
+  OK(cudaGraphDestroy(graph));
+  launch(executable);
+
+  disturb();
+  launch(executable);
+  expect_ramp(data, 6);
+  EXPECT_EQ(ends, 0);
+  OK(cudaGraphExecDestroy(executable));
+  for (int tries = 0; tries < 1000 && ends == 0; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_EQ(ends, 1);
+}
+
+void shown_arguments() {
+  int* data = device_ramp(0);
+  const cudaGraph_t graph = empty_graph();
+  const cudaGraphNode_t node = append_addition(graph, nullptr, data, 10);
+  fault();  // The first instance is never unloaded.
+  cudaKernelNodeParams shown{};
+  OK(cudaGraphKernelNodeGetParams(node, &shown));
+  for (int i = 0; i < 3; ++i) fault();
+
+  EXPECT_EQ(*static_cast<int**>(shown.kernelParams[0]) == data, true);
+  EXPECT_EQ(*static_cast<int*>(shown.kernelParams[1]), 10);
+  cudaGraphNode_t again;
+  OK(cudaGraphAddKernelNode(&again, graph, &node, 1, &shown));
+  const cudaGraphExec_t executable = instantiate(graph);
+  launch(executable);
+  expect_ramp(data, 20);
+  destroy(executable, graph);
 }
 
 void launch_attributes() {
@@ -281,7 +399,12 @@ int main(int argc, char** argv) {
                    {"built", built},
                    {"updated", updated},
                    {"from_destroyed", from_destroyed},
-                   {"cublas", cublas},
+                   {"cublas", cublas<true>},
+                   {"cublas_own_workspace", cublas<false>},
+                   {"solver", solver},
+                   {"temporary", temporary},
+                   {"user_object", user_object},
+                   {"shown_arguments", shown_arguments},
                    {"launch_attributes", launch_attributes},
                    {"open_capture", open_capture}});
 }

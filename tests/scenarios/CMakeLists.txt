@@ -1,4 +1,4 @@
-foreach(source kernels greedy_kernels wide_kernels)
+foreach(source kernels conditional_kernels greedy_kernels wide_kernels)
   add_custom_command(OUTPUT ${source}.ptx DEPENDS ${source}.cu VERBATIM
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=compute_75 -std=c++20 -Werror=all-warnings
       ${CMAKE_CURRENT_SOURCE_DIR}/${source}.cu -o ${source}.ptx)
@@ -8,6 +8,7 @@ add_library(while_loading MODULE while_loading.cpp)
 
 add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp
   attempts_test.cpp library_test.cpp
+  conditional_kernels.ptx conditional_nodes_test.cpp graph_memory_test.cpp user_objects_test.cpp
   blame_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp destroys_test.cpp faults_test.cpp
   graph_events_test.cpp graph_order_test.cpp graphs_test.cpp interruptions_test.cpp memory_limit_test.cpp
   memory_test.cpp plain_test.cpp process_test.cpp

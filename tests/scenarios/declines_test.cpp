@@ -17,17 +17,6 @@ Undo managed(const Gpu&) {
   return [made = new_managed()] { return cuMemFree(made); };
 }
 
-Undo user_object(const Gpu&) {
-  static int owned = 0;
-  CUuserObject object = nullptr;
-  CUgraph graph = nullptr;
-  EXPECT_OK(cuUserObjectCreate(
-      &object, &owned, [](void*) {}, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
-  EXPECT_OK(cuGraphCreate(&graph, 0));
-  EXPECT_OK(cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
-  return [=] { return cuGraphDestroy(graph); };
-}
-
 Undo exported(const Gpu&) {
   const CUmemGenericAllocationHandle made = new_physical(by_descriptor);
   EXPECT_OK(cuMemRelease(import_again(made)));
@@ -67,7 +56,6 @@ Undo heap(const Gpu& gpu) { return launch_from_new_module(gpu, "poke_through_hea
 
 const std::array obstacles{
     Obstacle{"managed_on_sim", "managed memory", managed},
-    Obstacle{"user_object_on_sim", "user object", user_object},
     Obstacle{"exported", "virtual memory that is shared", exported},
     Obstacle{"imported_on_sim", "virtual memory that is shared", imported},
     Obstacle{"shared_memory_on_sim", "IPC", shared_memory},

@@ -2,58 +2,12 @@
 
 #include <atomic>
 
-#include "carried.hpp"
+#include "graphs.hpp"
 
 namespace scenario {
 namespace {
 
-/// The parameters of a node that runs `add` or `fill` on one word.
-struct WordKernel {
-  WordKernel(CUfunction function, CUdeviceptr target, unsigned operand) : word(target), value(operand) {
-    node = {function, 1, 1, 1, 1, 1, 1, 0, pointers.data(), nullptr, nullptr, nullptr};
-  }
-  WordKernel(const WordKernel&) = delete;
-  WordKernel& operator=(const WordKernel&) = delete;
-
-  CUgraphNode add_to(CUgraph graph, const std::vector<CUgraphNode>& after = {}) const {
-    CUgraphNode made = nullptr;
-    EXPECT_OK(cuGraphAddKernelNode(&made, graph, after.data(), after.size(), &node));
-    return made;
-  }
-
-  CUdeviceptr word;
-  unsigned count = 1;
-  unsigned value;
-  std::array<void*, 3> pointers{&word, &count, &value};
-  CUDA_KERNEL_NODE_PARAMS node{};
-};
-
-CUgraph new_graph() {
-  CUgraph graph = nullptr;
-  EXPECT_OK(cuGraphCreate(&graph, 0));
-  return graph;
-}
-
-std::vector<CUgraphNode> nodes_of(CUgraph graph) {
-  size_t count = 0;
-  EXPECT_OK(cuGraphGetNodes(graph, nullptr, &count));
-  std::vector<CUgraphNode> nodes(count);
-  EXPECT_OK(cuGraphGetNodes(graph, nodes.data(), &count));
-  return nodes;
-}
-
-unsigned result_of(CUgraphExec executable, CUdeviceptr word) {
-  EXPECT_OK(cuGraphLaunch(executable, nullptr));
-  return read_word(word);
-}
-
 void count_call(void* calls) { ++*static_cast<std::atomic<int>*>(calls); }
-
-/// Makes what is queued on `to` from now on wait for what `from` holds.
-void order(CUstream from, CUstream to, CUevent through) {
-  EXPECT_OK(cuEventRecord(through, from));
-  EXPECT_OK(cuStreamWaitEvent(to, through, 0));
-}
 
 TEST_P(Carried, ACapturedGraphWithAFork) {
   const CUdeviceptr word = new_word();
@@ -347,6 +301,31 @@ TEST_P(CarriedOnSim, AGraphThatHoldsEventsAnArrayAVariableAndPackedArguments) {
   EXPECT_OK(cuEventSynchronize(recorded));
   EXPECT_OK(gpu->run("read_texture", nullptr, word, new_texture(array), 0U, 0U));
   EXPECT_EQ(read_word(word), 17U);
+}
+
+TEST_P(Carried, TheArgumentsThatAKernelNodeShowed) {
+  const CUdeviceptr word = new_word();
+  CUgraph graph = new_graph();
+  CUgraphNode node = WordKernel(gpu->kernel("add"), word, 10).add_to(graph);
+  disturb();
+  CUDA_KERNEL_NODE_PARAMS shown{};
+  EXPECT_OK(cuGraphKernelNodeGetParams(node, &shown));
+  for (int i = 0; i < 3; ++i) disturb();
+  EXPECT_EQ(*static_cast<CUdeviceptr*>(shown.kernelParams[0]), word);
+  EXPECT_EQ(*static_cast<unsigned*>(shown.kernelParams[2]), 10U);
+  CUgraphNode again = nullptr;
+  EXPECT_OK(cuGraphAddKernelNode(&again, graph, &node, 1, &shown));
+  EXPECT_EQ(result_of(instantiate(graph), word), 20U);
+}
+
+TEST(Graph, ThatTheDeviceCanLaunchDeclines) {
+  const Gpu gpu;
+  CUgraph graph = new_graph();
+  WordKernel(gpu.kernel("add"), new_word(), 1).add_to(graph);
+  CUgraphExec executable = nullptr;
+  EXPECT_OK(cuGraphInstantiate(&executable, graph, CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH));
+  gpu.fault();
+  expect_declined("the device can launch");
 }
 
 TEST(Graph, ThatFaultsIsToldOnceAndCanBeMended) {

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <span>
+
+#include "state/allocations.hpp"
+#include "state/stream.hpp"
+
+namespace unstick::state {
+
+/// Memory from a heap of unstick's, in which one graph places its allocations. It is given back once no
+/// graph, executable, unfinished work or unfreed allocation owns it.
+struct GraphBlock {
+  Range range;
+  CUdevice device;
+};
+
+/// What one allocation node allocates, at the same address in every launch.
+struct GraphAllocation {
+  Range range;
+  std::shared_ptr<GraphBlock> block;
+  CUmemPoolProps properties;
+  std::vector<CUmemAccessDesc> access;
+  std::atomic<bool> is_freed_by_another_graph = false;
+};
+
+using GraphAllocations = std::vector<std::shared_ptr<GraphAllocation>>;
+
+}  // namespace unstick::state
+
+/// The memory of allocation nodes. The driver's own can't keep its address in another instance.
+/// Whatever can fail throws `driver::Failure`.
+namespace unstick::state::graph_memory {
+
+/// False for memory that has to be left to the driver.
+bool serves(const CUmemPoolProps& properties);
+
+std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size);
+void grant(CUdevice device, std::span<const CUmemAccessDesc> access);
+
+/// An allocation is open, and can be found by its address, until its own graph has a node that frees it.
+void note_open(const std::shared_ptr<GraphAllocation>& allocation);
+void note_closed(const GraphAllocation& allocation);
+std::shared_ptr<GraphAllocation> open_at(uint64_t start);
+
+/// What a launch changes outside its graph.
+struct Effects {
+  GraphAllocations left_allocated;
+  GraphAllocations freed;  ///< Of other graphs.
+
+  bool empty() const { return left_allocated.empty() && freed.empty(); }
+};
+bool may_launch(const Effects& effects, bool frees_first);
+void note_launched(const Effects& effects);
+
+/// Frees what a launch left allocated, behind the work of `stream` if there is one.
+void free(uint64_t start, Stream* stream);
+
+/// The allocation that the program is to see at `address`, which lies in `block`.
+std::optional<allocations::Allocation> as_shown(allocations::Allocation block, uint64_t address);
+
+/// Gives back the blocks that have no owner. False if there were none.
+bool collect();
+
+/// The work of this context has ended; or of all, if it is null.
+void forget_work(const Context* context);
+
+uint64_t usage(CUdevice device, CUgraphMem_attribute attribute);
+void reset_peak(CUdevice device, CUgraphMem_attribute attribute);
+
+}  // namespace unstick::state::graph_memory
