@@ -38,8 +38,8 @@ void note_waits(Executable& executable, state::Timeline& stream) {
   executable.events().for_each(Use::waits, [&](state::Event& event) { put_behind(stream, event.milestone); });
 }
 
-void note_launched(Executable& executable, state::Stream* stream, bool was_queued) {
-  executable.note_launched();
+void note_launched(Executable& executable, state::Stream* stream, bool was_queued, bool met_fault) {
+  executable.note_launched(!was_queued || met_fault || launch::Custody::current() != nullptr);
   executable.events().for_each(Use::records,
                                [&](state::Event& event) { note_recorded_by_work(event, stream); });
   // A custody answers for its own launch, and may make it again.
@@ -146,6 +146,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
   if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
   if (runs && known != nullptr) note_waits(*executable, *known->timeline());
+  const bool met_fault = target.site.has_queued;  // Then this call is being made again.
   state::Footprint footprint;
   footprint.launch.graph = executable != nullptr ? executable->revision() : 0;
   footprint.may_wait = executable != nullptr && executable->traits.may_wait;
@@ -155,7 +156,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
       pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, footprint, *pacer, in_driver)
           : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
-  if (result == CUDA_SUCCESS && runs) note_launched(*executable, known, target.site.has_queued);
+  if (result == CUDA_SUCCESS && runs) note_launched(*executable, known, target.site.has_queued, met_fault);
   return result;
 }
 

@@ -61,9 +61,12 @@ CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, Function
 }
 
 CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph* graph) {
+  Stream* known = Stream::find({stream}, target.site.per_thread);
+  // A capture into a given graph needs no place for its result, but the throwaway that replaces it does.
+  CUgraph throwaway = nullptr;
+  if (graph == nullptr && known != nullptr && captures::is_spoilt(*known)) graph = &throwaway;
   const CUresult result = target(stream, graph);
   // An error may or may not have ended it.
-  Stream* known = Stream::find({stream}, target.site.per_thread);
   if (known == nullptr || driver::is_sticky(result) || (result != CUDA_SUCCESS && is_capturing(*known)))
     return result;
 

@@ -27,14 +27,19 @@ class Executable final : public Object<CUgraphExec> {
   /// Whether it is the one executable that may use the addresses of this layout.
   bool uses(const GraphLayout& layout) const { return layout.user.lock() == layout_use_; }
 
-  /// False while graph memory that it allocates is still allocated, or some that it frees is not.
+  /// False while graph memory that it allocates is still allocated, or some that it frees is not. After a
+  /// launch that was lost, the program may go on as if that had run or as if it had not.
   bool may_launch() const {
     const bool frees_first = (flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
-    return contents_.effects.empty() || graph_memory::may_launch(contents_.effects, frees_first);
+    return contents_.effects.empty() || last_launch.lost ||
+           graph_memory::may_launch(contents_.effects, frees_first);
   }
 
-  void note_launched() const {
-    if (!contents_.effects.empty()) graph_memory::note_launched(contents_.effects);
+  /// `may_be_lost`: in a way that `last_launch` will not be marked for.
+  void note_launched(bool may_be_lost) {
+    if (contents_.effects.empty()) return;
+    last_launch.lost = may_be_lost;
+    graph_memory::note_launched(contents_.effects);
   }
 
   /// True for the first call with each value of `ledger::mishaps`.

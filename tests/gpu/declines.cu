@@ -1,6 +1,6 @@
 // State that can't be carried across a fault leaves the error sticky, until the device is reset.
 
-#include "objects.cuh"
+#include "harness.cuh"
 
 __device__ int launch_tally = 7;
 __device__ int large_table[(1 << 20) / sizeof(int)];

@@ -214,6 +214,29 @@ TEST(ConditionalNode, WhoseBodyFaultsIsASuspectAndCanBeMended) {
   EXPECT_EQ(graphs.run(executable, 0), 9U);
 }
 
+TEST(ConditionalNode, WhoseBodyWasBeingCapturedAtAFaultFailsThatCapture) {
+  const Gpu gpu;
+  const ConditionalGraphs graphs(gpu);
+  CUstream stream = new_stream();
+  CUstream doomed = new_stream();
+  CUgraph graph = new_graph();
+  CUgraph body =
+      graphs.add_conditional(graph, graphs.new_handle(graph, 1), CU_GRAPH_COND_TYPE_IF, 1).bodies[0];
+  const auto capture_body = [&](const std::function<void()>& first) {
+    EXPECT_OK(cuStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, CU_STREAM_CAPTURE_MODE_RELAXED));
+    first();
+    EXPECT_OK(launch(graphs.add, stream, graphs.sum, 1U, 1U));
+    return cuStreamEndCapture(stream, nullptr);
+  };
+  const auto fault = [&] {
+    gpu.crash(doomed);
+    EXPECT_RESULT(cuStreamSynchronize(doomed), illegal_address);
+  };
+  EXPECT_RESULT(capture_body(fault), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_OK(capture_body([] {}));
+  EXPECT_EQ(graphs.run(instantiate(graph), 0), 1U);
+}
+
 TEST(ConditionalNodeOnSim, WhoseHandleCannotBeCountedUpToAgainDeclines) {
   const Gpu gpu;
   const ConditionalGraphs graphs(gpu);

@@ -280,6 +280,21 @@ TEST(GraphMemory, LastsForWorkThatIsStillQueued) {
   EXPECT_TRUE(eventually([] { return graph_memory() == 0; }));
 }
 
+TEST(GraphMemory, OfALaunchThatWasLostMayBeFreedOrAllocatedAgain) {
+  const Gpu gpu;
+  CUdeviceptr kept = 0;
+  CUgraphExec executable = instantiate(leaving_allocated(gpu, new_stream(), kept));
+  for (const bool frees : {true, false}) {
+    gpu.crash();
+    EXPECT_OK(cuGraphLaunch(executable, nullptr));
+    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+    if (frees) EXPECT_OK(cuMemFree(kept));
+    EXPECT_EQ(result_of(executable, kept), 7U);
+    EXPECT_RESULT(cuGraphLaunch(executable, nullptr), invalid_value);
+    EXPECT_OK(cuMemFree(kept));
+  }
+}
+
 TEST(GraphMemory, OfACaptureThatAFaultSpoilsIsGivenBack) {
   const Gpu gpu;
   CUstream stream = new_stream();
