@@ -16,8 +16,8 @@ namespace unstick::state::allocations {
 
 struct Allocation {
   Range range;
-  Context* context = nullptr;  ///< Null for a pool's.
-  Heap* heap = nullptr;        ///< Null for a pool's, a variable, and another process's.
+  Context* context = nullptr;  ///< Null for a pool's, and for graph memory.
+  Heap* heap = nullptr;        ///< Null for a pool's, and if it is borrowed.
   std::shared_ptr<Pool> pool = nullptr;
   budget::Charge charge = nullptr;
   bool on_device = true;
@@ -26,7 +26,9 @@ struct Allocation {
   bool sync_memops = false;
   uint64_t id = 0;
   uint64_t withdrawal = 0;
+  std::optional<CUdevice> graph_device = std::nullopt;  ///< Set for a block of graph memory.
 
+  /// True for a variable, and for another process's memory: the program may use those, but not free them.
   bool is_borrowed() const { return heap == nullptr && !pool; }
 };
 

@@ -11,6 +11,7 @@
 #include "state/mappings.hpp"
 #include "state/pool.hpp"
 #include "state/sharing.hpp"
+#include "state/shown_arrays.hpp"
 #include "state/stopper.hpp"
 #include "state/storage.hpp"
 #include "state/stream.hpp"
@@ -27,6 +28,7 @@ void end_context(Context& context, bool abandon) {
   storage::forget(context);
   captures::forget(context);
   Executable::forget(context, abandon);
+  graph_memory::forget_work(&context);
   Pool::forget_work(&context);
   Pool::after_good_wait();
   sharing::forget(context);
@@ -102,6 +104,9 @@ Remains evict(CUresult error) {
   event_times::evict();
   captures::spoil_all();
   GraphPart::forget_instance();
+  graph_memory::forget_work(nullptr);
+  remains.shown_arrays = shown_arrays::evict();
+  remains.images.push_back(LaunchHold::evict());
   for (const auto& code : Code::all()) {
     for (Kernel* kernel : code->kernels()) kernel->in_graphs_since = Kernel::in_no_graph;
   }
@@ -111,9 +116,10 @@ Remains evict(CUresult error) {
 
 bool release_idle_memory() {
   VariableMemory::collect();
+  const bool from_graphs = graph_memory::collect();
   const bool from_pools = Pool::release_all(true);
   const bool from_vault = vault::trim();
-  return device_memory::trim() || from_pools || from_vault;
+  return device_memory::trim() || from_pools || from_vault || from_graphs;
 }
 
 void restore() {
