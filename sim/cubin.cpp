@@ -10,7 +10,17 @@
 namespace unstick::sim {
 namespace {
 
-enum Section : Elf64_Section { none, names, symbols, initialised, zeroed, bank, calls, code, section_count };
+enum Section : Elf64_Section {
+  none,
+  strings,
+  symbols,
+  initialised,
+  zeroed,
+  bank,
+  calls,
+  code,
+  section_count
+};
 
 constexpr size_t alignment = 16;
 
@@ -26,7 +36,7 @@ T read(const char* from, size_t index = 0) {
   return value;
 }
 
-size_t aligned(size_t size) { return (size + alignment - 1) / alignment * alignment; }
+size_t padded(size_t size) { return (size + alignment - 1) / alignment * alignment; }
 
 class Writer {
  public:
@@ -38,20 +48,24 @@ class Writer {
   void add_variable(const std::string& name, const Variable& variable) {
     const bool is_zero = variable.bytes.find_first_not_of('\0') == std::string::npos;
     const Section home = variable.is_constant ? bank : is_zero ? zeroed : initialised;
-    contents_[home].resize(aligned(contents_[home].size()));
+    contents_[home].resize(padded(contents_[home].size()));
     add_symbol(name, STT_OBJECT, home, contents_[home].size(), variable.bytes.size());
     contents_[home] += variable.bytes;
   }
 
   void add_entry(const std::string& name, const Entry& entry) {
     const int32_t caller = add_symbol(name, STT_FUNC, code, 0, 0);
-    if (entry.calls_malloc) append(contents_[calls], std::array{caller, add_symbol("malloc", STT_FUNC, none, 0, 0)});
+    if (entry.calls_malloc)
+      append(contents_[calls], std::array{caller, add_symbol("malloc", STT_FUNC, none, 0, 0)});
   }
 
   std::string finish(std::string_view ptx) {
     contents_[code].assign(ptx).push_back('\0');
-    constexpr std::array titles{"", ".strtab", ".symtab", ".nv.global.init", ".nv.global", ".nv.constant3", ".nv.callgraph", ".text"};
-    constexpr std::array<unsigned, section_count> types{SHT_NULL, SHT_STRTAB, SHT_SYMTAB, SHT_PROGBITS, SHT_NOBITS, SHT_PROGBITS, SHT_LOPROC + 1, SHT_PROGBITS};
+    constexpr std::array titles{"",           ".strtab",       ".symtab",       ".nv.global.init",
+                                ".nv.global", ".nv.constant3", ".nv.callgraph", ".text"};
+    constexpr std::array<unsigned, section_count> types{SHT_NULL,       SHT_STRTAB,  SHT_SYMTAB,
+                                                        SHT_PROGBITS,   SHT_NOBITS,  SHT_PROGBITS,
+                                                        SHT_LOPROC + 1, SHT_PROGBITS};
     std::array<Elf64_Shdr, section_count> sections{};
     for (size_t i = 1; i < section_count; ++i) sections[i].sh_name = add_name(titles[i]);
     std::string file(sizeof(Elf64_Ehdr), '\0');
@@ -60,15 +74,15 @@ class Writer {
       sections[i].sh_offset = file.size();
       sections[i].sh_size = contents_[i].size();
       sections[i].sh_addralign = alignment;
-      if (i != zeroed) file.append(contents_[i]).resize(aligned(file.size()));
+      if (i != zeroed) file.append(contents_[i]).resize(padded(file.size()));
     }
-    sections[symbols].sh_link = names;
+    sections[symbols].sh_link = strings;
     Elf64_Ehdr header{};
     std::memcpy(header.e_ident, ELFMAG, SELFMAG);
     header.e_ident[EI_CLASS] = ELFCLASS64;
     header.e_shoff = file.size();
     header.e_shnum = section_count;
-    header.e_shstrndx = names;
+    header.e_shstrndx = strings;
     std::memcpy(file.data(), &header, sizeof header);
     append(file, sections);
     return file;
@@ -76,8 +90,8 @@ class Writer {
 
  private:
   Elf64_Word add_name(const std::string& name) {
-    contents_[names].append(name).push_back('\0');
-    return contents_[names].size() - name.size() - 1;
+    contents_[strings].append(name).push_back('\0');
+    return contents_[strings].size() - name.size() - 1;
   }
 
   int32_t add_symbol(const std::string& name, unsigned char type, Section home, size_t offset, size_t size) {
@@ -111,7 +125,7 @@ Image read_cubin(const char* cubin) {
   for (size_t i = 1; i < section(symbols).sh_size / sizeof(Elf64_Sym); ++i) {
     const auto symbol = read<Elf64_Sym>(start_of(symbols), i);
     if (ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT) continue;
-    const char* name = start_of(names) + symbol.st_name;
+    const char* name = start_of(strings) + symbol.st_name;
     Variable& variable = in_code != image.variables.end() ? (in_code++)->second : added[name];
     if (symbol.st_shndx == SHN_UNDEF) {
       variable.imported_as = name;

@@ -81,6 +81,11 @@ CUresult peek_primary(CUcontext* context, CUdevice device) {
   return enter(__func__, Needs::init, [&] { out(context) = handle_of(primary_context(device)); });
 }
 
+/// Stands for a private call that leaves state in the driver, as a video decoder's do.
+CUresult open_session() {
+  return enter(__func__, [] {});
+}
+
 struct StorageTable {
   decltype(&storage_put) put = storage_put;
   decltype(&storage_remove) remove = storage_remove;
@@ -91,6 +96,7 @@ struct RuntimeTable {
   size_t size = sizeof(RuntimeTable);
   void* unused = nullptr;
   decltype(&peek_primary) primary = peek_primary;
+  decltype(&open_session) session = open_session;
 };
 
 // Read-only once relocated, as some of the real tables are.

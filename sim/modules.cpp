@@ -66,7 +66,8 @@ Kernel& kernel_named(Library& library, const std::string& name) {
 }
 
 void get_global(CUdeviceptr* address, size_t* size, const Module& module, const char* name) {
-  require(module.variables.contains(&out(name)) && module.image.variables.at(name).imported_as.empty(), CUDA_ERROR_NOT_FOUND);
+  require(module.variables.contains(&out(name)) && module.image.variables.at(name).imported_as.empty(),
+          CUDA_ERROR_NOT_FOUND);
   out_if_wanted(address, module.variables.at(name));
   out_if_wanted(size, module.image.variables.at(name).bytes.size());
 }
@@ -172,7 +173,8 @@ int attribute_of(const Function& function, CUfunction_attribute attribute) {
 
 SIM_API cuModuleLoadData(CUmodule* module, const void* ptx) { return load_module(__func__, module, ptx); }
 
-SIM_API cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned count, CUjit_option* options, void** values) {
+SIM_API cuModuleLoadDataEx(CUmodule* module, const void* ptx, unsigned count, CUjit_option* options,
+                           void** values) {
   return load_module(__func__, module, ptx, count, options, values);
 }
 
@@ -224,8 +226,8 @@ SIM_API cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, 
   });
 }
 
-SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option* options, void** values, unsigned count,
-                          CUlibraryOption*, void**, unsigned) {
+SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option* options, void** values,
+                          unsigned count, CUlibraryOption*, void**, unsigned) {
   return enter(__func__, [&] {
     require(handle != nullptr);
     Image image = read_and_bind(ptx, count, options, values);

@@ -74,8 +74,8 @@ typedef enum unstick_state {
 /* It waits for nothing and doesn't touch the GPU. `recoveries` may be null; it gets their number so far. */
 unstick_state unstick_health(uint64_t* recoveries);
 
-/* Why a fault would be left sticky if it came now; null if nothing is known that would cause that. It waits for
- * nothing and doesn't touch the GPU. The text is valid until this thread calls this again. */
+/* Why a fault would be left sticky if it came now; null if nothing is known that would cause that. It waits
+ * for nothing and doesn't touch the GPU. The text is valid until this thread calls this again. */
 const char* unstick_would_decline(void);
 
 /* Work */

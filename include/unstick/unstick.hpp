@@ -235,7 +235,7 @@ struct Health {
 
   State state = State::ready;
   uint64_t recoveries = 0;
-  std::string reason;  ///< Why it is unprotected.
+  std::string reason;         ///< Why it is unprotected.
   std::string would_decline;  ///< Why a fault would be left sticky, if that is known already.
 
   bool is_ready() const { return state == State::ready; }

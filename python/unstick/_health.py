@@ -27,4 +27,5 @@ def health() -> Health:
     # The launcher's library may be of a later release than this module.
     state = STATES.get(library.unstick_health(byref(recoveries)), "unknown")
     reason = decode(library.unstick_error_message()) if state == "unprotected" else None
-    return Health(state, recoveries.value, reason, decode(library.unstick_would_decline()))
+    would_decline = library.unstick_would_decline()
+    return Health(state, recoveries.value, reason, decode(would_decline) if would_decline else None)

@@ -41,8 +41,8 @@ constexpr std::array observed{
     Observed{0x69a28e9f, 21, Kind::no_handles},      Observed{0x69a28e9f, 24, Kind::no_handles},
     Observed{0x69a28e9f, 25, Kind::no_handles},      Observed{0xda9151d3, 1, Kind::no_handles},
     Observed{0xda9151d3, 2, Kind::no_handles},       Observed{0xda9151d3, 3, Kind::no_handles},
-    Observed{0xda9151d3, 4, Kind::no_handles}, Observed{0x6e163fbe, 7, Kind::stateless},
-    Observed{0x21318c60, 39, Kind::stateless}, Observed{0x21318c60, 51, Kind::stateless},
+    Observed{0xda9151d3, 4, Kind::no_handles},       Observed{0x6e163fbe, 7, Kind::stateless},
+    Observed{0x21318c60, 39, Kind::stateless},       Observed{0x21318c60, 51, Kind::stateless},
 };
 
 struct Redirected {

@@ -15,8 +15,8 @@ namespace unstick::driver {
 /// What has been observed of a private function.
 struct PrivateFunction {
   enum class Kind {
-    unknown,         ///< Whatever it does may be lost in a switch.
-    stateless,       ///< It leaves nothing behind, and any argument may be a handle.
+    unknown,    ///< Whatever it does may be lost in a switch.
+    stateless,  ///< It leaves nothing behind, and any argument may be a handle.
     no_handles,
     takes_context,   ///< (context, ...)
     gives_context,   ///< (&context, ...)

@@ -18,7 +18,9 @@ constexpr unsigned kernel_flag = 0x10;  // as is this.
 constexpr unsigned call_graph = SHT_LOPROC + 1;
 constexpr size_t largest_section = size_t{1} << 44;
 
-bool is_variable(const Elf::Symbol& symbol) { return symbol.type() == STT_OBJECT || symbol.type() == cuda_object; }
+bool is_variable(const Elf::Symbol& symbol) {
+  return symbol.type() == STT_OBJECT || symbol.type() == cuda_object;
+}
 
 const Elf::Symbol& symbol_at(const Symbols& symbols, size_t index) {
   if (index >= symbols.size()) throw Malformed("it names a symbol that it lacks");
@@ -35,7 +37,8 @@ void add_words(std::set<size_t>& words, size_t offset, size_t section_size) {
   constexpr size_t word = sizeof(uint64_t);
   if (offset >= section_size) throw Malformed("a relocation lies outside its section");
   // An address in a packed structure is filled in a byte at a time, or lies across two words.
-  for (const size_t byte : {offset, std::min(offset + word, section_size) - 1}) words.insert(byte / word * word);
+  for (const size_t byte : {offset, std::min(offset + word, section_size) - 1})
+    words.insert(byte / word * word);
 }
 
 void read_relocations(const Elf& elf, const Symbols& symbols, size_t bank, CubinState& state) {
@@ -48,7 +51,8 @@ void read_relocations(const Elf& elf, const Symbols& symbols, size_t bank, Cubin
     for (const Elf64_Rela& each : elf.relocations(index)) {
       const Elf::Symbol& target = symbol_at(symbols, ELF64_R_SYM(each.r_info));
       if (state.block.offset_of(target)) continue;
-      if (target.section != 0 && (target.section == state.block.initialised || target.section == state.block.zeroed))
+      if (target.section != 0 &&
+          (target.section == state.block.initialised || target.section == state.block.zeroed))
         throw Malformed("it refers to its variables by their section");
       if (patched == state.block.initialised || patched == bank) {
         add_words(patched == bank ? state.loaded_in_bank : state.loaded_in_block, each.r_offset,
@@ -105,7 +109,8 @@ Block::Block(const Elf& elf)
   for (const size_t index : {initialised, zeroed}) {
     if (index == 0) continue;
     const Elf64_Shdr& section = elf.section(index);
-    if (std::max(section.sh_size, section.sh_addralign) > largest_section) throw Malformed("a section is too large");
+    if (std::max(section.sh_size, section.sh_addralign) > largest_section)
+      throw Malformed("a section is too large");
     alignment = std::max<size_t>(alignment, section.sh_addralign);
   }
   initialised_size = initialised != 0 ? elf.section(initialised).sh_size : 0;
@@ -115,7 +120,8 @@ Block::Block(const Elf& elf)
 
 std::optional<size_t> Block::offset_of(const Elf::Symbol& symbol) const {
   const bool has_value = symbol.section == initialised || symbol.section == initialised_twin;
-  if (!is_variable(symbol) || symbol.section == 0 || (!has_value && symbol.section != zeroed)) return std::nullopt;
+  if (!is_variable(symbol) || symbol.section == 0 || (!has_value && symbol.section != zeroed))
+    return std::nullopt;
   const size_t room = has_value ? initialised_size : size - zeroed_start_;
   if (symbol.entry.st_value > room || symbol.entry.st_size > room - symbol.entry.st_value)
     throw Malformed("a variable lies outside its section");
@@ -152,7 +158,8 @@ bool may_keep_state(std::string_view text) {
   std::string_view previous;
   for (std::string_view token = tokens.next(); !token.empty(); previous = token, token = tokens.next()) {
     // After `.ptr` a state space only says what a parameter points to.
-    if ((is_one_of(stem(token), {".global", ".const"}) && previous != ".ptr") || is_heap_call(token)) return true;
+    if ((is_one_of(stem(token), {".global", ".const"}) && previous != ".ptr") || is_heap_call(token))
+      return true;
   }
   return false;
 }

@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-
 namespace unstick::ptx {
 
 /// The names in one operand; numbers are left out.

@@ -26,7 +26,8 @@ Elf64_Word add_name(std::string& names, const std::string& name) {
   return offset;
 }
 
-void unbind_table(const Elf& elf, const Block& block, size_t table, size_t initialised, Replacements& replacements) {
+void unbind_table(const Elf& elf, const Block& block, size_t table, size_t initialised,
+                  Replacements& replacements) {
   std::string& names = replacement_of(elf, elf.section(table).sh_link, replacements);
   std::string entries;
   for (const Elf::Symbol& each : elf.symbols(table)) {
@@ -41,9 +42,10 @@ void unbind_table(const Elf& elf, const Block& block, size_t table, size_t initi
     append(entries, entry);
   }
   if (initialised != 0) {
-    append(entries, Elf64_Sym{add_name(names, initial_values), ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT), 0,
-                              static_cast<Elf64_Section>(initialised < SHN_LORESERVE ? initialised : SHN_XINDEX), 0,
-                              block.initialised_size});
+    append(entries,
+           Elf64_Sym{add_name(names, initial_values), ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT), 0,
+                     static_cast<Elf64_Section>(initialised < SHN_LORESERVE ? initialised : SHN_XINDEX), 0,
+                     block.initialised_size});
     for (size_t i = 1; i < elf.sections().size(); ++i) {
       if (elf.section(i).sh_type == SHT_SYMTAB_SHNDX && elf.section(i).sh_link == table)
         append(replacement_of(elf, i, replacements), static_cast<Elf64_Word>(initialised));
@@ -80,8 +82,8 @@ std::string unbind_variables(std::string cubin) {
     sections[index].sh_size = contents.size();
   }
   // The tables of headers come last, since the driver takes a cubin's length from them.
-  header.e_shoff =
-      append_aligned(cubin, {reinterpret_cast<const char*>(sections.data()), sections.size() * sizeof(Elf64_Shdr)});
+  header.e_shoff = append_aligned(
+      cubin, {reinterpret_cast<const char*>(sections.data()), sections.size() * sizeof(Elf64_Shdr)});
   if (!segments.empty()) header.e_phoff = append_aligned(cubin, segments);
   std::memcpy(cubin.data(), &header, sizeof header);
   return cubin;

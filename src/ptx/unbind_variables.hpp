@@ -4,7 +4,8 @@
 
 namespace unstick::ptx {
 
-/// The symbol of an unbound cubin that covers the initial values of its block, as the loader has filled them in.
+/// The symbol of an unbound cubin that covers the initial values of its block, as the loader has filled them
+/// in.
 inline constexpr const char* initial_values = "unstick_initial_values";
 
 /// The name under which an unbound cubin asks for the variable at this offset of its block.

@@ -112,7 +112,9 @@ bool is_stuck() { return immortal<History>().stuck != CUDA_SUCCESS; }
 std::string known_reason_to_decline() {
   if (std::string spent = why_no_more(recoveries()); !spent.empty()) return spent;
   state::Obstacles blocking = state::known_obstacles();
-  std::erase_if(blocking, [](const state::Obstacle& each) { return each.resettable && options::settings().allow_reset; });
+  std::erase_if(blocking, [](const state::Obstacle& each) {
+    return each.resettable && options::settings().allow_reset;
+  });
   return blocking.empty() ? "" : as_reason(blocking);
 }
 

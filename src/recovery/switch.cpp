@@ -34,9 +34,11 @@ bool make_contexts(state::Successor& next, bool is_healthy) {
   }
 }
 
-void judge_late(const std::vector<state::StaleAddress>& stale, FunctionRef<void(const state::Obstacles&)> judge) {
+void judge_late(const std::vector<state::StaleAddress>& stale,
+                FunctionRef<void(const state::Obstacles&)> judge) {
   state::Reader reader{driver::current(), {}};
-  for (state::Context* context : state::Context::all_active()) reader.contexts.emplace(context->device(), context->real());
+  for (state::Context* context : state::Context::all_active())
+    reader.contexts.emplace(context->device(), context->real());
   const state::Obstacles stored = state::stored_addresses(stale, reader);
   try {
     judge(stored);

@@ -56,7 +56,8 @@ CUresult get_library_kernel(Target<CUkernel*, CUlibrary, const char*> target, CU
 CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* function, CUkernel kernel) {
   Function* known = registry<Function>().find({state::as_function(kernel)});
   state::Context* context = state::Thread::self().active_context();
-  if (Function* of_copy = known != nullptr && function != nullptr ? &known->as_run_in(context) : known; of_copy != known) {
+  if (Function* of_copy = known != nullptr && function != nullptr ? &known->as_run_in(context) : known;
+      of_copy != known) {
     *function = of_copy->held().value;
     return CUDA_SUCCESS;
   }

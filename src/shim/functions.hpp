@@ -49,11 +49,13 @@ struct ConfiguresFunction : Policy {
     if constexpr (by_kernel) {
       // A call that takes a CUkernel ends with the device that it is for.
       which |= uint64_t(std::get<sizeof...(args) - 1>(std::tuple(args...))) << 32;
-      kernel.kernel_settings.remember({&call, which}, [apply](CUkernel real) { apply(state::as_function(real)); });
+      kernel.kernel_settings.remember({&call, which},
+                                      [apply](CUkernel real) { apply(state::as_function(real)); });
       for (state::Context* context : kernel.code().contexts_with_copies()) kernel.look_up(context);
     } else {
       state::Context* context = function->as_run_in(state::Thread::self().active_context()).context();
-      kernel.settings.remember({&call, which, context}, [apply, &kernel, context] { apply(kernel.look_up(context)); });
+      kernel.settings.remember({&call, which, context},
+                               [apply, &kernel, context] { apply(kernel.look_up(context)); });
     }
     return result;
   }

@@ -2,8 +2,8 @@
 
 #include "report/words.hpp"
 #include "shim/work.hpp"
+#include "state/constants.hpp"
 #include "state/program.hpp"
-#include "state/variables.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -22,22 +22,26 @@ CUresult get_variable(GetGlobal<Owner> target, CUdeviceptr* address, size_t* siz
   const driver::ScopedContext scope(context->real());
   const bool is_placed = placement->find(name).has_value();
   // No driver call would be made, and that must not hide a sticky error.
-  if (const CUresult health = is_placed ? driver::probe() : CUDA_SUCCESS; health != CUDA_SUCCESS) return health;
+  if (const CUresult health = is_placed ? driver::probe() : CUDA_SUCCESS; health != CUDA_SUCCESS)
+    return health;
   const std::optional<Range> found = code.find_variable(*context, name);
   if (!found) return CUDA_ERROR_NOT_FOUND;
   if (size != nullptr) *size = found->size;
   if (address == nullptr) return CUDA_SUCCESS;
   *address = found->start;
 
-  const auto block = [&](Kind kind, const std::string& detail) { uncarried::hold_once(kind, address_of(&code), detail); };
+  const auto block = [&](Kind kind, const std::string& detail) {
+    uncarried::hold_once(kind, address_of(&code), detail);
+  };
   const std::string shown = report::demangled(name);
-  if (placement->holds_loaded_address(name)) block(Kind::loaded_address, "the host may have read one from " + shown);
+  if (placement->holds_loaded_address(name))
+    block(Kind::loaded_address, "the host may have read one from " + shown);
   if (!placement->prepared().state.managed.empty()) {
     block(Kind::managed_memory, "the variable " + report::demangled(placement->prepared().state.managed));
   } else if (!placement->why_unplaced().empty()) {
     block(Kind::unplaced_variables, "that of " + shown + ": " + placement->why_unplaced());
   } else if (!is_placed) {
-    state::variables::note(code, *context, name, *found);
+    state::constants::note(code, *context, name, *found);
   }
   return CUDA_SUCCESS;
 }
@@ -56,8 +60,14 @@ CUresult unload_in_driver(Target<Handle> target, Code* code, Handle real) {
 template <class Handle>
 class Loading {
  public:
-  Loading(Site& site, Handle& handle, const state::Image& image, GivenOptions given, FunctionRef<CUresult()> as_given)
-      : jit(given.count, given.options, given.values), site_(site), handle_(handle), given_(given), as_given_(as_given), image_(image) {}
+  Loading(Site& site, Handle& handle, const state::Image& image, GivenOptions given,
+          FunctionRef<CUresult()> as_given)
+      : jit(given.count, given.options, given.values),
+        site_(site),
+        handle_(handle),
+        given_(given),
+        as_given_(as_given),
+        image_(image) {}
 
   /// Throws `driver::Failure`.
   Handle as_given() {
@@ -88,7 +98,8 @@ class Loading {
 
 }  // namespace
 
-CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit, FunctionRef<CUresult()> as_given) {
+CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit,
+                     FunctionRef<CUresult()> as_given) {
   state::Context* context = state::Thread::self().active_context();
   if (context == nullptr) return as_given();
   const auto code = std::make_shared<Code>(std::move(image), context);
@@ -104,9 +115,10 @@ CUresult load_library(Site& site, CUlibrary& library, state::Image image, GivenO
   const auto is_plain = [](CUlibraryOption each) { return each == CU_LIBRARY_BINARY_IS_PRESERVED; };
   const auto code = std::make_shared<Code>(std::move(image), nullptr);
   Loading loading(site, library, code->image, jit, as_given);
-  const bool can_reload = std::all_of(options.begin(), options.end(), is_plain) && code->set_options(loading.jit);
-  const Library& loaded =
-      code->load_library(state::Thread::self().active_context(), loading.jit, [&] { return loading.as_given(); });
+  const bool can_reload =
+      std::all_of(options.begin(), options.end(), is_plain) && code->set_options(loading.jit);
+  const Library& loaded = code->load_library(state::Thread::self().active_context(), loading.jit,
+                                             [&] { return loading.as_given(); });
   if (!can_reload) uncarried::hold(Kind::linked_code, address_of(code.get()), site.symbol.name());
   return loading.finish(loaded);
 }
@@ -137,7 +149,9 @@ CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
 CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* module, CUlibrary library) {
   const Library* known = registry<Library>().find({library});
   state::Context* context = state::Thread::self().active_context();
-  const CUresult result = known != nullptr && context != nullptr ? target.raw(module, known->code().real_library(*context)) : target(module, library);
+  const CUresult result = known != nullptr && context != nullptr
+                              ? target.raw(module, known->code().real_library(*context))
+                              : target(module, library);
   if (result == CUDA_SUCCESS && known != nullptr && context != nullptr) {
     *module = known->code().module_in(*context, *module).held().value;
   }

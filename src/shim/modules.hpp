@@ -20,7 +20,8 @@ struct GivenOptions {
 };
 
 /// `as_given` makes the program's own call.
-CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit, FunctionRef<CUresult()> as_given);
+CUresult load_module(Site& site, CUmodule& module, state::Image image, GivenOptions jit,
+                     FunctionRef<CUresult()> as_given);
 CUresult load_library(Site& site, CUlibrary& library, state::Image image, GivenOptions jit,
                       std::span<const CUlibraryOption> options, FunctionRef<CUresult()> as_given);
 
@@ -42,7 +43,8 @@ struct LoadsLibrary : Policy {
       return target.raw(library, source, jit_options, jit_values, jit_count, options, values, count);
     };
     if (library == nullptr || source == nullptr || (options == nullptr && count != 0)) return as_given();
-    return load_library(target.site, *library, image_of(source), {jit_count, jit_options, jit_values}, {options, count}, as_given);
+    return load_library(target.site, *library, image_of(source), {jit_count, jit_options, jit_values},
+                        {options, count}, as_given);
   }
 };
 

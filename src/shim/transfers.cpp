@@ -3,8 +3,8 @@
 #include "launch/progress.hpp"
 #include "recovery/ledger.hpp"
 #include "shim/peer_route.hpp"
+#include "state/constants.hpp"
 #include "state/mappings.hpp"
-#include "state/variables.hpp"
 
 namespace unstick::shim {
 namespace {
@@ -13,7 +13,7 @@ using Space = Side::Space;
 
 /// A side, and what is really there.
 struct Found {
-  state::Variable* variable = nullptr;
+  state::Constant* constant = nullptr;
   state::Context* owner = nullptr;  ///< Only of device memory from `cuMemAlloc`.
   bool fits = true;
   bool is_host = false;
@@ -36,8 +36,8 @@ void ask_driver(uint64_t address, Found& found) {
 Found examine(Side& side, bool is_async) {
   Found found;
   if (!side.has_address()) return found;
-  if (side.space != Space::host) found.variable = state::variables::resolve(side.address);
-  if (found.variable != nullptr) return found;
+  if (side.space != Space::host) found.constant = state::constants::resolve(side.address);
+  if (found.constant != nullptr) return found;
 
   const state::allocations::Place place = state::allocations::locate(side.address);
   found.fits = side.fits(place);
@@ -56,9 +56,9 @@ bool is_out_of_reach(const Found& side, const state::Context& copier) {
   return side.owner != nullptr && side.owner->device() != copier.device() && !copier.has_peer(*side.owner);
 }
 
-void follow_write(state::Variable& variable, Range written, state::Stream* stream) {
-  if (stream != nullptr && !is_capturing(*stream)) return variable.mirror(written, stream->real());
-  state::variables::resolve_written(written.start);
+void follow_write(state::Constant& constant, Range written, state::Stream* stream) {
+  if (stream != nullptr && !is_capturing(*stream)) return constant.mirror(written, stream->real());
+  state::constants::resolve_written(written.start);
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
     const CUresult result = route ? route->copy(transfer.to, transfer.from, transfer.box, transfer.is_async)
                                   : submit(transfer.to.address, transfer.from.address);
     if (result != CUDA_SUCCESS) return result;
-    if (to.variable != nullptr) follow_write(*to.variable, {transfer.to.address, transfer.to.extent}, stream);
+    if (to.constant != nullptr) follow_write(*to.constant, {transfer.to.address, transfer.to.extent}, stream);
     return result;
   };
   if (route && !transfer.is_async && !site.per_thread) {

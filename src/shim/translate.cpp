@@ -3,17 +3,18 @@
 #include <span>
 
 #include "shim/bounds.hpp"
-#include "state/variables.hpp"
+#include "state/constants.hpp"
 
 namespace unstick::shim {
 namespace {
 
 /// Returns whether `function` is now a `CUfunction`.
-bool translate_kernel(CUfunction& function, CUcontext context, void**& parameters, void**& extra, const Site& site,
-                      Scratch& scratch) {
+bool translate_kernel(CUfunction& function, CUcontext context, void**& parameters, void**& extra,
+                      const Site& site, Scratch& scratch) {
   state::Function* known = registry<state::Function>().find({function});
   if (known == nullptr) return false;
-  known = &known->as_run_in(context != nullptr ? registry<state::Context>().find({context}) : state::Thread::self().active_context());
+  known = &known->as_run_in(context != nullptr ? registry<state::Context>().find({context})
+                                               : state::Thread::self().active_context());
   known->note_in_graph(site.names_graph);
   scratch.arguments = std::make_unique<state::Arguments>(known, parameters, extra);
   function = known->real();
@@ -69,11 +70,11 @@ CUfunction to_real(CUfunction held) {
   return known != nullptr ? known->as_run_in(state::Thread::self().active_context()).real() : held;
 }
 
-CUdeviceptr to_real(CUdeviceptr address) { return state::variables::resolve_written(address); }
+CUdeviceptr to_real(CUdeviceptr address) { return state::constants::resolve_written(address); }
 
 CUdeviceptr to_real_source(CUdeviceptr address) {
   uint64_t resolved = address;
-  state::variables::resolve(resolved);
+  state::constants::resolve(resolved);
   return resolved;
 }
 

@@ -2,10 +2,10 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
-#include <set>
 #include <bit>
+#include <filesystem>
 #include <map>
+#include <set>
 
 #include "launch/callers.hpp"
 #include "state/storage.hpp"

@@ -6,7 +6,7 @@
 #include "recovery/ledger.hpp"
 #include "recovery/waiter.hpp"
 #include "shim/policy.hpp"
-#include "state/variables.hpp"
+#include "state/constants.hpp"
 
 /// Calls that queue work on a stream, and calls that wait for it.
 namespace unstick::shim {
@@ -35,7 +35,7 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
   }
   const state::Tick begun = launch::begin_work(timeline);
   const CUresult result = submit();
-  if (result == CUDA_SUCCESS) state::variables::follow_writes(*stream, site.is_graph_launch);
+  if (result == CUDA_SUCCESS) state::constants::follow_writes(*stream, site.is_graph_launch);
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) {
     site.has_queued = true;
     const state::Tick stamp = launch::note_work(timeline, begun);

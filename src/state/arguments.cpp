@@ -32,8 +32,7 @@ void Arguments::examine(Function& function) {
   };
   for (size_t i = 0; i < layout.size(); ++i) {
     const void* value = layout[i].size >= sizeof(uint64_t) ? value_of(i) : nullptr;
-    if (value != nullptr && variables::may_be_among(value, layout[i].size))
-      scan(value, layout[i]);
+    if (value != nullptr && constants::may_be_among(value, layout[i].size)) scan(value, layout[i]);
   }
   if (!corrections_.empty()) repack(layout, value_of);
 }
@@ -41,7 +40,7 @@ void Arguments::examine(Function& function) {
 void Arguments::scan(const void* value, Kernel::Parameter parameter) {
   for (size_t offset = 0; offset + sizeof(uint64_t) <= parameter.size; offset += sizeof(uint64_t)) {
     const auto word = load_unaligned<uint64_t>(static_cast<const char*>(value) + offset);
-    const uint64_t address = variables::resolve_written(word);
+    const uint64_t address = constants::resolve_written(word);
     if (address != word) corrections_.push_back({parameter.offset + offset, address});
   }
 }

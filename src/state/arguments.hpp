@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "state/variables.hpp"
+#include "state/constants.hpp"
 
 namespace unstick::state {
 
@@ -14,7 +14,7 @@ std::string_view packed_in(void* const* extra);
 class Arguments {
  public:
   Arguments(Function* function, void** parameters, void** extra) : parameters_(parameters), extra_(extra) {
-    if (function != nullptr && variables::any()) examine(*function);
+    if (function != nullptr && constants::any()) examine(*function);
   }
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;

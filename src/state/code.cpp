@@ -58,7 +58,8 @@ CUlibrary Library::rebuild() {
 CUmodule Module::rebuild() {
   const driver::ScopedContext scope(context_.real());
   if (code_.library() != nullptr) return code_.real_module(context_);
-  return code_.first_ ? code_.load_again<CUmodule>(code_.first_.get()) : code_.load_ahead<CUmodule>(driver::current());
+  return code_.first_ ? code_.load_again<CUmodule>(code_.first_.get())
+                      : code_.load_ahead<CUmodule>(driver::current());
 }
 
 Code::Code(Image loaded, Context* home) : image(std::move(loaded)), home_(home) {}
@@ -158,8 +159,10 @@ const Placement* Code::placement_in(Context& context) {
 
 std::optional<Range> Code::find_variable(Context& context, const char* name) {
   const Placement* placement = placement_in(context);
-  if (const std::optional<Range> placed = placement != nullptr ? placement->find(name) : std::nullopt) return placed;
-  return library_ != nullptr ? find_in_driver(real_library(context), name) : find_in_driver(real_module(context), name);
+  if (const std::optional<Range> placed = placement != nullptr ? placement->find(name) : std::nullopt)
+    return placed;
+  return library_ != nullptr ? find_in_driver(real_library(context), name)
+                             : find_in_driver(real_module(context), name);
 }
 
 std::vector<const Placement*> Code::all_placements() {

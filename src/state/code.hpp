@@ -71,7 +71,6 @@ class Code : public std::enable_shared_from_this<Code> {
   /// Loads, in a new instance, the code whose variables hold addresses that the loader gave them.
   static void restore_all();
 
-
   Library* library() const { return library_; }
 
   /// Whether it was loaded as a module of `context`, and so ends with it.
@@ -144,7 +143,7 @@ class Code : public std::enable_shared_from_this<Code> {
   std::unique_ptr<Placement> first_;
   std::atomic<const Context*> first_context_ = nullptr;  // Until it ends.
 
-  std::mutex copies_mutex_;  // For the next two.
+  std::mutex copies_mutex_;                                            // For the next two.
   std::map<unsigned, std::shared_ptr<const PreparedImage>> prepared_;  // By architecture.
   std::map<Context*, std::shared_ptr<Copy>> copies_;
 

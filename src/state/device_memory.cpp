@@ -29,7 +29,8 @@ std::optional<uint64_t> allocate(Context& context, size_t size) {
 }
 
 DeviceHeap* heap_for_variables(Context& context) {
-  return immortal<VariableHeaps>().of(context, [&] { return DeviceHeap::make(context.device(), {.page = 0}); });
+  return immortal<VariableHeaps>().of(context,
+                                      [&] { return DeviceHeap::make(context.device(), {.page = 0}); });
 }
 
 void update_access(Context& owner) {

@@ -16,7 +16,8 @@ namespace {
 constexpr double anchor_lasts_ms = 1000;
 
 double host_ms() {
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch())
+      .count();
 }
 
 /// The GPU's clock, as one context of one instance shows it.
@@ -31,7 +32,8 @@ struct GpuClock {
 
   CUresult read(CUevent event, double recorded_at, double& time) {
     float distance = 0;
-    const CUresult result = DRIVER(cuEventElapsedTime_v2)(&distance, anchor != nullptr ? anchor : event, event);
+    const CUresult result =
+        DRIVER(cuEventElapsedTime_v2)(&distance, anchor != nullptr ? anchor : event, event);
     if (result != CUDA_SUCCESS) return result;
     time = anchor_ms + distance;
     to_host = std::max(to_host, recorded_at - time);
@@ -116,7 +118,8 @@ struct Times {
     std::optional<driver::RelaxedCapture> relaxed;
     if (captures::any_open()) relaxed.emplace();
     for (auto& [key, queue] : queues) {
-      if (queue.anchor != nullptr && clock_of(*key.first)->anchor_on(queue.anchor, queue.anchored_at)) queue.anchor = nullptr;
+      if (queue.anchor != nullptr && clock_of(*key.first)->anchor_on(queue.anchor, queue.anchored_at))
+        queue.anchor = nullptr;
     }
     for (auto& [key, queue] : queues) {
       while (!queue.events.empty()) {
@@ -125,7 +128,8 @@ struct Times {
         dequeue(oldest);
       }
     }
-    std::erase_if(queues, [](const auto& each) { return each.second.events.empty() && each.second.anchor == nullptr; });
+    std::erase_if(
+        queues, [](const auto& each) { return each.second.events.empty() && each.second.anchor == nullptr; });
     detail::any_unread = !queues.empty();
   }
 
@@ -146,7 +150,8 @@ void stop_reading(Event& event) {
   if (!event.is_timed()) return;
   auto& times = immortal<Times>();
   const std::lock_guard lock(times.mutex);
-  if (const auto found = times.records.find(&event); found != times.records.end()) Times::dequeue(found->second);
+  if (const auto found = times.records.find(&event); found != times.records.end())
+    Times::dequeue(found->second);
 }
 
 void prepare(Stream& stream) {
@@ -226,7 +231,8 @@ CUresult elapsed(float* milliseconds, Event& start, Event& end, FunctionRef<CUre
   const bool are_recorded = first != times.records.end() && last != times.records.end();
   if (are_recorded && (!first->second.ran || !last->second.ran)) return CUDA_ERROR_INVALID_HANDLE;
   const auto is_here = [](const auto& each) { return each->second.generation == driver::generation(); };
-  if (milliseconds == nullptr || !are_recorded || (is_here(first) && is_here(last))) return lock.unlock(), in_driver();
+  if (milliseconds == nullptr || !are_recorded || (is_here(first) && is_here(last)))
+    return lock.unlock(), in_driver();
 
   times.read_finished();
   for (const auto& each : {first, last}) {
@@ -234,7 +240,8 @@ CUresult elapsed(float* milliseconds, Event& start, Event& end, FunctionRef<CUre
     if (!is_here(each)) return CUDA_ERROR_INVALID_HANDLE;
     // One that a graph has recorded has no anchor before it.
     if (times.clock_of(each->first->context())->anchor == nullptr) {
-      if (const CUresult result = DRIVER(cuEventQuery)(each->first->real()); result != CUDA_SUCCESS) return result;
+      if (const CUresult result = DRIVER(cuEventQuery)(each->first->real()); result != CUDA_SUCCESS)
+        return result;
       times.anchor_now(each->first->context());
     }
     if (const CUresult result = times.read(*each->first, each->second); result != CUDA_SUCCESS) return result;

@@ -30,7 +30,8 @@ inline void after_good_wait() {
   if (detail::any_unread.load(std::memory_order_relaxed)) detail::read_finished();
 }
 
-/// Reads them all, those that graphs have recorded too. All work must have finished. Throws `driver::Failure`.
+/// Reads them all, those that graphs have recorded too. All work must have finished. Throws
+/// `driver::Failure`.
 void read_all();
 
 /// The instance is being left, with whatever had not been read.

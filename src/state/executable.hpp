@@ -54,9 +54,6 @@ class Executable final : public Object<CUgraphExec> {
   /// Reads every graph, the program's own first.
   static Obstacles read_all();
 
-  /// What is known to be among those without a reading. It calls no driver, and any thread may ask.
-  static Obstacles known_obstacles() { return GraphObstacles::all(); }
-
   /// See `Graph::forget`.
   static void forget(const Context& context, bool abandon);
 

@@ -69,7 +69,8 @@ Function* Kernel::function_of_copy(Context& context) {
   }
   lock.unlock();
   const driver::RelaxedCapture relaxed;
-  Function* found = code_.has_copy_in(context) ? &code_.function(name_, &context, look_up(&context)) : nullptr;
+  Function* found =
+      code_.has_copy_in(context) ? &code_.function(name_, &context, look_up(&context)) : nullptr;
   lock.lock();
   in_copies_.emplace_back(&context, found);
   return found;
@@ -89,9 +90,11 @@ void Kernel::check_state(Context& context) {
     const auto shown = [&] { return report::demangled(name_); };
     if (!placement->why_unplaced().empty())
       block(Kind::unplaced_variables, "that of " + shown() + ": " + placement->why_unplaced());
-    if (!state.managed.empty()) block(Kind::managed_memory, "the variable " + report::demangled(state.managed));
+    if (!state.managed.empty())
+      block(Kind::managed_memory, "the variable " + report::demangled(state.managed));
     if (!state.taken_function.empty())
-      block(Kind::loaded_address, report::demangled(state.taken_function) + ", which " + shown() + " may store");
+      block(Kind::loaded_address,
+            report::demangled(state.taken_function) + ", which " + shown() + " may store");
     if (state.may_use_heap(name_)) block(Kind::device_heap, "used by " + shown());
   }
   if (is_harmless) is_harmless_on_ |= bit(context.device());
@@ -126,9 +129,11 @@ const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
 void Function::note_in_graph(bool is_graph_known) {
   kernel_.parameters(*this);
   uint64_t before = Kernel::in_no_graph;
-  if (kernel_.in_graphs_since == before) kernel_.in_graphs_since.compare_exchange_strong(before, ++Kernel::put_in_graphs);
+  if (kernel_.in_graphs_since == before)
+    kernel_.in_graphs_since.compare_exchange_strong(before, ++Kernel::put_in_graphs);
   if (!is_graph_known) kernel_.in_graphs_since = 0;
-  if (Context* context = context_ != nullptr ? context_ : Thread::self().active_context()) kernel_.note_launched(*context);
+  if (Context* context = context_ != nullptr ? context_ : Thread::self().active_context())
+    kernel_.note_launched(*context);
 }
 
 CUfunction Function::rebuild() {

@@ -32,14 +32,14 @@ class Kernel {
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
 
-  /// The function that a launch of its `CUkernel` is to use in a context that has a copy of its library; null in
-  /// any other.
+  /// The function that a launch of its `CUkernel` is to use in a context that has a copy of its library; null
+  /// in any other.
   Function* function_of_copy(Context& context);
 
   bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
 
-  /// It has been queued in `context`, or put in a graph. Any state that it may leave, and that can't be carried,
-  /// blocks recovery from here on.
+  /// It has been queued in `context`, or put in a graph. Any state that it may leave, and that can't be
+  /// carried, blocks recovery from here on.
   void note_launched(Context& context) {
     if ((is_harmless_on_ & bit(context.device())) == 0) [[unlikely]] {
       check_state(context);

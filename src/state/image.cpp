@@ -23,7 +23,8 @@ void load(CUlibrary& library, const void* image, JitOptions& jit, const driver::
   void* yes = as_pointer(1);
   DRIVER(cuLibraryLoadData)
       .in(instance)
-      .or_throw(&library, image, jit.options.data(), jit.values.data(), jit.options.size(), &preserved, &yes, 1);
+      .or_throw(&library, image, jit.options.data(), jit.values.data(), jit.options.size(), &preserved, &yes,
+                1);
 }
 
 Image Image::from_memory(const void* start) {
@@ -84,7 +85,8 @@ CUresult Image::load_alike(CUmodule& module, const std::string& text,
   for (size_t i = 0; i < options_.options.size(); ++i) all.emplace(options_.options[i], options_.values[i]);
   JitOptions jit;
   for (const auto& [option, value] : all) jit.add(option, value);
-  return DRIVER(cuModuleLoadDataEx)(&module, text.c_str(), jit.options.size(), jit.options.data(), jit.values.data());
+  return DRIVER(cuModuleLoadDataEx)(&module, text.c_str(), jit.options.size(), jit.options.data(),
+                                    jit.values.data());
 }
 
 }  // namespace unstick::state

@@ -4,10 +4,10 @@
 
 #include "state/allocations.hpp"
 #include "state/arguments.hpp"
+#include "state/constants.hpp"
 #include "state/graph_shape.hpp"
 #include "state/mappings.hpp"
 #include "state/thread.hpp"
-#include "state/variables.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::state {
@@ -130,13 +130,13 @@ NodePlan::NodePlan(const CUgraphNodeParams& parameters, Owners& owners) : parame
     case CU_GRAPH_NODE_TYPE_MEMSET:
       context_ = parameters.memset.ctx != nullptr ? owners.of<Context>(parameters.memset.ctx).get()
                                                   : context_for(parameters.memset.dst);
-      parameters_.memset.dst = variables::lasting(parameters.memset.dst);
+      parameters_.memset.dst = constants::lasting(parameters.memset.dst);
       break;
     case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
       context_ = owners.of<Context>(parameters.memOp.ctx).get();
       operations_.assign(parameters.memOp.paramArray, parameters.memOp.paramArray + parameters.memOp.count);
       for (CUstreamBatchMemOpParams& each : operations_) {
-        if (has_address(each)) each.writeValue.address = variables::lasting(each.writeValue.address);
+        if (has_address(each)) each.writeValue.address = constants::lasting(each.writeValue.address);
       }
       break;
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
@@ -176,7 +176,7 @@ void NodePlan::keep_kernel(Owners& owners) {
     arguments_.append(static_cast<const char*>(node.kernelParams[i]), size);
   }
   for (size_t offset = 0; offset + sizeof(uint64_t) <= arguments_.size(); offset += sizeof(uint64_t)) {
-    const uint64_t word = variables::lasting(load_unaligned<uint64_t>(&arguments_[offset]));
+    const uint64_t word = constants::lasting(load_unaligned<uint64_t>(&arguments_[offset]));
     std::memcpy(&arguments_[offset], &word, sizeof word);
   }
 }
@@ -188,8 +188,8 @@ void NodePlan::keep_copy(Owners& owners) {
   if (context_ == nullptr) context_ = context_for(copy.srcDevice);
   if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY) source_ = owners.of<Array>(copy.srcArray);
   if (copy.dstMemoryType == CU_MEMORYTYPE_ARRAY) destination_ = owners.of<Array>(copy.dstArray);
-  copy.srcDevice = variables::lasting(copy.srcDevice);
-  copy.dstDevice = variables::lasting(copy.dstDevice);
+  copy.srcDevice = constants::lasting(copy.srcDevice);
+  copy.dstDevice = constants::lasting(copy.dstDevice);
 }
 
 bool NodePlan::names_freed_memory() const {
@@ -223,15 +223,15 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
     if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY) copy.srcArray = still_there(source_)->real();
     if (copy.dstMemoryType == CU_MEMORYTYPE_ARRAY) copy.dstArray = still_there(destination_)->real();
     uint64_t source = copy.srcDevice;
-    variables::resolve(source);
+    constants::resolve(source);
     copy.srcDevice = source;
-    copy.dstDevice = variables::resolve_written(copy.dstDevice);
+    copy.dstDevice = constants::resolve_written(copy.dstDevice);
   } else if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) {
     node.memset.ctx = real_context;
-    node.memset.dst = variables::resolve_written(node.memset.dst);
+    node.memset.dst = constants::resolve_written(node.memset.dst);
   } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
     for (CUstreamBatchMemOpParams& each : operations) {
-      if (has_address(each)) each.writeValue.address = variables::resolve_written(each.writeValue.address);
+      if (has_address(each)) each.writeValue.address = constants::resolve_written(each.writeValue.address);
     }
     node.memOp.ctx = real_context;
     node.memOp.paramArray = operations.data();

@@ -27,7 +27,8 @@ std::map<size_t, uint64_t> read_words(Range memory, const std::set<size_t>& offs
   if (offsets.empty()) return words;
   const size_t first = *offsets.begin();
   std::string bytes(*offsets.rbegin() + sizeof(uint64_t) - first, '\0');
-  DRIVER(cuMemcpyDtoHAsync_v2).or_throw(bytes.data(), memory.start + first, std::min(bytes.size(), memory.size - first), stream);
+  DRIVER(cuMemcpyDtoHAsync_v2)
+      .or_throw(bytes.data(), memory.start + first, std::min(bytes.size(), memory.size - first), stream);
   DRIVER(cuStreamSynchronize).or_throw(stream);
   for (const size_t offset : offsets) words.emplace(offset, read_at<uint64_t>(bytes, offset - first));
   return words;
@@ -39,12 +40,14 @@ bool is_drivers_address(uint64_t word) {
 }
 
 const ptx::Variable* variable_named(const std::vector<ptx::Variable>& all, std::string_view name) {
-  const auto found = std::find_if(all.begin(), all.end(), [&](const ptx::Variable& each) { return each.name == name; });
+  const auto found =
+      std::find_if(all.begin(), all.end(), [&](const ptx::Variable& each) { return each.name == name; });
   return found != all.end() ? &*found : nullptr;
 }
 
 bool has_word_in(const std::set<size_t>& words, const ptx::Variable* variable) {
-  return variable != nullptr && words.lower_bound(variable->offset) != words.lower_bound(variable->offset + variable->size);
+  return variable != nullptr &&
+         words.lower_bound(variable->offset) != words.lower_bound(variable->offset + variable->size);
 }
 
 }  // namespace
@@ -163,9 +166,11 @@ void Placement::settle_with(LookUp look_up) {
 
 void Placement::initialise(std::optional<Range> values, CUstream stream) const {
   const ptx::Block& block = prepared_->state.block;
-  if (values) DRIVER(cuMemcpyDtoDAsync_v2).or_throw(memory_->start(), values->start, block.initialised_size, stream);
+  if (values)
+    DRIVER(cuMemcpyDtoDAsync_v2).or_throw(memory_->start(), values->start, block.initialised_size, stream);
   if (block.size > block.initialised_size)
-    DRIVER(cuMemsetD8Async).or_throw(memory_->start() + block.initialised_size, 0, block.size - block.initialised_size, stream);
+    DRIVER(cuMemsetD8Async)
+        .or_throw(memory_->start() + block.initialised_size, 0, block.size - block.initialised_size, stream);
 }
 
 void Placement::mend(const Words& fresh, CUstream stream) const {
@@ -195,14 +200,16 @@ void Placement::find_constants(LookUp look_up, CUstream stream) {
     for (const size_t word : state.loaded_in_bank) {
       if (word - each.offset < each.size) own.insert(word - each.offset);
     }
-    for (const auto& [offset, value] : read_words(*found, own, stream)) in_bank_.emplace(each.offset + offset, value);
+    for (const auto& [offset, value] : read_words(*found, own, stream))
+      in_bank_.emplace(each.offset + offset, value);
     if (state.loaded_in_bank.empty()) return;
   }
 }
 
 std::optional<Range> Placement::find(std::string_view name) const {
   const ptx::Variable* found = memory_ ? variable_named(prepared_->state.globals, name) : nullptr;
-  return found != nullptr ? std::optional(Range{memory_->start() + found->offset, found->size}) : std::nullopt;
+  return found != nullptr ? std::optional(Range{memory_->start() + found->offset, found->size})
+                          : std::nullopt;
 }
 
 bool Placement::holds_loaded_address(std::string_view name) const {
@@ -224,7 +231,8 @@ void Placement::list_stale(std::vector<StaleAddress>& into) const {
 
 bool Placement::mends(uint64_t place, uint64_t value) const {
   return memory_ && in_block_.contains(place - memory_->start()) &&
-         std::any_of(in_block_.begin(), in_block_.end(), [&](const auto& each) { return each.second == value; });
+         std::any_of(in_block_.begin(), in_block_.end(),
+                     [&](const auto& each) { return each.second == value; });
 }
 
 template CUmodule Placement::load(JitOptions&, FunctionRef<CUmodule()>);

@@ -8,9 +8,10 @@
 #include "state/variable_memory.hpp"
 
 /// A module's own memory can't be read after a fault, and comes back elsewhere. So its `__device__` variables
-/// are made undefined symbols, and the driver is told at each load that they lie in memory of unstick's, where
-/// they keep their values and their addresses. Two things can't be placed: functions, and the bank of
-/// `__constant__` variables. Words that the loader fills with their addresses are filled again after each load.
+/// are made undefined symbols, and the driver is told at each load that they lie in memory of unstick's,
+/// where they keep their values and their addresses. Two things can't be placed: functions, and the bank of
+/// `__constant__` variables. Words that the loader fills with their addresses are filled again after each
+/// load.
 namespace unstick::state {
 
 /// A variable that lies in the current instance's own memory; nothing if it has none of this name.

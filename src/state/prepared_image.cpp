@@ -16,19 +16,21 @@ bool is_compilation_forced() {
   return value != nullptr && std::atoi(value) != 0;
 }
 
-/// The linker is the only way to have the driver's compiler give up a cubin. It uses the same cache as a load.
+/// The linker is the only way to have the driver's compiler give up a cubin. It uses the same cache as a
+/// load.
 std::string compile(const std::vector<std::string_view>& parts, JitOptions& jit) {
   CUlinkState linker = nullptr;
   DRIVER(cuLinkCreate_v2).or_throw(jit.options.size(), jit.options.data(), jit.values.data(), &linker);
-  const std::unique_ptr<CUlinkState_st, void (*)(CUlinkState)> owner(
-      linker, [](CUlinkState made) { DRIVER(cuLinkDestroy)(made); });
+  const std::unique_ptr<CUlinkState_st, void (*)(CUlinkState)> owner(linker, [](CUlinkState made) {
+    DRIVER(cuLinkDestroy)(made);
+  });
   for (const std::string_view part : parts) {
     const bool is_text = ptx::targets_of(part).empty();
     // Text from a file has its NUL just past its end.
     const size_t size = is_text ? std::strlen(part.data()) + 1 : part.size();
     DRIVER(cuLinkAddData_v2)
-        .or_throw(linker, is_text ? CU_JIT_INPUT_PTX : CU_JIT_INPUT_FATBINARY, const_cast<char*>(part.data()), size,
-                  nullptr, 0, nullptr, nullptr);
+        .or_throw(linker, is_text ? CU_JIT_INPUT_PTX : CU_JIT_INPUT_FATBINARY, const_cast<char*>(part.data()),
+                  size, nullptr, 0, nullptr, nullptr);
   }
   void* cubin = nullptr;
   size_t size = 0;

@@ -3,6 +3,7 @@
 #include "driver/reservation.hpp"
 #include "state/allocations.hpp"
 #include "state/captures.hpp"
+#include "state/constants.hpp"
 #include "state/device_memory.hpp"
 #include "state/event_times.hpp"
 #include "state/executable.hpp"
@@ -17,10 +18,21 @@
 #include "state/stream.hpp"
 #include "state/textures.hpp"
 #include "state/uncarried.hpp"
-#include "state/variables.hpp"
 #include "state/vault.hpp"
 
 namespace unstick::state {
+namespace {
+
+Obstacles besides_graphs() {
+  Obstacles found = uncarried::obstacles();
+  for (Obstacle& each : constants::obstacles()) found.push_back(std::move(each));
+  if (driver::library::is_also_used_directly()) {
+    found.emplace_back().what = "whatever the program made by loading the driver by its path";
+  }
+  return found;
+}
+
+}  // namespace
 
 void end_context(Context& context, bool abandon) {
   uncarried::forget(context, abandon);
@@ -33,7 +45,7 @@ void end_context(Context& context, bool abandon) {
   Pool::after_good_wait();
   sharing::forget(context);
   textures::forget(context);
-  variables::forget(context);
+  constants::forget(context);
   Code::forget(context);
   for (const auto& stream : registry<Stream>().all()) {
     if (&stream->context() == &context) stream->close();
@@ -49,26 +61,24 @@ void end_context(Context& context, bool abandon) {
 
 void unload(Code& code) {
   using uncarried::Kind;
-  for (const Kind kind : {Kind::linked_code, Kind::managed_memory, Kind::unplaced_variables, Kind::loaded_address}) {
+  for (const Kind kind :
+       {Kind::linked_code, Kind::managed_memory, Kind::unplaced_variables, Kind::loaded_address}) {
     while (uncarried::is_held(kind, address_of(&code))) uncarried::release(kind, address_of(&code));
   }
-  variables::forget(code);
+  constants::forget(code);
   for (Kernel* each : code.kernels()) each->variants.unload();
   code.remove();
   VariableMemory::collect();
 }
 
 Obstacles known_obstacles() {
-  Obstacles found = uncarried::obstacles();
-  for (Obstacle& each : variables::obstacles()) found.push_back(std::move(each));
-  if (driver::library::is_also_used_directly()) {
-    found.emplace_back().what = "whatever the program made by loading the driver by its path";
-  }
+  Obstacles found = besides_graphs();
+  for (Obstacle& each : GraphObstacles::all()) found.push_back(std::move(each));
   return found;
 }
 
 Obstacles obstacles() {
-  Obstacles found = known_obstacles();
+  Obstacles found = besides_graphs();
   for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
   return found;
 }
@@ -76,14 +86,15 @@ Obstacles obstacles() {
 std::vector<StaleAddress> stale_addresses() {
   std::vector<StaleAddress> stale;
   for (const Placement* each : Code::all_placements()) each->list_stale(stale);
-  variables::list_stale(stale);
+  constants::list_stale(stale);
   return stale;
 }
 
 Obstacles stored_addresses(std::vector<StaleAddress> stale, const Reader& reader) {
   const std::vector<const Placement*> placements = Code::all_placements();
   return find_stored(std::move(stale), reader, [&](uint64_t place, uint64_t value) {
-    return std::any_of(placements.begin(), placements.end(), [&](const Placement* each) { return each->mends(place, value); });
+    return std::any_of(placements.begin(), placements.end(),
+                       [&](const Placement* each) { return each->mends(place, value); });
   });
 }
 
@@ -95,7 +106,7 @@ Remains evict(CUresult error) {
                   .mappings = mappings::evict(),
                   .memory = Physical::evict_all(),
                   .reservations = driver::reservation::all(),
-                  .kept_addresses = variables::held_addresses()};
+                  .kept_addresses = constants::held_addresses()};
   host_work::abandon(error);
   for (Context* context : Context::all_active()) {
     if (context->is_built()) remains.contexts.emplace_back(context, context->real());
@@ -132,7 +143,7 @@ void restore() {
   }
   host_memory::restore();
   Code::restore_all();
-  variables::restore();
+  constants::restore();
   textures::restore();
 }
 

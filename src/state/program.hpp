@@ -19,8 +19,8 @@ Obstacles obstacles();
 /// The part of that which is known without asking the driver. Any thread may ask, at any time.
 Obstacles known_obstacles();
 
-/// The addresses of the current instance that the next won't have, and those of them that the program's memory
-/// holds. The second throws `driver::Failure`.
+/// The addresses of the current instance that the next won't have, and those of them that the program's
+/// memory holds. The second throws `driver::Failure`.
 std::vector<StaleAddress> stale_addresses();
 Obstacles stored_addresses(std::vector<StaleAddress> stale, const Reader& reader);
 

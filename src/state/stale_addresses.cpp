@@ -4,9 +4,9 @@
 #include <set>
 
 #include "state/allocations.hpp"
+#include "state/constants.hpp"
 #include "state/host_memory.hpp"
 #include "state/mappings.hpp"
-#include "state/variables.hpp"
 #include "state/word_filter.hpp"
 #include "support/bytes.hpp"
 
@@ -68,7 +68,9 @@ class Search {
     if (match == stale_.rend() || is_mended_(place, value)) return;
     const allocations::Place where = allocations::locate(place);
     if (where.is_claimed && !where.allocation) return;
-    const auto starts_there = [&](const StaleAddress& each) { return each.range.start == match->range.start; };
+    const auto starts_there = [&](const StaleAddress& each) {
+      return each.range.start == match->range.start;
+    };
     found.insert(std::find_if(stale_.begin(), stale_.end(), starts_there)->of);
   }
 
@@ -87,7 +89,8 @@ Obstacles find_stored(std::vector<StaleAddress> stale, const Reader& reader,
   std::map<CUdevice, std::vector<Range>> by_device;
   for (const mappings::Mapping& each : mappings::all()) {
     const auto can_read = [&](const CUmemAccessDesc& access) {
-      return access.location.type == CU_MEM_LOCATION_TYPE_DEVICE && reader.contexts.contains(access.location.id);
+      return access.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+             reader.contexts.contains(access.location.id);
     };
     const auto access = std::find_if(each.access.begin(), each.access.end(), can_read);
     if (each.physical && access != each.access.end()) by_device[access->location.id].push_back(each.range);
@@ -100,10 +103,11 @@ Obstacles find_stored(std::vector<StaleAddress> stale, const Reader& reader,
     if (!each.on_device) search.in_host(each.range);
   }
   for (const Range each : host_memory::registered()) search.in_host(each);
-  for (const auto& each : variables::all()) search.in_bytes(each->mirrored(), 0);
+  for (const auto& each : constants::all()) search.in_bytes(each->mirrored(), 0);
 
   Obstacles found;
-  for (const std::string& each : search.found) found.push_back({"the address of " + each + ", which is stored in memory", true});
+  for (const std::string& each : search.found)
+    found.push_back({"the address of " + each + ", which is stored in memory", true});
   return found;
 }
 

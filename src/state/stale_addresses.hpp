@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/instance.hpp"
 #include "driver/api.hpp"
+#include "driver/instance.hpp"
 #include "state/obstacle.hpp"
 #include "support/free_ranges.hpp"
 #include "support/function_ref.hpp"

@@ -1,6 +1,6 @@
 #include "state/textures.hpp"
 
-#include "state/variables.hpp"
+#include "state/constants.hpp"
 
 namespace unstick::state::textures {
 namespace {
@@ -25,7 +25,7 @@ uint64_t make(const Texture& texture) {
     of.mipmap.hMipmappedArray = registry<Mipmap>().real_for({of.mipmap.hMipmappedArray});
   } else {
     uint64_t address = of.linear.devPtr;  // A pitched resource begins the same way.
-    variables::resolve(address);
+    constants::resolve(address);
     of.linear.devPtr = address;
   }
   CUtexObject number = 0;

@@ -17,7 +17,8 @@ VariableMemory::VariableMemory(Context& context, const ptx::CubinState& state)
     : held_{&context, context.lifetime(), {}, {}} {
   collect();
   Heap* heap = device_memory::heap_for_variables(context);
-  if (heap == nullptr) throw driver::Failure(CUDA_ERROR_NOT_SUPPORTED, "this GPU has no memory that can outlive a fault");
+  if (heap == nullptr)
+    throw driver::Failure(CUDA_ERROR_NOT_SUPPORTED, "this GPU has no memory that can outlive a fault");
   // The room to spare also keeps a pointer to just past the last variable inside the block.
   held_.block.size = state.block.size + state.block.alignment;
   held_.block.start = heap->allocate(held_.block.size);
@@ -25,7 +26,8 @@ VariableMemory::VariableMemory(Context& context, const ptx::CubinState& state)
 
   // Copies are checked against the bounds of one variable, as the driver checks them.
   std::map<size_t, size_t> sizes;
-  for (const ptx::Variable& each : state.globals) sizes[each.offset] = std::max(sizes[each.offset], each.size);
+  for (const ptx::Variable& each : state.globals)
+    sizes[each.offset] = std::max(sizes[each.offset], each.size);
   for (const auto& [offset, size] : sizes) {
     if (size == 0) continue;
     allocations::add({.range = {start_ + offset, size}, .context = &context, .is_variable = true});

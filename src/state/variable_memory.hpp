@@ -8,8 +8,8 @@
 
 namespace unstick::state {
 
-/// The memory of one module's `__device__` variables in one context. It comes from a heap of its own, so that a
-/// small overrun of one of the program's buffers doesn't reach it.
+/// The memory of one module's `__device__` variables in one context. It comes from a heap of its own, so that
+/// a small overrun of one of the program's buffers doesn't reach it.
 class VariableMemory {
  public:
   /// Throws `driver::Failure`.

@@ -57,7 +57,8 @@ std::string rewritten(const ptx::Extract& extract, Kernel& kernel, Context& cont
   const std::string& name = kernel.name();
   std::map<std::string, uint64_t, std::less<>> addresses;
   for (const std::string& each : extract.globals) {
-    if (const std::optional<Range> found = original_of(kernel.code(), context, each)) addresses.emplace(each, found->start);
+    if (const std::optional<Range> found = original_of(kernel.code(), context, each))
+      addresses.emplace(each, found->start);
   }
   try {
     const std::string sliced =
@@ -88,8 +89,7 @@ CUmodule compiled(const std::string& text, const Image& original, bool is_debug)
 
 Variant load(const ptx::Extract& extract, Kernel& kernel, Context& context, Variants::Form form) {
   Variant made;
-  made.module =
-      compiled(rewritten(extract, kernel, context, form), kernel.code().image, extract.is_debug);
+  made.module = compiled(rewritten(extract, kernel, context, form), kernel.code().image, extract.is_debug);
   try {
     DRIVER(cuModuleGetFunction).or_throw(&made.function, made.module, kernel.name().c_str());
     DRIVER(cuFuncLoad).or_throw(made.function);

@@ -65,7 +65,9 @@ struct Filter {
     CUdeviceptr own_flags = flags;
     for (Range each : mapped) {
       std::array<void*, 4> arguments{&each.start, &values.start, &values.size, &own_flags};
-      DRIVER(cuLaunchKernel).in(instance).or_throw(kernel, each.size / piece, 1, 1, threads, 1, 1, 0, nullptr, arguments.data(), nullptr);
+      DRIVER(cuLaunchKernel)
+          .in(instance)
+          .or_throw(kernel, each.size / piece, 1, 1, threads, 1, 1, 0, nullptr, arguments.data(), nullptr);
       own_flags += each.size / piece;
     }
     std::vector<char> found(pieces);

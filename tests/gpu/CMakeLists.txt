@@ -11,8 +11,8 @@ if(gpu_test_architectures)
 endif()
 
 foreach(program
-    arrays bad_launches deadlines declines graphs harmless_variables libraries memory modules soak streams
-    ten_faults)
+    arrays bad_launches deadlines declines graphs libraries memory modules soak streams ten_faults
+    thrust_and_strings variables)
   add_executable(gpu_${program} ${program}.cu)
   target_link_libraries(gpu_${program} PRIVATE Threads::Threads)
 endforeach()
@@ -45,6 +45,11 @@ set_target_properties(gpu_shared_runtime PROPERTIES CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(gpu_shared_runtime PRIVATE CUDA::cudart)
 add_executable(gpu_per_thread_stream shipped.cu)
 target_compile_options(gpu_per_thread_stream PRIVATE --default-stream=per-thread)
+
+add_executable(gpu_variables_ptx variables.cu)
+set_target_properties(gpu_variables_ptx PROPERTIES CUDA_ARCHITECTURES 75-virtual)
+add_executable(gpu_variables_relocatable variables.cu)
+set_target_properties(gpu_variables_relocatable PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
 
 add_executable(gpu_no_code no_code.cu)
 set_target_properties(gpu_no_code PROPERTIES CUDA_ARCHITECTURES 75-real)
@@ -113,17 +118,19 @@ endfunction()
 gpu_carried_cases(memory
   pitched host_memory small_allocations pointer_attributes default_pool own_pool virtual_memory)
 gpu_carried_cases(modules settings symbols symbol_address written_variables nvrtc_cubin nvrtc_ptx jit_linker)
-gpu_carried_cases(harmless_variables thrust_and_strings)
-gpu_carried_cases(streams host_functions)
+gpu_carried_cases(modules large_variable)
+gpu_carried_cases(thrust_and_strings thrust_and_strings)
+foreach(program variables variables_ptx variables_relocatable)
+  gpu_carried_cases(${program} values functions)
+  gpu_case(${program} stored_constant --declined "the constant steps")
+endforeach()
+gpu_carried_cases(variables_relocatable device_launch)
+gpu_carried_cases(streams host_functions event_times)
 gpu_carried_cases(arrays shapes mipmapped linear_textures surfaces object_numbers)
 gpu_carried_cases(graphs captured built updated from_destroyed cublas launch_attributes)
 gpu_carried_cases(graphs solver temporary cublas_own_workspace user_object)
 gpu_carried_cases(libraries cublas cublas_lt cufft_power_of_two cufft_mixed_radix curand cusolver cusparse)
 gpu_carried_cases(libraries cudnn WITH ${without_cudnn})
-
-# Only a drill carries these.
-gpu_case(streams event_times --same-output --drill 1)
-gpu_case(modules large_variable --same-output --drill 1)
 
 # These are about a fault, and cause it themselves.
 gpu_case(streams host_functions_lost ${one_fault} --time-limit 30)
@@ -133,11 +140,9 @@ gpu_case(graphs shown_arguments --recovered 4 --error CUDA_ERROR_ILLEGAL_ADDRESS
 gpu_case(libraries first_used_late ${one_fault})
 gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)
 
-gpu_case(declines variable --declined launch_tally)
-gpu_case(declines large_variable --declined large_table)
 gpu_case(declines heap --declined "device heap")
 gpu_case(declines ipc --declined IPC)
-gpu_case(declines variable_allowed ${one_fault} --resets launch_tally)
+gpu_case(declines video_decoder --declined libnvcuvid)
 gpu_case(declines heap_allowed ${one_fault} --resets "device heap")
 
 set(short_deadline --deadline 300 --time-limit 30)

@@ -1,18 +1,8 @@
 // State that can't be carried across a fault leaves the error sticky, until the device is reset.
 
+#include <dlfcn.h>
+
 #include "harness.cuh"
-
-__device__ int launch_tally = 7;
-__device__ int large_table[(1 << 20) / sizeof(int)];
-
-__global__ void count_launch(int* result) {
-  const int tally = ++launch_tally;
-  for (int i = 0; i < count; ++i) result[i] = tally + i;
-}
-
-__global__ void advance_table(int* result) {
-  result[threadIdx.x] = (large_table[threadIdx.x * 1024] += 20) + threadIdx.x;
-}
 
 __global__ void fill_through_heap(int* result, int first) {
   auto* cell = static_cast<volatile int*>(malloc(sizeof(int)));
@@ -24,18 +14,6 @@ __global__ void fill_through_heap(int* result, int first) {
 namespace {
 
 // Each of these makes some state, and queues work that leaves a ramp if that state was new.
-
-Ramp use_variable() {
-  int* data = device_ramp(0);
-  count_launch<<<1, 1>>>(data);
-  return {data, 8};
-}
-
-Ramp use_large_variable() {
-  int* data = device_ramp(0);
-  advance_table<<<1, count>>>(data);
-  return {data, 20};
-}
 
 Ramp use_heap() {
   int* data = device_ramp(0);
@@ -50,19 +28,32 @@ Ramp use_ipc() {
   return {data, 50};
 }
 
-/// Whether a good wait comes between the work and the fault.
-enum class Work { finished, unfinished };
+/// NVDEC's CUVIDDECODECREATEINFO, whose header is not in the toolkit: H.264 in 4:2:0.
+struct DecoderSettings {
+  unsigned long width = 256, height = 256, surfaces = 4;
+  int codec = 4, chroma = 1;
+  unsigned long unused[8] = {};
+  unsigned long target_width = 256, target_height = 256, output_surfaces = 2;
+  unsigned long reserved[7] = {};
+};
 
-void fault_after(Ramp (*use)(), Work work) {
-  const Ramp result = use();
-  if (work == Work::finished) expect_ramps({result});
-  fault_at_once();
+Ramp use_video_decoder() {
+  int* data = device_ramp(70);
+  void* library = dlopen("libnvcuvid.so.1", RTLD_NOW);
+  if (library == nullptr) skip("libnvcuvid");
+  const auto create =
+      reinterpret_cast<int (*)(void**, DecoderSettings*)>(dlsym(library, "cuvidCreateDecoder"));
+  void* decoder = nullptr;
+  DecoderSettings settings;
+  OK(create(&decoder, &settings));
+  return {data, 70};
 }
 
-template <Ramp (*use)(), Work work = Work::finished>
+template <Ramp (*use)()>
 void declined() {
   int* data = device_ramp(0);
-  fault_after(use, work);
+  expect_ramps({use()});
+  fault_at_once();
   add<<<1, count>>>(data, 1);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
@@ -72,11 +63,12 @@ void declined() {
   expect_ramps({use()});
 }
 
-template <Ramp (*use)(), Work work = Work::finished>
+template <Ramp (*use)()>
 void allowed() {
   int* kept = device_ramp(90);
   OK(cudaDeviceSynchronize());
-  fault_after(use, work);
+  expect_ramps({use()});
+  fault_at_once();
   expect_ramps({{kept, 90}, use()});
 }
 
@@ -84,10 +76,8 @@ void allowed() {
 
 int main(int argc, char** argv) {
   return run_case(argc, argv,
-                  {{"variable", declined<use_variable, Work::unfinished>},
-                   {"large_variable", declined<use_large_variable>},
-                   {"heap", declined<use_heap>},
+                  {{"heap", declined<use_heap>},
                    {"ipc", declined<use_ipc>},
-                   {"variable_allowed", allowed<use_variable, Work::unfinished>},
+                   {"video_decoder", declined<use_video_decoder>},
                    {"heap_allowed", allowed<use_heap>}});
 }

@@ -116,7 +116,6 @@ void rollback() {
   for (const Region& each : overwritten) buffers.push_back(each.named());
 
   const auto work = [&] {
-    // Recovery would decline if a kernel had written it: see `variable` and `stuck`.
     OK(cudaMemcpyAsync(table, other_values, bytes, cudaMemcpyDeviceToDevice));
     for (const Region& each : overwritten) scribble<<<1, count>>>(each.data, each.size, nullptr);
     scribble<<<1, count>>>(halved.data, halved.size / 2, nowhere);
@@ -138,7 +137,6 @@ void overwrite_table_and_fault() {
   });
 }
 
-/// With --allow-reset.
 void variable() {
   expect_thrown<unstick::Fault>(overwrite_table_and_fault);
   std::vector<int> seen(count);
@@ -511,6 +509,10 @@ void health() {
 }
 
 void stuck() {
+  EXPECT_EQ(unstick::health().would_decline.empty(), true);
+  cudaIpcMemHandle_t shared;
+  OK(cudaIpcGetMemHandle(&shared, device_ramp(0)));
+  expect_in(unstick::health().would_decline, "IPC");
   try {
     overwrite_table_and_fault();
     fail(__FILE__, __LINE__, "%s", "nothing was thrown");

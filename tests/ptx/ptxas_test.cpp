@@ -19,7 +19,7 @@ constexpr unsigned register_limit = 32;
 
 struct Assembled {
   unsigned registers;
-  std::vector<Variable> variables;
+  CubinState state;
 };
 
 /// Its files stay in the build directory, to be looked at after a failure.
@@ -33,7 +33,7 @@ Assembled assemble(const std::string& text, const std::string& name) {
   const std::string log = read_file(path + ".log");
   if (status != 0) throw std::runtime_error(path + ": " + log);
   return {static_cast<unsigned>(std::stoul(log.substr(log.find("Used ") + 5))),
-          read_symbols(read_file(path + ".cubin")).variables};
+          read_state(read_file(path + ".cubin"))};
 }
 
 void check_rewritten(const std::string& module, const std::string& kernel, const std::string& name) {
@@ -55,10 +55,9 @@ void check_rewritten(const std::string& module, const std::string& kernel, const
   const Assembled assembled = assemble(text, name + "_" + kernel.substr(0, 60));
   EXPECT_LE(assembled.registers, register_limit);
   std::vector<std::string> constants;
-  for (const Variable& each : assembled.variables) {
+  for (const Variable& each : assembled.state.globals)
     EXPECT_FALSE(addresses.contains(each.name)) << each.name;
-    if (each.constant) constants.push_back(each.name);
-  }
+  for (const Variable& each : assembled.state.constants) constants.push_back(each.name);
   for (const std::string& each : extract.constants) {
     EXPECT_EQ(std::count(constants.begin(), constants.end(), each), 1) << each;
   }

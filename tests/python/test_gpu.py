@@ -27,7 +27,7 @@ class HungKernel(GpuTest):
                 "batch 1 is skipped: the work failed: CUDA_ERROR_LAUNCH_TIMEOUT in count_steps",
                 "[6, 7, 27] take [8, 16, 111] steps",
                 "[9, 97, 871] take [19, 118, 178] steps",
-                "Health(state='ready', recoveries=1, reason=None)",
+                "Health(state='ready', recoveries=1, reason=None, would_decline=None)",
             ],
         )
 

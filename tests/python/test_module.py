@@ -22,7 +22,9 @@ class Module(StagedTest):
     def test_at_first(self):
         script = "import unstick; print(unstick.last_event(), unstick.health())"
         result = self.python("-c", script, env=SIMULATED)
-        self.assertEqual(result.stdout, "None Health(state='ready', recoveries=0, reason=None)\n")
+        self.assertEqual(
+            result.stdout, "None Health(state='ready', recoveries=0, reason=None, would_decline=None)\n"
+        )
         self.assertEqual(result.stderr, "")
 
     def test_a_deadline_begun_before_cuda(self):

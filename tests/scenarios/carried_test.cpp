@@ -360,6 +360,7 @@ struct RuntimeTable {
   size_t size;
   void* unused;
   CUresult (*primary)(CUcontext*, CUdevice);
+  CUresult (*unknown_to_unstick)();  ///< Only the simulator's may be called.
 };
 
 template <class Table>
@@ -371,11 +372,25 @@ const Table& export_table(const char* id_bytes) {
   return *static_cast<const Table*>(table);
 }
 
+const RuntimeTable& runtime_table() {
+  return export_table<RuntimeTable>("\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9");
+}
+
+TEST(PrivateStateOnSim, DeclinesADrillAndAFaultByItsCallersName) {
+  const Gpu gpu = gpu_with("UNSTICK_DRILL", "1");
+  EXPECT_OK(runtime_table().unknown_to_unstick());
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_FALSE(only("drill").recovered);
+  EXPECT_PRED2(mentions, only("drill").reason, "scenarios");
+  gpu.fault();
+  EXPECT_EQ(last_fault().reason, only("drill").reason);
+  expect_stuck(illegal_address);
+}
+
 TEST_P(Carried, ContextStorageUntilARealReset) {
   const auto& storage =
       export_table<StorageTable>("\xc6\x93\x33\x6e\x11\x21\xdf\x11\xa8\xc3\x68\xf3\x55\xd8\x95\x93");
-  const auto& runtime =
-      export_table<RuntimeTable>("\x6b\xd5\xfb\x6c\x5b\xf4\xe7\x4a\x89\x87\xd9\x39\x12\xfd\x9d\xf9");
+  const RuntimeTable& runtime = runtime_table();
   using Calls = std::vector<CUcontext>;
   const auto note_call = [](CUcontext context, void*, void* calls) {
     static_cast<Calls*>(calls)->push_back(context);

@@ -139,11 +139,11 @@ TEST(Deadline, PastMaxRecoveriesStillEndsTheKernel) {
   Gpu().expect_working();
 }
 
-TEST(Deadline, ThatWouldLoseAVariableStillEndsTheKernelAndHoldsAfterAReset) {
+TEST(Deadline, ThatWouldLoseTheHeapStillEndsTheKernelAndHoldsAfterAReset) {
   const Watched program;
-  EXPECT_OK(program.gpu.run("count_launch", program.stream, program.word));
+  EXPECT_OK(program.gpu.run("poke_through_heap", program.stream, program.word, 1U));
   program.hang();
-  program.expect_ended_and_stuck("launches_counted");
+  program.expect_ended_and_stuck("device heap");
   Watched::expect_stopped();
   EXPECT_OK(cuDevicePrimaryCtxReset(0));
   const Watched again;

@@ -139,7 +139,7 @@ TEST(OptionsOnSim, ExitIfStuckEndsOnlyAProgramThatIsStuck) {
   EXPECT_EQ(in_child([&] { return fault_with(true); }), 75);
 }
 
-TEST(Options, AllowResetGivesUpVariablesAndTheHeapAndSaysSo) {
+TEST(Options, AllowResetGivesUpOnlyTheHeapAndSaysSo) {
   set_option("UNSTICK_ALLOW_RESET", "1");
   const Gpu gpu;
   const CUdeviceptr word = new_word();
@@ -148,11 +148,10 @@ TEST(Options, AllowResetGivesUpVariablesAndTheHeapAndSaysSo) {
   EXPECT_OK(gpu.run("count_launch", nullptr, word));
   gpu.fault();
   EXPECT_OK(gpu.run("count_launch", nullptr, word));
-  EXPECT_EQ(read_word(word), 1U);
+  EXPECT_EQ(read_word(word), 3U);
   expect_recoveries(1);
-  const std::string given_up = testing::PrintToString(last_fault().reset);
-  EXPECT_PRED2(mentions, given_up, "launches_counted");
-  EXPECT_PRED2(mentions, given_up, "device heap");
+  ASSERT_EQ(last_fault().reset.size(), 1U);
+  EXPECT_PRED2(mentions, last_fault().reset[0], "device heap");
 }
 
 TEST(Options, ADrillFollowsEveryNthGoodWaitAndLosesNothing) {

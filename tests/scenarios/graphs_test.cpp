@@ -344,18 +344,6 @@ TEST(Graph, ThatFaultsIsToldOnceAndCanBeMended) {
   expect_recoveries(1);
 }
 
-TEST(GraphOnSim, ThatWasUnfinishedAndWritesAVariableDeclines) {
-  const Gpu gpu;
-  const CUdeviceptr word = new_word();
-  CUstream stream = new_stream();
-  CUgraphExec executable =
-      instantiate(capture(stream, [&] { EXPECT_OK(gpu.run("count_launch", stream, word)); }));
-  EXPECT_OK(cuCtxSynchronize());
-  EXPECT_OK(cuGraphLaunch(executable, stream));
-  gpu.fault();
-  expect_declined("launches_counted");
-}
-
 TEST(GraphOnSim, ThatWaitsForLostWorkIsDropped) {
   const Gpu gpu;
   const CUdeviceptr word = new_word(1);

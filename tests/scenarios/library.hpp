@@ -17,6 +17,7 @@
 #pragma weak unstick_last_event
 #pragma weak unstick_subscribe
 #pragma weak unstick_unsubscribe
+#pragma weak unstick_would_decline
 
 namespace scenario {
 

@@ -201,6 +201,20 @@ TEST(HealthOnSim, IsRecoveringWhileASwitchWaits) {
   EXPECT_EQ(seen, State::recovering);
 }
 
+TEST(HealthOnSim, SaysWhatAFaultWouldDecline) {
+  const Gpu gpu = gpu_with("UNSTICK_MAX_RECOVERIES", "1");
+  EXPECT_EQ(unstick::health().would_decline, "");
+  const CUdeviceptr managed = new_managed();
+  EXPECT_PRED2(mentions, unstick::health().would_decline, "managed memory");
+  EXPECT_OK(cuMemFree(managed));
+  EXPECT_EQ(unstick::health().would_decline, "");
+  gpu.fault();
+  const std::string foretold = unstick::health().would_decline;
+  gpu.fault();
+  EXPECT_EQ(last_fault().reason, foretold);
+  EXPECT_PRED2(mentions, foretold, "--max-recoveries");
+}
+
 TEST(Health, NamesABadSetting) {
   set_option("UNSTICK_DEADLINE", "soon");
   EXPECT_EQ(unstick::health().state, State::unprotected);

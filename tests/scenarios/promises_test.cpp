@@ -218,15 +218,29 @@ TEST_F(PromiseOnSim, WorkDroppedAfterAThreadWasToldIsNotAFalseSuccess) {
   EXPECT_EQ(read_word(word), result == CUDA_SUCCESS ? 101U : 1U);
 }
 
-TEST_F(Promise, ElapsedTimeAcrossAFaultIsAnError) {
+TEST_F(Promise, EventsThatFinishedBeforeAFaultKeepTheirTimes) {
+  CUevent middle = new_event();
+  CUevent lost = new_event();
   CUevent end = new_event();
-  float milliseconds = 0;
+  const auto since_first = [&](CUevent later) {
+    float milliseconds = -1;
+    EXPECT_OK(cuEventElapsedTime(&milliseconds, event, later));
+    return milliseconds;
+  };
   EXPECT_OK(cuEventRecord(event, stream));
+  EXPECT_OK(gpu.run("spin", stream, int64_t{20'000'000}));
+  EXPECT_OK(cuEventRecord(middle, stream));
   EXPECT_OK(cuStreamSynchronize(stream));
-  gpu.fault();
+  const float before = since_first(middle);
+  gpu.crash(stream);
+  EXPECT_OK(cuEventRecord(lost, stream));
+  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
   EXPECT_OK(cuEventRecord(end, stream));
   EXPECT_OK(cuStreamSynchronize(stream));
-  EXPECT_NE(cuEventElapsedTime(&milliseconds, event, end), CUDA_SUCCESS);
+  EXPECT_NEAR(since_first(middle), before, 0.01);
+  EXPECT_GT(since_first(end), before);
+  float milliseconds = 0;
+  EXPECT_NE(cuEventElapsedTime(&milliseconds, event, lost), CUDA_SUCCESS);
 }
 
 // Only a wait tells, and nothing runs on a failed result.

@@ -160,7 +160,8 @@ TEST_P(Cubin, ListsItsVariablesAndConstants) {
 
 TEST_P(Cubin, GivesEachVariableRoomOfItsOwn) {
   std::map<size_t, size_t> sizes;
-  for (const Variable& each : state_.globals) EXPECT_TRUE(sizes.emplace(each.offset, each.size).second) << each.name;
+  for (const Variable& each : state_.globals)
+    EXPECT_TRUE(sizes.emplace(each.offset, each.size).second) << each.name;
   size_t end = 0;
   for (const auto& [offset, size] : sizes) EXPECT_GE(offset, std::exchange(end, offset + size));
   EXPECT_LE(end, state_.block.size);
@@ -170,7 +171,8 @@ TEST_P(Cubin, GivesEachVariableRoomOfItsOwn) {
 TEST_P(Cubin, KnowsWhichKernelsReachTheHeap) {
   EXPECT_TRUE(state_.may_use_heap("allocates"));
   EXPECT_TRUE(state_.may_use_heap("deletes"));
-  for (const char* kernel : {"copies", "prints", "asserts", "counts"}) EXPECT_FALSE(state_.may_use_heap(kernel)) << kernel;
+  for (const char* kernel : {"copies", "prints", "asserts", "counts"})
+    EXPECT_FALSE(state_.may_use_heap(kernel)) << kernel;
 }
 
 TEST_P(Cubin, HasAddressesOfFunctionsOnlyIfItIsRelocatable) {
@@ -192,7 +194,8 @@ TEST_P(Cubin, UnboundAsksForEachVariableByItsOffset) {
     std::map<std::string, size_t> imported;
     const std::vector<Elf::Symbol> symbols = elf.symbols(table);
     for (const Elf::Symbol& each : symbols) {
-      if (each.section == 0 && each.name.starts_with("unstick")) imported[std::string(each.name)] = each.entry.st_size;
+      if (each.section == 0 && each.name.starts_with("unstick"))
+        imported[std::string(each.name)] = each.entry.st_size;
     }
     EXPECT_EQ(imported, expected);
     EXPECT_EQ(symbols.back().name, initial_values);
@@ -207,16 +210,19 @@ TEST_P(Cubin, UnboundHasTheSameCodeDataAndRelocations) {
   ASSERT_EQ(after.sections().size(), before.sections().size());
   for (size_t i = 1; i < before.sections().size(); ++i) {
     const std::string_view name = before.name(i);
-    if (name.ends_with("symtab") || name == ".strtab" || name == ".nv.global" || contains(name, ".nv.shared")) continue;
+    if (name.ends_with("symtab") || name == ".strtab" || name == ".nv.global" || contains(name, ".nv.shared"))
+      continue;
     EXPECT_TRUE(after.contents(i) == before.contents(i)) << name;
   }
 }
 
 TEST(Ptx, MayKeepStateIfItDeclaresVariablesOrUsesTheHeap) {
   EXPECT_TRUE(may_keep_state(sample("sample.ptx")));
-  for (const char* text : {".global .u32 a;", ".common .global .u64 a;", ".const.b8 a[4];", ".entry k() { .global .u32 a; }", ".extern .func malloc();"})
+  for (const char* text : {".global .u32 a;", ".common .global .u64 a;", ".const.b8 a[4];",
+                           ".entry k() { .global .u32 a; }", ".extern .func malloc();"})
     EXPECT_TRUE(may_keep_state(text)) << text;
-  for (const char* text : {"", "// .global .u32 a;", ".entry k(.param .u64 .ptr .global .align 8 p) { st.global.u32 [p], 1; }"})
+  for (const char* text :
+       {"", "// .global .u32 a;", ".entry k(.param .u64 .ptr .global .align 8 p) { st.global.u32 [p], 1; }"})
     EXPECT_FALSE(may_keep_state(text)) << text;
 }
 

@@ -5,13 +5,18 @@
 
 namespace unstick::state {
 
-/// A `__constant__` variable whose address the program has asked for. It lies in its module's bank, which can't
-/// be read after a fault and comes back elsewhere with its initial value. So each write to it is copied out
-/// again behind that write, and the addresses that it once had are translated.
-class Variable {
+/// A `__constant__` variable whose address the program has asked for. It lies in its module's bank, which
+/// can't be read after a fault and comes back elsewhere with its initial value. So each write to it is copied
+/// out again behind that write, and the addresses that it once had are translated.
+class Constant {
  public:
-  Variable(Code& code, Context& context, std::string name, Range range)
-      : lasting_address(range.start), code_(code), context_(context), name_(std::move(name)), size_(range.size), address_(range.start) {}
+  Constant(Code& code, Context& context, std::string name, Range range)
+      : lasting_address(range.start),
+        code_(code),
+        context_(context),
+        name_(std::move(name)),
+        size_(range.size),
+        address_(range.start) {}
 
   Code& code() const { return code_; }
   Context& context() const { return context_; }

@@ -1,4 +1,4 @@
-// Thrust's tag objects and the strings of printf and assert are variables, but must not block recovery.
+// Thrust's tag objects and the strings of printf and assert are variables too.
 
 #include <thrust/execution_policy.h>
 #include <thrust/reduce.h>

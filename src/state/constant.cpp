@@ -1,4 +1,4 @@
-#include "state/variable.hpp"
+#include "state/constant.hpp"
 
 #include <cstring>
 
@@ -7,13 +7,13 @@
 
 namespace unstick::state {
 
-size_t Variable::flag_offset() const { return round_up(size_, sizeof(uint32_t)); }
+size_t Constant::flag_offset() const { return round_up(size_, sizeof(uint32_t)); }
 
-bool Variable::is_primed() const {
+bool Constant::is_primed() const {
   return mirror_ != nullptr && *reinterpret_cast<const volatile uint32_t*>(mirror_ + flag_offset()) != 0;
 }
 
-void Variable::copy_out(Range written, CUstream real_stream) {
+void Constant::copy_out(Range written, CUstream real_stream) {
   if (mirror_ == nullptr) {
     const driver::RelaxedCapture relaxed;
     mirror_ = static_cast<char*>(host_memory::allocate_own(context_, flag_offset() + sizeof(uint32_t)));
@@ -29,7 +29,7 @@ void Variable::copy_out(Range written, CUstream real_stream) {
   }
 }
 
-void Variable::mirror(Range written, CUstream real_stream) {
+void Constant::mirror(Range written, CUstream real_stream) {
   const std::lock_guard lock(mutex_);
   try {
     copy_out(written, real_stream);
@@ -39,12 +39,12 @@ void Variable::mirror(Range written, CUstream real_stream) {
   }
 }
 
-std::string_view Variable::mirrored() {
+std::string_view Constant::mirrored() {
   const std::lock_guard lock(mutex_);
   return is_primed() ? std::string_view(mirror_, size_) : std::string_view();
 }
 
-void Variable::restore() {
+void Constant::restore() {
   const driver::ScopedContext scope(context_.real());
   const uint64_t address = address_ = code_.find_variable(context_, name_.c_str()).value().start;
   is_lost_ = false;
@@ -54,7 +54,7 @@ void Variable::restore() {
   DRIVER(cuStreamSynchronize).or_throw(CU_STREAM_LEGACY);
 }
 
-void Variable::release_mirror() {
+void Constant::release_mirror() {
   const std::lock_guard lock(mutex_);
   if (mirror_ == nullptr) return;
   const driver::RelaxedCapture relaxed;

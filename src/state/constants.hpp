@@ -1,30 +1,30 @@
 #pragma once
 
+#include "state/constant.hpp"
 #include "state/stream.hpp"
-#include "state/variable.hpp"
 #include "support/bytes.hpp"
 
 /// All the constants whose addresses the program may hold, by those addresses.
-namespace unstick::state::variables {
+namespace unstick::state::constants {
 
-/// The driver has just given the program this variable's address.
+/// The driver has just given the program this constant's address.
 void note(Code& code, Context& context, const char* name, Range range);
 
 namespace detail {
-/// No address of a variable, present or past, lies outside these.
+/// No address of a constant, present or past, lies outside these.
 inline std::atomic<uint64_t> lowest = ~uint64_t{0};
 inline std::atomic<uint64_t> highest = 0;
 inline std::atomic<bool> any_exposed = false;
 
-Variable* look_up(uint64_t& address);
+Constant* look_up(uint64_t& address);
 void follow(Stream& stream, bool is_graph);
 }  // namespace detail
 
 inline bool any() { return detail::highest.load(std::memory_order_relaxed) != 0; }
 
-/// The variable that `address` points into, if any. An address from an earlier instance is brought up to
+/// The constant that `address` points into, if any. An address from an earlier instance is brought up to
 /// date.
-inline Variable* resolve(uint64_t& address) {
+inline Constant* resolve(uint64_t& address) {
   const bool is_near = address >= detail::lowest.load(std::memory_order_relaxed) &&
                        address < detail::highest.load(std::memory_order_relaxed);
   return is_near ? detail::look_up(address) : nullptr;
@@ -50,7 +50,7 @@ inline void follow_writes(Stream& stream, bool is_graph) {
   }
 }
 
-/// If `address` points into a variable, the form of it that `resolve` will know after a switch.
+/// If `address` points into a constant, the form of it that `resolve` will know after a switch.
 uint64_t lasting(uint64_t address);
 
 /// Adds every address that the program has had for them.
@@ -59,7 +59,7 @@ void list_stale(std::vector<StaleAddress>& into);
 /// Those whose values would be lost.
 Obstacles obstacles();
 
-std::vector<std::shared_ptr<Variable>> all();
+std::vector<std::shared_ptr<Constant>> all();
 void forget(const Code& code);
 void forget(const Context& context);
 
@@ -68,4 +68,4 @@ std::vector<Range> held_addresses();
 
 void restore();
 
-}  // namespace unstick::state::variables
+}  // namespace unstick::state::constants

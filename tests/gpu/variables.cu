@@ -1,0 +1,148 @@
+// `__device__` variables keep their values and their addresses. This is built as machine code, as PTX alone,
+// and as relocatable code, since the driver loads each in its own way.
+
+#include "harness.cuh"
+
+constexpr int large_count = 16 << 20;
+
+__device__ int tally = 7;
+__device__ int large[large_count];
+__device__ int last[count];
+__device__ int* to_tally = &tally;
+__constant__ int steps[4] = {1, 2, 3, 4};
+
+__global__ void count_launch(int* result) {
+  __shared__ int seen;
+  if (threadIdx.x == 0) seen = ++*to_tally;
+  __syncthreads();
+  result[threadIdx.x] = seen + threadIdx.x;
+}
+
+__global__ void advance_large(int* result) {
+  result[threadIdx.x] = (large[large_count - 1 - threadIdx.x * 1024] += 20) + threadIdx.x;
+}
+
+__global__ void store_end(int** place) { *place = last + count; }
+__global__ void fill_before(int* const* end, int first) { (*end - count)[threadIdx.x] = first + threadIdx.x; }
+__global__ void copy_last(int* result) { result[threadIdx.x] = last[threadIdx.x]; }
+__global__ void store_step(const int** place) { *place = &steps[2]; }
+
+__device__ __noinline__ int doubled(int value) { return 2 * value; }
+__device__ __noinline__ int squared(int value) { return value * value; }
+
+using Operation = int (*)(int);
+__device__ Operation operations[] = {doubled, squared};
+
+__global__ void swap_operations() {
+  const Operation first = operations[0];
+  operations[0] = operations[1];
+  operations[1] = first;
+}
+
+__global__ void apply(int* result, int which) { result[threadIdx.x] = operations[which](5) + threadIdx.x; }
+
+struct Shape {
+  __device__ virtual int sides() const { return 0; }
+};
+
+struct Square : Shape {
+  __device__ int sides() const override { return 4; }
+};
+
+__global__ void construct(Shape* place) { new (place) Square; }
+__global__ void ask_sides(int* result, const Shape* shape) {
+  result[threadIdx.x] = shape->sides() + threadIdx.x;
+}
+
+#ifdef __CUDACC_RDC__
+__global__ void launch_child(int* result) { count_launch<<<1, count>>>(result); }
+#endif
+
+namespace {
+
+void values() {
+  int* counted = device_ramp(0);
+  int* advanced = device_ramp(0);
+  int* copied = device_ramp(0);
+  int** end = nullptr;
+  OK(cudaMallocHost(&end, sizeof *end));
+  store_end<<<1, 1>>>(end);
+  void* address = nullptr;
+  OK(cudaGetSymbolAddress(&address, tally));
+
+  cudaStream_t stream = independent_stream();
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  count_launch<<<1, count, 0, stream>>>(counted);
+  advance_large<<<1, count, 0, stream>>>(advanced);
+  OK(cudaStreamEndCapture(stream, &graph));
+  OK(cudaGraphInstantiate(&executable, graph));
+  OK(cudaDeviceSynchronize());
+  OK(cudaGraphLaunch(executable, stream));
+  fill_before<<<1, count>>>(end, 300);
+
+  disturb();
+  OK(cudaGraphLaunch(executable, stream));
+  OK(cudaStreamSynchronize(stream));
+  copy_last<<<1, count>>>(copied);
+  expect_ramps({{counted, 9}, {advanced, 40}, {copied, 300}});
+  fill_before<<<1, count>>>(end, 400);
+  copy_last<<<1, count>>>(copied);
+  expect_ramp(copied, 400);
+  void* later = nullptr;
+  OK(cudaGetSymbolAddress(&later, tally));
+  EXPECT_EQ(later == address, true);
+}
+
+void functions() {
+  int* first = device_ramp(0);
+  int* second = device_ramp(0);
+  int* sides = device_ramp(0);
+  Shape* shape = nullptr;
+  OK(cudaMalloc(&shape, sizeof(Square)));
+  construct<<<1, 1>>>(shape);
+  swap_operations<<<1, 1>>>();
+
+  disturb();
+  apply<<<1, count>>>(first, 0);
+  apply<<<1, count>>>(second, 1);
+  ask_sides<<<1, count>>>(sides, shape);
+  expect_ramps({{first, 25}, {second, 10}, {sides, 4}});
+}
+
+/// The buffer is large enough to be searched by a kernel.
+void stored_constant() {
+  constexpr size_t words = 32 << 20;
+  const int** places = nullptr;
+  OK(cudaMalloc(&places, words * sizeof *places));
+  store_step<<<1, 1>>>(places + words - 3);
+  fault();
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+  OK(cudaDeviceReset());
+  cudaGetLastError();
+  expect_ramp(device_ramp(3), 3);
+}
+
+void device_launch() {
+#ifdef __CUDACC_RDC__
+  int* result = device_ramp(0);
+  launch_child<<<1, 1>>>(result);
+  expect_ramp(result, 8);
+  disturb();
+  launch_child<<<1, 1>>>(result);
+  expect_ramp(result, 9);
+#else
+  skip("relocatable code");
+#endif
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_case(argc, argv,
+                  {{"values", values},
+                   {"functions", functions},
+                   {"stored_constant", stored_constant},
+                   {"device_launch", device_launch}});
+}
