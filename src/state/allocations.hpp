@@ -76,6 +76,7 @@ inline uint64_t frees() { return detail::frees.load(std::memory_order_relaxed); 
 /// Whether `address` was in freed memory when there had been so many. Only the last few thousand are known.
 bool was_freed(uint64_t address, uint64_t frees_by_then);
 
+/// In order of address.
 std::vector<Allocation> all();
 
 struct Totals {

@@ -108,6 +108,7 @@ struct Times {
 
   /// Throws `driver::Failure`.
   void anchor_now(Context& context) {
+    const driver::ScopedContext scope(context.real());
     const double now = host_ms();
     CUevent anchor = record_anchor(context, context.side_stream());
     DRIVER(cuEventSynchronize).or_throw(anchor);

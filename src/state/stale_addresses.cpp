@@ -15,6 +15,19 @@ namespace {
 
 /// Up to this much of a GPU's memory is copied out sooner than a kernel is compiled.
 constexpr size_t quick_to_copy = size_t{32} << 20;
+constexpr size_t largest_copy = size_t{1} << 20;
+
+/// The pieces of a mapping from its first allocation to its last. `live` is in order of address.
+Range part_in_use(Range mapped, const std::vector<allocations::Allocation>& live) {
+  if (!allocations::locate(mapped.start).is_claimed) return mapped;
+  const auto first = std::partition_point(live.begin(), live.end(),
+                                          [&](const auto& each) { return each.range.end() <= mapped.start; });
+  const auto past = std::partition_point(first, live.end(),
+                                         [&](const auto& each) { return each.range.start < mapped.end(); });
+  if (first == past) return {};
+  const uint64_t start = std::max(mapped.start, first->range.start / filter_piece * filter_piece);
+  return {start, std::min(mapped.end(), round_up(std::prev(past)->range.end(), filter_piece)) - start};
+}
 
 class Search {
  public:
@@ -36,7 +49,7 @@ class Search {
     std::string copy;
     for (const Range each : likely ? *likely : mapped) {
       for (uint64_t start = each.start; start < each.end(); start += copy.size()) {
-        copy.resize(std::min(quick_to_copy, each.end() - start));
+        copy.resize(std::min(largest_copy, each.end() - start));
         DRIVER(cuMemcpyDtoH_v2).in(instance).or_throw(copy.data(), start, copy.size());
         in_bytes(copy, start);
       }
@@ -86,6 +99,7 @@ Obstacles find_stored(std::vector<StaleAddress> stale, const Reader& reader,
   if (stale.empty()) return {};
   Search search(std::move(stale), is_mended);
 
+  const std::vector<allocations::Allocation> live = allocations::all();
   std::map<CUdevice, std::vector<Range>> by_device;
   for (const mappings::Mapping& each : mappings::all()) {
     const auto can_read = [&](const CUmemAccessDesc& access) {
@@ -93,13 +107,15 @@ Obstacles find_stored(std::vector<StaleAddress> stale, const Reader& reader,
              reader.contexts.contains(access.location.id);
     };
     const auto access = std::find_if(each.access.begin(), each.access.end(), can_read);
-    if (each.physical && access != each.access.end()) by_device[access->location.id].push_back(each.range);
+    if (!each.physical || access == each.access.end()) continue;
+    if (const Range used = part_in_use(each.range, live); used.size != 0)
+      by_device[access->location.id].push_back(used);
   }
   for (const auto& [device, mapped] : by_device) {
     const driver::ScopedContext scope(reader.contexts.at(device), reader.instance);
     search.in_device(mapped, reader.instance);
   }
-  for (const allocations::Allocation& each : allocations::all()) {
+  for (const allocations::Allocation& each : live) {
     if (!each.on_device) search.in_host(each.range);
   }
   for (const Range each : host_memory::registered()) search.in_host(each);

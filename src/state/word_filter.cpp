@@ -7,8 +7,8 @@
 namespace unstick::state {
 namespace {
 
-// Each block reads one piece, 16 bytes a thread at a time. Mappings are whole numbers of pieces.
-constexpr size_t piece = 65536;
+// Each block reads one piece, 16 bytes a thread at a time.
+static_assert(filter_piece == 65536);
 constexpr unsigned threads = 256;
 constexpr const char* filter_code = R"(
 .version 7.0
@@ -56,7 +56,7 @@ struct Filter {
   /// Returns a byte for each piece.
   std::vector<char> run(Range values, const std::vector<Range>& mapped) {
     size_t pieces = 0;
-    for (const Range each : mapped) pieces += each.size / piece;
+    for (const Range each : mapped) pieces += each.size / filter_piece;
     CUfunction kernel = nullptr;
     DRIVER(cuModuleLoadData).in(instance).or_throw(&module, filter_code);
     DRIVER(cuModuleGetFunction).in(instance).or_throw(&kernel, module, "unstick_filter");
@@ -67,8 +67,9 @@ struct Filter {
       std::array<void*, 4> arguments{&each.start, &values.start, &values.size, &own_flags};
       DRIVER(cuLaunchKernel)
           .in(instance)
-          .or_throw(kernel, each.size / piece, 1, 1, threads, 1, 1, 0, nullptr, arguments.data(), nullptr);
-      own_flags += each.size / piece;
+          .or_throw(kernel, each.size / filter_piece, 1, 1, threads, 1, 1, 0, nullptr, arguments.data(),
+                    nullptr);
+      own_flags += each.size / filter_piece;
     }
     std::vector<char> found(pieces);
     DRIVER(cuMemcpyDtoH_v2).in(instance).or_throw(found.data(), flags, pieces);
@@ -94,8 +95,8 @@ std::optional<std::vector<Range>> pieces_with_word_in(Range values, const std::v
   std::vector<Range> found;
   auto flag = flags.begin();
   for (const Range each : mapped) {
-    for (uint64_t start = each.start; start < each.end(); start += piece) {
-      if (*flag++ != 0) found.push_back({start, piece});
+    for (uint64_t start = each.start; start < each.end(); start += filter_piece) {
+      if (*flag++ != 0) found.push_back({start, filter_piece});
     }
   }
   return found;

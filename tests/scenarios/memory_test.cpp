@@ -369,9 +369,10 @@ TEST_P(Carried, WhatMemoryIsFitFor) {
   expect_fit_as_in_the_driver([&] { disturb(); });
 }
 
-TEST_P(CarriedOnSim, WhatMemoryIsFitForWithADecompressionEngine) {
-  set_option("SIM_DECOMPRESS", "1");
-  expect_fit_as_in_the_driver([&] { disturb(); });
+TEST(DecompressionEngineOnSim, CanReachTheSameMemoryAfterAFault) {
+  const Gpu gpu = gpu_with("SIM_DECOMPRESS", "1");
+  expect_fit_as_in_the_driver([&] { gpu.fault(); });
+  expect_recoveries(1);
 }
 
 TEST(PlainArrays, MakingOneDoesNotWaitForARunningKernel) {
