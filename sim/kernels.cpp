@@ -49,6 +49,10 @@ void poke_indirect(const Launch& launch) {
   at(launch, at<CUdeviceptr>(launch, launch.argument<CUdeviceptr>(0))) = value(launch, 1);
 }
 
+void copy_last(const Launch& launch) {
+  data(launch) = at(launch, launch.argument<CUdeviceptr>(1) - sizeof(unsigned));
+}
+
 void insist(const Launch& launch) { require(value(launch, 0) != 0, CUDA_ERROR_ASSERT); }
 
 void give_up(const Launch&) { throw Error{CUDA_ERROR_LAUNCH_FAILED}; }
@@ -117,6 +121,7 @@ constexpr std::array entries{
     Known{"add", add},
     Known{"poke_both", poke_both},
     Known{"poke_indirect", poke_indirect},
+    Known{"copy_last", copy_last},
     Known{"choose", choose},
     Known{"count_down", count_down},
     Known{"insist", insist},

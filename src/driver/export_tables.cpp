@@ -24,6 +24,10 @@ constexpr uint32_t context_storage = 0xc693336e;
 // exactly as it is.
 constexpr uint32_t validity_check = 0xd4082055;
 
+// The cache of compiled code, which NVRTC shares with the driver. It needs no context, and a compiler holds
+// its keys from call to call, so it stays with the first instance.
+constexpr uint32_t compiler_cache = 0xda9151d3;
+
 struct Observed {
   uint32_t table;
   size_t index;
@@ -39,9 +43,7 @@ constexpr std::array observed{
     Observed{0xf8cff951, 1, Kind::no_handles},       Observed{0x1734dc26, 4, Kind::no_handles},
     Observed{0x1734dc26, 13, Kind::no_handles},      Observed{0x69a28e9f, 19, Kind::no_handles},
     Observed{0x69a28e9f, 21, Kind::no_handles},      Observed{0x69a28e9f, 24, Kind::no_handles},
-    Observed{0x69a28e9f, 25, Kind::no_handles},      Observed{0xda9151d3, 1, Kind::no_handles},
-    Observed{0xda9151d3, 2, Kind::no_handles},       Observed{0xda9151d3, 3, Kind::no_handles},
-    Observed{0xda9151d3, 4, Kind::no_handles},       Observed{0x6e163fbe, 7, Kind::stateless},
+    Observed{0x69a28e9f, 25, Kind::no_handles},      Observed{0x6e163fbe, 7, Kind::stateless},
     Observed{0x21318c60, 39, Kind::stateless},       Observed{0x21318c60, 51, Kind::stateless},
 };
 
@@ -84,7 +86,7 @@ void redirect_table(const void* table, const CUuuid& id,
   auto& redirected = immortal<Redirected>();
   const std::lock_guard lock(redirected.mutex);
   if (name == validity_check) return current().pin();
-  if (!redirected.tables.insert(table).second) return;
+  if (name == compiler_cache || !redirected.tables.insert(table).second) return;
 
   auto* entries = static_cast<uintptr_t*>(const_cast<void*>(table));
   const size_t count = count_entries(name, entries);

@@ -173,7 +173,9 @@ void lose_alone(state::Milestone& event, CUresult error, Tick now) {
 
 void mark_event(state::Milestone& event, CUresult error, Tick now) {
   const auto& [stream, begun, ended] = event.position;
-  const bool is_finished = !event.pending || (stream && ended < state::finished_before(*stream));
+  // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
+  const Tick finished = stream ? state::finished_before(*stream) : 0;
+  const bool is_finished = !event.pending || (stream && (ended < finished || begun == finished));
   event.pending = false;
   if (is_finished && !event.recorded_unseen) return;
   event.lost = true;

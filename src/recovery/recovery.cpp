@@ -1,6 +1,5 @@
 #include "recovery/recovery.hpp"
 
-#include <fmt/core.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -60,7 +59,7 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
     detail::stranded = CUDA_SUCCESS;
     immortal<History>().stuck = CUDA_SUCCESS;
   } catch (const Stranded& failure) {
-    handover.event.reason = fmt::format("the switch failed halfway: {}", failure.what());
+    handover.event.reason = failure.what();
     handover.event.stopped = true;
     // A drill has no error of its own to leave.
     if (!driver::is_sticky(error) && driver::is_sticky(failure.code())) error = failure.code();

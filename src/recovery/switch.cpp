@@ -42,10 +42,10 @@ void judge_late(const std::vector<state::StaleAddress>& stale,
   const state::Obstacles stored = state::stored_addresses(stale, reader);
   try {
     judge(stored);
-  } catch (const std::exception&) {
+  } catch (const std::exception& declined) {
     // The next switch would no longer know these addresses.
     for (const state::Context* context : state::Context::all_active()) state::uncarried::note_ended(*context);
-    throw;
+    throw Stranded(CUDA_ERROR_UNKNOWN, declined.what());
   }
 }
 
@@ -102,10 +102,12 @@ void switch_instance(CUresult error, FunctionRef<void(const state::Obstacles&)> 
     next->hand_over();
     if (!early_reader) judge_late(stale, judge);
     state::restore();
-  } catch (const driver::Failure& failure) {
-    throw Stranded(failure.code(), failure.what());
+  } catch (const Stranded&) {
+    throw;
   } catch (const std::exception& failure) {
-    throw Stranded(CUDA_ERROR_UNKNOWN, failure.what());
+    const auto* of_driver = dynamic_cast<const driver::Failure*>(&failure);
+    throw Stranded(of_driver != nullptr ? of_driver->code() : CUDA_ERROR_UNKNOWN,
+                   std::string("the switch failed halfway: ") + failure.what());
   }
 }
 

@@ -34,7 +34,6 @@ void note_wait(state::Timeline& waiter, Event& event) {
   ledger::note_dependency(waiter, ledger::cover_of(event.milestone));
 }
 
-/// `stream` is for a record that was queued there directly.
 void share_fate(Event& event, ledger::Cover behind, state::Stream* stream = nullptr) {
   state::captures::forget(event);
   ledger::note_record(event.milestone, behind);
@@ -55,7 +54,8 @@ void note_off_timeline(Event& event, state::Stream* stream) {
 void note_recorded_by_work(Event& event, state::Stream* stream) {
   if (stream == nullptr || is_capturing(*stream)) return note_off_timeline(event, stream);
   launch::note_record_within(event.milestone, stream->timeline());
-  share_fate(event, ledger::cover_of(*stream->timeline()));
+  if (event.is_timed()) event_times::prepare(*stream);
+  share_fate(event, ledger::cover_of(*stream->timeline()), stream);
 }
 
 CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags) {

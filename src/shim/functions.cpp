@@ -12,7 +12,10 @@ using state::Library;
 using state::Module;
 
 CUfunction hand_out(const Module& module, const char* name, CUfunction real) {
-  return module.code().function(name, &module.context(), real).held().value;
+  Function& function = module.code().function(name, &module.context(), real);
+  // That gives a library's copy the attributes that were set on the kernel.
+  if (module.code().has_copy_in(module.context())) function.kernel().look_up(&module.context());
+  return function.held().value;
 }
 
 CUkernel hand_out(const Library& library, const char* name, CUkernel real) {
@@ -55,7 +58,7 @@ CUresult get_library_kernel(Target<CUkernel*, CUlibrary, const char*> target, CU
 
 CUresult get_kernel_function(Target<CUfunction*, CUkernel> target, CUfunction* function, CUkernel kernel) {
   Function* known = registry<Function>().find({state::as_function(kernel)});
-  state::Context* context = state::Thread::self().active_context();
+  state::Context* context = state::context_of_code();
   if (Function* of_copy = known != nullptr && function != nullptr ? &known->as_run_in(context) : known;
       of_copy != known) {
     *function = of_copy->held().value;

@@ -53,7 +53,7 @@ struct ConfiguresFunction : Policy {
                                       [apply](CUkernel real) { apply(state::as_function(real)); });
       for (state::Context* context : kernel.code().contexts_with_copies()) kernel.look_up(context);
     } else {
-      state::Context* context = function->as_run_in(state::Thread::self().active_context()).context();
+      state::Context* context = function->as_run_in(state::context_of_code()).context();
       kernel.settings.remember({&call, which, context},
                                [apply, &kernel, context] { apply(kernel.look_up(context)); });
     }

@@ -49,7 +49,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch,
                        FunctionRef<CUresult(CUfunction, void**, void**)> submit) {
   state::Stream* stream = state::Stream::find({launch.stream}, site.per_thread);
   state::Function* function = registry<state::Function>().find({launch.function});
-  if (function != nullptr && stream != nullptr) function = &function->as_run_in(&stream->context());
+  if (function != nullptr)
+    function = &function->as_run_in(stream != nullptr ? &stream->context()
+                                                      : state::context_of_code_on(launch.stream));
   state::Footprint footprint;
   footprint.launch = {function != nullptr ? &function->kernel().name() : nullptr, launch.demand.grid,
                       launch.demand.block};

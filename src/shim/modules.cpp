@@ -117,8 +117,8 @@ CUresult load_library(Site& site, CUlibrary& library, state::Image image, GivenO
   Loading loading(site, library, code->image, jit, as_given);
   const bool can_reload =
       std::all_of(options.begin(), options.end(), is_plain) && code->set_options(loading.jit);
-  const Library& loaded = code->load_library(state::Thread::self().active_context(), loading.jit,
-                                             [&] { return loading.as_given(); });
+  const Library& loaded =
+      code->load_library(state::context_of_code(), loading.jit, [&] { return loading.as_given(); });
   if (!can_reload) uncarried::hold(Kind::linked_code, address_of(code.get()), site.symbol.name());
   return loading.finish(loaded);
 }
@@ -148,7 +148,7 @@ CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
 
 CUresult get_library_module(Target<CUmodule*, CUlibrary> target, CUmodule* module, CUlibrary library) {
   const Library* known = registry<Library>().find({library});
-  state::Context* context = state::Thread::self().active_context();
+  state::Context* context = state::context_of_code();
   const CUresult result = known != nullptr && context != nullptr
                               ? target.raw(module, known->code().real_library(*context))
                               : target(module, library);
@@ -202,8 +202,7 @@ CUresult get_library_variable(GetGlobal<CUlibrary> target, CUdeviceptr* address,
                               CUlibrary library, const char* name) {
   const Library* known = registry<Library>().find({library});
   if (known == nullptr) return target(address, size, library, name);
-  return get_variable(target, address, size, library, name, known->code(),
-                      state::Thread::self().active_context());
+  return get_variable(target, address, size, library, name, known->code(), state::context_of_code());
 }
 
 CUresult get_managed_variable(GetGlobal<CUlibrary> target, CUdeviceptr* address, size_t* size,

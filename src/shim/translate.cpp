@@ -13,8 +13,8 @@ bool translate_kernel(CUfunction& function, CUcontext context, void**& parameter
                       const Site& site, Scratch& scratch) {
   state::Function* known = registry<state::Function>().find({function});
   if (known == nullptr) return false;
-  known = &known->as_run_in(context != nullptr ? registry<state::Context>().find({context})
-                                               : state::Thread::self().active_context());
+  state::Context* named = context != nullptr ? registry<state::Context>().find({context}) : nullptr;
+  known = &known->as_run_in(named != nullptr && named->is_active() ? named : state::context_of_code());
   known->note_in_graph(site.names_graph);
   scratch.arguments = std::make_unique<state::Arguments>(known, parameters, extra);
   function = known->real();
@@ -67,7 +67,7 @@ CUfunction held_function(CUfunction real) { return registry<state::Function>().h
 
 CUfunction to_real(CUfunction held) {
   state::Function* known = registry<state::Function>().find({held});
-  return known != nullptr ? known->as_run_in(state::Thread::self().active_context()).real() : held;
+  return known != nullptr ? known->as_run_in(state::context_of_code()).real() : held;
 }
 
 CUdeviceptr to_real(CUdeviceptr address) { return state::constants::resolve_written(address); }

@@ -79,19 +79,12 @@ Handle Code::load_first(Context& context, JitOptions& jit, FunctionRef<Handle()>
 template <class Handle>
 Handle Code::load_again(Placement* placement) {
   JitOptions jit = image.options();
-  return placement->load<Handle>(jit, [&] {
-    JitOptions own = image.options();
-    Handle loaded = nullptr;
-    return load(loaded, image.data(), own, driver::current()), loaded;
-  });
+  return placement->load<Handle>(jit, [&] { return load_as_given<Handle>(image, driver::current()); });
 }
 
 template <class Handle>
 Handle Code::load_ahead(const driver::Instance& instance) const {
-  if (first_) return first_->load_unsettled<Handle>(image, instance);
-  JitOptions jit = image.options();
-  Handle loaded = nullptr;
-  return load(loaded, image.data(), jit, instance), loaded;
+  return first_ ? first_->load_unsettled<Handle>(image, instance) : load_as_given<Handle>(image, instance);
 }
 
 template CUmodule Code::load_ahead(const driver::Instance&) const;

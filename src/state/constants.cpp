@@ -25,7 +25,7 @@ struct Known {
   Address& add(const std::shared_ptr<Constant>& constant) {
     const Range range = constant->range();
     detail::lowest = std::min(detail::lowest.load(), range.start);
-    detail::highest = std::max(detail::highest.load(), range.end());
+    detail::highest = std::max(detail::highest.load(), range.end() + 1);
     ++changes;
     return addresses[range.start] = {range, constant};
   }
@@ -59,6 +59,7 @@ Constant* detail::look_up(uint64_t& address) {
     snapshot = {known.addresses, known.changes};
   }
   const Address* found = entry_at(snapshot.addresses, address);
+  if (found == nullptr) found = entry_at(snapshot.addresses, address - 1);
   if (found == nullptr) return nullptr;
   address += found->constant->range().start - found->range.start;
   return found->constant.get();
@@ -100,8 +101,7 @@ void list_stale(std::vector<StaleAddress>& into) {
   auto& known = immortal<Known>();
   const std::lock_guard lock(known.mutex);
   for (const auto& [start, each] : known.addresses)
-    into.push_back(
-        {{start, each.range.size + 1}, "the constant " + report::demangled(each.constant->name())});
+    into.push_back(stale_constant(each.range, each.constant->name()));
 }
 
 Obstacles obstacles() {

@@ -22,8 +22,8 @@ void follow(Stream& stream, bool is_graph);
 
 inline bool any() { return detail::highest.load(std::memory_order_relaxed) != 0; }
 
-/// The constant that `address` points into, if any. An address from an earlier instance is brought up to
-/// date.
+/// The constant that `address` points into or just past, if any. An address from an earlier instance is
+/// brought up to date.
 inline Constant* resolve(uint64_t& address) {
   const bool is_near = address >= detail::lowest.load(std::memory_order_relaxed) &&
                        address < detail::highest.load(std::memory_order_relaxed);

@@ -239,7 +239,7 @@ CUresult elapsed(float* milliseconds, Event& start, Event& end, FunctionRef<CUre
   for (const auto& each : {first, last}) {
     if (each->second.clock) continue;
     if (!is_here(each)) return CUDA_ERROR_INVALID_HANDLE;
-    // One that a graph has recorded has no anchor before it.
+    // One that is on no stream has no anchor before it.
     if (times.clock_of(each->first->context())->anchor == nullptr) {
       if (const CUresult result = DRIVER(cuEventQuery)(each->first->real()); result != CUDA_SUCCESS)
         return result;

@@ -10,10 +10,10 @@ namespace unstick::state::event_times {
 /// Before the driver is asked to record the event again, or to destroy it.
 void stop_reading(Event& event);
 
-/// Before a timed event is recorded on `stream`, which is not capturing.
+/// With each record of a timed event on `stream`, which is not capturing.
 void prepare(Stream& stream);
 
-/// `stream` is null unless the record was queued there directly. `ran` is false for one that was dropped.
+/// `stream` is null if the record is on no one stream. `ran` is false for one that was dropped.
 void note_recorded(Event& event, Stream* stream, bool ran);
 
 void forget(Event& event);
@@ -30,7 +30,7 @@ inline void after_good_wait() {
   if (detail::any_unread.load(std::memory_order_relaxed)) detail::read_finished();
 }
 
-/// Reads them all, those that graphs have recorded too. All work must have finished. Throws
+/// Reads them all. All work must have finished. Throws
 /// `driver::Failure`.
 void read_all();
 

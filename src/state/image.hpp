@@ -61,4 +61,12 @@ class Image {
   JitOptions options_;
 };
 
+template <class Handle>
+Handle load_as_given(const Image& image, const driver::Instance& instance) {
+  JitOptions jit = image.options();
+  Handle loaded = nullptr;
+  load(loaded, image.data(), jit, instance);
+  return loaded;
+}
+
 }  // namespace unstick::state

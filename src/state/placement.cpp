@@ -2,7 +2,6 @@
 
 #include "driver/reservation.hpp"
 #include "ptx/unbind_variables.hpp"
-#include "report/words.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::state {
@@ -127,11 +126,9 @@ Handle Placement::load(JitOptions& jit, FunctionRef<Handle()> as_given) {
 
 template <class Handle>
 Handle Placement::load_unsettled(const Image& image, const driver::Instance& instance) const {
-  JitOptions jit = loads_prepared_ && prepared_->is_compiled ? JitOptions() : image.options();
-  if (loads_prepared_) return load_prepared<Handle>(jit, instance);
-  Handle loaded = nullptr;
-  state::load(loaded, image.data(), jit, instance);
-  return loaded;
+  if (!loads_prepared_) return load_as_given<Handle>(image, instance);
+  JitOptions jit = prepared_->is_compiled ? JitOptions() : image.options();
+  return load_prepared<Handle>(jit, instance);
 }
 
 template <class Handle>
@@ -221,7 +218,7 @@ bool Placement::holds_loaded_address(std::string_view name) const {
 void Placement::list_stale(std::vector<StaleAddress>& into) const {
   if (settled_in_ != driver::generation()) return;
   for (const ptx::Variable& each : bank_ ? prepared_->state.constants : std::vector<ptx::Variable>())
-    into.push_back({{*bank_ + each.offset, each.size + 1}, "the constant " + report::demangled(each.name)});
+    into.push_back(stale_constant({*bank_ + each.offset, each.size}, each.name));
   for (const Words* words : {&in_block_, &in_bank_}) {
     for (const auto& [offset, value] : *words) {
       if (is_drivers_address(value)) into.push_back({{value, 1}, "a device function"});

@@ -11,8 +11,9 @@ struct PreparedImage {
   /// state. Throws `driver::Failure` only for a sticky error or a lack of memory.
   PreparedImage(const Image& image, unsigned gpu_architecture, JitOptions& jit);
 
-  /// Whether each context needs a load of its own.
-  bool has_state() const { return !cubin.empty() || !state.constants.empty(); }
+  /// Whether each context needs a load of its own. All contexts share a managed variable, so its code gets
+  /// one.
+  bool has_state() const { return state.managed.empty() && (!cubin.empty() || !state.constants.empty()); }
 
   const unsigned architecture;
   ptx::CubinState state;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "report/words.hpp"
 #include "state/allocations.hpp"
 #include "state/constants.hpp"
 #include "state/host_memory.hpp"
@@ -93,6 +94,10 @@ class Search {
 };
 
 }  // namespace
+
+StaleAddress stale_constant(Range range, const std::string& name) {
+  return {{range.start, range.size + 1}, "the constant " + report::demangled(name)};
+}
 
 Obstacles find_stored(std::vector<StaleAddress> stale, const Reader& reader,
                       FunctionRef<bool(uint64_t, uint64_t)> is_mended) {

@@ -19,6 +19,9 @@ struct StaleAddress {
   std::string of;
 };
 
+/// It includes the address just past the end.
+StaleAddress stale_constant(Range range, const std::string& name);
+
 /// A context on each device in use, of an instance that has all the program's memory mapped.
 struct Reader {
   const driver::Instance& instance;

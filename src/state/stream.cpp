@@ -34,4 +34,16 @@ CUstream Stream::rebuild() {
   return made;
 }
 
+Context* context_of_code_on(CUstream untracked) {
+  CUcontext real = nullptr;
+  CUdevice device = 0;
+  if (DRIVER(cuStreamGetCtx)(untracked, &real) != CUDA_SUCCESS ||
+      DRIVER(cuCtxPushCurrent_v2)(real) != CUDA_SUCCESS)
+    return nullptr;
+  const CUresult result = DRIVER(cuCtxGetDevice)(&device);
+  DRIVER(cuCtxPopCurrent_v2)(&real);
+  Context* primary = result == CUDA_SUCCESS ? Context::find_primary(device) : nullptr;
+  return primary != nullptr && primary->is_active() ? primary : nullptr;
+}
+
 }  // namespace unstick::state

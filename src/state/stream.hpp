@@ -50,4 +50,14 @@ class Stream final : public Object<CUstream> {
   const std::shared_ptr<Timeline> timeline_;
 };
 
+/// The context whose code runs on a stream that unstick doesn't track: a green context shares its device's
+/// primary one's. Null if there is none.
+Context* context_of_code_on(CUstream untracked);
+
+/// The same for the calling thread's current context, whether or not that is tracked.
+inline Context* context_of_code() {
+  Context* current = Thread::self().context();
+  return current == nullptr || current->is_active() ? current : context_of_code_on(nullptr);
+}
+
 }  // namespace unstick::state

@@ -39,10 +39,12 @@ bool Successor::load_more() {
   unload_gone_code();
   for (const auto& code : Code::all()) {
     bool has_loaded = false;
+    const std::vector<Context*> copied = code->contexts_with_copies();
     for (const Kernel* kernel : code->kernels()) {
       for (const auto& each : contexts_) {
         const Context* context = each.first;
-        const bool is_needed = kernel->was_launched(context->device()) && code->runs_in(context) &&
+        const bool is_needed = kernel->was_launched(context->device()) &&
+                               std::count(copied.begin(), copied.end(), context) == 0 &&
                                (code->home() == nullptr || code->home() == context);
         if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
         code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.real); });

@@ -110,7 +110,8 @@ void taint(Kind kind, const char* call) {
 void note_ended(const Context& context) {
   auto& holdings = immortal<Holdings>();
   const std::lock_guard lock(holdings.mutex);
-  holdings.held.emplace(std::pair(Kind::ended, address_of(&context)), Holding{&context, "--deadline"});
+  holdings.held.emplace(std::pair(Kind::ended, address_of(&context)),
+                        Holding{&context, "after an earlier fault or hang"});
 }
 
 bool note_old_runtime() { return !immortal<Holdings>().has_old_runtime.exchange(true); }

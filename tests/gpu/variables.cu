@@ -1,7 +1,7 @@
 // `__device__` variables keep their values and their addresses. This is built as machine code, as PTX alone,
 // and as relocatable code, since the driver loads each in its own way.
 
-#include "harness.cuh"
+#include "driver.cuh"
 
 constexpr int large_count = 16 << 20;
 
@@ -124,6 +124,38 @@ void stored_constant() {
   expect_ramp(device_ramp(3), 3);
 }
 
+/// A green context declines recovery, but shares the primary one's variables as it does in plain CUDA.
+void green_context() {
+  OK(cudaFree(nullptr));
+  CUdevResource all, part;
+  CUdevResourceDesc description;
+  CUgreenCtx green;
+  CUcontext context;
+  CUstream stream;
+  unsigned parts = 1;
+  OK(DRIVER(cuDeviceGetDevResource)(0, &all, CU_DEV_RESOURCE_TYPE_SM));
+  OK(DRIVER(cuDevSmResourceSplitByCount)(&part, &parts, &all, nullptr, 0, 8));
+  OK(DRIVER(cuDevResourceGenerateDesc)(&description, &part, 1));
+  OK(DRIVER(cuGreenCtxCreate)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  OK(DRIVER(cuGreenCtxStreamCreate)(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+  OK(DRIVER(cuCtxFromGreenCtx)(&context, green));
+  const auto count_on = [](cudaStream_t on) {
+    int* result = pinned_ramp(0);
+    int seen = 0;
+    count_launch<<<1, count, 0, on>>>(result);
+    OK(cudaGetLastError());
+    OK(cudaStreamSynchronize(on));
+    OK(cudaMemcpyFromSymbol(&seen, tally, sizeof seen));
+    std::printf("counted %d, and the variable is %d\n", result[0], seen);
+  };
+  OK(DRIVER(cuCtxPushCurrent)(context));
+  count_on(nullptr);
+  count_on(stream);
+  OK(DRIVER(cuCtxPopCurrent)(&context));
+  count_on(nullptr);
+  count_on(stream);
+}
+
 void device_launch() {
 #ifdef __CUDACC_RDC__
   int* result = device_ramp(0);
@@ -144,5 +176,6 @@ int main(int argc, char** argv) {
                   {{"values", values},
                    {"functions", functions},
                    {"stored_constant", stored_constant},
+                   {"green_context", green_context},
                    {"device_launch", device_launch}});
 }

@@ -44,6 +44,8 @@ __global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {
 
 __global__ void poke_indirect(unsigned** pointer, unsigned value) { **pointer = value; }
 
+__global__ void copy_last(unsigned* data, const unsigned* end) { *data = end[-1]; }
+
 __global__ void insist(unsigned condition) { assert(condition); }
 
 __global__ void give_up() { __trap(); }

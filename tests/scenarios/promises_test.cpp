@@ -218,6 +218,33 @@ TEST_F(PromiseOnSim, WorkDroppedAfterAThreadWasToldIsNotAFalseSuccess) {
   EXPECT_EQ(read_word(word), result == CUDA_SUCCESS ? 101U : 1U);
 }
 
+TEST_F(Promise, AnEventThatAFinishedStreamWaitedForIsNotLost) {
+  CUstream source = new_stream();
+  add(source, 1);
+  EXPECT_OK(cuEventRecord(event, source));
+  EXPECT_OK(cuStreamWaitEvent(stream, event, 0));
+  add(stream, 1);
+  EXPECT_OK(cuStreamSynchronize(stream));
+  gpu.fault();
+  Worker(gpu.context).run([&] { EXPECT_OK(cuEventQuery(event)); });
+}
+
+TEST_F(Promise, EventsThatAGraphRecordedBeforeAFaultKeepTheirTimes) {
+  CUevent end = new_event();
+  CUgraphExec executable = instantiate(capture(stream, [&] {
+    EXPECT_OK(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
+    EXPECT_OK(gpu.run("spin", stream, int64_t{20'000'000}));
+    EXPECT_OK(cuEventRecordWithFlags(end, stream, CU_EVENT_RECORD_EXTERNAL));
+  }));
+  EXPECT_OK(cuGraphLaunch(executable, stream));
+  EXPECT_OK(cuStreamSynchronize(stream));
+  std::array<float, 2> milliseconds{};
+  EXPECT_OK(cuEventElapsedTime(milliseconds.data(), event, end));
+  gpu.fault();
+  EXPECT_OK(cuEventElapsedTime(&milliseconds[1], event, end));
+  EXPECT_NEAR(milliseconds[1], milliseconds[0], 0.01);
+}
+
 TEST_F(Promise, EventsThatFinishedBeforeAFaultKeepTheirTimes) {
   CUevent middle = new_event();
   CUevent lost = new_event();

@@ -135,6 +135,33 @@ TEST(ConstantOnSim, KeepsTheWriteOfAKernelOrAGraphThatWasGivenItsAddress) {
   expect_recoveries(2);
 }
 
+TEST(Constant, IsFoundThroughAPointerJustPastItsEnd) {
+  const Gpu gpu;
+  const CUdeviceptr end = global(gpu, "scale") + sizeof(unsigned);
+  const CUdeviceptr word = new_word();
+  gpu.fault();
+  EXPECT_OK(gpu.run("copy_last", nullptr, word, end));
+  EXPECT_EQ(read_word(word), 3U);
+}
+
+TEST(PlainVariable, LeavesAKernelsAttributesInForceInEachContext) {
+  const Gpu gpu;
+  const char* name = "poke_through_shared";
+  CUlibrary library = nullptr;
+  CUkernel kernel = nullptr;
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  int allowed = 0;
+  EXPECT_OK(cuLibraryLoadData(&library, kernels_ptx().c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  EXPECT_OK(cuLibraryGetKernel(&kernel, library, name));
+  EXPECT_OK(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 64 << 10, kernel, 0));
+  new_context();
+  EXPECT_OK(cuLibraryGetModule(&module, library));
+  EXPECT_OK(cuModuleGetFunction(&function, module, name));
+  EXPECT_OK(cuFuncGetAttribute(&allowed, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
+  EXPECT_EQ(allowed, 64 << 10);
+}
+
 TEST(Constant, WhoseAddressIsStoredDeclinesADrillAndAFault) {
   const Gpu gpu = gpu_with("UNSTICK_DRILL", "1");
   holding(global(gpu, "scale"));
