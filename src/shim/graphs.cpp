@@ -39,7 +39,7 @@ void note_waits(Executable& executable, state::Timeline& stream) {
 }
 
 void note_launched(Executable& executable, state::Stream* stream, bool was_queued, bool met_fault) {
-  executable.note_launched(!was_queued || met_fault || launch::Custody::current() != nullptr);
+  executable.note_launched(stream, !was_queued || met_fault || launch::Custody::current() != nullptr);
   executable.events().for_each(Use::records,
                                [&](state::Event& event) { note_recorded_by_work(event, stream); });
   // A custody answers for its own launch, and may make it again.
@@ -145,7 +145,10 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   Executable* executable = registry<Executable>().find({graph});
   const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
   if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
-  if (runs && known != nullptr) note_waits(*executable, *known->timeline());
+  if (runs && known != nullptr) {
+    executable->follow_earlier_user(*known);
+    note_waits(*executable, *known->timeline());
+  }
   target.site.is_graph_launch = true;
   const bool met_fault = target.site.has_queued;  // Then this call is being made again.
   state::Footprint footprint;

@@ -68,16 +68,20 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, state::Strea
   const allocations::Place place = allocations::locate(start);
   if (!place.is_claimed) return std::nullopt;
   const auto& allocation = place.allocation;
-  if (allocation && allocation->graph_device && on_device) return free_graph_memory(start, stream);
+  // The driver doesn't wait in a plain free of stream-ordered memory, nor does it use the block again at
+  // once.
+  const auto behind = [&] {
+    return stream != nullptr || state::captures::any_open() ? stream
+                                                            : state::Stream::find({CU_STREAM_LEGACY}, false);
+  };
+  if (allocation && allocation->graph_device && on_device) return free_graph_memory(start, behind());
   if (!allocation || allocation->range.start != start || allocation->on_device != on_device ||
       allocation->is_borrowed() || (stream != nullptr && is_capturing(*stream))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (!allocation->pool) return free_allocation(*allocation, stream == nullptr);
-  // The driver doesn't wait in a plain free of such memory either, nor does it use the block again at once.
-  if (stream == nullptr && !state::captures::any_open())
-    stream = state::Stream::find({CU_STREAM_LEGACY}, false);
-  allocation->pool->free(allocation->range, stream);
+  if (stream == nullptr) allocation->pool->wait_until_allocated(start);
+  allocation->pool->free(allocation->range, behind());
   return CUDA_SUCCESS;
 }
 

@@ -103,10 +103,10 @@ std::vector<CUmemAccessDesc> peers_of(state::Pool& pool) {
   return access;
 }
 
-const state::GraphNotes* notes_of_node(CUgraphNode node) {
-  const state::GraphPart* part =
-      state::GraphPart::any_have_notes() ? registry<state::GraphPart>().find({node}) : nullptr;
-  return part != nullptr ? &part->notes : nullptr;
+CUgraphNodeParams described(CUgraphNode node) {
+  CUgraphNodeParams parameters = state::blank_node(CU_GRAPH_NODE_TYPE_EMPTY);
+  describe_memory_node(node, parameters);
+  return parameters;
 }
 
 }  // namespace
@@ -172,34 +172,44 @@ CUresult free_graph_memory(CUdeviceptr start, state::Stream* stream) {
     node.free(start);
     return CUDA_SUCCESS;
   }
-  if (stream == nullptr && !state::captures::any_open())
-    stream = state::Stream::find({CU_STREAM_LEGACY}, false);
   graph_memory::free(start, stream);
   return CUDA_SUCCESS;
+}
+
+void describe_memory_node(CUgraphNode node, CUgraphNodeParams& parameters) {
+  const state::GraphPart* part =
+      state::GraphPart::any_have_notes() ? registry<state::GraphPart>().find({node}) : nullptr;
+  if (part == nullptr) return;
+  if (const state::GraphAllocation* made = part->notes.allocates.get()) {
+    parameters.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+    parameters.alloc = {made->properties, made->access.data(), made->access.size(), made->range.size,
+                        made->range.start};
+  } else if (part->notes.frees) {
+    parameters.type = CU_GRAPH_NODE_TYPE_MEM_FREE;
+    parameters.free.dptr = part->notes.frees->range.start;
+  }
 }
 
 CUresult get_node_type(Target<CUgraphNode, CUgraphNodeType*> target, CUgraphNode node,
                        CUgraphNodeType* type) {
   const CUresult result = target(node, type);
-  const state::GraphNotes* notes = result == CUDA_SUCCESS ? notes_of_node(node) : nullptr;
-  if (notes != nullptr && notes->allocates) *type = CU_GRAPH_NODE_TYPE_MEM_ALLOC;
-  if (notes != nullptr && notes->frees) *type = CU_GRAPH_NODE_TYPE_MEM_FREE;
+  if (result == CUDA_SUCCESS && *type == CU_GRAPH_NODE_TYPE_EMPTY) *type = described(node).type;
   return result;
 }
 
 CUresult get_allocation_node(Target<CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS*> target, CUgraphNode node,
                              CUDA_MEM_ALLOC_NODE_PARAMS* parameters) {
-  const state::GraphNotes* notes = notes_of_node(node);
-  if (notes == nullptr || !notes->allocates || parameters == nullptr) return target(node, parameters);
-  const state::GraphAllocation& made = *notes->allocates;
-  *parameters = {made.properties, made.access.data(), made.access.size(), made.range.size, made.range.start};
+  const CUgraphNodeParams known = described(node);
+  if (known.type != CU_GRAPH_NODE_TYPE_MEM_ALLOC || parameters == nullptr) return target(node, parameters);
+  const auto& made = known.alloc;
+  *parameters = {made.poolProps, made.accessDescs, made.accessDescCount, made.bytesize, made.dptr};
   return CUDA_SUCCESS;
 }
 
 CUresult get_free_node(Target<CUgraphNode, CUdeviceptr*> target, CUgraphNode node, CUdeviceptr* start) {
-  const state::GraphNotes* notes = notes_of_node(node);
-  if (notes == nullptr || !notes->frees || start == nullptr) return target(node, start);
-  *start = notes->frees->range.start;
+  const CUgraphNodeParams known = described(node);
+  if (known.type != CU_GRAPH_NODE_TYPE_MEM_FREE || start == nullptr) return target(node, start);
+  *start = known.free.dptr;
   return CUDA_SUCCESS;
 }
 

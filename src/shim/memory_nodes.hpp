@@ -31,8 +31,11 @@ CUresult add_free_node(Target<CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
 /// For a stream that is capturing. False if the allocation is left to the driver.
 bool capture_allocation(state::Stream& stream, state::Pool& pool, size_t size, CUdeviceptr& start);
 
-/// For an address in a block of graph memory. `stream` is null for a free that names none.
+/// For an address in a block of graph memory. With no `stream` it is freed at once.
 CUresult free_graph_memory(CUdeviceptr start, state::Stream* stream);
+
+/// Does nothing for a node that is really empty.
+void describe_memory_node(CUgraphNode node, CUgraphNodeParams& parameters);
 
 CUresult get_node_type(Target<CUgraphNode, CUgraphNodeType*> target, CUgraphNode node, CUgraphNodeType* type);
 CUresult get_allocation_node(Target<CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS*> target, CUgraphNode node,

@@ -1,6 +1,7 @@
 #include "shim/newer_calls.hpp"
 
 #include <map>
+#include "shim/memory_nodes.hpp"
 
 #include "report/publish.hpp"
 #include "shim/streams.hpp"
@@ -114,6 +115,7 @@ CUresult get_node_parameters(Target<CUgraphNode, CUgraphNodeParams*> target, CUg
   const CUresult result = target.raw(to_real(node), parameters);
   if (result != CUDA_SUCCESS) return result;
   describe_as_held(*parameters);
+  describe_memory_node(node, *parameters);
   state::uncarried::taint(Kind::graph_details, target.site.symbol.name());
   return result;
 }

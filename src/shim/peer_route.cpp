@@ -1,7 +1,5 @@
 #include "shim/peer_route.hpp"
 
-#include "state/pool.hpp"
-
 namespace unstick::shim {
 namespace {
 
@@ -19,9 +17,9 @@ std::optional<CUdevice> device_by_driver(uint64_t address) {
 state::Context* context_of(const Side& side, state::Context& copier) {
   if (side.space == Side::Space::array) return &copier;  // An array knows its own.
   const auto allocation = state::allocations::locate(side.address).allocation;
-  if (allocation && !allocation->pool) return allocation->on_device ? allocation->context : nullptr;
-  const std::optional<CUdevice> device =
-      allocation ? allocation->pool->device() : device_by_driver(side.address);
+  if (allocation && allocation->context != nullptr)
+    return allocation->on_device ? allocation->context : nullptr;
+  const std::optional<CUdevice> device = allocation ? allocation->device() : device_by_driver(side.address);
   if (device == copier.device()) return &copier;
   for (state::Context* each : state::Context::all_active()) {
     if (device == each->device()) return each;

@@ -4,6 +4,7 @@
 #include "recovery/ledger.hpp"
 #include "shim/peer_route.hpp"
 #include "state/constants.hpp"
+#include "state/graph_memory.hpp"
 #include "state/mappings.hpp"
 
 namespace unstick::shim {
@@ -39,7 +40,9 @@ Found examine(Side& side, bool is_async) {
   if (side.space != Space::host) found.constant = state::constants::resolve(side.address);
   if (found.constant != nullptr) return found;
 
-  const state::allocations::Place place = state::allocations::locate(side.address);
+  state::allocations::Place place = state::allocations::locate(side.address);
+  if (place.allocation && place.allocation->graph_device)
+    place.allocation->range = state::graph_memory::bounds_at(place.allocation->range, side.address);
   found.fits = side.fits(place);
   if (place.allocation) {
     found.is_host = !place.allocation->on_device;

@@ -134,17 +134,28 @@ struct WritesValue : Policy {
   }
 };
 
-/// A blocking copy between an array and the host.
+/// Between one row of an array and linear memory.
 struct CopiesArray : Policy {
-  template <class... Args>
-  static CUresult run(Target<Args...> target, Args... args) {
-    const size_t size = std::get<sizeof...(args) - 1>(std::tuple(args...));
-    const Side array{CUdeviceptr{0}, size, Side::Space::array};
-    const auto submit = [&](uint64_t, uint64_t) { return target(args...); };
-    if constexpr (OneOf<void*, Args...>)
-      return transfer(target.site, {first_of<void*>(args...), size, {}}, array, submit);
-    return transfer(target.site, array, {first_of<const void*>(args...), size, {}}, submit);
+  template <class Driver, class From, class... Async>
+  static CUresult run(Driver target, CUarray to, size_t offset, From from, size_t size, Async... stream) {
+    const auto submit = [&](uint64_t, uint64_t real_from) {
+      return target.raw(to_real(to), offset, as_address<From>(real_from), size,
+                        real_stream(stream, target.site)...);
+    };
+    return transfer(target.site, row(size), {from, size, Side::Space::device}, submit, stream...);
   }
+
+  template <class Driver, class To, class... Async>
+  static CUresult run(Driver target, To to, CUarray from, size_t offset, size_t size, Async... stream) {
+    const auto submit = [&](uint64_t real_to, uint64_t) {
+      return target.raw(as_address<To>(real_to), to_real(from), offset, size,
+                        real_stream(stream, target.site)...);
+    };
+    return transfer(target.site, {to, size, Side::Space::device}, row(size), submit, stream...);
+  }
+
+ private:
+  static Side row(size_t size) { return {CUdeviceptr{0}, size, Side::Space::array}; }
 };
 
 std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written);

@@ -1,5 +1,7 @@
 #include "state/allocations.hpp"
 
+#include "state/pool.hpp"
+
 #include "state/captures.hpp"
 
 namespace unstick::state::allocations {
@@ -59,12 +61,16 @@ uint64_t make(Allocation wanted) {
   return wanted.range.start;
 }
 
+CUdevice Allocation::device() const {
+  return graph_device ? *graph_device : pool ? pool->device() : context->device();
+}
+
 void add(Allocation made) {
   auto& index = immortal<Index>();
   const std::lock_guard lock(index.mutex);
   made.id = ++index.last_id;
   const uint64_t start = made.range.start;
-  index.live.emplace(start, std::move(made));
+  index.live.insert_or_assign(start, std::move(made));
 }
 
 std::optional<Allocation> remove(uint64_t start) {

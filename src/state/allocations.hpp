@@ -17,7 +17,7 @@ namespace unstick::state::allocations {
 struct Allocation {
   Range range;
   Context* context = nullptr;  ///< Null for a pool's, and for graph memory.
-  Heap* heap = nullptr;        ///< Null for a pool's, and if it is borrowed.
+  Heap* heap = nullptr;        ///< Null for those too, and if it is borrowed.
   std::shared_ptr<Pool> pool = nullptr;
   budget::Charge charge = nullptr;
   bool on_device = true;
@@ -28,8 +28,10 @@ struct Allocation {
   uint64_t withdrawal = 0;
   std::optional<CUdevice> graph_device = std::nullopt;  ///< Set for a block of graph memory.
 
+  CUdevice device() const;
+
   /// True for a variable, and for another process's memory: the program may use those, but not free them.
-  bool is_borrowed() const { return heap == nullptr && !pool; }
+  bool is_borrowed() const { return heap == nullptr && !pool && !graph_device; }
 };
 
 /// Says which addresses belong to the heaps, whether or not they are allocated.
@@ -45,7 +47,7 @@ Place locate(uint64_t address);
 /// Allocates `wanted.range.size` bytes from `wanted.heap`, within the budget if that is on a device.
 uint64_t make(Allocation wanted);
 
-/// For those whose memory is found, and given back, by the caller.
+/// For those whose memory is found, and given back, by the caller. It replaces any that has the same start.
 void add(Allocation made);
 std::optional<Allocation> remove(uint64_t start);
 

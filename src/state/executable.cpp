@@ -33,7 +33,43 @@ void Executable::take_contents(Held<CUgraph> graph, GraphContents contents) {
   contents_.obstacles = {};
   Graph* known = registry<Graph>().find(graph);
   layout_use_ = known != nullptr && known->layout ? std::make_shared<bool>() : nullptr;
-  if (layout_use_) known->layout->user = layout_use_;
+  last_use_ = layout_use_ ? known->layout->last_use : nullptr;
+  if (!layout_use_) return;
+  known->layout->user = layout_use_;
+  earlier_use_ = *last_use_;
+}
+
+bool Executable::may_launch() const {
+  const auto is_gone = [](const auto& each) { return each->block->range.size == 0; };
+  if (std::any_of(contents_.allocations.begin(), contents_.allocations.end(), is_gone)) return false;
+  const bool frees_first = (flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
+  return contents_.effects.empty() || last_launch.lost ||
+         graph_memory::may_launch(contents_.effects, frees_first);
+}
+
+void Executable::follow_earlier_user(Stream& stream) {
+  const std::shared_ptr<Timeline> earlier = earlier_use_.timeline;
+  if (earlier && earlier != stream.timeline() && is_unfinished(*earlier, earlier_use_.ended)) {
+    // That launch's stream may have been destroyed, so the wait is for all of the context's work so far.
+    const driver::RelaxedCapture relaxed;
+    const InContext in_it(stream.context());
+    CUevent end = nullptr;
+    DRIVER(cuEventCreate).or_throw(&end, CU_EVENT_DISABLE_TIMING);
+    const std::unique_ptr<CUevent_st, void (*)(CUevent)> owner(end, [](CUevent made) {
+      DRIVER(cuEventDestroy_v2)(made);
+    });
+    DRIVER(cuCtxRecordEvent).or_throw(stream.context().real(), end);
+    DRIVER(cuStreamWaitEvent).or_throw(stream.real(), end, 0);
+  }
+  earlier_use_ = {};
+}
+
+void Executable::note_launched(Stream* stream, bool may_be_lost) {
+  if (last_use_ && stream != nullptr)
+    *last_use_ = {stream->timeline(), 0, stream->timeline()->last_work.get()};
+  if (contents_.effects.empty()) return;
+  last_launch.lost = may_be_lost;
+  graph_memory::note_launched(contents_.effects);
 }
 
 Owned Executable::owned() const {

@@ -29,18 +29,14 @@ class Executable final : public Object<CUgraphExec> {
 
   /// False while graph memory that it allocates is still allocated, or some that it frees is not. After a
   /// launch that was lost, the program may go on as if that had run or as if it had not.
-  bool may_launch() const {
-    const bool frees_first = (flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
-    return contents_.effects.empty() || last_launch.lost ||
-           graph_memory::may_launch(contents_.effects, frees_first);
-  }
+  bool may_launch() const;
+
+  /// Before a launch. The driver doesn't know that an earlier executable may still be running in its
+  /// addresses.
+  void follow_earlier_user(Stream& stream);
 
   /// `may_be_lost`: in a way that `last_launch` will not be marked for.
-  void note_launched(bool may_be_lost) {
-    if (contents_.effects.empty()) return;
-    last_launch.lost = may_be_lost;
-    graph_memory::note_launched(contents_.effects);
-  }
+  void note_launched(Stream* stream, bool may_be_lost);
 
   /// True for the first call with each value of `ledger::mishaps`.
   bool is_first_drop(uint64_t mishaps) { return dropped_after_.exchange(mishaps) != mishaps; }
@@ -90,6 +86,8 @@ class Executable final : public Object<CUgraphExec> {
   GraphContents contents_;            // Of the graph that it was last made or updated from.
   GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
   std::shared_ptr<void> layout_use_;
+  std::shared_ptr<Position> last_use_;
+  Position earlier_use_;
   bool is_forgotten_ = false;
 
   std::map<CUgraphNode, Change> changes_;

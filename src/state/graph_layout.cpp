@@ -51,19 +51,32 @@ void GraphLayout::give(Gaps& gaps, Gap gap) {
   }
 }
 
+/// The newest block grows if it can, so that a gap at its end is not wasted.
+GraphLayout::Gap GraphLayout::take_more(Gaps& gaps, CUdevice device, size_t size) {
+  std::shared_ptr<GraphBlock>& block = newest_[device];
+  if (block) {
+    const uint64_t end = block->range.end();
+    const auto last = std::find_if(gaps.begin(), gaps.end(), [&](const Gap& each) {
+      return each.block == block && each.range.end() == end;
+    });
+    const size_t spare = last != gaps.end() ? last->range.size : 0;
+    if (graph_memory::grow(*block, size - spare)) {
+      if (last != gaps.end()) gaps.erase(last);
+      return {{end - spare, size}, block};
+    }
+  }
+  block = graph_memory::new_block(device, size);
+  return {block->range, block};
+}
+
 GraphLayout::Gap GraphLayout::take(Gaps& gaps, CUdevice device, size_t size) {
-  // A small allocation in a large block would spoil that block for the next large one.
-  constexpr size_t small = size_t{1} << 20;
   auto best = gaps.end();
   for (auto each = gaps.begin(); each != gaps.end(); ++each) {
-    const bool suits = each->block->device == device && each->range.size >= size &&
-                       (size > small || each->block->range.size <= small);
+    const bool suits =
+        each->block->device == device && each->block->range.size != 0 && each->range.size >= size;
     if (suits && (best == gaps.end() || each->range.size < best->range.size)) best = each;
   }
-  if (best == gaps.end()) {
-    const std::shared_ptr<GraphBlock> block = graph_memory::new_block(device, size);
-    return {block->range, block};
-  }
+  if (best == gaps.end()) return take_more(gaps, device, size);
   Gap taken{{best->range.start, size}, best->block};
   best->range = {taken.range.end(), best->range.size - size};
   if (best->range.size == 0) gaps.erase(best);

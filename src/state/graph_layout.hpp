@@ -22,6 +22,9 @@ class GraphLayout {
   /// Only one executable at a time may use these addresses, and that one owns this.
   std::weak_ptr<void> user;
 
+  /// Its latest launch, which may outlive that executable.
+  std::shared_ptr<Position> last_use = std::make_shared<Position>();
+
  private:
   struct Gap {
     Range range;
@@ -37,8 +40,10 @@ class GraphLayout {
   Ancestry look_behind(Nodes after);
   void pass_on(Ancestry ancestry, CUgraphNode heir);
   static void give(Gaps& gaps, Gap gap);
-  static Gap take(Gaps& gaps, CUdevice device, size_t size);
+  Gap take(Gaps& gaps, CUdevice device, size_t size);
+  Gap take_more(Gaps& gaps, CUdevice device, size_t size);
 
+  std::map<CUdevice, std::shared_ptr<GraphBlock>> newest_;
   std::map<uint64_t, std::shared_ptr<GraphAllocation>> unfreed_;
   std::set<std::shared_ptr<GraphAllocation>> freed_for_others_;
 

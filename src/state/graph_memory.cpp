@@ -1,13 +1,13 @@
 #include "state/graph_memory.hpp"
 
 #include "state/captures.hpp"
-#include "state/device_heap.hpp"
+#include "state/pool_memory.hpp"
 
 namespace unstick::state::graph_memory {
 namespace {
 
 struct OnDevice {
-  std::unique_ptr<DeviceHeap> heap;  ///< Null if the device has no memory that can be carried.
+  std::unique_ptr<PoolMemory> memory;  ///< Null if the device has no memory that can be carried.
   uint64_t used = 0;
   uint64_t most_used = 0;
   uint64_t most_reserved = 0;
@@ -33,14 +33,38 @@ struct Unowned {
 
 struct Books {
   OnDevice& on(CUdevice device) {
-    auto found = devices.find(device);
-    if (found == devices.end())
-      found = devices.emplace(device, OnDevice{DeviceHeap::make(device, {.page = 0})}).first;
-    return found->second;
+    if (const auto found = devices.find(device); found != devices.end()) return found->second;
+    const auto properties = DevicePages::properties_for(device, {});
+    return devices[device] = {properties ? std::make_unique<PoolMemory>(*properties, ~size_t{0}) : nullptr};
+  }
+
+  /// `block` has just been given `more` bytes.
+  void note_grown(GraphBlock& block, size_t more, budget::Charge charge) {
+    block.range.size += more;
+    if (charge) block.charges.push_back(std::move(charge));
+    allocations::add({.range = block.range, .graph_device = block.device});
+    OnDevice& own = on(block.device);
+    own.used += more;
+    own.most_used = std::max(own.most_used, own.used);
+    own.most_reserved = std::max<uint64_t>(own.most_reserved, own.memory->reserved());
+  }
+
+  void release(GraphBlock& block) {
+    const Range range = std::exchange(block.range, {});
+    if (range.size == 0) return;
+    block.charges.clear();
+    open.erase(open.lower_bound(range.start), open.lower_bound(range.end()));
+    blocks.erase(range.start);
+    allocations::remove(range.start);
+    OnDevice& own = on(block.device);
+    own.used -= range.size;
+    own.memory->free(range, {});
+    own.memory->trim(0);
   }
 
   std::mutex mutex;  ///< Taken before the lock of `Unowned`.
   std::map<CUdevice, OnDevice> devices;
+  std::map<uint64_t, std::weak_ptr<GraphBlock>> blocks;
   std::map<uint64_t, std::weak_ptr<GraphAllocation>> open;
   std::map<uint64_t, Live> live;
   std::vector<Draining> draining;
@@ -83,7 +107,7 @@ bool serves(const CUmemPoolProps& properties) {
   }
   auto& books = immortal<Books>();
   const std::lock_guard lock(books.mutex);
-  return books.on(location.id).heap != nullptr;
+  return books.on(location.id).memory != nullptr;
 }
 
 std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size) {
@@ -91,15 +115,23 @@ std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size) {
   const driver::RelaxedCapture relaxed;
   auto& books = immortal<Books>();
   const std::lock_guard lock(books.mutex);
-  OnDevice& own = books.on(device);
   budget::Charge charge = budget::charge(device, size);
-  const Range range{own.heap->allocate(size), size};
-  allocations::add(
-      {.range = range, .heap = own.heap.get(), .charge = std::move(charge), .graph_device = device});
-  own.used += size;
-  own.most_used = std::max(own.most_used, own.used);
-  own.most_reserved = std::max<uint64_t>(own.most_reserved, own.heap->reserved());
-  return {new GraphBlock{range, device}, disown};
+  const uint64_t start = books.on(device).memory->allocate(size, nullptr);
+  std::shared_ptr<GraphBlock> block(new GraphBlock{{start, 0}, device, Thread::self().active_context()},
+                                    disown);
+  books.note_grown(*block, size, std::move(charge));
+  books.blocks[start] = block;
+  return block;
+}
+
+bool grow(GraphBlock& block, size_t more) {
+  const driver::RelaxedCapture relaxed;
+  auto& books = immortal<Books>();
+  const std::lock_guard lock(books.mutex);
+  budget::Charge charge = budget::charge(block.device, more);
+  if (!books.on(block.device).memory->allocate_at({block.range.end(), more})) return false;
+  books.note_grown(block, more, std::move(charge));
+  return true;
 }
 
 void grant(CUdevice device, std::span<const CUmemAccessDesc> access) {
@@ -109,7 +141,7 @@ void grant(CUdevice device, std::span<const CUmemAccessDesc> access) {
     // Allocations share pages, so access is only ever widened.
     if (each.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
     const driver::RelaxedCapture relaxed;
-    books.on(device).heap->set_access(each.location.id, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    books.on(device).memory->set_access(each.location.id, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
   }
 }
 
@@ -169,6 +201,26 @@ std::optional<allocations::Allocation> as_shown(allocations::Allocation block, u
   return block;
 }
 
+Range bounds_at(Range block, uint64_t address) {
+  auto& books = immortal<Books>();
+  const std::lock_guard lock(books.mutex);
+  if (const Live* found = entry_at(books.live, address)) return found->range;
+  const auto next = books.open.upper_bound(address);
+  const auto open = next != books.open.begin() ? std::prev(next)->second.lock() : nullptr;
+  return open && open->range.contains(address) ? open->range : block;
+}
+
+void forget(const Context& context) {
+  auto& books = immortal<Books>();
+  const std::lock_guard lock(books.mutex);
+  for (const auto& [start, weak] : std::map(books.blocks)) {
+    const std::shared_ptr<GraphBlock> block = weak.lock();
+    if (block && block->context == &context &&
+        books.live.lower_bound(start) == books.live.lower_bound(block->range.end()))
+      books.release(*block);
+  }
+}
+
 bool collect() {
   auto& books = immortal<Books>();
   const std::lock_guard lock(books.mutex);
@@ -179,12 +231,8 @@ bool collect() {
     DRIVER(cuEventDestroy_v2)(each.end);
     return true;
   });
-  const std::vector<GraphBlock> blocks = take_unowned();
-  for (const GraphBlock& each : blocks) {
-    books.open.erase(books.open.lower_bound(each.range.start), books.open.lower_bound(each.range.end()));
-    books.on(each.device).used -= each.range.size;
-    allocations::free_now(each.range.start);
-  }
+  std::vector<GraphBlock> blocks = take_unowned();
+  for (GraphBlock& each : blocks) books.release(each);
   return !blocks.empty();
 }
 
@@ -203,7 +251,7 @@ uint64_t usage(CUdevice device, CUgraphMem_attribute attribute) {
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT) return own.used;
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) return own.most_used;
   if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH) return own.most_reserved;
-  return attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT && own.heap ? own.heap->reserved() : 0;
+  return attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT && own.memory ? own.memory->reserved() : 0;
 }
 
 void reset_peak(CUdevice device, CUgraphMem_attribute attribute) {
@@ -212,7 +260,8 @@ void reset_peak(CUdevice device, CUgraphMem_attribute attribute) {
   const std::lock_guard lock(books.mutex);
   OnDevice& own = books.on(device);
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) own.most_used = own.used;
-  if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH && own.heap) own.most_reserved = own.heap->reserved();
+  if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH && own.memory)
+    own.most_reserved = own.memory->reserved();
 }
 
 }  // namespace unstick::state::graph_memory

@@ -7,11 +7,13 @@
 
 namespace unstick::state {
 
-/// Memory from a heap of unstick's, in which one graph places its allocations. It is given back once no
-/// graph, executable, unfinished work or unfreed allocation owns it.
+/// Memory of unstick's, in which one graph places its allocations. It is given back once no graph,
+/// executable, unfinished work or unfreed allocation owns it.
 struct GraphBlock {
-  Range range;
+  Range range;  ///< Empty if it was given back when its context ended.
   CUdevice device;
+  const Context* context;
+  std::vector<budget::Charge> charges = {};
 };
 
 /// What one allocation node allocates, at the same address in every launch.
@@ -35,6 +37,10 @@ namespace unstick::state::graph_memory {
 bool serves(const CUmemPoolProps& properties);
 
 std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size);
+
+/// False if the addresses behind it are taken.
+bool grow(GraphBlock& block, size_t more);
+
 void grant(CUdevice device, std::span<const CUmemAccessDesc> access);
 
 /// An allocation is open, and can be found by its address, until its own graph has a node that frees it.
@@ -57,6 +63,12 @@ void free(uint64_t start, Stream* stream);
 
 /// The allocation that the program is to see at `address`, which lies in `block`.
 std::optional<allocations::Allocation> as_shown(allocations::Allocation block, uint64_t address);
+
+/// Narrows a block to the allocation at `address`, if that is live or open.
+Range bounds_at(Range block, uint64_t address);
+
+/// Gives back the blocks that were made in a context which has ended, unless they hold a live allocation.
+void forget(const Context& context);
 
 /// Gives back the blocks that have no owner. False if there were none.
 bool collect();

@@ -75,16 +75,11 @@ void Heap::release_largest_idle() {
   release(node.mapped().start);
 }
 
-bool Heap::trim(size_t least) {
+bool Heap::trim() {
   const std::lock_guard lock(mutex_);
-  const size_t before = reserved_;
-  while (!idle_.empty() && reserved_ - idle_.rbegin()->first >= least) release_largest_idle();
-  return reserved_ < before;
-}
-
-size_t Heap::reserved() {
-  const std::lock_guard lock(mutex_);
-  return reserved_;
+  const bool has_idle = !idle_.empty();
+  while (!idle_.empty()) release_largest_idle();
+  return has_idle;
 }
 
 }  // namespace unstick::state

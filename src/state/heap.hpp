@@ -28,10 +28,8 @@ class Heap {
   uint64_t allocate(size_t size);
   void free(Range allocation);
 
-  /// Releases empty slabs, as long as the heap holds more than `least` bytes. False if it released none.
-  bool trim(size_t least = 0);
-
-  size_t reserved();
+  /// Releases the empty slabs. False if there were none.
+  bool trim();
 
  protected:
   explicit Heap(Sizes sizes) : sizes_(sizes) {}

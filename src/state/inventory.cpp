@@ -14,10 +14,7 @@ using report::Shortage;
 std::vector<Shortage::Buffer> live_buffers(bool is_pinned, CUdevice device) {
   std::vector<Shortage::Buffer> buffers;
   for (const allocations::Allocation& each : allocations::all()) {
-    const CUdevice home = each.graph_device ? *each.graph_device
-                          : each.pool       ? each.pool->device()
-                                            : each.context->device();
-    if (!each.is_borrowed() && (is_pinned ? !each.on_device : each.on_device && home == device))
+    if (!each.is_borrowed() && (is_pinned ? !each.on_device : each.on_device && each.device() == device))
       buffers.push_back({each.range.start, each.range.size});
   }
   // What the program has made with cuMemCreate, mapped or not.

@@ -123,6 +123,8 @@ uint64_t Pool::allocate(size_t size, Stream& stream) {
   // Whatever its threshold, it keeps no idle memory past the limit.
   if (charge && budget::cap_total(memory_.reserved()) < memory_.reserved()) memory_.trim(0);
   allocations::add({.range = {*start, size}, .pool = shared_from_this(), .charge = std::move(charge)});
+  if (const auto queue = freed_.find(stream.timeline()); queue != freed_.end())
+    allocated_behind_[*start] = {queue->second.progress, queue->second.progress->queued};
   used_ += size;
   most_used_ = std::max(most_used_, used_);
   most_reserved_ = std::max<uint64_t>(most_reserved_, memory_.reserved());
@@ -147,6 +149,18 @@ CUevent Pool::record_end(Stream& stream) {
   return idle_events_.extract(idle).mapped();
 }
 
+void Pool::wait_until_allocated(uint64_t start) {
+  const std::lock_guard lock(mutex_);
+  const auto behind = allocated_behind_.find(start);
+  if (behind == allocated_behind_.end() || !behind->second.is_pending()) return;
+  const auto& [progress, number] = behind->second;
+  const driver::RelaxedCapture relaxed;
+  for (const auto& [stream, queue] : freed_) {
+    if (queue.progress == progress)
+      DRIVER(cuEventSynchronize).or_throw(queue.ends.at(number - progress->finished - 1));
+  }
+}
+
 void Pool::free(Range allocation, Stream* stream) {
   // A program that only ever reuses memory gives no other cause to take the events back.
   constexpr uint64_t collected_every = 64;
@@ -162,6 +176,7 @@ void Pool::free(Range allocation, Stream* stream) {
   }
   if (!allocations::remove(allocation.start))
     throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "it was freed twice");
+  allocated_behind_.erase(allocation.start);
   used_ -= allocation.size;
   if (threshold_ < memory_.reserved()) any_to_release_ = true;
   memory_.free({allocation.start, round_up(allocation.size, Heap::alignment)}, when);

@@ -30,6 +30,10 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
 
   uint64_t allocate(size_t size, Stream& stream);
 
+  /// Before a free that names no stream: the block's last owner may still be using it on the stream that it
+  /// was allocated on.
+  void wait_until_allocated(uint64_t start);
+
   /// With no stream, at once.
   void free(Range allocation, Stream* stream);
 
@@ -78,6 +82,7 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   std::atomic<uint64_t> threshold_ = 0;
 
   std::mutex mutex_;  // For what follows.
+  std::unordered_map<uint64_t, PoolMemory::Free> allocated_behind_;
   PoolMemory memory_;
   std::map<std::shared_ptr<Timeline>, Queue> freed_;
   std::multimap<const Context*, CUevent> idle_events_;

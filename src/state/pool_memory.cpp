@@ -29,6 +29,17 @@ uint64_t PoolMemory::allocate(size_t size, const Progress* stream) {
   unmap_moved_chunks();
   if (!find(size, stream, false)) add_span(size);
   const Range block{find(size, stream, false).value(), size};
+  take(block, stream);
+  return block.start;
+}
+
+bool PoolMemory::allocate_at(Range block) {
+  if (!unused_.contains(block) || past_other_streams(block, nullptr) != block.start) return false;
+  take(block, nullptr);
+  return true;
+}
+
+void PoolMemory::take(Range block, const Progress* stream) {
   const size_t before = reserved_;
   unused_.take(block);
   try {
@@ -40,7 +51,6 @@ uint64_t PoolMemory::allocate(size_t size, const Progress* stream) {
   }
   forget_frees(block);
   unmap_moved_chunks();
-  return block.start;
 }
 
 void PoolMemory::free(Range block, const Free& when) {

@@ -38,6 +38,9 @@ class PoolMemory {
   /// Backs more addresses if it must.
   uint64_t allocate(size_t size, const Progress* stream);
 
+  /// False if that place is not free.
+  bool allocate_at(Range block);
+
   void free(Range block, const Free& when);
 
   /// Releases idle chunks, as long as at least `least` bytes remain.
@@ -65,6 +68,7 @@ class PoolMemory {
   FreedByStart::const_iterator first_freed_in(Range range) const;
   void forget_frees(Range range);
 
+  void take(Range block, const Progress* stream);
   void add_span(size_t least);
   size_t room_at(uint64_t start) const;
   void back(Range block, const Progress* stream);

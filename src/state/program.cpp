@@ -41,6 +41,7 @@ void end_context(Context& context, bool abandon) {
   captures::forget(context);
   Executable::forget(context, abandon);
   graph_memory::forget_work(&context);
+  graph_memory::forget(context);
   Pool::forget_work(&context);
   Pool::after_good_wait();
   sharing::forget(context);

@@ -234,11 +234,30 @@ void object_numbers() {
   for (int i = 0; i < made; ++i) destroy(i);
 }
 
+void one_row() {
+  cudaArray_t array;
+  const cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+  OK(cudaMallocArray(&array, &format, 2 * count));
+  const auto row = reinterpret_cast<CUarray>(array);
+  int* first = device_ramp(10);
+  int* second = device_ramp(20);
+  int* pinned = pinned_ramp(30);
+  const auto address = reinterpret_cast<CUdeviceptr>(first);
+  OK(DRIVER(cuMemcpyDtoA)(row, 0, address, bytes));
+  OK(DRIVER(cuMemcpyHtoAAsync)(row, bytes, pinned, bytes, nullptr));
+  disturb();
+  std::printf("an overrun returns %d\n", DRIVER(cuMemcpyAtoD)(address, row, 0, 2 * bytes));
+  OK(DRIVER(cuMemcpyAtoD)(address, row, bytes, bytes));
+  OK(DRIVER(cuMemcpyAtoHAsync)(pinned, row, 0, bytes, nullptr));
+  expect_ramps({{first, 30}, {second, 20}, {pinned, 10}});
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   return run_case(argc, argv,
                   {{"shapes", shapes},
+                   {"one_row", one_row},
                    {"mipmapped", mipmapped},
                    {"linear_textures", linear_textures},
                    {"surfaces", surfaces},

@@ -257,6 +257,75 @@ TEST(GraphMemory, CountsTowardsTheLimitAndIsGivenBack) {
   EXPECT_EQ(graph_memory(CU_GRAPH_MEM_ATTR_USED_MEM_HIGH), 0U);
 }
 
+TEST(GraphMemory, ForTemporariesOfGrowingSizeIsThatOfTheLargest) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  capture(stream, [&] {
+    for (size_t pages = 1; pages <= 20; ++pages)
+      EXPECT_OK(cuMemFreeAsync(allocate_on(stream, pages * page), stream));
+  });
+  EXPECT_EQ(graph_memory(), 20 * page);
+  EXPECT_EQ(graph_memory(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT), 32 * page);
+}
+
+TEST(GraphMemory, OfGraphsThatAreNeverDestroyedEndsWithTheirContext) {
+  const Gpu gpu;
+  instantiate(through_temporary(gpu, new_stream(), new_word(), 5, page));
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  const Gpu again;
+  EXPECT_EQ(graph_memory(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT), 0U);
+}
+
+TEST(GraphMemory, CannotBeOverrunByACopy) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  CUdeviceptr first = 0;
+  CUdeviceptr second = 0;
+  CUgraphExec executable = instantiate(capture(stream, [&] {
+    first = allocate_on(stream, 512);
+    second = allocate_on(stream, 512);
+    EXPECT_OK(gpu.run("fill", stream, second, 1U, 7U));
+  }));
+  EXPECT_EQ(result_of(executable, second), 7U);
+  const std::array<char, 1024> zeros{};
+  EXPECT_RESULT(cuMemcpyHtoD(first, zeros.data(), zeros.size()), invalid_value);
+  EXPECT_EQ(read_word(second), 7U);
+}
+
+TEST(GraphMemory, IsNotUsedByANewExecutableWhileADestroyedOneRuns) {
+  const Gpu gpu;
+  const CUdeviceptr word = new_word();
+  CUstream stream = new_stream();
+  CUstream other = new_stream();
+  CUgraph graph = capture(stream, [&] {
+    const CUdeviceptr temporary = allocate_on(stream);
+    EXPECT_OK(cuMemcpyDtoDAsync(temporary, word, sizeof(unsigned), stream));
+    EXPECT_OK(gpu.run("spin", stream, int64_t{100'000'000}));
+    EXPECT_OK(gpu.run("add", stream, temporary, 1U, 1U));
+    EXPECT_OK(gpu.run("copy_last", stream, word, temporary + sizeof(unsigned)));
+    EXPECT_OK(cuMemFreeAsync(temporary, stream));
+  });
+  CUgraphExec first = instantiate(graph);
+  EXPECT_OK(cuGraphLaunch(first, stream));
+  EXPECT_OK(cuGraphExecDestroy(first));
+  EXPECT_OK(cuGraphLaunch(instantiate(graph), other));
+  EXPECT_OK(cuStreamSynchronize(other));
+  EXPECT_OK(cuStreamQuery(stream));
+  EXPECT_EQ(read_word(word), 2U);
+}
+
+TEST(GraphMemoryOnSim, CanBeCopiedToAGpuThatHasNoAccessToIt) {
+  const Gpu gpu;
+  CUdeviceptr kept = 0;
+  CUgraphExec executable = instantiate(leaving_allocated(gpu, new_stream(), kept));
+  EXPECT_EQ(result_of(executable, kept), 7U);
+  const Gpu other(1);
+  const CUdeviceptr word = new_word();
+  EXPECT_OK(cuCtxSetCurrent(gpu.context));
+  EXPECT_OK(cuMemcpyDtoD(word, kept, sizeof(unsigned)));
+  EXPECT_EQ(read_word(word), 7U);
+}
+
 TEST(GraphMemory, LastsForWorkThatIsStillQueued) {
   const Gpu gpu;
   const CUdeviceptr word = new_word();

@@ -192,5 +192,23 @@ TEST_P(Carried, PoolMemoryThatHasMoved) {
   pool.expect_tags_intact();
 }
 
+TEST(FreeWithNoStream, GivesNoOtherStreamABlockThatItsLastOwnerStillUses) {
+  const Gpu gpu;
+  CUstream busy = new_stream();
+  CUstream other = new_stream();
+  std::array<CUdeviceptr, 3> owners{};
+  EXPECT_OK(cuMemAllocAsync(owners.data(), page, busy));
+  EXPECT_OK(gpu.run("spin", busy, int64_t{100'000'000}));
+  EXPECT_OK(gpu.run(poke, busy, owners[0], 1U));
+  EXPECT_OK(cuMemFreeAsync(owners[0], busy));
+  EXPECT_OK(cuMemAllocAsync(&owners[1], page, busy));
+  EXPECT_OK(cuMemFree(owners[1]));
+  EXPECT_OK(cuStreamSynchronize(nullptr));
+  EXPECT_OK(cuMemAllocAsync(&owners[2], page, other));
+  EXPECT_OK(gpu.run(poke, other, owners[2], 2U));
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_EQ(read_word(owners[2]), 2U);
+}
+
 }  // namespace
 }  // namespace scenario
