@@ -277,6 +277,13 @@ TORCH_STEP = overhead(
     "step",
     Ratio(1.01),
 )
+TORCH_FIRST_STEP = overhead(
+    "torch_start",
+    "ResNet-50, from the start of the process to the end of its first step",
+    replace(TORCH_START, side=Side.UNSTICK),
+    "start",
+    Ratio(1.05),
+)
 
 GROUPS = [
     Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
@@ -323,6 +330,7 @@ GROUPS = [
         Turns(25, sanitizer_s=20),
         warm_up=TORCH_START,
     ),
+    Group(3, [TORCH_FIRST_STEP], warm_up=TORCH_START),
     Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
     Group(1, [scaling("buffers", 10_000), scaling("streams", 200), scaling("modules", 100)]),
 ]

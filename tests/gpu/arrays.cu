@@ -2,6 +2,7 @@
 
 #include <surface_indirect_functions.h>  // nvcc includes this unasked, but clang-tidy does not.
 
+#include "driver.cuh"
 #include "objects.cuh"
 
 /// A ramp is a square of this side, or a stack of four squares of half this side.
