@@ -7,7 +7,7 @@
 
 #include "api/event_view.hpp"
 #include "api/protection.hpp"
-#include "driver/stand_ins.hpp"
+#include "driver/exit_handlers.hpp"
 #include "launch/progress.hpp"
 #include "recovery/waiter.hpp"
 #include "report/publish.hpp"
@@ -69,7 +69,7 @@ class Courier {
     if (!start_in_background([this] { run(); }))
       return report::say("no thread could be started for the listeners");
     process_ = getpid();
-    driver::stand_ins::call_before_exit([] { immortal<Courier>().stop(); });
+    driver::exit_handlers::call_before([] { immortal<Courier>().stop(); });
   }
 
   /// A program that exits on an error is still to hear of it.

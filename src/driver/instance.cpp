@@ -4,6 +4,7 @@
 
 #include "driver/belongings.hpp"
 #include "driver/call.hpp"
+#include "driver/exit_handlers.hpp"
 #include "driver/reservation.hpp"
 #include "driver/stand_ins.hpp"
 #include "support/immortal.hpp"
@@ -57,7 +58,7 @@ void Instance::finish_retirement(const std::vector<Range>& kept) {
   if (belongings_ == nullptr) return;
   if (this == &first() || is_pinned_ || !belongings_->stop_threads())
     return stand_ins::detach(copy_.handle, *belongings_);
-  if (!stand_ins::unloading([&] { return library::unload(copy_); }))
+  if (!exit_handlers::unloading([&] { return library::unload(copy_); }))
     return stand_ins::detach(copy_.handle, *belongings_);
   belongings_->release(kept);
   stand_ins::detach(nullptr, *belongings_);

@@ -1,6 +1,5 @@
 #include "driver/stand_ins.hpp"
 
-#include <cxxabi.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
@@ -14,6 +13,7 @@
 
 #include "driver/api.hpp"
 #include "driver/environment.hpp"
+#include "driver/exit_handlers.hpp"
 #include "driver/imports.hpp"
 #include "driver/reservation.hpp"
 #include "driver/socket.hpp"
@@ -40,25 +40,6 @@ struct Places {
   std::array<Belongings, count> belongings;
   std::array<std::atomic<bool>, count> is_taken{};
 };
-
-struct ExitNotice {
-  void (*give)();
-  const ExitNotice* earlier;
-};
-
-std::atomic<const ExitNotice*> exit_notices = nullptr;
-thread_local bool is_unloading = false;
-
-void give_exit_notice(void*) {
-  if (is_unloading) return;
-  for (const ExitNotice* each = exit_notices; each != nullptr; each = each->earlier) each->give();
-}
-
-int at_exit(void (*handler)(void*), void* argument, void* library) {
-  const int result = abi::__cxa_atexit(handler, argument, library);
-  abi::__cxa_atexit(give_exit_notice, nullptr, library);
-  return result;
-}
 
 void* map(Belongings* own, void* start, size_t size, int protection, int flags, int file, off_t offset) {
   if (reservation::is_being_repeated({address_of(start), size})) return start;
@@ -187,7 +168,7 @@ std::vector<Import> not_watching() {
     {"pthread_key_create", pthread_key_create}, {"pthread_key_delete", pthread_key_delete},
     {"getenv", environment::get}, {"secure_getenv", environment::get_securely},
     {"dlsym", dlsym}, {"dlvsym", dlvsym}, {"bind", bind_socket},
-    {"fopen", reservation::open_file}, {"fopen64", reservation::open_file}, {"__cxa_atexit", at_exit},
+    {"fopen", reservation::open_file}, {"fopen64", reservation::open_file}, {"__cxa_atexit", exit_handlers::add},
   };
 }
 // clang-format on
@@ -213,20 +194,6 @@ void detach(void* library, Belongings& belongings) {
   belongings.forget();
   auto& places = immortal<Places>();
   places.is_taken[&belongings - places.belongings.data()] = false;
-}
-
-void call_before_exit(void (*notice)()) {
-  auto* added = new ExitNotice{notice, exit_notices};
-  while (!exit_notices.compare_exchange_weak(added->earlier, added)) {
-  }
-  std::atexit([] { give_exit_notice(nullptr); });
-}
-
-bool unloading(FunctionRef<bool()> unload) {
-  is_unloading = true;
-  const bool is_unloaded = unload();
-  is_unloading = false;
-  return is_unloaded;
 }
 
 }  // namespace unstick::driver::stand_ins

@@ -3,7 +3,7 @@
 #include <condition_variable>
 #include <deque>
 
-#include "driver/stand_ins.hpp"
+#include "driver/exit_handlers.hpp"
 #include "options/settings.hpp"
 #include "recovery/door.hpp"
 #include "report/publish.hpp"
@@ -98,7 +98,7 @@ class Keeper {
     changed_.notify_all();
     if (process_ != 0) return;
     process_ = getpid();
-    driver::stand_ins::call_before_exit([] { immortal<Keeper>().stop(); });
+    driver::exit_handlers::call_before([] { immortal<Keeper>().stop(); });
     is_exiting_ = !start_in_background([this] { run(); });
   }
 

@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 
-#include "driver/stand_ins.hpp"
+#include "driver/exit_handlers.hpp"
 #include "launch/deadlines.hpp"
 #include "launch/symbols.hpp"
 #include "launch/trace.hpp"
@@ -67,7 +67,7 @@ class Watcher {
     if (is_under_mps())
       return refuse("the deadline is refused: under MPS, ending a kernel would fail the other clients too");
     process_ = getpid();
-    driver::stand_ins::call_before_exit([] { immortal<Watcher>().stop(); });
+    driver::exit_handlers::call_before([] { immortal<Watcher>().stop(); });
     if (start_in_background([this] { run(); })) return;
     process_ = 0;
     refuse("the deadline can't be kept: no thread could be started to watch it");

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "driver/environment.hpp"
+#include "driver/exit_handlers.hpp"
 #include "launch/pacer.hpp"
 #include "launch/trace.hpp"
 #include "launch/turn.hpp"
@@ -201,7 +202,10 @@ bool is_driver_unsupported() { return start_up_failure().code() == CUDA_ERROR_NO
 void note_initialised() {
   driver::environment::remember();
   static std::once_flag once;
-  std::call_once(once, [] { pthread_atfork(nullptr, nullptr, [] { detail::mode = Mode::forked; }); });
+  std::call_once(once, [] {
+    pthread_atfork(nullptr, nullptr, [] { detail::mode = Mode::forked; });
+    driver::exit_handlers::mark_first_instance();
+  });
 }
 
 CUresult caught(FunctionRef<CUresult()> body) {

@@ -136,6 +136,7 @@ gpu_carried_cases(libraries cudnn WITH ${without_cudnn})
 # These are about a fault, and cause it themselves.
 gpu_case(streams host_functions_lost ${one_fault} --time-limit 30)
 gpu_case(streams nothing_runs_on --spare --recovered 2 --error CUDA_ERROR_ASSERT)
+gpu_test(streams.static_destructor --same-output --recovered 2 -- $<TARGET_FILE:gpu_streams> static_destructor --fault)
 gpu_case(graphs open_capture ${one_fault})
 gpu_case(graphs shown_arguments --recovered 4 --error CUDA_ERROR_ILLEGAL_ADDRESS)
 gpu_case(libraries first_used_late ${one_fault})

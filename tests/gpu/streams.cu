@@ -203,6 +203,30 @@ void event_times() {
   EXPECT(across >= before, "a later event: expected at least %g ms, saw %g ms", before, across);
 }
 
+/// As PyTorch's cache of dropout states is: made after CUDA has started, and ended while the process exits.
+struct UsedAtExit {
+  UsedAtExit() { OK(cudaEventCreate(&event)); }
+  UsedAtExit(const UsedAtExit&) = delete;
+  UsedAtExit& operator=(const UsedAtExit&) = delete;
+  ~UsedAtExit() {
+    add<<<1, count>>>(data, 5);
+    OK(cudaEventRecord(event));
+    expect_ramp(data, 45);
+    OK(cudaEventDestroy(event));
+    OK(cudaFree(data));
+  }
+
+  int* data = device_ramp(40);
+  cudaEvent_t event = nullptr;
+};
+
+void static_destructor() {
+  OK(cudaFree(nullptr));
+  static const UsedAtExit object;
+  disturb();
+  disturb();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -212,5 +236,6 @@ int main(int argc, char** argv) {
                    {"nothing_runs_on", nothing_runs_on},
                    {"host_functions", host_functions},
                    {"host_functions_lost", host_functions_lost},
+                   {"static_destructor", static_destructor},
                    {"event_times", event_times}});
 }
