@@ -33,7 +33,7 @@ constexpr std::array table{
            "Keep a second instance warm: recovery in milliseconds, for one more context's memory",
            [](std::string_view text, Settings& into) { into.spare = parse_switch(text); }},
     Option{"--allow-reset", "UNSTICK_ALLOW_RESET", nullptr,
-           "Recover even if kernel-written variables or the device heap go back to their initial state",
+           "Recover even if the device heap is lost, or a variable or an address can't be kept",
            [](std::string_view text, Settings& into) { into.allow_reset = parse_switch(text); }},
     Option{"--drill", "UNSTICK_DRILL", "N", "Rehearse a recovery after every Nth good wait, losing nothing",
            [](std::string_view text, Settings& into) { into.drill = parse_count(text, 1); }},
