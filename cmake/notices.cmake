@@ -9,6 +9,7 @@ endfunction()
 
 function(install_core_notices)
   string(REGEX MATCH "^[0-9]+" gcc ${CMAKE_CXX_COMPILER_VERSION})
+  install_notice(capstone libcapstone-dev ${ARGN})
   install_notice(CLI11 libcli11-dev ${ARGN})
   install_notice(fmt libfmt-dev ${ARGN})
   # GCC has one file, which also covers the static libstdc++ and libgcc.

@@ -10,11 +10,17 @@ target_link_directories(unstick_common PUBLIC ${compression_LIBRARY_DIRS})
 
 # The shim and the C interface.
 file(GLOB library_sources CONFIGURE_DEPENDS
-  support/*.cpp driver/*.cpp state/*.cpp launch/*.cpp recovery/*.cpp shim/*.cpp api/*.cpp)
+  support/*.cpp driver/*.cpp lost_work/*.cpp state/*.cpp launch/*.cpp recovery/*.cpp shim/*.cpp api/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/alias\\.cpp$")
 add_library(unstick_library SHARED ${library_sources})
 target_include_directories(unstick_library PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(unstick_library PRIVATE unstick_common cuda_headers backtrace Threads::Threads ${CMAKE_DL_LIBS})
+# Capstone's table of architectures would bring in all their decoders, whose tables the loader must relocate.
+target_link_libraries(unstick_library PRIVATE -l:libcapstone.a)
+target_link_directories(unstick_library PRIVATE ${capstone_LIBRARY_DIRS})
+foreach(unused AArch64 ARM EVM M680X M68K Mips PPC Sparc SystemZ TMS320C64x XCore)
+  target_link_options(unstick_library PRIVATE LINKER:--defsym=${unused}_global_init=0,--defsym=${unused}_option=0)
+endforeach()
 if(UNSTICK_SANITIZE)
   compile_as_one(unstick_common unstick_library)
 else()

@@ -19,8 +19,8 @@ need(GTest_FOUND libgtest-dev)
 
 # These are linked statically, so that the shim can't clash with the program's own copies.
 find_package(PkgConfig REQUIRED)
-foreach(name zstd lz4)
-  pkg_check_modules(${name} QUIET lib${name})
+foreach(name zstd lz4 capstone)
+  pkg_search_module(${name} QUIET lib${name} ${name})
   if(${name}_FOUND)
     find_library(${name}_archive lib${name}.a HINTS ${${name}_LIBDIR})
   endif()

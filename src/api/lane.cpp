@@ -3,17 +3,22 @@
 #include <fmt/core.h>
 
 #include "api/protection.hpp"
+#include "launch/audience.hpp"
 #include "launch/custody.hpp"
 #include "launch/progress.hpp"
 #include "recovery/recovery.hpp"
-#include "recovery/waiter.hpp"
 #include "report/words.hpp"
 #include "shim/work.hpp"
 
 namespace unstick::api {
 namespace {
 
-using recovery::Waiter;
+const lost_work::Thread& errors_so_far() { return launch::Queuer::self().marks; }
+
+CUresult synchronise(CUstream stream) {
+  const launch::OwnCalls checked;
+  return cuStreamSynchronize(stream);
+}
 
 /// Null if it has been destroyed.
 CUstream stream_of(const state::Timeline& timeline, state::Context& context) {
@@ -27,6 +32,7 @@ CUstream stream_of(const state::Timeline& timeline, state::Context& context) {
 
 /// The whole context is the last resort, since that waits for other threads' work and ends their captures.
 CUresult wait_for(const state::Timeline& timeline, state::Context& context) {
+  const launch::OwnCalls checked;
   CUstream stream = stream_of(timeline, context);
   if (const CUresult result = cuCtxPushCurrent_v2(context.held().value); result != CUDA_SUCCESS)
     return result;
@@ -84,35 +90,34 @@ Lane::Lane(CUstream stream) : stream_(stream) {
     if (known == nullptr) return;
     context_ = &known->context();
     is_capturing = shim::is_capturing(*known);
+    if (!is_capturing) launch::tracker().renew(known->timeline()->marks);
   };
   check(as_driver_call(find), "the GPU is not usable");
   if (context_ == nullptr)
     throw invalid("the stream has been destroyed, or is none, or is a green context's");
   if (is_capturing) throw invalid("the stream is being captured, so its work can't be waited for");
   lifetime_ = context_->lifetime();
-  check(cuStreamSynchronize(stream), "nothing was started, since earlier work on the stream failed");
-  told_ = Waiter::self().told();
+  check(synchronise(stream), "nothing was started, since earlier work on the stream failed");
+  told_ = errors_so_far().errors_given;
 }
 
 std::optional<Failure> Lane::told_of_other_work() const {
-  const Waiter& waiter = Waiter::self();
-  if (waiter.told() == told_) return std::nullopt;
-  return failure_of(waiter.told_of(), "other work that it waited for was lost");
+  if (errors_so_far().errors_given == told_) return std::nullopt;
+  return failure_of(static_cast<CUresult>(errors_so_far().last_given), "other work that it waited for was lost");
 }
 
 std::optional<Lane::Setback> Lane::run(FunctionRef<int()> piece) const {
-  const Waiter& waiter = Waiter::self();
-  const state::Tick told_before = waiter.told();
+  const uint64_t told_before = errors_so_far().errors_given;
   const uint64_t restarts_before = recovery::restarts();
   const launch::Custody custody;
   const int returned = [&]() noexcept { return piece(); }();
-  const CUresult on_stream = cuStreamSynchronize(stream_);
+  const CUresult on_stream = synchronise(stream_);
   const CUresult elsewhere = wait_for_strays(custody);
 
   if (const CUresult loss = custody.loss(); loss != CUDA_SUCCESS)
     return Setback{failure_of(loss, "the work was lost", custody.cause()), loss};
   // The piece may have ignored the wait that told it.
-  if (waiter.told() != told_before) return Setback{told_of_other_work().value()};
+  if (errors_so_far().errors_given != told_before) return Setback{told_of_other_work().value()};
   if (const CUresult waited = on_stream != CUDA_SUCCESS ? on_stream : elsewhere; waited != CUDA_SUCCESS)
     return Setback{.failure = failure_of(waited, "the work failed"),
                    .may_run_on = !custody.unfinished().empty()};

@@ -45,7 +45,7 @@ class Lane {
   CUstream stream_;
   state::Context* context_ = nullptr;
   uint64_t lifetime_ = 0;
-  state::Tick told_ = 0;
+  uint64_t told_ = 0;
 };
 
 }  // namespace unstick::api

@@ -9,7 +9,6 @@
 #include "api/protection.hpp"
 #include "driver/exit_handlers.hpp"
 #include "launch/progress.hpp"
-#include "recovery/waiter.hpp"
 #include "report/publish.hpp"
 #include "support/background.hpp"
 #include "support/immortal.hpp"
@@ -104,8 +103,6 @@ class Courier {
       next->last_number = entry->number;
       const auto [listener, user] = calling_ = next->listener;
       lock.unlock();
-      // The event tells this thread. A failed wait would also let other threads' work run on lost results.
-      if (entry->is_loss()) recovery::Waiter::self().note_told(launch::tick(), CUDA_SUCCESS);
       if (const unstick_event* event = view.get()) listener(user, event);
       lock.lock();
       calling_ = {};

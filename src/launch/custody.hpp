@@ -8,7 +8,7 @@
 namespace unstick::launch {
 
 /// While it lives, the work that its thread queues is its own to answer for. If a fault takes that, the
-/// thread's waits fail and its further work is dropped, but the ledger is left out of it. So the work can be
+/// thread's waits fail and its further work is dropped, but no stream is marked. So the work can be
 /// done again with no other thread told, and without this one counting as told of anything else.
 class Custody {
  public:
@@ -35,8 +35,6 @@ class Custody {
 
   /// These are for its own thread.
   void note_work(state::Timeline& timeline, state::Tick stamp);
-  /// Work was dropped behind another's loss. The stream stays unfinished, so that a wait on it will tell.
-  void note_dropped(state::Timeline& timeline, CUresult error);
   void note_loss(CUresult error, report::journal::Entry cause = nullptr);
   void note_complaint(Complaint complaint);
 

@@ -4,28 +4,27 @@
 #include <utility>
 
 #include "launch/custody.hpp"
+#include "launch/queuer.hpp"
 
 namespace unstick::launch {
 namespace {
 
+using state::confirm;
 using state::finished_before;
 
-/// `reached` is when the last work known to have run on `timeline` began: the other side of the legacy
-/// stream's implicit order had to finish first.
-void confirm(Timeline& timeline, Tick before, Tick reached) {
-  timeline.finished.raise(before);
-  if (timeline.order == Timeline::Order::legacy) timeline.schedule.ordered_finished.raise(before);
-  if (timeline.order == Timeline::Order::blocking) timeline.schedule.legacy->finished.raise(reached);
-}
-
 void stamp(Timeline& timeline, Tick at) {
-  if (!state::is_unfinished(timeline)) timeline.first_work.raise(at);
   timeline.last_work.raise(at);
   if (Custody* custody = Custody::current()) [[unlikely]] {
     custody->note_work(timeline, at);
   } else {
     timeline.last_public.raise(at);
   }
+}
+
+/// A thread answers for more than its records, unless its custody does.
+void stamp_as_own(Timeline& timeline, Tick at) {
+  stamp(timeline, at);
+  if (Custody::current() == nullptr) Queuer::self().note_work(timeline, at);
 }
 
 /// Whether it learnt anything.
@@ -57,9 +56,9 @@ void add_dependency(Timeline& waiter, const state::Position& awaited, Tick at, b
 
 }  // namespace
 
-Tick note_work(Timeline& timeline, Tick begun) {
-  const Tick at = now();
-  stamp(timeline, at);
+Tick note_work(Timeline& timeline, Tick begun, Tick at) {
+  stamp_as_own(timeline, at);
+  timeline.last_effect.raise(at);
   timeline.last_begun.raise(begun);
   return at;
 }
@@ -105,8 +104,11 @@ void note_dependency(Timeline& waiter, state::Milestone& event) {
   if (is_done && waiter.order != Timeline::Order::legacy) return;
 
   const Tick at = now();
-  stamp(waiter, at);
-  if (!is_done) add_dependency(waiter, awaited, at, !is_unseen);
+  if (is_done) return stamp(waiter, at);
+  stamp_as_own(waiter, at);
+  // There is no telling whether the event will turn out to be lost.
+  if (is_unseen || !awaited.timeline) waiter.last_effect.raise(at);
+  add_dependency(waiter, awaited, at, !is_unseen);
 }
 
 void note_order(Timeline& waiter, state::Milestone& earlier) {
@@ -132,8 +134,12 @@ void EventWait::succeeded() const {
 }
 
 void draw_conclusions(const std::vector<std::shared_ptr<Timeline>>& timelines) {
+  // What is learnt of one stream is passed back at once, so a chain takes one round. Only the legacy stream's
+  // implicit order needs another.
   for (bool learnt = true; std::exchange(learnt, false);) {
-    for (const auto& timeline : timelines) {
+    for (std::vector<std::shared_ptr<Timeline>> due = timelines; !due.empty();) {
+      const std::shared_ptr<Timeline> timeline = std::move(due.back());
+      due.pop_back();
       state::Watermark& ordered = timeline->schedule.ordered_finished;
       const Tick begun = timeline->last_begun.get();
       if (timeline->order == Timeline::Order::legacy && !state::is_unfinished(*timeline) &&
@@ -142,7 +148,12 @@ void draw_conclusions(const std::vector<std::shared_ptr<Timeline>>& timelines) {
         learnt = true;
       }
       const std::lock_guard lock(timeline->mutex);
-      for (const Timeline::Dependency& each : timeline->dependencies) learnt |= pass_back(*timeline, each);
+      for (const Timeline::Dependency& each : timeline->dependencies) {
+        std::shared_ptr<Timeline> source = each.on.lock();
+        if (!source || !pass_back(*timeline, each)) continue;
+        learnt = true;
+        due.push_back(std::move(source));
+      }
     }
   }
 }

@@ -33,7 +33,7 @@ inline Tick begin_work(const Timeline& timeline) {
 }
 
 /// The driver has been given work that began at `begun`. Returns its stamp.
-Tick note_work(Timeline& timeline, Tick begun);
+Tick note_work(Timeline& timeline, Tick begun, Tick at = now());
 
 void note_record(state::Milestone& event, const std::shared_ptr<Timeline>& timeline, Tick begun);
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 #include <map>
 #include <span>
 
@@ -28,50 +27,15 @@ constexpr std::array kernel_libraries{
 constexpr std::array template_libraries{"_ZN3cub", "_ZNK3cub", "_ZN6thrust", "_ZNK6thrust"};
 constexpr std::array launch_functions{"cudaLaunch", "cudaGraphLaunch", "__device_stub_"};
 
-struct LoadedObject {
-  std::string path;
-  Range code;
-};
-
-/// Another thread may have loaded it, under a lock of the loader's that TSan can't see.
-[[gnu::no_sanitize("thread")]] std::string path_of(const dl_phdr_info& object) {
-  std::string path;
-  for (const char* letter = object.dlpi_name; *letter != '\0'; ++letter) path += char{*letter};
-  return path;
-}
-
-/// Not by `dladdr`, whose lock may be held by a thread that is waiting at the door.
-std::vector<LoadedObject> loaded_objects() {
-  std::vector<LoadedObject> objects;
-  const auto add = [](dl_phdr_info* object, size_t, void* all) {
-    for (const Elf64_Phdr& each : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-      if (each.p_type != PT_LOAD || (each.p_flags & PF_X) == 0) continue;
-      static_cast<std::vector<LoadedObject>*>(all)->push_back(
-          {path_of(*object), {object->dlpi_addr + each.p_vaddr, each.p_memsz}});
-    }
-    return 0;
-  };
-  dl_iterate_phdr(add, &objects);
-  std::error_code ignored;
-  for (LoadedObject& each : objects) {
-    if (each.path.empty()) each.path = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  }
-  return objects;
-}
+using driver::LoadedObject;
 
 bool begins_with_any(std::string_view text, std::span<const char* const> prefixes) {
   return std::any_of(prefixes.begin(), prefixes.end(),
                      [&](const char* each) { return text.starts_with(each); });
 }
 
-bool is_kernel_library(const std::string& path) {
-  const std::string file = std::filesystem::path(path).filename();
-  return file.starts_with("lib") && begins_with_any(file.substr(3), kernel_libraries);
-}
-
-bool is_nvidia_library(const std::string& path) {
-  return is_kernel_library(path) ||
-         begins_with_any(std::filesystem::path(path).filename().string(), runtimes);
+bool is_nvidia_library(const LoadedObject& object) {
+  return is_kernel_library(object) || begins_with_any(object.file_name(), runtimes);
 }
 
 bool is_nvidia_frame(const Caller& frame) {
@@ -145,20 +109,22 @@ struct AllSymbols {
 
 }  // namespace
 
+bool is_library_function(std::string_view name) { return begins_with_any(name, kernel_libraries); }
+
+bool is_kernel_library(const LoadedObject& object) {
+  return object.file_name().starts_with("lib") && is_library_function(object.file_name().substr(3));
+}
+
 std::optional<Caller> find_caller(const state::CallStack& stack, const std::string& kernel) {
-  const std::vector<LoadedObject> objects = loaded_objects();
-  const auto object_at = [&](uintptr_t address) {
-    return std::find_if(objects.begin(), objects.end(),
-                        [&](auto& each) { return each.code.contains(address); });
-  };
+  const driver::LoadedCode code;
   const auto is_nvidias = [&](uintptr_t address) {
-    const auto object = object_at(address);
-    return object != objects.end() && is_nvidia_library(object->path);
+    const LoadedObject* object = code.at(address);
+    return object != nullptr && is_nvidia_library(*object);
   };
   // Both searches are from the outside, since most frames within NVIDIA's code have no names to know them by.
   for (auto next = std::find_if(stack.rbegin(), stack.rend(), is_nvidias).base(); next != stack.end();) {
-    const auto object = object_at(*next);
-    if (object == objects.end()) break;
+    const LoadedObject* object = code.at(*next);
+    if (object == nullptr) break;
     const auto end =
         std::find_if(next, stack.end(), [&](uintptr_t each) { return !object->code.contains(each); });
     const std::vector<Caller> frames =
@@ -174,17 +140,12 @@ std::optional<Caller> find_caller(const state::CallStack& stack, const std::stri
 }
 
 bool is_in_library(const state::CallStack& stack, bool by_symbols) {
-  for (const LoadedObject& object : loaded_objects()) {
-    state::CallStack within = stack;
-    std::erase_if(within, [&](uintptr_t each) { return !object.code.contains(each); });
-    if (within.empty()) continue;
-    if (is_kernel_library(object.path)) return true;
-    if (!by_symbols || is_nvidia_library(object.path)) continue;
-    for (const Caller& each : immortal<AllSymbols>().frames_at(within, object)) {
-      if (begins_with_any(each.function, kernel_libraries)) return true;
-    }
-  }
-  return false;
+  const driver::LoadedCode code;
+  return std::any_of(stack.begin(), stack.end(), [&](uintptr_t each) {
+    const LoadedObject* object = code.at(each);
+    return object != nullptr && (is_kernel_library(*object) || (by_symbols && !is_nvidia_library(*object) &&
+                                                                is_library_function(object->function_at(each - 1))));
+  });
 }
 
 bool is_named_for_library(const std::string& kernel) {
@@ -204,7 +165,7 @@ int visit_wanted_objects(VisitObject visit, void* data) {
   std::pair visitor(visit, data);
   const auto if_wanted = [](dl_phdr_info* object, size_t size, void* opaque) {
     const auto [visit_one, its_data] = *static_cast<decltype(visitor)*>(opaque);
-    const std::string path = path_of(*object);
+    const std::string path = driver::path_of(*object);
     return path.empty() || path == *only_library ? visit_one(object, size, its_data) : 0;
   };
   return visit_all_objects(if_wanted, &visitor);

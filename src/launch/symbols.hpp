@@ -1,5 +1,6 @@
 #pragma once
 
+#include "driver/loaded_code.hpp"
 #include "report/event.hpp"
 #include "state/trail.hpp"
 
@@ -9,6 +10,10 @@ namespace unstick::launch {
 /// `kernel` is as the driver names it. The first call for each library reads its symbols, which may take a
 /// while.
 std::optional<report::Caller> find_caller(const state::CallStack& stack, const std::string& kernel);
+
+/// Of NVIDIA's libraries of kernels.
+bool is_kernel_library(const driver::LoadedObject& object);
+bool is_library_function(std::string_view name);
 
 /// Whether the stack passes through one of NVIDIA's libraries of kernels. One that is linked statically is
 /// seen only `by_symbols`.

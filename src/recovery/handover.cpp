@@ -4,6 +4,7 @@
 
 #include "launch/blame.hpp"
 #include "launch/forecast.hpp"
+#include "launch/progress.hpp"
 #include "launch/trace.hpp"
 #include "options/settings.hpp"
 #include "recovery/recovery.hpp"
@@ -26,23 +27,10 @@ using Declined = std::runtime_error;
 constexpr std::chrono::seconds patience_after_fault{30};
 constexpr std::chrono::seconds patience_in_drill{5};
 
-ledger::Work work_so_far() {
-  ledger::Work work;
-  for (Context* context : Context::all_active()) {
-    const auto timelines = context->schedule.timelines();
-    work.streams.insert(work.streams.end(), timelines.begin(), timelines.end());
-  }
-  for (const auto& event : state::registry<state::Event>().all()) work.events.push_back(&event->milestone);
-  for (const auto& graph : state::registry<state::Executable>().all())
-    work.events.push_back(&graph->last_launch);
-  launch::draw_conclusions(work.streams);
-  return work;
-}
-
 bool has_unfinished_work(Context& context) {
   const auto timelines = context.schedule.timelines();
   return std::any_of(timelines.begin(), timelines.end(),
-                     [](const auto& each) { return state::is_unfinished(*each); });
+                     [](const auto& each) { return state::is_unfinished(*each, each->last_effect.get()); });
 }
 
 /// Lets the contexts that the fault has spared finish their work, and returns the others.
@@ -118,18 +106,20 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   }
 
   const std::vector<Context*> faulted = drain_healthy_contexts();
-  const ledger::Work work = work_so_far();
+  const Losses losses;
   if (Context* culprit = likely_culprit(faulted); culprit != nullptr && !overrun) {
     event.device = culprit->device();
     // Something ran that unstick never saw queued, and somebody has to be told.
-    if (state::Timeline& legacy = *culprit->schedule.legacy; !has_unfinished_work(*culprit))
-      legacy.last_public.raise(launch::note_work(legacy, launch::tick()));
+    if (state::Timeline& legacy = *culprit->schedule.legacy; !has_unfinished_work(*culprit)) {
+      const state::Tick now = launch::tick();
+      for (state::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public}) each->raise(now);
+    }
   }
   const state::Obstacles obstacles = state::obstacles();
   if (overrun) {
     launch::blame(*overrun, event);
   } else {
-    launch::blame(error, work.streams, event);
+    launch::blame(error, losses.streams(), event);
   }
 
   try {
@@ -139,8 +129,7 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
     if (overrun) stop_without_recovering(obstacles);
     throw;
   }
-  finish(error);
-  ledger::note_fault(work, error);
+  finish(error, &losses);
   event.begins_tracing =
       !launch::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
   if (event.begins_tracing) launch::trace::turn_on();
@@ -164,10 +153,9 @@ void Handover::stop_without_recovering(const state::Obstacles& obstacles) {
 void Handover::after_reset(CUresult error) {
   wait_for_other_threads(patience_after_fault);
   if (stranded_error() == CUDA_SUCCESS) drain_healthy_contexts();
-  const ledger::Work work = work_so_far();
+  const Losses losses;
   check_obstacles(state::obstacles(), options::settings().allow_reset);
-  finish(error);
-  ledger::note_fault(work, error);
+  finish(error, &losses);
 }
 
 void Handover::as_drill() {
@@ -184,7 +172,7 @@ void Handover::as_drill() {
   }
   check_obstacles(state::obstacles(), false);
   state::event_times::read_all();
-  finish(CUDA_SUCCESS);
+  finish(CUDA_SUCCESS, nullptr);
 }
 
 void Handover::wait_for_other_threads(std::chrono::seconds patience) const {
@@ -211,9 +199,10 @@ void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset
   throw Declined(as_reason(blocking));
 }
 
-void Handover::finish(CUresult error) {
+void Handover::finish(CUresult error, const Losses* losses) {
   const bool may_reset = options::settings().allow_reset && event.kind != report::Event::Kind::drill;
   switch_instance(error, [&](const state::Obstacles& stored) { check_obstacles(stored, may_reset); });
+  if (losses != nullptr) losses->mark(error);
   const state::allocations::Totals kept = state::allocations::on_devices();
   event.recovered = event.stopped = true;
   event.buffers_kept = kept.buffers;

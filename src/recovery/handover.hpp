@@ -1,7 +1,7 @@
 #pragma once
 
 #include "recovery/door.hpp"
-#include "recovery/ledger.hpp"
+#include "recovery/losses.hpp"
 #include "recovery/switch.hpp"
 #include "report/event.hpp"
 #include "state/obstacle.hpp"
@@ -26,7 +26,7 @@ class Handover {
   void wait_for_other_threads(std::chrono::seconds patience) const;
   void check_obstacles(const state::Obstacles& obstacles, bool may_reset);
   void stop_without_recovering(const state::Obstacles& obstacles);
-  void finish(CUresult error);
+  void finish(CUresult error, const Losses* losses);
 
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const ClosedDoor door_;

@@ -11,6 +11,7 @@
 #include "options/settings.hpp"
 #include "recovery/handover.hpp"
 #include "report/publish.hpp"
+#include "state/host_work.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
 #include "state/thread.hpp"
@@ -68,6 +69,7 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
   } catch (const std::exception& failure) {
     handover.event.reason = failure.what();
   }
+  state::host_work::run_abandoned();
   return handover.event;
 }
 

@@ -3,7 +3,6 @@
 #include "launch/pacer.hpp"
 #include "recovery/door.hpp"
 #include "recovery/keeper.hpp"
-#include "recovery/ledger.hpp"
 #include "recovery/recovery.hpp"
 #include "recovery/watcher.hpp"
 #include "shim/work.hpp"
@@ -37,7 +36,15 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
     Context* context = doomed();
     if (context == nullptr || !context->is_active()) return CUDA_SUCCESS;
     const std::shared_lock no_new_captures(state::captures::gate());
-    return state::captures::any_open() ? driver::probe() : finish_work(*context);
+    if (!state::captures::any_open()) return finish_work(*context);
+    // A wait would spoil the capture, so an attempt can never learn whether its work here ran.
+    if (launch::Custody* custody = launch::Custody::current()) {
+      for (const auto& each : custody->unfinished()) {
+        if (&each->schedule == &context->schedule)
+          custody->note_complaint({site.symbol.name(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, nullptr});
+      }
+    }
+    return driver::probe();
   });
 
   bool is_way_out = false;
@@ -53,7 +60,9 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
     if (context == nullptr || (ended != CUDA_SUCCESS && !driver::is_sticky(ended) && !is_way_out))
       return ended;
     const std::set<Context*> peers = context->peers();
-    recovery::ledger::forgive(context->schedule);
+    launch::tracker().forget(context->schedule.marks, launch::Queuer::self().marks);
+    for (const auto& each : context->schedule.timelines()) each->met_fault.clear();
+    context->schedule.all_finished.raise(launch::tick());
     state::end_context(*context, is_way_out);
     for (Context* peer : peers)
       caught([&] { return state::device_memory::update_access(*peer), CUDA_SUCCESS; });

@@ -1,7 +1,6 @@
 #include "shim/events.hpp"
 
 #include "launch/progress.hpp"
-#include "recovery/ledger.hpp"
 #include "shim/work.hpp"
 #include "state/event_times.hpp"
 
@@ -10,7 +9,7 @@ namespace {
 
 namespace event_times = state::event_times;
 using state::Event;
-namespace ledger = recovery::ledger;
+using launch::tracker;
 
 Event* find(CUevent event) { return registry<Event>().find({event}); }
 
@@ -31,13 +30,16 @@ void note_shared(const Site& site, CUevent event) {
 
 void note_wait(state::Timeline& waiter, Event& event) {
   launch::note_dependency(waiter, event.milestone);
-  ledger::note_dependency(waiter, ledger::cover_of(event.milestone));
+  put_behind(waiter, event.milestone.marks);
 }
 
-void share_fate(Event& event, ledger::Cover behind, state::Stream* stream = nullptr) {
+void share_fate(Event& event, lost_work::Cover behind, state::Stream* stream = nullptr, bool may_not_be = false) {
   state::captures::forget(event);
-  ledger::note_record(event.milestone, behind);
-  event_times::note_recorded(event, stream, !ledger::would_drop(behind));
+  // A custody's loss leaves no mark on the stream for the event to inherit.
+  const CUresult lost_try = launch::Custody::current_loss();
+  tracker().record(event.milestone.marks, behind, launch::Queuer::self().marks, lost_try, may_not_be);
+  const bool is_dropped = stream != nullptr && tracker().dropping(stream->timeline()->marks) != 0;
+  event_times::note_recorded(event, stream, lost_try == CUDA_SUCCESS && !is_dropped);
 }
 
 /// For a record that is captured into `stream`'s graph, or (if that is null) is behind untracked work.
@@ -45,17 +47,17 @@ void note_off_timeline(Event& event, state::Stream* stream) {
   state::captures::forget(event);
   if (stream != nullptr) state::captures::note_recorded(event, *stream);
   launch::note_loose_record(event.milestone, stream == nullptr);
-  ledger::note_record(event.milestone, {});
+  tracker().record(event.milestone.marks, {}, launch::Queuer::self().marks);
   event_times::note_recorded(event, nullptr, true);
 }
 
 }  // namespace
 
-void note_recorded_by_work(Event& event, state::Stream* stream) {
+void note_recorded_by_work(Event& event, state::Stream* stream, bool may_not_be) {
   if (stream == nullptr || is_capturing(*stream)) return note_off_timeline(event, stream);
   launch::note_record_within(event.milestone, stream->timeline());
   if (event.is_timed()) event_times::prepare(*stream);
-  share_fate(event, ledger::cover_of(*stream->timeline()), stream);
+  share_fate(event, stream->timeline()->marks, stream, may_not_be);
 }
 
 CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags) {
@@ -95,8 +97,11 @@ CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* millisecon
   const auto in_driver = [&] { return target(milliseconds, start, end); };
   Event* first = find(start);
   Event* last = find(end);
-  return first != nullptr && last != nullptr ? event_times::elapsed(milliseconds, *first, *last, in_driver)
-                                             : in_driver();
+  if (first == nullptr || last == nullptr) return in_driver();
+  const CUresult result = event_times::elapsed(milliseconds, *first, *last, in_driver);
+  if (driver::is_sticky(result)) return result;
+  const CUresult told = tell(target.site, last->milestone.marks, Wait::event);
+  return told != CUDA_SUCCESS ? told : result;
 }
 
 CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned flags,
@@ -120,8 +125,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
     note_off_timeline(*known, queue);
   } else {
     launch::note_record(known->milestone, queue->timeline(), begun);
-    ledger::note_queued(*queue->timeline());
-    share_fate(*known, ledger::cover_of(*queue->timeline()), queue);
+    share_fate(*known, queue->timeline()->marks, queue);
   }
   return CUDA_SUCCESS;
 }
@@ -147,7 +151,7 @@ CUresult record_context(Target<CUcontext, CUevent> target, CUcontext context, CU
   Event* known = find(event);
   if (result != CUDA_SUCCESS || known == nullptr || source == nullptr) return result;
   launch::note_loose_record(known->milestone, true);
-  share_fate(*known, ledger::cover_of(source->schedule));
+  share_fate(*known, source->schedule.marks);
   return result;
 }
 

@@ -22,8 +22,8 @@ CUresult record_green_context(Target<CUgreenCtx, CUevent> target, CUgreenCtx con
 CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event);
 
 /// A kernel or a graph that records `event` has just been queued, captured or dropped. `stream` is null if it
-/// is not tracked.
-void note_recorded_by_work(state::Event& event, state::Stream* stream);
+/// is not tracked. If it `may_not_be` this event that is recorded, the event keeps its marks.
+void note_recorded_by_work(state::Event& event, state::Stream* stream, bool may_not_be = false);
 
 struct RecordsEvent : Policy {
   template <class... Flags>

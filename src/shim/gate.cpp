@@ -18,6 +18,7 @@
 #include "shim/complaints.hpp"
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
+#include "shim/telling.hpp"
 #include "state/event_times.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
@@ -109,7 +110,7 @@ struct Attempt {
       made.result = run_stranded(needs, body);
     } else {
       state::Thread::self().catch_up();
-      made.result = body();
+      made.result = launch::tracker().last_fault() == 0 ? body() : after_fault(site, body);
     }
   } catch (const std::exception&) {
     made.result = code_of_exception();
@@ -205,6 +206,7 @@ void note_initialised() {
   std::call_once(once, [] {
     pthread_atfork(nullptr, nullptr, [] { detail::mode = Mode::forked; });
     driver::exit_handlers::mark_first_instance();
+    watch_exit();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "driver/call.hpp"
+#include "launch/queuer.hpp"
 #include "support/function_ref.hpp"
 
 namespace unstick::report {
@@ -31,11 +32,13 @@ struct Site {
   size_t* count_out = nullptr;           ///< or of those that it fills.
   bool names_graph = false;
   bool is_work = false;       ///< It is a launch, a copy or the like.
-  bool told = false;          ///< Its error comes from the ledger, not from a faulted instance.
+  bool told = false;          ///< Its error is for lost work, and not from a faulted instance.
   bool has_queued = false;    ///< Its work may have run, so is not to be repeated.
   bool ends_context = false;  ///< It may be the last call of a program, and so is no reason for a restart.
   bool waited = false;        ///< It was a wait, and succeeded.
   bool is_graph_launch = false;
+  bool only_reads = false;  ///< Its work only hands earlier results to the host.
+  lost_work::Moment began = launch::tracker().now();
 
   Request request = {};
   std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.

@@ -9,7 +9,6 @@
 namespace unstick::shim {
 namespace {
 
-namespace ledger = recovery::ledger;
 using state::Executable;
 using state::Graph;
 using state::GraphPart;
@@ -28,26 +27,27 @@ CUresult holding(CUgraph graph, const state::GraphContents& contents, FunctionRe
   return in_driver();
 }
 
-void put_behind(state::Timeline& stream, state::Milestone& earlier) {
-  launch::note_order(stream, earlier);
-  ledger::note_dependency(stream, ledger::cover_of(earlier));
+void follow_last_launch(state::Timeline& stream, Executable& executable) {
+  launch::note_order(stream, executable.last_launch);
+  put_behind(stream, executable.last_launch.marks, true);
 }
 
 void note_waits(Executable& executable, state::Timeline& stream) {
-  put_behind(stream, executable.last_launch);
-  executable.events().for_each(Use::waits, [&](state::Event& event) { put_behind(stream, event.milestone); });
+  follow_last_launch(stream, executable);
+  executable.events().for_each(Use::waits, [&](state::Event& event) {
+    launch::note_order(stream, event.milestone);
+    put_behind(stream, event.milestone.marks);
+  });
 }
 
 void note_launched(Executable& executable, state::Stream* stream, bool was_queued, bool met_fault) {
   executable.note_launched(stream, !was_queued || met_fault || launch::Custody::current() != nullptr);
   executable.events().for_each(Use::records,
-                               [&](state::Event& event) { note_recorded_by_work(event, stream); });
+                               [&](state::Event& event) { note_recorded_by_work(event, stream, executable.events().is_guessed()); });
   // A custody answers for its own launch, and may make it again.
   if (stream == nullptr || launch::Custody::current() != nullptr) return;
   if (was_queued) launch::note_latest_work(executable.last_launch, stream->timeline());
-  // If each dropped launch held back the next, waits that lag behind the launches would never end that.
-  if (was_queued || executable.is_first_drop(ledger::mishaps()))
-    ledger::note_launch(executable.last_launch, ledger::cover_of(*stream->timeline()));
+  launch::tracker().record(executable.last_launch.marks, stream->timeline()->marks, launch::Queuer::self().marks);
 }
 
 }  // namespace
@@ -156,11 +156,14 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   footprint.may_wait = executable != nullptr && executable->traits.may_wait;
   const auto in_driver = [&] { return target(graph, stream); };
   launch::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
+  const bool calls_back = runs && known != nullptr && executable->traits.has_host_nodes && !met_fault;
+  const std::optional<CUresult> turned_away =
+      calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
   const CUresult result =
-      pacer != nullptr
+      turned_away ? *turned_away : pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, footprint, *pacer, in_driver)
           : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
-  if (result == CUDA_SUCCESS && runs) note_launched(*executable, known, target.site.has_queued, met_fault);
+  if ((result == CUDA_SUCCESS || target.site.told) && runs) note_launched(*executable, known, target.site.has_queued, met_fault);
   return result;
 }
 
@@ -168,7 +171,7 @@ CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   Executable* executable = registry<Executable>().find({graph});
   if (executable != nullptr && known != nullptr && !is_capturing(*known))
-    put_behind(*known->timeline(), executable->last_launch);
+    follow_last_launch(*known->timeline(), *executable);
   return Queues::run(target, graph, stream);
 }
 

@@ -3,7 +3,6 @@
 #include "launch/evidence.hpp"
 #include "options/settings.hpp"
 #include "recovery/keeper.hpp"
-#include "recovery/ledger.hpp"
 #include "shim/complaints.hpp"
 #include "shim/events.hpp"
 #include "shim/fitted.hpp"
@@ -120,11 +119,24 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
       launch_kernel(target.site, launch, [&](CUfunction real, void** values, void** packed) {
         return target.raw(Argument<const CUlaunchConfig*>(config, target.site).real, real, values, packed);
       });
-  if (result == CUDA_SUCCESS) note_records(target.site, launch);
+  if (result == CUDA_SUCCESS || target.site.told) note_records(target.site, launch);
   return result;
 }
 
 namespace {
+
+/// Unlike other work it is queued again after a recovery, since its ticket lets it run once at most.
+CUresult queue_host_work(state::Stream& stream, host_work::Work work, FunctionRef<CUresult(void*)> in_driver) {
+  const state::Tick begun = launch::tick();
+  work.position = {stream.timeline(), begun};
+  uint64_t ticket = 0;
+  const CUresult result = host_work::submit(work, [&](void* given) { return ticket = address_of(given), in_driver(given); });
+  if (result != CUDA_SUCCESS) return result;
+  // Stamped just before its own tick, so that it covers itself when it runs.
+  launch::note_work(*stream.timeline(), begun, begun - 1);
+  launch::Queuer::self().ended_with = {work.function, ticket};
+  return result;
+}
 
 template <class... Mode>
 CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, CUstream stream,
@@ -133,12 +145,11 @@ CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, 
   if (known == nullptr || function == nullptr || is_capturing(*known))
     return target(stream, function, data, mode...);
   const MayHoldUp may_hold_up(known);
-  return queue(target.site, known, [&] {
-    CUstream real = Argument<CUstream>(stream, target.site).real;
-    return host_work::submit({.function = function, .data = data}, [&](void* ticket) {
-      return target.raw(real, host_work::run_function, ticket, mode...);
-    });
-  });
+  target.site.is_work = target.site.only_reads = true;
+  if (const auto turned_away = admit_host_work(target.site, *known->timeline(), function, data)) return *turned_away;
+  CUstream real = Argument<CUstream>(stream, target.site).real;
+  return queue_host_work(*known, {.function = function, .data = data},
+                         [&](void* ticket) { return target.raw(real, host_work::run_function, ticket, mode...); });
 }
 
 }  // namespace
@@ -157,19 +168,16 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
                       CUstreamCallback callback, void* data, unsigned flags) {
   state::Stream* known = state::Stream::find({stream}, target.site.per_thread);
   if (known == nullptr || callback == nullptr) return target(stream, callback, data, flags);
-  // A callback always runs, and is given the error of the work before it. That doesn't count as telling.
-  // So unlike other work it is never dropped, and is queued again after a recovery.
-  const CUresult owed = recovery::ledger::peek(recovery::ledger::cover_of(*known->timeline()));
+  // A callback always runs, and is given the error of the work before it.
+  CUresult status = launch::Custody::current_loss();
+  if (status == CUDA_SUCCESS) {
+    status = static_cast<CUresult>(
+        launch::tracker().give_to_callback(known->timeline()->marks, launch::Queuer::self().marks, target.site.began));
+  }
   CUstream real = Argument<CUstream>(stream, target.site).real;
   const MayHoldUp may_hold_up(known);
-  const state::Tick begun = launch::tick();
-  const CUresult result = host_work::submit(
-      {.callback = callback, .data = data, .held = stream, .status = owed},
-      [&](void* ticket) { return target.raw(real, host_work::run_callback, ticket, flags); });
-  if (result != CUDA_SUCCESS) return result;
-  recovery::ledger::note_queued(*known->timeline());
-  launch::note_work(*known->timeline(), begun);
-  return result;
+  return queue_host_work(*known, {.callback = callback, .data = data, .held = stream, .status = status},
+                         [&](void* ticket) { return target.raw(real, host_work::run_callback, ticket, flags); });
 }
 
 }  // namespace unstick::shim

@@ -63,7 +63,7 @@ CUresult queue_sliced(const Launching& launching, const launch::Job& job, const 
     // What has been queued must be accounted for, like any other work.
     return *result == launch::ran_in_part ? CUDA_SUCCESS : *result;
   });
-  if (result == launch::ran_in_part) recovery::ledger::note_lost(*launching.stream.timeline(), *result);
+  if (result == launch::ran_in_part) lose_work(*launching.stream.timeline(), *result);
   return result.value_or(queued);
 }
 

@@ -1,7 +1,6 @@
 #include "shim/transfers.hpp"
 
 #include "launch/progress.hpp"
-#include "recovery/ledger.hpp"
 #include "shim/peer_route.hpp"
 #include "state/constants.hpp"
 #include "state/graph_memory.hpp"
@@ -18,6 +17,7 @@ struct Found {
   state::Context* owner = nullptr;  ///< Only of device memory from `cuMemAlloc`.
   bool fits = true;
   bool is_host = false;
+  bool is_pageable = false;
   bool is_doubtful = false;  ///< The driver may or may not make a blocking call wait for it.
 };
 
@@ -32,9 +32,10 @@ void ask_driver(uint64_t address, Found& found) {
   const bool is_mapped = type == CU_MEMORYTYPE_HOST && state::mappings::at(address);
   found.is_doubtful = result != CUDA_SUCCESS || managed != 0 || is_mapped;
   found.is_host = !found.is_doubtful && type != CU_MEMORYTYPE_DEVICE;
+  found.is_pageable = found.is_host && type != CU_MEMORYTYPE_HOST;
 }
 
-Found examine(Side& side, bool is_async) {
+Found examine(Side& side, bool may_block) {
   Found found;
   if (!side.has_address()) return found;
   if (side.space != Space::host) found.constant = state::constants::resolve(side.address);
@@ -47,7 +48,7 @@ Found examine(Side& side, bool is_async) {
   if (place.allocation) {
     found.is_host = !place.allocation->on_device;
     if (!found.is_host) found.owner = place.allocation->context;
-  } else if (!is_async) {
+  } else if (may_block) {
     ask_driver(side.address, found);
   }
   // The driver promises no wait for a fill, or a copy between devices, that turns out to be in the host.
@@ -64,12 +65,24 @@ void follow_write(state::Constant& constant, Range written, state::Stream* strea
   state::constants::resolve_written(written.start);
 }
 
+/// The driver finishes such a copy before it returns, though it doesn't promise to, and programs rely on that.
+CUresult copy_to_pageable(Site& site, state::Stream& stream, FunctionRef<CUresult()> in_driver) {
+  state::Timeline& timeline = *stream.timeline();
+  if (const CUresult told = tell(site, timeline.marks, Wait::copy); told != CUDA_SUCCESS) return told;
+  if (const CUresult result = queue(site, &stream, in_driver); result != CUDA_SUCCESS) return result;
+  const launch::StreamWait wait(timeline);
+  // A query could spoil another thread's capture.
+  const std::shared_lock no_new_captures(state::captures::gate());
+  if (!state::captures::any_open() && DRIVER(cuStreamQuery)(stream.real()) == CUDA_SUCCESS) wait.succeeded();
+  return tell(site, timeline.marks, Wait::copy);
+}
+
 }  // namespace
 
 CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t to, uint64_t from)> submit) {
   site.is_work = true;
-  const Found to = examine(transfer.to, transfer.is_async);
-  const Found from = examine(transfer.from, transfer.is_async);
+  const Found to = examine(transfer.to, !transfer.is_async || transfer.to.space != Space::device);
+  const Found from = examine(transfer.from, !transfer.is_async);
   if (transfer.to.extent == 0) return submit(transfer.to.address, transfer.from.address);
   if (!to.fits || !from.fits) return overrun_error();
 
@@ -89,26 +102,28 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
     return across_contexts(site, {route->to_context->held().value, route->from_context->held().value},
                            [&] { return queue(site, stream, in_driver); });
   }
+  site.only_reads = to.is_host;
+  if (transfer.is_async && to.is_pageable && stream != nullptr && !is_capturing(*stream))
+    return copy_to_pageable(site, *stream, in_driver);
   const bool has_host_side = to.is_host || from.is_host;
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
   if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
 
   const launch::Turn turn(stream->timeline().get());
-  if (const CUresult owed = collect(site, *stream); owed != CUDA_SUCCESS) return owed;
+  if (!to.is_host) launch::tracker().renew(stream->timeline()->marks);
+  if (const CUresult told = tell(site, stream->timeline()->marks, Wait::copy); told != CUDA_SUCCESS) return told;
   const launch::StreamWait earlier_work(*stream->timeline());
   bool ran = false;
   // A copy to the host has ended when it returns; one from the host may only have been staged.
   const auto run = [&] { return ran = true, in_driver(); };
   const CUresult result = to.is_host ? run() : queue(site, stream, run);
-  // Another thread's work may have been dropped since, and this copy behind it.
-  if (!ran && result == CUDA_SUCCESS) return collect(site, *stream);
+  if (!ran && result == CUDA_SUCCESS) return tell(site, stream->timeline()->marks, Wait::copy);
   site.waited = result == CUDA_SUCCESS && has_host_side;
   if (site.waited) earlier_work.succeeded();
   return result;
 }
 
 CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<CUresult()> copy) {
-  namespace ledger = recovery::ledger;
   state::Stream* stream = state::Stream::find({nullptr}, site.per_thread);
   if (stream == nullptr) return copy();
   state::Timeline& own = *stream->timeline();
@@ -117,12 +132,12 @@ CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<
     state::Context* context = registry<state::Context>().find({each});
     if (context != nullptr && context != &stream->context()) others.push_back(&context->schedule);
   }
-  for (state::Schedule* other : others) ledger::note_dependency(own, ledger::cover_of(*other->legacy));
+  for (state::Schedule* other : others) put_behind(own, other->legacy->marks);
   const state::Tick begun = launch::tick();
   const CUresult result = copy();
   for (state::Schedule* other : others) {
     if (site.has_queued) launch::note_work(*other->legacy, begun);
-    ledger::note_dependency(*other->legacy, ledger::cover_of(own));
+    put_behind(*other->legacy, own.marks);
   }
   return result;
 }

@@ -184,7 +184,12 @@ struct QueuesBatch : Policy {
   template <class Driver>
   static CUresult run(Driver target, CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
                       unsigned flags) {
-    return Queues::run(target, stream, count, translated_batch(operations, count).data(), flags);
+    std::vector<CUstreamBatchMemOpParams> batch = translated_batch(operations, count);
+    const bool waits = std::any_of(batch.begin(), batch.end(), [](const auto& each) {
+      return each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
+    });
+    return waits ? WaitsForValue::run(target, stream, count, batch.data(), flags)
+                 : Queues::run(target, stream, count, batch.data(), flags);
   }
 
  private:

@@ -1,23 +1,14 @@
 #include "shim/work.hpp"
 
-#include "state/host_work.hpp"
+#include "state/allocations.hpp"
 
 namespace unstick::shim {
 namespace {
 
-namespace ledger = recovery::ledger;
-
-CUresult tell(Site& site, ledger::Cover covered) {
-  const CUresult owed = ledger::collect(covered);
-  site.told = owed != CUDA_SUCCESS;
-  if (site.told) state::host_work::wait_for_abandoned();
-  return owed;
-}
-
 /// The driver has answered a wait, but knows nothing of work that an earlier instance lost.
-CUresult conclude(Site& site, CUresult result, ledger::Cover covered) {
+CUresult conclude(Site& site, CUresult result, lost_work::Cover covered, Wait wait) {
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) return result;
-  if (const CUresult owed = tell(site, covered); owed != CUDA_SUCCESS) return owed;
+  if (const CUresult owed = tell(site, covered, wait); owed != CUDA_SUCCESS) return owed;
   site.waited = result == CUDA_SUCCESS;
   return result;
 }
@@ -35,8 +26,19 @@ CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit
   return queue(site, stream, submit, [](state::Tick, bool) {});
 }
 
-CUresult collect(Site& site, state::Stream& stream) {
-  return tell(site, ledger::cover_of(*stream.timeline()));
+CUresult queue_wait_for_value(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit) {
+  const MayHoldUp may_hold_up(stream);
+  const bool is_tracked = stream != nullptr && !site.has_queued && !is_capturing(*stream);
+  if (is_tracked && launch::tracker().drops_wait_for_value(stream->timeline()->marks, launch::Queuer::self().marks))
+    return CUDA_SUCCESS;
+  return queue(site, stream, submit);
+}
+
+state::Context* context_to_free(uint64_t address) {
+  const auto allocation = state::allocations::locate(address).allocation;
+  if (!allocation) return state::Thread::self().active_context();
+  // The driver doesn't wait in a plain free of stream-ordered memory.
+  return allocation->pool || allocation->graph_device ? nullptr : allocation->context;
 }
 
 CUresult wait_for_stream(Target<CUstream> target, CUstream stream) {
@@ -45,7 +47,8 @@ CUresult wait_for_stream(Target<CUstream> target, CUstream stream) {
   const launch::StreamWait wait(*known->timeline());
   const CUresult result = target(stream);
   if (result == CUDA_SUCCESS) wait.succeeded();
-  return conclude(target.site, result, ledger::cover_of(*known->timeline()));
+  const bool is_query = std::string_view(target.site.symbol.name()).starts_with("cuStreamQuery");
+  return conclude(target.site, result, known->timeline()->marks, is_query ? Wait::query : Wait::synchronise);
 }
 
 CUresult wait_for_event(Target<CUevent> target, CUevent event) {
@@ -54,7 +57,7 @@ CUresult wait_for_event(Target<CUevent> target, CUevent event) {
   const launch::EventWait wait(known->milestone);
   const CUresult result = target(event);
   if (result == CUDA_SUCCESS) wait.succeeded();
-  return conclude(target.site, result, ledger::cover_of(known->milestone));
+  return conclude(target.site, result, known->milestone.marks, Wait::event);
 }
 
 CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUresult()> wait) {
@@ -62,7 +65,7 @@ CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUres
   const CUresult result = wait();
   if (context == nullptr) return result;
   if (result == CUDA_SUCCESS) context->schedule.all_finished.raise(begun);
-  return conclude(site, result, ledger::cover_of(context->schedule));
+  return conclude(site, result, context->schedule.marks, Wait::synchronise);
 }
 
 CUresult finish_work(state::Context& context) {

@@ -3,9 +3,8 @@
 #include "launch/log.hpp"
 #include "launch/trace.hpp"
 #include "launch/turn.hpp"
-#include "recovery/ledger.hpp"
-#include "recovery/waiter.hpp"
 #include "shim/policy.hpp"
+#include "shim/telling.hpp"
 #include "state/constants.hpp"
 
 /// Calls that queue work on a stream, and calls that wait for it.
@@ -16,7 +15,7 @@ inline bool is_capturing(state::Stream& stream) {
   return state::captures::any_open() && driver_says_capturing(stream);
 }
 
-/// Has the driver queue some work, unless the ledger drops it. `stream` is null if it is not tracked.
+/// Has the driver queue some work, unless it is behind lost work. `stream` is null if it is not tracked.
 /// `queued` is told the stamp of work that may have run, and whether the call returned a sticky error.
 CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit);
 
@@ -26,7 +25,10 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
   if (stream == nullptr || is_capturing(*stream)) return submit();
   state::Timeline& timeline = *stream->timeline();
   const launch::Turn turn(&timeline);
-  if (site.has_queued || recovery::ledger::drops(timeline)) return CUDA_SUCCESS;
+  if (site.has_queued) return CUDA_SUCCESS;
+  if (const std::optional<CUresult> turned_away = admit(site, timeline)) [[unlikely]] {
+    return *turned_away;
+  }
 
   // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
   // Asking first spares an idle stream that fate when the fault is another's.
@@ -40,7 +42,6 @@ CUresult queue(Site& site, state::Stream* stream, const Submit& submit, const Qu
     site.has_queued = true;
     const state::Tick stamp = launch::note_work(timeline, begun);
     if (result != CUDA_SUCCESS) timeline.met_fault.raise(stamp);
-    recovery::Waiter::self().note_queued(stamp);
     queued(stamp, result != CUDA_SUCCESS);
   }
   return result;
@@ -78,9 +79,6 @@ struct MayHoldUp {
   launch::trace::HoldUp hold_up;
 };
 
-/// The error that a wait on `stream` owes the calling thread, if any.
-CUresult collect(Site& site, state::Stream& stream);
-
 CUresult wait_for_stream(Target<CUstream> target, CUstream stream);
 CUresult wait_for_event(Target<CUevent> target, CUevent event);
 CUresult wait_for_context(Site& site, state::Context* context, FunctionRef<CUresult()> wait);
@@ -94,6 +92,31 @@ struct Queues : Policy {
     state::Stream* stream = state::Stream::find({first_of<CUstream>(args...)}, target.site.per_thread);
     const MayHoldUp may_hold_up(stream);
     return queue(target.site, stream, [&] { return target(args...); });
+  }
+};
+
+/// The context whose work a free of this waits for.
+state::Context* context_to_free(uint64_t address);
+
+/// In plain CUDA it waits for the context's work. Whatever it frees is freed even if it returns the error.
+template <class Base>
+struct Frees : Base {
+  template <class What>
+  static CUresult run(Target<What> target, What what) {
+    state::Context* context = context_to_free(as_key(what));
+    const CUresult result = Base::run(target, what);
+    return result == CUDA_SUCCESS && context != nullptr ? tell(target.site, context->schedule.marks, Wait::free) : result;
+  }
+};
+
+/// Has the stream wait for a value in memory, unless lost work may have been meant to write it.
+CUresult queue_wait_for_value(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit);
+
+struct WaitsForValue : Policy {
+  template <class... Args>
+  static CUresult run(Target<CUstream, Args...> target, CUstream stream, Args... args) {
+    return queue_wait_for_value(target.site, state::Stream::find({stream}, target.site.per_thread),
+                                [&] { return target(stream, args...); });
   }
 };
 

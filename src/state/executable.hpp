@@ -38,9 +38,6 @@ class Executable final : public Object<CUgraphExec> {
   /// `may_be_lost`: in a way that `last_launch` will not be marked for.
   void note_launched(Stream* stream, bool may_be_lost);
 
-  /// True for the first call with each value of `ledger::mishaps`.
-  bool is_first_drop(uint64_t mishaps) { return dropped_after_.exchange(mishaps) != mishaps; }
-
   /// No other graph ever has it, nor this one once it may launch other kernels.
   uint64_t revision() const { return revision_; }
 
@@ -77,7 +74,6 @@ class Executable final : public Object<CUgraphExec> {
   static inline std::atomic<uint64_t> revisions = 0;
 
   std::atomic<uint64_t> revision_ = ++revisions;
-  std::atomic<uint64_t> dropped_after_ = ~uint64_t{0};
   const driver::Generation first_generation_ = driver::generation();
   Context* const context_;
   const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.

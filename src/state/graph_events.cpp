@@ -22,20 +22,30 @@ void GraphEvents::read(CUgraph real, Owners& owners, std::vector<Slot>& slots, P
   }
 }
 
+void GraphEvents::replace(size_t index, const std::weak_ptr<Event>& event) {
+  if (is_pairing_unknown_ && !std::exchange(slots_.at(index).is_changed, true)) displaced_.push_back(slots_[index]);
+  slots_.at(index).event = event;
+}
+
 void GraphEvents::overwrite(size_t first, CUgraph real) {
   Owners owners = Owners::of_current_instance();
   std::vector<Slot> fresh;
   read(real, owners, fresh, nullptr);
-  for (Slot& each : fresh) slots_.at(first++) = std::move(each);
+  for (const Slot& each : fresh) replace(first++, each.event);
 }
 
 void GraphEvents::note_updated(CUgraph real_graph) {
-  if (!slots_.empty()) overwrite(0, real_graph);
+  if (slots_.empty()) return;
+  is_pairing_unknown_ = false;
+  overwrite(0, real_graph);
+  for (Slot& each : slots_) each.is_changed = false;
+  displaced_.clear();
+  is_pairing_unknown_ = slots_.size() > 1;
 }
 
 void GraphEvents::note_event(Held<CUgraphNode> node, const std::weak_ptr<Event>& event) {
   if (const auto place = places_.find(node.value); place != places_.end())
-    slots_[place->second].event = event;
+    replace(place->second, event);
 }
 
 void GraphEvents::note_child(Held<CUgraphNode> node, CUgraph real_child) {
@@ -44,8 +54,10 @@ void GraphEvents::note_child(Held<CUgraphNode> node, CUgraph real_child) {
 }
 
 void GraphEvents::for_each(Use use, FunctionRef<void(Event&)> visit) const {
-  for (const Slot& each : slots_) {
-    if (const auto event = each.use == use ? each.event.lock() : nullptr) visit(*event);
+  for (const auto* slots : {&slots_, &displaced_}) {
+    for (const Slot& each : *slots) {
+      if (const auto event = each.use == use ? each.event.lock() : nullptr) visit(*event);
+    }
   }
 }
 

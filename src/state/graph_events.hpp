@@ -21,20 +21,28 @@ class GraphEvents {
   enum class Use { waits, records };
   void for_each(Use use, FunctionRef<void(Event&)> visit) const;
 
+  /// An update pairs exit nodes in an order that the driver doesn't show. So if a node is changed after one,
+  /// it is not known which event that replaced, and `for_each` visits all that a launch might use.
+  bool is_guessed() const { return !displaced_.empty(); }
+
  private:
   struct Slot {
     std::weak_ptr<Event> event;
     Use use;
+    bool is_changed = false;  ///< Since the last update.
   };
   using Places = std::unordered_map<void*, size_t>;
 
   static void read(CUgraph real, Owners& owners, std::vector<Slot>& slots, Places* places);
+  void replace(size_t index, const std::weak_ptr<Event>& event);
   void overwrite(size_t first, CUgraph real);
 
   /// One for each event node, in the order of pairing, with a child graph's together.
   std::vector<Slot> slots_;
   /// The first slot of each of the source's nodes that has any, by the program's handle.
   Places places_;
+  bool is_pairing_unknown_ = false;
+  std::vector<Slot> displaced_;
 };
 
 }  // namespace unstick::state

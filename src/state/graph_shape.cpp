@@ -98,6 +98,7 @@ Traits traits_of(CUgraph graph) {
       for (CUgraph each : graphs_in(node, type)) graphs.push_back(each);
       traits.may_wait |= type == CU_GRAPH_NODE_TYPE_HOST || type == CU_GRAPH_NODE_TYPE_WAIT_EVENT ||
                          type == CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT || type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
+      traits.has_host_nodes |= type == CU_GRAPH_NODE_TYPE_HOST;
       traits.has_events |= is_event(type);
       traits.has_semaphores |= is_semaphore(type);
     }

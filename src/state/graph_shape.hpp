@@ -44,6 +44,7 @@ std::vector<CUgraphNode> in_pairing_order(CUgraph graph);
 struct Traits {
   bool may_wait = false;  ///< For the host, or for work outside it.
   bool has_events = false;
+  bool has_host_nodes = false;
   bool has_semaphores = false;
 };
 Traits traits_of(CUgraph graph);

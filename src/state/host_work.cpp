@@ -49,22 +49,54 @@ void run_callback(CUstream, CUresult status, void* ticket) {
   const auto node = immortal<Pending>().claim(ticket);
   if (!node) return;
   const Work& work = node.mapped();
-  if (work.function != nullptr) return work.function(work.data);
-  status = work.status != CUDA_SUCCESS ? work.status : stopper::as_told(status, work.generation);
-  work.callback(work.held, status, work.data);
+  if (status == CUDA_SUCCESS && work.position.timeline)
+    confirm(*work.position.timeline, work.position.begun, work.position.begun);
+  if (work.function != nullptr) {
+    work.function(work.data);
+  } else {
+    status = work.status != CUDA_SUCCESS ? work.status : stopper::as_told(status, work.generation);
+    work.callback(work.held, status, work.data);
+  }
   immortal<Pending>().note_returned(ticket);
 }
 
-void abandon(CUresult error) {
+std::map<uint64_t, Waiting> waiting() {
+  const driver::LoadedCode code;
   auto& pending = immortal<Pending>();
   const std::lock_guard lock(pending.mutex);
-  std::erase_if(pending.by_ticket, [](const auto& each) { return each.second.function != nullptr; });
-  for (auto& [ticket, work] : pending.by_ticket) {
+  std::map<uint64_t, Waiting> found;
+  for (const auto& [ticket, work] : pending.by_ticket) {
+    if (work.position.timeline) found[ticket] = {work.position, driver::xla::examine(work.function, work.data, code)};
+  }
+  return found;
+}
+
+void abandon(CUresult error) {
+  using driver::xla::Callback;
+  const std::map<uint64_t, Waiting> lost = waiting();
+  auto& pending = immortal<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  for (const auto& [ticket, each] : lost) {
+    const auto found = pending.by_ticket.find(ticket);
+    if (found == pending.by_ticket.end()) continue;
+    Work& work = found->second;
+    if (each.kind == Callback::silent || each.kind == Callback::reporting) {
+      driver::xla::make_fail(work.data);
+    } else if (work.function != nullptr) {
+      pending.by_ticket.erase(found);
+      continue;
+    }
+    work.position = {};
     if (work.status == CUDA_SUCCESS) work.status = error;
     pending.abandoned.insert(ticket);
   }
   pending.abandoned.insert(pending.running.begin(), pending.running.end());
-  if (pending.by_ticket.empty()) return;
+}
+
+void run_abandoned() {
+  auto& pending = immortal<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  if (pending.abandoned.empty()) return;
   start_in_background([tickets = pending.abandoned] {
     for (const uint64_t ticket : tickets) run_function(as_pointer(ticket));
   });

@@ -2,6 +2,8 @@
 
 #include "driver/api.hpp"
 #include "driver/instance.hpp"
+#include "driver/xla_callbacks.hpp"
+#include "state/timeline.hpp"
 #include "support/function_ref.hpp"
 
 /// Host functions and stream callbacks that have yet to run. The driver is given a number for each, so that
@@ -14,6 +16,7 @@ struct Work {
   void* data = nullptr;
   CUstream held = nullptr;
   CUresult status = CUDA_SUCCESS;
+  Position position = {};  ///< When it runs, all before that has finished.
   driver::Generation generation = driver::generation();
 };
 
@@ -22,9 +25,20 @@ CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver)
 void run_function(void* ticket);
 void run_callback(CUstream real, CUresult status, void* ticket);
 
-/// All that is pending is lost work. The functions never run, and the callbacks are given `error`. They run
-/// on another thread, since this one may hold a lock that they need.
+struct Waiting {
+  Position position;
+  driver::xla::Callback kind;
+};
+
+/// Those that have not begun, by their tickets.
+std::map<uint64_t, Waiting> waiting();
+
+/// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks are
+/// given `error`.
 void abandon(CUresult error);
+
+/// That happens on another thread, since this one may hold a lock that they need.
+void run_abandoned();
 
 /// For a wait that is about to return the error, after which the program may free what they use.
 void wait_for_abandoned();

@@ -81,6 +81,10 @@ Obstacles known_obstacles() {
 Obstacles obstacles() {
   Obstacles found = besides_graphs();
   for (Obstacle& each : Executable::read_all()) found.push_back(std::move(each));
+  const auto waiting = host_work::waiting();
+  if (std::any_of(waiting.begin(), waiting.end(),
+                  [](const auto& each) { return each.second.kind == driver::xla::Callback::unknown; }))
+    found.push_back({"the pending callbacks of a version of XLA that unstick doesn't know"});
   return found;
 }
 

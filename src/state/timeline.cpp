@@ -16,9 +16,11 @@ void Schedule::close(const std::shared_ptr<Timeline>& timeline) {
   if (const Timeline& oldest = *closed_.front(); is_unfinished(oldest)) {
     Timeline& heir = *forgotten_[oldest.order == Timeline::Order::blocking ? 0 : 1];
     heir.last_work.raise(oldest.last_work.get());
+    heir.last_effect.raise(oldest.last_work.get());
     heir.last_public.raise(oldest.last_public.get());
     heir.unlogged.raise(oldest.last_work.get());
   }
+  closed_.front()->is_listed = false;
   closed_.pop_front();
 }
 

@@ -10,10 +10,11 @@
 #include <vector>
 
 #include "driver/api.hpp"
+#include "lost_work/records.hpp"
 #include "state/trail.hpp"
 
 /// How far the work of each stream, event and context has come. These are only the records: `launch/`
-/// keeps the progress, and `recovery/` the marks.
+/// keeps the progress, and `lost_work/` the marks.
 namespace unstick::state {
 
 class Watermark {
@@ -29,31 +30,6 @@ class Watermark {
   std::atomic<Tick> tick_ = 0;
 };
 
-struct Marks;
-
-/// Work that a fault took from one stream, and what was dropped behind it.
-struct Loss {
-  const Marks* owner = nullptr;
-  CUresult error = CUDA_SUCCESS;
-  Tick lost = 0;
-  Tick dropped = 0;
-  Tick settled = 0;  ///< When a wait that covered it first failed.
-};
-
-/// The lost work that a wait on something would cover.
-struct Marks {
-  /// Losses that no wait has failed for yet. Guarded by the ledger's lock, unlike the rest.
-  std::vector<std::shared_ptr<Loss>> open;
-  std::atomic<bool> any_open = false;
-
-  /// The settled ones, summed up.
-  Watermark lost;
-  Watermark settled;
-  std::atomic<CUresult> error = CUDA_SUCCESS;
-
-  std::atomic<uint64_t> additions = 0;  ///< Of either kind.
-};
-
 struct Timeline;
 struct Schedule;
 
@@ -66,7 +42,7 @@ struct Position {
 
 /// One stream's work.
 struct Timeline : std::enable_shared_from_this<Timeline> {
-  enum class Order { legacy, blocking, independent };
+  using Order = lost_work::Order;
 
   struct Dependency {
     std::weak_ptr<Timeline> on;
@@ -76,13 +52,13 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
     bool is_proof = true;
   };
 
-  Timeline(Schedule& owner, Order ordering) : schedule(owner), order(ordering) {}
+  Timeline(Schedule& owner, Order ordering);
 
   Schedule& schedule;
   const Order order;
 
-  Watermark first_work;  ///< No later than its oldest unfinished work.
   Watermark last_work;
+  Watermark last_effect;  ///< The last that was more than the record of an event, or a wait for one.
   Watermark last_public;  ///< The last that was in no `launch::Custody`.
   Watermark last_begun;
   Watermark finished;
@@ -90,7 +66,8 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
 
   /// Work that came back with a sticky error. Whatever a wait says, it is unfinished until it is marked lost.
   Watermark met_fault;
-  Marks marks;
+  lost_work::Stream marks;
+  std::atomic<bool> is_listed = true;  ///< Not once it was destroyed long ago.
 
   const std::shared_ptr<Trail> trail = std::make_shared<Trail>();
 
@@ -105,16 +82,14 @@ struct Milestone {
   bool pending = false;
   std::atomic<bool> recorded_unseen = false;  ///< A graph or a launch records it, partway through its work.
   std::atomic<bool> lost = false;
-  Marks marks;
+  lost_work::Event marks;
 };
 
 /// One context's work.
 struct Schedule {
   Watermark all_finished;
   Watermark ordered_finished;  ///< For the legacy stream and those that synchronise with it.
-  Marks all;
-  Marks ordered;
-  std::atomic<uint64_t> ordered_passed_on = 0;  ///< How many additions to it the legacy stream has.
+  lost_work::Context marks;
 
   // For tracing.
   std::atomic<const Timeline*> last_ordered_launch = nullptr;
@@ -138,6 +113,17 @@ struct Schedule {
       std::make_shared<Timeline>(*this, Timeline::Order::blocking),
       std::make_shared<Timeline>(*this, Timeline::Order::independent)};
 };
+
+inline Timeline::Timeline(Schedule& owner, Order ordering)
+    : schedule(owner), order(ordering), marks{owner.marks, ordering} {}
+
+/// All that was stamped `before` has finished. `reached` is when the last work known to have run began: the
+/// other side of the legacy stream's implicit order had to finish first.
+inline void confirm(Timeline& timeline, Tick before, Tick reached) {
+  timeline.finished.raise(before);
+  if (timeline.order == Timeline::Order::legacy) timeline.schedule.ordered_finished.raise(before);
+  if (timeline.order == Timeline::Order::blocking) timeline.schedule.legacy->finished.raise(reached);
+}
 
 /// Work on `timeline` stamped before this is known to have finished.
 inline Tick finished_before(const Timeline& timeline) {

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <link.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/free_ranges.hpp"
+
+/// The program and the libraries that are loaded. Nothing here takes the loader's lock, which may be held by a
+/// thread that is waiting at the door.
+namespace unstick::driver {
+
+/// Empty for the program.
+std::string path_of(const dl_phdr_info& object);
+
+struct LoadedObject {
+  std::string path;
+  uint64_t base = 0;
+  Range code = {};
+
+  std::string_view file_name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
+
+  /// The mangled name of the function at `address`; empty if the file doesn't say. Like those that follow,
+  /// this searches the file's own tables.
+  std::string_view function_at(uint64_t address) const;
+  bool has_function(std::string_view mangled) const;
+
+  /// The name of the function that the loader puts in this slot.
+  std::string_view import_at(uint64_t slot) const;
+};
+
+class LoadedCode {
+ public:
+  LoadedCode();
+
+  /// Null if the address is in none's code.
+  const LoadedObject* at(uint64_t address) const;
+
+ private:
+  std::vector<LoadedObject> objects_;
+};
+
+}  // namespace unstick::driver

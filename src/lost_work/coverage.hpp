@@ -1,0 +1,24 @@
+#pragma once
+
+#include "lost_work/records.hpp"
+
+/// Which marks a wait covers, and which of them fail it. All of this needs the tracker's lock.
+namespace unstick::lost_work {
+
+using Links = std::vector<Link>;
+
+Links links_of(Cover cover, Moment now);
+
+/// Whether the link fails a thread that is no owner and has seen nothing, in a call that `began` then.
+bool fails_bystanders(const Link& link, Moment began);
+
+/// The links that fail this thread's wait, and those to its own lost work that lies ahead of them.
+Links failing(const Links& links, const Thread& thread, Moment began);
+
+/// The thread has seen the error from a wait that covered these, and so all that lies ahead of them.
+void mark_seen(const Links& links, Thread& thread);
+
+void add_owner(const std::shared_ptr<Mark>& mark, Thread& thread);
+void put_ahead(Mark& mark, const Link& ahead, Moment now);
+
+}  // namespace unstick::lost_work

@@ -1,0 +1,452 @@
+#include "lost_work/tracker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace unstick::lost_work {
+namespace {
+
+using Course = Thread::Course;
+
+/// A mark may never be lifted by the rule: an owner may sleep for good, or every new thread may wait before
+/// it launches. And marks may go round a ring of streams. Each ends after this many errors.
+constexpr unsigned most_failures = 32;
+
+/// A producer that checks nothing can never see the error. It goes on once its work has failed this many
+/// waits of other threads.
+constexpr unsigned most_failures_of_others = 8;
+
+void publish(Thread& thread) {
+  thread.has_news = thread.is_stopped;
+  thread.is_involved = thread.owed != 0 || !thread.own.empty() || thread.course != Course::usual;
+}
+
+void publish(Context& context) {
+  const auto is_spent = [](const auto& each) { return each->lifted_if_implied != 0 && each->owners.empty(); };
+  std::copy_if(context.marks.begin(), context.marks.end(), std::back_inserter(context.lifted), is_spent);
+  std::erase_if(context.marks, is_spent);
+  bool awaits = context.is_dropping;
+  bool awaits_legacy = false;
+  for (const auto& each : context.marks) {
+    awaits |= each->lifted_if_implied == 0;
+    awaits_legacy |= each->order == Order::blocking && !each->is_ahead_of_legacy;
+  }
+  context.has_marks = !context.marks.empty();
+  context.awaits_work = awaits;
+  context.awaits_legacy_work = awaits || awaits_legacy;
+}
+
+void stop_with(Thread& thread, Error error) {
+  thread.owed = error;
+  thread.is_stopped = true;
+  publish(thread);
+}
+
+void disown(Thread& thread) {
+  for (const auto& each : std::exchange(thread.own, {})) each->owners.erase(&thread);
+}
+
+void absolve(Thread& thread) {
+  thread.owed = thread.carried = 0;
+  thread.is_stopped = thread.has_ignored_wait = thread.had_doubt = false;
+  thread.others_failed = 0;
+}
+
+/// A call that uses nothing up would fail for ever. So it is spared what it has been given before, once its
+/// thread has seen the error elsewhere.
+void spare_repeats(Links& failed, const Thread& thread) {
+  std::erase_if(failed, [&](const Link& each) {
+    const auto given = each.mark->given.find(thread.id);
+    return thread.owed == 0 && given != each.mark->given.end() &&
+           given->second >= std::min(each.mark->changed, each.as_of);
+  });
+}
+
+void note_given(const Links& failed, const Thread& thread, Moment now) {
+  for (const Link& each : failed) each.mark->given[thread.id] = now;
+}
+
+/// For an event whose own work did not run. It fails each thread once, whatever else that has seen.
+Link event_mark(const Links& behind, Context* context, Error error, Moment origin, Moment now) {
+  auto mark = std::make_shared<Mark>();
+  mark->error = error;
+  mark->context = context;
+  mark->is_event = true;
+  mark->origin = origin;
+  mark->changed = now;
+  for (const Link& each : behind) put_ahead(*mark, each, now);
+  return {std::move(mark), now};
+}
+
+}  // namespace
+
+void Tracker::add(Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  thread.id = ++last_thread_;
+  threads_[thread.id] = &thread;
+}
+
+void Tracker::remove(Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  disown(thread);
+  threads_.erase(thread.id);
+}
+
+Mark& Tracker::add_loss(Stream& stream, Thread* owner, Error error, Moment origin, Moment at) {
+  if (!stream.mark || stream.mark->lifted_if_implied != 0) {
+    const std::shared_ptr<Mark> earlier = std::exchange(stream.mark, std::make_shared<Mark>());
+    if (earlier) {
+      std::erase_if(earlier->ahead, [](const auto& each) { return each.second.mark.expired(); });
+      stream.mark->ahead = earlier->ahead;
+      put_ahead(*stream.mark, {earlier, earlier->changed}, earlier->changed);
+    }
+    stream.mark->context = &stream.context;
+    stream.mark->order = stream.order;
+    stream.context.marks.push_back(stream.mark);
+  }
+  Mark& mark = *stream.mark;
+  mark.error = error;
+  mark.origin = std::max(mark.origin, origin);
+  mark.changed = at;
+  mark.is_inherited = mark.is_reported = mark.is_ahead_of_legacy = mark.has_gone_on = false;
+  mark.bystanders_failed = 0;
+  stream.is_marked = stream.context.has_marks = true;
+  stream.context.awaits_work = stream.context.awaits_legacy_work = true;
+  if (owner != nullptr) {
+    add_owner(stream.mark, *owner);
+    publish(*owner);
+  }
+  return mark;
+}
+
+void Tracker::mark_lost(const Loss& loss, Error error) {
+  const std::lock_guard lock(mutex_);
+  // What is behind only some of a stream's lost work is linked as of the earlier moment.
+  const Moment part = ++clock_;
+  const Moment whole = ++clock_;
+  last_fault_ = whole;
+  last_error_ = error;
+  inherited_failures_ = 0;
+  for (const auto& [stream, owners, is_delivered] : loss.streams) {
+    stream->context.lifted.clear();
+    Mark& mark = add_loss(*stream, nullptr, error, whole, whole);
+    for (Thread* each : owners) {
+      add_owner(stream->mark, *each);
+      stop_with(*each, error);
+    }
+    if (is_delivered && mark.owners.empty()) {
+      mark.is_delivered = true;
+      lift(mark, false);
+      last_seen_ = ++clock_;
+    } else {
+      stream->context.is_dropping = true;
+      dropping_.insert(&stream->context);
+    }
+  }
+  const auto link_to = [&](const Loss::Behind& behind) {
+    const bool is_marked = behind.source != nullptr && behind.source->mark &&
+                           behind.source->mark->changed == whole;
+    return is_marked ? Links{{behind.source->mark, behind.is_whole ? whole : part}} : Links();
+  };
+  for (const auto& [stream, behind] : loss.dependencies) {
+    for (const Link& each : link_to(behind)) put_ahead(*stream->mark, each, whole);
+  }
+  for (const auto& [event, behind] : loss.events) {
+    Context* context = behind.source != nullptr ? &behind.source->context : nullptr;
+    event->behind = link_to(behind);
+    event->behind.push_back(event_mark(event->behind, context, error, whole, whole));
+    event->is_marked = true;
+  }
+}
+
+void Tracker::mark_lost(Stream& stream, Thread& thread, Error error) {
+  const std::lock_guard lock(mutex_);
+  const Moment at = ++clock_;
+  add_loss(stream, &thread, error, at, at);
+  stop_with(thread, error);
+}
+
+void Tracker::stop(Thread& thread, Error error) {
+  const std::lock_guard lock(mutex_);
+  stop_with(thread, error != 0 ? error : last_error_);
+}
+
+bool Tracker::is_handled(const Mark& mark) const {
+  return last_seen_ > mark.origin && !mark.is_held &&
+         std::none_of(mark.owners.begin(), mark.owners.end(), [](Thread* each) { return each->is_stopped; });
+}
+
+void Tracker::lift(Mark& mark, bool only_if_implied) {
+  if (mark.lifted != 0 || (only_if_implied && mark.lifted_if_implied != 0)) return;
+  const Moment at = ++clock_;
+  mark.context->last_lift = at;
+  if (mark.lifted_if_implied == 0) mark.lifted_if_implied = at;
+  if (!only_if_implied) mark.lifted = at;
+}
+
+void Tracker::note_work(Stream& stream, bool is_new) {
+  const auto follow_with_work = [&](Mark& mark, bool is_implied) {
+    mark.has_gone_on = true;
+    if (is_handled(mark)) lift(mark, is_implied);
+  };
+  if (stream.mark && is_new) follow_with_work(*stream.mark, false);
+  stream.is_marked = stream.mark && stream.mark->lifted == 0;
+  for (const auto& each : stream.context.marks) {
+    each->is_ahead_of_legacy |= stream.order == Order::legacy;
+    if (is_new) follow_with_work(*each, true);
+  }
+  publish(stream.context);
+}
+
+Admission Tracker::admit_slowly(Stream& stream, Thread* owner, bool is_new) {
+  const std::lock_guard lock(mutex_);
+  if (stream.context.is_dropping) {
+    add_loss(stream, owner, last_error_, last_fault_, ++clock_);
+    if (owner != nullptr) stop_with(*owner, last_error_);
+    return {Admission::drop, last_error_};
+  }
+  if (owner != nullptr && owner->is_stopped) {
+    add_loss(stream, owner, owner->owed, last_fault_, ++clock_);
+    return {Admission::refuse, owner->owed};
+  }
+  note_work(stream, is_new);
+  return {};
+}
+
+void Tracker::renew(Stream& stream) {
+  if (!needs_look(stream)) return;
+  const std::lock_guard lock(mutex_);
+  if (!stream.context.is_dropping) note_work(stream, true);
+}
+
+Error Tracker::dropping(Stream& stream) {
+  if (!stream.context.awaits_work) return 0;
+  const std::lock_guard lock(mutex_);
+  return stream.context.is_dropping ? last_error_ : 0;
+}
+
+Error Tracker::peek_slowly(Cover cover, Thread& thread, Moment began) {
+  const std::lock_guard lock(mutex_);
+  const Links failed = failing(links_of(cover, clock_), thread, began);
+  if (!failed.empty()) return failed.back().mark->error;
+  if (thread.carried == 0) thread.course = Course::usual;
+  publish(thread);
+  return thread.carried;
+}
+
+void Tracker::close_loss() {
+  for (Context* each : std::exchange(dropping_, {})) {
+    each->is_dropping = false;
+    publish(*each);
+  }
+}
+
+void Tracker::hear(Thread& thread, Call call) {
+  absolve(thread);
+  thread.heard = last_seen_ = ++clock_;
+  thread.course = call == Call::work || call == Call::other ? Course::running_on : Course::usual;
+}
+
+void Tracker::count_failure(const Link& link, Thread& thread) {
+  Mark& mark = *link.mark;
+  const bool is_own = mark.owners.contains(&thread);
+  mark.is_held = false;
+  mark.has_gone_on |= is_own;
+  inherited_failures_ += mark.is_inherited ? 1 : 0;
+  if (!is_own && !mark.is_event && mark.has_gone_on && ++mark.bystanders_failed >= most_failures)
+    lift(mark, false);
+
+  if (const auto maker = threads_.find(mark.made_by); maker != threads_.end()) {
+    if (maker->second->course == Course::running_on) maker->second->course = Course::excused;
+  }
+  for (Thread* each : mark.owners) {
+    const bool is_deaf = each != &thread && each->is_stopped && each->carried != 0 && !each->has_ignored_wait;
+    if (!is_deaf || ++each->others_failed < most_failures_of_others) continue;
+    each->is_stopped = false;
+    each->heard = clock_;
+    each->course = Course::running_on;
+    for (const auto& own : each->own) own->is_held = own->lifted == 0 && !own->is_event;
+    publish(*each);
+  }
+}
+
+Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed heed) {
+  const std::lock_guard lock(mutex_);
+  const bool is_seen = heed == Heed::checked || (heed == Heed::doubtful && thread.had_doubt);
+  const bool settles = is_seen && call != Call::free;
+  const Links links = links_of(cover, clock_);
+  Links failed = failing(links, thread, began);
+  if (!settles) spare_repeats(failed, thread);
+  const Error error = !failed.empty() ? failed.back().mark->error : thread.carried.load();
+  if (error == 0) return 0;
+
+  close_loss();
+  ++thread.errors_given;
+  thread.last_given = error;
+  note_given(failed, thread, clock_);
+  if (is_seen) {
+    for (const Link& each : failed) count_failure(each, thread);
+    if (settles) mark_seen(links, thread);
+    if (settles && cover.context != nullptr && cover.stream == nullptr) thread.saw_context[cover.context] = clock_;
+    hear(thread, call);
+  } else {
+    thread.had_doubt |= heed == Heed::doubtful;
+    thread.has_ignored_wait |= call != Call::work;
+    thread.carried = error;
+    stop_with(thread, error);
+  }
+  publish(thread);
+  return error;
+}
+
+Error Tracker::give_to_callback(Stream& stream, Thread& thread, Moment began) {
+  if (is_clear(stream, thread, began)) return 0;
+  const std::lock_guard lock(mutex_);
+  Links failed = failing(links_of(stream, clock_), thread, began);
+  spare_repeats(failed, thread);
+  if (failed.empty()) return 0;
+  close_loss();
+  note_given(failed, thread, clock_);
+  for (const Link& each : failed) count_failure(each, thread);
+  last_seen_ = ++clock_;
+  return failed.back().mark->error;
+}
+
+void Tracker::cut() {
+  const std::lock_guard lock(mutex_);
+  close_loss();
+  last_seen_ = ++clock_;
+}
+
+void Tracker::deliver(Cover cover, Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  close_loss();
+  const auto own = thread.own;
+  mark_seen(links_of(cover, clock_), thread);
+  disown(thread);
+  for (const auto& each : own) {
+    each->seen[thread.id] = clock_;
+    each->is_delivered = each->owners.empty();
+    if (each->is_delivered && !each->is_event) lift(*each, false);
+  }
+  hear(thread, Call::wait);
+  publish(thread);
+}
+
+void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, bool may_not_be) {
+  if (lost == 0 && !event.is_marked && is_clear(source, thread, now())) return;
+  const std::lock_guard lock(mutex_);
+  if (source.stream != nullptr) note_work(*source.stream, false);
+  Links behind = links_of(source, clock_);
+  std::erase_if(behind, [&](const Link& each) {
+    return !fails_bystanders(each, clock_) && each.mark->owners.empty() && each.mark->ahead.empty();
+  });
+
+  bool is_inherited = false;
+  for (const Link& each : behind) {
+    Mark& mark = *each.mark;
+    if (!fails_bystanders(each, clock_)) continue;
+    if (mark.context->is_dropping || (thread.is_stopped && mark.owners.contains(&thread))) lost = mark.error;
+    is_inherited |= !each.is_implied && std::exchange(mark.is_held, false);
+  }
+  const bool is_running_on = thread.course == Course::running_on && source.context != nullptr;
+  if (lost != 0 || is_inherited || is_running_on) {
+    const bool is_news = lost != 0 || !failing(behind, thread, clock_).empty();
+    const Link own = event_mark(behind, source.context, lost != 0 ? lost : last_error_, last_fault_, ++clock_);
+    own.mark->is_inherited = lost == 0;
+    own.mark->made_by = is_running_on ? thread.id : 0;
+    if (!is_news) own.mark->seen[thread.id] = own.as_of;
+    behind.push_back(own);
+  }
+  if (may_not_be && behind.empty()) return;
+  event.behind = std::move(behind);
+  event.is_marked = !event.behind.empty();
+}
+
+void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_order) {
+  if (!needs_look(stream) && is_clear(source, thread, now())) return;
+  const std::lock_guard lock(mutex_);
+  Links links = links_of(source, clock_);
+  // A stream is behind its own earlier work as it is.
+  const auto is_its_own = [&](const Link& each) { return each.mark == stream.mark && !each.is_implied; };
+  if (std::any_of(links.begin(), links.end(), is_its_own)) return;
+
+  // To wait for an event is not to ask after its job, so a thread that has seen all the work is spared.
+  Links streams = links;
+  std::erase_if(streams, [](const Link& each) { return each.mark->is_event && !each.mark->ahead.empty(); });
+  Links failed = failing(streams, thread, clock_);
+  if (!failed.empty() || std::any_of(links.begin(), links.end(), [](auto& each) { return each.mark->made_by; }))
+    failed = failing(links, thread, clock_);
+  const auto passes = [&](const Link& each) {
+    const Mark& mark = *each.mark;
+    if (stream.context.is_dropping) return true;
+    if (thread.course != Course::usual && mark.origin <= thread.heard) return false;
+    if (mark.is_inherited && inherited_failures_ >= most_failures) return false;
+    if (is_only_order && (mark.is_event || (mark.is_reported && is_handled(mark)))) return false;
+    return fails_bystanders(each, clock_);
+  };
+
+  const auto cause = std::find_if(failed.begin(), failed.end(), passes);
+  if (cause != failed.end()) {
+    const bool had_loss = stream.is_marked && !stream.mark->is_inherited;
+    Mark& mark = add_loss(stream, &thread, cause->mark->error, cause->mark->origin, ++clock_);
+    mark.is_inherited = !had_loss && !stream.context.is_dropping;
+    mark.is_held = !stream.context.is_dropping;
+    if (stream.context.is_dropping) stop_with(thread, mark.error);
+  } else if (!stream.context.is_dropping && !thread.is_stopped) {
+    for (const Link& each : thread.course != Course::usual ? failed : Links()) add_owner(each.mark, thread);
+    publish(thread);
+    note_work(stream, !is_only_order);
+  }
+  if (links.empty()) return;
+
+  if (!stream.mark) {
+    stream.mark = std::make_shared<Mark>();
+    stream.mark->context = &stream.context;
+    stream.mark->lifted = stream.mark->lifted_if_implied = 1;
+  }
+  std::erase_if(stream.mark->ahead, [](const auto& each) { return each.second.mark.expired(); });
+  const Moment at = cause != failed.end() ? clock_.load() : ++clock_;
+  for (const Link& each : links) put_ahead(*stream.mark, each, at);
+}
+
+bool Tracker::drops_wait_for_value(Stream& stream, Thread& thread) {
+  if (is_clear(stream.context, thread, now())) return false;
+  const std::lock_guard lock(mutex_);
+  Links failed = failing(links_of(stream.context, clock_), thread, clock_);
+  spare_repeats(failed, thread);
+  if (failed.empty()) return false;
+  const Mark& cause = *failed.back().mark;
+  add_loss(stream, &thread, cause.error, cause.origin, ++clock_);
+  note_given(failed, thread, clock_);
+  stop_with(thread, cause.error);
+  return true;
+}
+
+void Tracker::forget(Context& context, Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  const bool had_marks = !context.marks.empty();
+  for (const auto& mark : context.marks) {
+    for (Thread* each : std::exchange(mark->owners, {})) {
+      each->own.erase(mark);
+      if (each->is_stopped) each->carried = each->owed;
+      publish(*each);
+    }
+    mark->is_held = false;
+    lift(*mark, false);
+  }
+  context.is_dropping = false;
+  dropping_.erase(&context);
+  publish(context);
+  context.lifted.clear();
+  if (had_marks && thread.own.empty()) absolve(thread);
+  publish(thread);
+}
+
+Error Tracker::unseen() {
+  if (last_fault() == 0) return 0;
+  const std::lock_guard lock(mutex_);
+  return last_seen_ < last_fault_ ? last_error_ : 0;
+}
+
+}  // namespace unstick::lost_work

@@ -1,0 +1,150 @@
+#include "recovery/losses.hpp"
+
+#include <unordered_map>
+
+#include "launch/custody.hpp"
+#include "launch/progress.hpp"
+#include "launch/queuer.hpp"
+#include "state/executable.hpp"
+#include "state/host_work.hpp"
+
+namespace unstick::recovery {
+namespace {
+
+using launch::Queuer;
+using lost_work::Loss;
+using state::Tick;
+using state::Timeline;
+using Order = Timeline::Order;
+
+struct Dependency {
+  Timeline* waiter;
+  Tick begun;  ///< The source's work that is stamped before this is ahead of the waiter.
+};
+
+/// Which streams' unfinished work is behind which others'.
+class Dependencies {
+ public:
+  explicit Dependencies(const std::vector<std::shared_ptr<Timeline>>& streams) {
+    for (const auto& stream : streams) {
+      if (!state::is_unfinished(*stream)) continue;
+      bool is_lost = state::is_unfinished(*stream, stream->last_effect.get());
+      for (const Timeline::Dependency& each : stream->dependencies) {
+        const auto source = each.on.lock();
+        if (!state::is_unfinished(*stream, each.stamp)) continue;
+        is_lost |= !source || (!source->is_listed && state::is_unfinished(*source));
+        if (source && each.begun > state::finished_before(*source))
+          waiters_[source.get()].push_back({stream.get(), each.begun});
+      }
+      if (Timeline& legacy = *stream->schedule.legacy; stream->order == Order::blocking) {
+        waiters_[&legacy].push_back({stream.get(), stream->last_begun.get()});
+        if (state::is_unfinished(legacy)) waiters_[stream.get()].push_back({&legacy, legacy.last_begun.get()});
+      }
+      if (is_lost) lost_.insert(stream.get());
+    }
+    for (std::vector<Timeline*> due(lost_.begin(), lost_.end()); !due.empty();) {
+      Timeline* source = due.back();
+      due.pop_back();
+      for (const Dependency& each : waiters_[source]) {
+        if (lost_.insert(each.waiter).second) due.push_back(each.waiter);
+      }
+    }
+  }
+
+  /// A stream that had only records and waits to do has lost nothing, unless they were behind lost work.
+  const std::set<Timeline*>& lost() const { return lost_; }
+  const std::vector<Dependency>& waiters_of(Timeline* source) { return waiters_[source]; }
+
+ private:
+  std::unordered_map<Timeline*, std::vector<Dependency>> waiters_;
+  std::set<Timeline*> lost_;
+};
+
+/// A custody answers for its own work.
+bool needs_mark(const Timeline& stream) { return state::is_unfinished(stream, stream.last_public.get()); }
+
+Loss::Behind behind(Timeline& source, Tick begun) {
+  Tick last = source.last_effect.get();
+  for (const Timeline::Dependency& each : source.dependencies) last = std::max(last, each.stamp);
+  return {&source.marks, last < begun};
+}
+
+void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss& loss) {
+  const auto& [stream, begun, ended] = event.position;
+  // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
+  const Tick finished = stream ? state::finished_before(*stream) : 0;
+  const bool is_finished = !std::exchange(event.pending, false) || (stream && (ended < finished || begun == finished));
+  const bool is_behind_loss = !stream || lost.contains(stream.get()) || !stream->is_listed;
+  if ((is_finished || !is_behind_loss) && !event.recorded_unseen) return;
+  event.lost = true;
+  // A graph may record its event anywhere in its work.
+  const Tick ahead = event.recorded_unseen ? 0 : begun;
+  loss.events.emplace_back(&event.marks, stream ? behind(*stream, ahead) : Loss::Behind{nullptr, false});
+}
+
+}  // namespace
+
+Losses::Losses() {
+  for (state::Context* context : state::Context::all_active()) {
+    const auto timelines = context->schedule.timelines();
+    streams_.insert(streams_.end(), timelines.begin(), timelines.end());
+  }
+  for (const auto& [ticket, each] : state::host_work::waiting()) {
+    // Whatever a wait has said, it has not run.
+    Timeline& stream = *each.position.timeline;
+    if (!state::is_unfinished(stream, each.position.begun - 1) && stream.met_fault.get() == 0)
+      stream.met_fault.raise(each.position.begun - 1);
+    if (each.kind == driver::xla::Callback::silent) silent_tickets_.insert(ticket);
+  }
+  launch::draw_conclusions(streams_);
+}
+
+void Losses::mark(CUresult error) const {
+  launch::Custody::note_fault(error);
+  Dependencies dependencies(streams_);
+  Loss loss;
+  std::unordered_map<Timeline*, size_t> places;
+  for (Timeline* each : dependencies.lost()) {
+    if (!needs_mark(*each)) continue;
+    places[each] = loss.streams.size();
+    loss.streams.push_back({&each->marks});
+    for (const auto& [waiter, begun] : dependencies.waiters_of(each)) {
+      if (needs_mark(*waiter)) loss.dependencies.emplace_back(&waiter->marks, behind(*each, begun));
+    }
+  }
+  for (const auto& event : state::registry<state::Event>().all())
+    add_if_lost(event->milestone, dependencies.lost(), loss);
+  for (const auto& graph : state::registry<state::Executable>().all())
+    add_if_lost(graph->last_launch, dependencies.lost(), loss);
+
+  // XLA ends each operation with a host function, whose failure puts the error in the results.
+  const driver::LoadedCode code;
+  const auto is_delivered = [&](const Queuer& queuer) {
+    const driver::LoadedObject* object = code.at(reinterpret_cast<uint64_t>(queuer.ended_with.function));
+    return object != nullptr && driver::xla::is_plugin(*object) && !silent_tickets_.contains(queuer.ended_with.ticket);
+  };
+  Queuer::with_all([&](const std::set<Queuer*>& queuers) {
+    for (Queuer* queuer : queuers) {
+      for (Timeline* each : queuer->unfinished()) {
+        const auto place = places.find(each);
+        if (place == places.end() || queuer->as_owner() == nullptr) continue;
+        Loss::OnStream& lost = loss.streams[place->second];
+        if (is_delivered(*queuer)) {
+          lost.is_delivered = true;
+        } else {
+          lost.owners.push_back(queuer->as_owner());
+        }
+      }
+    }
+    launch::tracker().mark_lost(loss, error);
+  });
+
+  // It is accounted for, and is not to be lost again by the next fault.
+  const Tick end = launch::tick();
+  for (const auto& stream : streams_) {
+    stream->met_fault.clear();
+    stream->schedule.all_finished.raise(end);
+  }
+}
+
+}  // namespace unstick::recovery

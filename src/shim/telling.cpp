@@ -1,0 +1,167 @@
+#include "shim/telling.hpp"
+
+#include <fmt/core.h>
+
+#include "driver/exit_handlers.hpp"
+#include "launch/audience.hpp"
+#include "recovery/door.hpp"
+#include "recovery/recovery.hpp"
+#include "report/publish.hpp"
+#include "state/context.hpp"
+#include "state/host_work.hpp"
+
+namespace unstick::shim {
+namespace {
+
+using launch::Audience;
+using launch::Custody;
+using launch::tracker;
+using lost_work::Call;
+using lost_work::Heed;
+
+lost_work::Thread& this_thread() { return launch::Queuer::self().marks; }
+
+CUresult returned(Site& site, lost_work::Error error) {
+  site.told = error != 0;
+  // The program may now free what its callbacks use.
+  if (site.told) state::host_work::wait_for_abandoned();
+  return static_cast<CUresult>(error);
+}
+
+CUresult give(Site& site, lost_work::Cover cover, Call call, Heed heed) {
+  return returned(site, tracker().give(cover, this_thread(), site.began, call, heed));
+}
+
+/// XLA fails the operation that it is queueing, and all that use its results.
+CUresult give_to_xla(Site& site, lost_work::Cover cover, lost_work::Error error) {
+  tracker().deliver(cover, this_thread());
+  return returned(site, error);
+}
+
+bool is_any_of(std::string_view name, std::initializer_list<std::string_view> starts) {
+  return std::any_of(starts.begin(), starts.end(), [&](auto each) { return name.starts_with(each); });
+}
+
+bool is_checked_by_program() {
+  return launch::current_audience() == Audience::program && !launch::is_called_by_allocator() &&
+         launch::current_heed() == Heed::checked;
+}
+
+std::atomic<CUresult> fault_at_exit = CUDA_SUCCESS;
+
+/// No call may have met it yet. This doesn't wait for work that is still running.
+void look_for_fault() {
+  if (mode() != Mode::running || recovery::is_inside() || recovery::is_stuck()) return;
+  recovery::visit_if_open([] {
+    for (state::Context* context : state::Context::all_active()) {
+      const auto streams = context->schedule.timelines();
+      if (std::none_of(streams.begin(), streams.end(), [](auto& each) { return state::is_unfinished(*each); }))
+        continue;
+      const CUresult result = caught([&] {
+        const driver::ScopedContext scope(context->real());
+        return driver::probe();
+      });
+      if (driver::is_sticky(result)) fault_at_exit = result;
+    }
+  });
+}
+
+std::atomic<lost_work::Moment> exit_began = 0;
+
+/// This runs after the program's exit handlers, which may still wait.
+[[gnu::destructor]] void report_unseen_fault() {
+  if (exit_began == 0 || mode() != Mode::running) return;
+  const auto error = static_cast<CUresult>(tracker().last_fault() > exit_began || fault_at_exit == CUDA_SUCCESS
+                                               ? tracker().unseen()
+                                               : fault_at_exit.load());
+  if (error == CUDA_SUCCESS) return;
+  report::say(fmt::format("the program is exiting, and never saw that its GPU work failed with {}; its results may be wrong",
+                          driver::error_name(error)));
+}
+
+}  // namespace
+
+CUresult detail::tell(Site& site, lost_work::Cover cover, Wait wait) {
+  if (const CUresult own = Custody::current_loss(); own != CUDA_SUCCESS) {
+    tracker().cut();
+    return wait != Wait::free ? returned(site, own) : CUDA_SUCCESS;
+  }
+  const Audience audience = launch::current_audience();
+  if (audience == Audience::xla) {
+    const lost_work::Error error = tracker().peek(cover, this_thread(), site.began);
+    if (wait == Wait::copy) return give_to_xla(site, cover, error);
+    // An error here would end the stream for good, so the operation's next work gets it.
+    if (wait == Wait::synchronise && cover.stream != nullptr) tracker().stop(this_thread(), error);
+    state::host_work::wait_for_abandoned();
+    return CUDA_SUCCESS;
+  }
+  if ((wait == Wait::event || wait == Wait::free) && launch::is_called_by_allocator()) return CUDA_SUCCESS;
+  return give(site, cover, wait == Wait::free ? Call::free : Call::wait,
+              audience == Audience::program ? launch::current_heed() : Heed::unchecked);
+}
+
+std::optional<CUresult> detail::admit_in_custody(Site& site, state::Timeline& timeline) {
+  Custody& custody = *Custody::current();
+  if (const auto error = static_cast<CUresult>(tracker().dropping(timeline.marks)); error != CUDA_SUCCESS)
+    custody.note_loss(error, report::journal::latest_fault_or_deadline());
+  if (custody.loss() != CUDA_SUCCESS) return CUDA_SUCCESS;
+  tracker().admit(timeline.marks, nullptr, !site.only_reads);
+  return std::nullopt;
+}
+
+CUresult detail::turn_away(Site& site, state::Timeline& timeline, lost_work::Admission admission) {
+  const Audience audience = launch::current_audience();
+  if (audience == Audience::library_set_up) return give(site, timeline.marks, Call::wait, Heed::unchecked);
+  // A library's error might not reach the program, so its next call of its own gets that.
+  if (admission.kind == lost_work::Admission::drop || audience == Audience::library) return CUDA_SUCCESS;
+  if (audience == Audience::xla) return give_to_xla(site, timeline.marks, admission.error);
+  return give(site, timeline.marks, Call::work, launch::current_heed());
+}
+
+std::optional<CUresult> admit_host_work(Site& site, state::Timeline& timeline, CUhostFn function, void* data) {
+  using driver::xla::Callback;
+  if (Custody::current() == nullptr) {
+    tracker().admit(timeline.marks, &this_thread(), !site.only_reads);
+  } else if (const auto dropped = detail::admit_in_custody(site, timeline)) {
+    return dropped;
+  }
+  const lost_work::Error error = tracker().peek(timeline.marks, this_thread(), site.began);
+  if (error == 0) return std::nullopt;
+  if (driver::xla::examine(function, data, driver::LoadedCode()) == Callback::silent) {
+    tracker().stop(this_thread(), error);
+    return returned(site, error);
+  }
+  const CUresult told = detail::tell(site, timeline.marks, Wait::copy);
+  return told != CUDA_SUCCESS ? std::optional(told) : std::nullopt;
+}
+
+void lose_work(state::Timeline& timeline, CUresult error) {
+  if (Custody* custody = Custody::current()) return custody->note_loss(error);
+  tracker().mark_lost(timeline.marks, this_thread(), error);
+}
+
+CUresult after_fault(Site& site, FunctionRef<CUresult()> body) {
+  // XLA looks for errors in an operation's inputs before it makes any call, so this one found none.
+  if (site.began < tracker().last_fault() && launch::current_audience() == Audience::xla)
+    tracker().stop(this_thread(), 0);
+  if (this_thread().carried == 0 || Custody::current() != nullptr) return body();
+
+  const std::string_view name = site.symbol.name();
+  const auto carried = [&] {
+    return is_checked_by_program() ? give(site, {}, Call::other, Heed::checked) : CUDA_SUCCESS;
+  };
+  const bool makes = is_any_of(name, {"cuEventCreate", "cuStreamCreate", "cuMemAlloc", "cuMemHostAlloc"});
+  if (const CUresult error = makes ? carried() : CUDA_SUCCESS; error != CUDA_SUCCESS) return error;
+  const CUresult result = body();
+  // These are done all the same, or something would leak or lose its order.
+  const bool carries = is_any_of(name, {"cuEventDestroy", "cuStreamDestroy", "cuEventRecord", "cuStreamWaitEvent"});
+  return result == CUDA_SUCCESS && carries ? carried() : result;
+}
+
+void watch_exit() {
+  driver::exit_handlers::call_before([] {
+    if (lost_work::Moment never = 0; exit_began.compare_exchange_strong(never, tracker().now())) look_for_fault();
+  });
+}
+
+}  // namespace unstick::shim
