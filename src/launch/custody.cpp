@@ -41,6 +41,12 @@ void Custody::note_work(state::Timeline& timeline, state::Tick stamp) {
   queued_.push_back({timeline.shared_from_this(), stamp});
 }
 
+void Custody::note_dropped(state::Timeline& timeline, CUresult error) {
+  note_work(timeline, ~state::Tick{0});
+  // If its context ends first, there is no wait to be had.
+  note_complaint({"cuLaunchKernel or the like", error, nullptr});
+}
+
 void Custody::note_loss(CUresult error, report::journal::Entry cause) {
   const std::lock_guard lock(immortal<Custodies>().mutex);
   if (loss_ != CUDA_SUCCESS) return;

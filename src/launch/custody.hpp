@@ -35,6 +35,8 @@ class Custody {
 
   /// These are for its own thread.
   void note_work(state::Timeline& timeline, state::Tick stamp);
+  /// Work was dropped behind another's loss. The stream stays unfinished, so that a wait on it will tell.
+  void note_dropped(state::Timeline& timeline, CUresult error);
   void note_loss(CUresult error, report::journal::Entry cause = nullptr);
   void note_complaint(Complaint complaint);
 

@@ -200,7 +200,7 @@ void Tracker::note_work(Stream& stream, bool is_new) {
 
 Admission Tracker::admit_slowly(Stream& stream, Thread* owner, bool is_new) {
   const std::lock_guard lock(mutex_);
-  if (stream.context.is_dropping) {
+  if (stream.context.is_dropping || (owner != nullptr && owner->is_stopped && !dropping_.empty())) {
     add_loss(stream, owner, last_error_, last_fault_, ++clock_);
     if (owner != nullptr) stop_with(*owner, last_error_);
     return {Admission::drop, last_error_};
@@ -277,6 +277,10 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   const Links links = links_of(cover, clock_);
   Links failed = failing(links, thread, began);
   if (!settles) spare_repeats(failed, thread);
+  // A thread that is cleaning up after its own error is not waiting for other threads' work.
+  std::erase_if(failed, [&](const Link& each) {
+    return call == Call::free && thread.heard > each.mark->origin && !thread.own.contains(each.mark);
+  });
   const Error error = !failed.empty() ? failed.back().mark->error : thread.carried.load();
   if (error == 0) return 0;
 
@@ -381,7 +385,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
     const Mark& mark = *each.mark;
     if (stream.context.is_dropping) return true;
     if (thread.course != Course::usual && mark.origin <= thread.heard) return false;
-    if (mark.is_inherited && inherited_failures_ >= most_failures) return false;
+    if (mark.is_inherited && inherited_failures_ >= (is_only_order ? 1 : most_failures)) return false;
     if (is_only_order && (mark.is_event || (mark.is_reported && is_handled(mark)))) return false;
     return fails_bystanders(each, clock_);
   };
@@ -410,16 +414,16 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   for (const Link& each : links) put_ahead(*stream.mark, each, at);
 }
 
-bool Tracker::drops_wait_for_value(Stream& stream, Thread& thread) {
-  if (is_clear(stream.context, thread, now())) return false;
+bool Tracker::drops_wait_for_value(Stream& stream, Thread& thread, bool is_known_lost) {
+  if (!is_known_lost && is_clear(stream.context, thread, now())) return false;
   const std::lock_guard lock(mutex_);
   Links failed = failing(links_of(stream.context, clock_), thread, clock_);
   spare_repeats(failed, thread);
-  if (failed.empty()) return false;
-  const Mark& cause = *failed.back().mark;
-  add_loss(stream, &thread, cause.error, cause.origin, ++clock_);
+  if (failed.empty() && !is_known_lost) return false;
+  const Error error = failed.empty() ? last_error_ : failed.back().mark->error;
+  add_loss(stream, &thread, error, last_fault_, ++clock_);
   note_given(failed, thread, clock_);
-  stop_with(thread, cause.error);
+  stop_with(thread, error);
   return true;
 }
 

@@ -110,7 +110,7 @@ class Tracker {
   void follow(Stream& stream, Cover source, Thread& thread, bool is_only_order = false);
 
   /// Work that waits for a value may be waiting for any lost work. If so it is marked as lost, and must not run.
-  bool drops_wait_for_value(Stream& stream, Thread& thread);
+  bool drops_wait_for_value(Stream& stream, Thread& thread, bool is_known_lost);
 
   /// `thread` has ended the context. Other threads that lost work there get the error from any call.
   void forget(Context& context, Thread& thread);

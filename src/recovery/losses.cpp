@@ -5,6 +5,7 @@
 #include "launch/custody.hpp"
 #include "launch/progress.hpp"
 #include "launch/queuer.hpp"
+#include "launch/written_values.hpp"
 #include "state/executable.hpp"
 #include "state/host_work.hpp"
 
@@ -101,6 +102,7 @@ Losses::Losses() {
 
 void Losses::mark(CUresult error) const {
   launch::Custody::note_fault(error);
+  launch::written_values::note_fault();
   Dependencies dependencies(streams_);
   Loss loss;
   std::unordered_map<Timeline*, size_t> places;

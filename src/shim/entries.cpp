@@ -15,6 +15,7 @@
 #include "shim/streams.hpp"
 #include "shim/transfers.hpp"
 #include "shim/untyped.hpp"
+#include "shim/values.hpp"
 #include "shim/virtual_memory.hpp"
 
 namespace unstick::shim {

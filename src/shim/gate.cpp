@@ -8,6 +8,7 @@
 #include "driver/environment.hpp"
 #include "driver/exit_handlers.hpp"
 #include "launch/pacer.hpp"
+#include "launch/progress.hpp"
 #include "launch/trace.hpp"
 #include "launch/turn.hpp"
 #include "options/settings.hpp"
@@ -19,6 +20,7 @@
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
 #include "shim/telling.hpp"
+#include "state/captures.hpp"
 #include "state/event_times.hpp"
 #include "state/program.hpp"
 #include "state/stopper.hpp"
@@ -88,7 +90,20 @@ void load() {
   return body();
 }
 
+/// A program may upload on the legacy stream and never wait for it again. That would count as lost work at any
+/// later fault.
+void confirm_legacy_work() {
+  state::Context* context = state::Thread::self().active_context();
+  if (context == nullptr) return;
+  state::Timeline& legacy = *context->schedule.legacy;
+  if (!state::is_unfinished(legacy, legacy.last_effect.get())) return;
+  const std::shared_lock no_new_captures(state::captures::gate());
+  const launch::StreamWait wait(legacy);
+  if (!state::captures::any_open() && DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS) wait.succeeded();
+}
+
 void after_good_wait() {
+  confirm_legacy_work();
   state::event_times::after_good_wait();
   state::Pool::after_good_wait();
   launch::Pacer::after_good_wait();

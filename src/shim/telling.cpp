@@ -102,11 +102,18 @@ CUresult detail::tell(Site& site, lost_work::Cover cover, Wait wait) {
 
 std::optional<CUresult> detail::admit_in_custody(Site& site, state::Timeline& timeline) {
   Custody& custody = *Custody::current();
-  if (const auto error = static_cast<CUresult>(tracker().dropping(timeline.marks)); error != CUDA_SUCCESS)
-    custody.note_loss(error, report::journal::latest_fault_or_deadline());
   if (custody.loss() != CUDA_SUCCESS) return CUDA_SUCCESS;
-  tracker().admit(timeline.marks, nullptr, !site.only_reads);
-  return std::nullopt;
+  const auto dropping = static_cast<CUresult>(tracker().dropping(timeline.marks));
+  if (dropping == CUDA_SUCCESS) tracker().admit(timeline.marks, nullptr, !site.only_reads);
+  // To try again would not help work that is behind other lost work.
+  if (const lost_work::Error behind = tracker().peek(timeline.marks, this_thread(), site.began); behind != 0) {
+    custody.note_dropped(timeline, static_cast<CUresult>(behind));
+  } else if (dropping != CUDA_SUCCESS) {
+    custody.note_loss(dropping, report::journal::latest_fault_or_deadline());
+  } else {
+    return std::nullopt;
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult detail::turn_away(Site& site, state::Timeline& timeline, lost_work::Admission admission) {
@@ -120,11 +127,8 @@ CUresult detail::turn_away(Site& site, state::Timeline& timeline, lost_work::Adm
 
 std::optional<CUresult> admit_host_work(Site& site, state::Timeline& timeline, CUhostFn function, void* data) {
   using driver::xla::Callback;
-  if (Custody::current() == nullptr) {
-    tracker().admit(timeline.marks, &this_thread(), !site.only_reads);
-  } else if (const auto dropped = detail::admit_in_custody(site, timeline)) {
-    return dropped;
-  }
+  if (Custody::current() != nullptr) return detail::admit_in_custody(site, timeline);
+  tracker().admit(timeline.marks, &this_thread(), !site.only_reads);
   const lost_work::Error error = tracker().peek(timeline.marks, this_thread(), site.began);
   if (error == 0) return std::nullopt;
   if (driver::xla::examine(function, data, driver::LoadedCode()) == Callback::silent) {

@@ -161,11 +161,4 @@ std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_O
   return batch;
 }
 
-std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpParams* operations,
-                                                       size_t count) {
-  std::vector<CUstreamBatchMemOpParams> batch(operations, operations + (operations != nullptr ? count : 0));
-  for (CUstreamBatchMemOpParams& each : batch) translate(each);
-  return batch;
-}
-
 }  // namespace unstick::shim

@@ -124,16 +124,6 @@ struct FillsBox : Policy {
   }
 };
 
-struct WritesValue : Policy {
-  template <class Driver, class Value>
-  static CUresult run(Driver target, CUstream stream, CUdeviceptr to, Value value, unsigned flags) {
-    const auto submit = [&](uint64_t real_to, uint64_t) {
-      return target.raw(real_stream(stream, target.site), real_to, value, flags);
-    };
-    return transfer(target.site, {to, sizeof value, Side::Space::device}, {}, submit, stream);
-  }
-};
-
 /// Between one row of an array and linear memory.
 struct CopiesArray : Policy {
   template <class Driver, class From, class... Async>
@@ -160,8 +150,6 @@ struct CopiesArray : Policy {
 
 std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written);
 std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_OP* copies, size_t count);
-std::vector<CUstreamBatchMemOpParams> translated_batch(const CUstreamBatchMemOpParams* operations,
-                                                       size_t count);
 
 struct QueuesBatch : Policy {
   template <class Driver, class... Rest>
@@ -179,17 +167,6 @@ struct QueuesBatch : Policy {
     std::vector<CUDA_MEMCPY3D_BATCH_OP> batch = translated_batch(copies, count);
     if (const auto index = first_overrun(batch)) return refuse(*index, first_of<size_t*>(rest...));
     return Queues::run(target, count, batch.data(), rest...);
-  }
-
-  template <class Driver>
-  static CUresult run(Driver target, CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
-                      unsigned flags) {
-    std::vector<CUstreamBatchMemOpParams> batch = translated_batch(operations, count);
-    const bool waits = std::any_of(batch.begin(), batch.end(), [](const auto& each) {
-      return each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
-    });
-    return waits ? WaitsForValue::run(target, stream, count, batch.data(), flags)
-                 : Queues::run(target, stream, count, batch.data(), flags);
   }
 
  private:

@@ -26,14 +26,6 @@ CUresult queue(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit
   return queue(site, stream, submit, [](state::Tick, bool) {});
 }
 
-CUresult queue_wait_for_value(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit) {
-  const MayHoldUp may_hold_up(stream);
-  const bool is_tracked = stream != nullptr && !site.has_queued && !is_capturing(*stream);
-  if (is_tracked && launch::tracker().drops_wait_for_value(stream->timeline()->marks, launch::Queuer::self().marks))
-    return CUDA_SUCCESS;
-  return queue(site, stream, submit);
-}
-
 state::Context* context_to_free(uint64_t address) {
   const auto allocation = state::allocations::locate(address).allocation;
   if (!allocation) return state::Thread::self().active_context();

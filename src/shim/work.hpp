@@ -109,17 +109,6 @@ struct Frees : Base {
   }
 };
 
-/// Has the stream wait for a value in memory, unless lost work may have been meant to write it.
-CUresult queue_wait_for_value(Site& site, state::Stream* stream, FunctionRef<CUresult()> submit);
-
-struct WaitsForValue : Policy {
-  template <class... Args>
-  static CUresult run(Target<CUstream, Args...> target, CUstream stream, Args... args) {
-    return queue_wait_for_value(target.site, state::Stream::find({stream}, target.site.per_thread),
-                                [&] { return target(stream, args...); });
-  }
-};
-
 struct WaitsForContext : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {

@@ -40,7 +40,7 @@ void GraphEvents::note_updated(CUgraph real_graph) {
   overwrite(0, real_graph);
   for (Slot& each : slots_) each.is_changed = false;
   displaced_.clear();
-  is_pairing_unknown_ = slots_.size() > 1;
+  is_pairing_unknown_ = slots_.size() > 1 && graph_shape::has_several_exits(real_graph);
 }
 
 void GraphEvents::note_event(Held<CUgraphNode> node, const std::weak_ptr<Event>& event) {

@@ -88,6 +88,17 @@ std::vector<CUgraphNode> in_pairing_order(CUgraph graph) {
   return order;
 }
 
+bool has_several_exits(CUgraph graph) {
+  const std::vector<CUgraphNode> nodes = nodes_of(graph);
+  std::unordered_set<CUgraphNode> exits(nodes.begin(), nodes.end());
+  for (CUgraphNode node : nodes) {
+    for (CUgraphNode each : dependencies_of(node).nodes) exits.erase(each);
+    const std::vector<CUgraph> inner = graphs_in(node, type_of(node));
+    if (std::any_of(inner.begin(), inner.end(), has_several_exits)) return true;
+  }
+  return exits.size() > 1;
+}
+
 Traits traits_of(CUgraph graph) {
   Traits traits;
   for (std::vector<CUgraph> graphs{graph}; !graphs.empty();) {

@@ -40,6 +40,9 @@ Dependencies dependencies_of(CUgraphNode node);
 /// them in, since it shows no other.
 std::vector<CUgraphNode> in_pairing_order(CUgraph graph);
 
+/// In it, or in any graph within it.
+bool has_several_exits(CUgraph graph);
+
 /// What follows from the types of its nodes at any depth, which no update of an executable can change.
 struct Traits {
   bool may_wait = false;  ///< For the host, or for work outside it.

@@ -7,17 +7,28 @@ endforeach()
 add_library(while_loading MODULE while_loading.cpp)
 add_library(nccl_stand_in MODULE nccl_stand_in.cpp)
 
+# Each has a frame of its own, and takes the driver's functions from the program.
+function(add_stand_in name file)
+  add_library(${name}_stand_in SHARED ${name}_stand_in.cpp)
+  target_link_libraries(${name}_stand_in PRIVATE cuda_headers)
+  target_compile_options(${name}_stand_in PRIVATE -O0)
+  set_target_properties(${name}_stand_in PROPERTIES PREFIX "" OUTPUT_NAME ${file})
+endfunction()
+add_stand_in(allocator libc10_cuda)
+add_stand_in(cufft libcufft_stand_in)
+add_stand_in(xla xla_cuda_plugin)
+
 add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp
   attempts_test.cpp library_test.cpp guest_test.cpp newer_calls_test.cpp
   conditional_kernels.ptx conditional_nodes_test.cpp graph_memory_test.cpp user_objects_test.cpp
-  variables_test.cpp
+  audiences_test.cpp shapes_test.cpp variables_test.cpp
   blame_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp destroys_test.cpp faults_test.cpp
   graph_events_test.cpp graph_order_test.cpp graphs_test.cpp interruptions_test.cpp memory_limit_test.cpp
   copies_test.cpp memory_test.cpp plain_test.cpp pool_growth_test.cpp process_test.cpp
   promises_test.cpp random_walk_test.cpp records_test.cpp refusals_test.cpp slicing_test.cpp)
 target_link_libraries(scenarios PRIVATE
   CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads
-  ${CMAKE_DL_LIBS})
+  allocator_stand_in cufft_stand_in xla_stand_in ${CMAKE_DL_LIBS})
 target_include_directories(scenarios PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(scenarios PRIVATE
   PTX_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}" WHILE_LOADING="$<TARGET_FILE:while_loading>"
@@ -27,7 +38,7 @@ target_compile_options(scenarios PRIVATE -O0 -g1)
 compile_as_one(scenarios)
 # CMake's own run path would include the toolkit's stub of the driver.
 set_target_properties(scenarios PROPERTIES SKIP_BUILD_RPATH ON)
-target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_sim_board>)
+target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_sim_board>:${CMAKE_CURRENT_BINARY_DIR})
 target_link_options(scenarios PRIVATE LINKER:--export-dynamic-symbol=scenario_while_loading)
 # The simulator lacks some calls that only the shim ever gets, and Ubuntu's g++ would have them bound at once.
 target_link_options(scenarios PRIVATE LINKER:-z,lazy)

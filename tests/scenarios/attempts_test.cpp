@@ -198,7 +198,7 @@ TEST(Attempt, DroppedWorkFailsItEvenIfTheContextIsThenFoundIdle) {
   thrown_by<unstick::Fault>([&] {
     program.run(1, [&] {
       EXPECT_OK(program.gpu.run("add", side, program.word, 1U, 1U));
-      EXPECT_OK(cuMemFree(scratch));
+      EXPECT_RESULT(cuMemFree(scratch), illegal_address);
     });
   });
   EXPECT_EQ(read_word(program.word), 5U);
@@ -264,7 +264,6 @@ TEST(AttemptOnSim, AnyUncheckedCallThatIsLeftWithAStickyErrorFailsIt) {
 
 TEST(AttemptOnSim, ARollbackThatIsToldOfOtherWorkPassesThatOn) {
   Adding program;
-  Worker other(program.gpu.context);
   CUstream earlier = new_stream();
   // Each call in turn meets the fault, until it has been one of the rollback's.
   for (uint64_t call = 1; call < 8; ++call) {
@@ -272,7 +271,7 @@ TEST(AttemptOnSim, ARollbackThatIsToldOfOtherWorkPassesThatOn) {
     bool was_told = false;
     try {
       program.run(0, [&] {
-        other.run([&] { EXPECT_OK(program.gpu.run("add", program.stream, program.word, 1U, 1U)); });
+        Worker(program.gpu.context).run([&] { EXPECT_OK(program.gpu.run("add", program.stream, program.word, 1U, 1U)); });
         board::fault_at_call(call, illegal_address);
         throw std::range_error("own");
       });
@@ -533,7 +532,7 @@ TEST(AttemptOnSim, AFaultAtAnyCallLeavesAllOrNothing) {
         expected = 5;
       }
       const bool was_spared = board::disarm();
-      cuCtxSynchronize();
+      take_any_error();
       EXPECT_EQ(read_word(program.word), expected);
       return was_spared ? 0 : 2;
     });

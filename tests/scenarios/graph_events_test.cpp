@@ -122,12 +122,17 @@ INSTANTIATE_TEST_SUITE_P(, ChangedGraph, testing::Bool(), [](const testing::Test
   return each.param ? "rebuilt" : "original";
 });
 
-TEST_P(ChangedGraph, ForgetsTheEventThatAnUpdateGaveANode) {
+TEST_P(ChangedGraph, MarksEveryEventThatItMayRecordIfItsExitsCannotBePaired) {
   const Built first = side_by_side({record(0), record(1), record(2)});
   CUgraphExec graph = start_with(first);
   update(graph, side_by_side({record(3), record(4), record(5)}));
   change(graph, first.nodes[0], record(6));
-  expect_records(graph, {4, 5, 6});
+  gpu.crash_now(stream);
+  EXPECT_OK(cuGraphLaunch(graph, stream));
+  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
+  for (const size_t each : {3, 4, 5, 6}) EXPECT_FALSE(unmarked().contains(each)) << each;
+  run(graph);
+  EXPECT_FALSE(unmarked().contains(3));
 }
 
 TEST_P(ChangedGraph, PairsAnUpdatesNodesByTheirEdges) {
@@ -191,12 +196,15 @@ TEST_P(ChangedGraph, IsUpdatedFromAGraphThatOutlivedAnEvent) {
   expect_records(graph, {2, 3});
 }
 
-/// All the events are behind lost work, and no thread has been told.
+/// All the events are behind lost work, and the thread that queued it has had the error and ended.
 struct MarkedEventsOnSim : EventGraphs, testing::Test {
   MarkedEventsOnSim() {
     CUstream victim = new_stream();
-    gpu.crash_now(victim);
-    for (CUevent each : events) EXPECT_OK(cuEventRecord(each, victim));
+    Worker(gpu.context).run([&] {
+      gpu.crash_now(victim);
+      for (CUevent each : events) EXPECT_OK(cuEventRecord(each, victim));
+      EXPECT_RESULT(cuStreamSynchronize(victim), illegal_address);
+    });
   }
 };
 
@@ -213,7 +221,7 @@ TEST_F(MarkedEventsOnSim, AChangeInsideAChildForgetsThatEventAlone) {
   EXPECT_EQ(unmarked(), (std::set<size_t>{0, 2, 3}));
 }
 
-TEST_F(MarkedEventsOnSim, AGraphIsDroppedOnlyForTheEventThatItNowWaitsFor) {
+TEST_F(MarkedEventsOnSim, AGraphFailsOnlyForTheEventThatItNowWaitsFor) {
   EXPECT_OK(cuEventRecord(events[0], stream));
   const Built first = chain({wait(1)});
   CUgraphExec graph = instantiate(first.graph);

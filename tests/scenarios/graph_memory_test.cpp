@@ -61,16 +61,18 @@ TEST_P(Carried, GraphMemoryOfACapturedTemporary) {
   }
 }
 
-TEST_P(Carried, GraphMemoryOfAnExecutableThatWasUpdated) {
+// Plain CUDA refuses such an update.
+TEST(GraphMemory, AnUpdateMayBringOtherAllocations) {
+  const Gpu gpu;
   const CUdeviceptr word = new_word();
   CUstream stream = new_stream();
-  CUgraph graph = through_temporary(*gpu, stream, word, 5);
+  CUgraph graph = through_temporary(gpu, stream, word, 5);
   CUgraphExec executable = instantiate(graph);
   for (const unsigned value : {6U, 7U}) {
-    CUgraph next = through_temporary(*gpu, stream, word, value);
+    CUgraph next = through_temporary(gpu, stream, word, value);
     update(executable, next);
     EXPECT_OK(cuGraphDestroy(std::exchange(graph, next)));
-    disturb();
+    gpu.fault();
     EXPECT_EQ(result_of(executable, word), value);
   }
 }

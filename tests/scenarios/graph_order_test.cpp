@@ -24,24 +24,39 @@ struct GraphOrder : testing::Test {
   }
 };
 
-TEST_F(GraphOrder, ALaunchBehindALostOneIsDropped) {
+TEST_F(GraphOrder, ALaunchBehindALostOneFailsInAnyThread) {
   EXPECT_OK(cuGraphLaunch(graph, first));
   fault_elsewhere();
-  unsigned before = 0;
-  Worker(gpu.context).run([&] { before = read_word(word); });
-  EXPECT_OK(cuGraphLaunch(graph, second));
-  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
-  EXPECT_EQ(read_word(word), before);
+  Worker(gpu.context).run([&] {
+    EXPECT_OK(cuGraphLaunch(graph, second));
+    EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
+  });
+  EXPECT_RESULT(cuGraphLaunch(graph, second), illegal_address);
 }
 
-TEST_F(GraphOrder, ALaunchBehindADroppedOneIsDropped) {
-  const CUdeviceptr other = new_word();
-  EXPECT_OK(gpu.run("add", first, other, 1U, 1U));
-  fault_elsewhere();
-  EXPECT_OK(cuGraphLaunch(graph, first));
-  EXPECT_OK(cuGraphLaunch(graph, second));
-  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
+TEST_F(GraphOrder, ALaunchBehindAnyNumberOfDroppedOnesFails) {
+  CUstream third = new_stream();
+  CUstream victim = new_stream();
+  gpu.crash_now(victim);
+  EXPECT_OK(cuStreamDestroy(new_stream()));
+  for (CUstream each : {first, second}) EXPECT_OK(cuGraphLaunch(graph, each));
+  EXPECT_RESULT(cuStreamSynchronize(victim), illegal_address);
+  EXPECT_RESULT(cuStreamSynchronize(first), illegal_address);
   EXPECT_EQ(read_word(word), 0U);
+  EXPECT_OK(cuGraphLaunch(graph, third));
+  EXPECT_RESULT(cuStreamSynchronize(third), illegal_address);
+  EXPECT_OK(cuGraphLaunch(graph, third));
+  EXPECT_OK(cuStreamSynchronize(third));
+}
+
+TEST_F(GraphOrder, ANewThreadsLaunchSucceedsOnceTheLostOneHasBeenSeen) {
+  EXPECT_OK(cuGraphLaunch(graph, first));
+  fault_elsewhere();
+  EXPECT_RESULT(cuStreamSynchronize(first), illegal_address);
+  Worker(gpu.context).run([&] {
+    EXPECT_OK(cuGraphLaunch(graph, second));
+    EXPECT_OK(cuStreamSynchronize(second));
+  });
 }
 
 TEST_F(GraphOrder, ALaunchBehindAFinishedOneRuns) {
@@ -65,59 +80,6 @@ TEST_F(GraphOrder, ALaunchIsFinishedOnceTheDefaultStreamsOrderShowsIt) {
   EXPECT_EQ(read_word(word), 2U);
 }
 
-TEST_F(GraphOrder, AFailedWaitForALaunchEndsTheDroppingBehindTheOneBefore) {
-  Worker producer(gpu.context);
-  const CUdeviceptr other = new_word();
-  producer.run([&] { EXPECT_OK(cuGraphLaunch(graph, first)); });
-  EXPECT_OK(cuGraphLaunch(graph, second));
-  fault_elsewhere();
-  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
-  producer.run([&] { EXPECT_OK(gpu.run("add", first, other, 1U, 1U)); });
-  EXPECT_OK(cuStreamSynchronize(first));
-  EXPECT_EQ(read_word(other), 1U);
-}
-
-TEST_F(GraphOrder, ALaunchThatRanPassesOnTheThreadsOwnLoss) {
-  gpu.crash(first);
-  Worker(gpu.context).run([] { EXPECT_RESULT(cuCtxSynchronize(), illegal_address); });
-  EXPECT_OK(cuGraphLaunch(graph, first));
-  EXPECT_OK(cuGraphLaunch(graph, second));
-  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
-  EXPECT_EQ(read_word(word), 2U);
-}
-
-TEST_F(GraphOrder, AToldThreadsLaunchPassesOnAnothersLossOnce) {
-  gpu.crash(first);
-  Worker(gpu.context).run([&] {
-    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-    EXPECT_OK(cuGraphLaunch(graph, first));
-  });
-  for (const CUresult expected : {illegal_address, CUDA_SUCCESS}) {
-    EXPECT_OK(cuGraphLaunch(graph, second));
-    EXPECT_RESULT(cuStreamSynchronize(second), expected);
-  }
-  EXPECT_EQ(read_word(word), 3U);
-}
-
-TEST_F(GraphOrder, ADroppedLaunchDoesNotHideAnUnfinishedOne) {
-  Worker other(gpu.context);
-  CUstream third = new_stream();
-  const CUdeviceptr scratch = new_word();
-  const auto launch_in_vain = [&](CUstream stream) {
-    other.run([&] {
-      EXPECT_OK(cuGraphLaunch(graph, stream));
-      EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
-    });
-  };
-  other.run([&] { EXPECT_OK(gpu.run("add", second, scratch, 1U, 1U)); });
-  gpu.crash(first);
-  EXPECT_RESULT(cuStreamSynchronize(first), illegal_address);
-  EXPECT_OK(cuGraphLaunch(graph, first));
-  launch_in_vain(second);
-  fault_elsewhere();
-  launch_in_vain(third);
-}
-
 TEST_F(GraphOrder, AnUploadIsBehindTheLostLaunch) {
   CUstream third = new_stream();
   EXPECT_OK(cuGraphLaunch(graph, first));
@@ -133,59 +95,7 @@ TEST_F(GraphOrder, AnUploadIsBehindTheLostLaunch) {
   EXPECT_OK(cuStreamSynchronize(second));
 }
 
-TEST_F(GraphOrder, AToldThreadsLaunchPassesOnWhatWasDroppedAheadOfIt) {
-  Worker told(gpu.context);
-  CUstream third = new_stream();
-  const CUdeviceptr scratch = new_word();
-  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
-  gpu.crash_now(third);
-  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
-  EXPECT_OK(gpu.run("add", first, scratch, 1U, 1U));
-  told.run([&] {
-    EXPECT_RESULT(cuStreamSynchronize(third), illegal_address);
-    EXPECT_OK(cuGraphLaunch(graph, first));
-  });
-  EXPECT_OK(cuGraphLaunch(graph, second));
-  EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
-}
-
 using GraphOrderOnSim = GraphOrder;
-
-TEST_F(GraphOrderOnSim, ALaunchThatMetTheFaultCountsThoughAnotherThreadIsToldFirst) {
-  // Which thread goes first after the recovery is up to the scheduler.
-  for (int round = 0; round < 8; ++round) {
-    const unsigned before = read_word(word);
-    gpu.crash_now(first);
-    std::thread monitor;
-    board::hold_next("cuGraphLaunch", [&] {
-      monitor = std::thread([&] {
-        EXPECT_OK(cuCtxSetCurrent(gpu.context));
-        EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-      });
-      usleep(5000);
-    });
-    EXPECT_OK(cuGraphLaunch(graph, first));
-    monitor.join();
-    EXPECT_OK(cuGraphLaunch(graph, second));
-    EXPECT_RESULT(cuStreamSynchronize(second), illegal_address);
-    EXPECT_EQ(read_word(word), before + 1);
-  }
-}
-
-TEST_F(GraphOrderOnSim, ALaunchThatMetTheFaultIsNotTheFirstDropped) {
-  Worker producer(gpu.context);
-  CUstream third = new_stream();
-  const CUdeviceptr scratch = new_word();
-  producer.run([&] { EXPECT_OK(gpu.run("add", second, scratch, 1U, 1U)); });
-  gpu.crash_now(first);
-  EXPECT_OK(cuGraphLaunch(graph, first));
-  EXPECT_RESULT(cuStreamSynchronize(first), illegal_address);
-  producer.run([&] {
-    EXPECT_OK(cuGraphLaunch(graph, second));
-    EXPECT_OK(cuGraphLaunch(graph, third));
-  });
-  EXPECT_RESULT(cuStreamSynchronize(third), illegal_address);
-}
 
 /// One thread queues steps round a ring of streams, and another waits one step behind it.
 struct Pipeline : GraphOrder {
@@ -217,7 +127,7 @@ struct Pipeline : GraphOrder {
 
   void expect_steady() {
     errors_in(6);
-    EXPECT_OK(cuCtxSynchronize());
+    take_any_error();
     const unsigned before = read_word(word);
     EXPECT_EQ(errors_in(20), 0U);
     EXPECT_OK(cuCtxSynchronize());
@@ -226,7 +136,7 @@ struct Pipeline : GraphOrder {
 };
 
 TEST_F(Pipeline, OfGraphsRecoversThoughItsProducerNeverWaits) {
-  step = [&](CUstream stream) { EXPECT_OK(cuGraphLaunch(graph, stream)); };
+  step = [&](CUstream stream) { expect_ok_or_lost(cuGraphLaunch(graph, stream)); };
   start_and_fault();
   EXPECT_GT(errors_in(4), 0U);
   expect_steady();
@@ -237,16 +147,16 @@ TEST_F(Pipeline, OfGraphsRecoversThoughAnotherThreadFeedsIt) {
   const auto errors_in_rounds = [&](size_t rounds) {
     unsigned errors = 0;
     for (size_t i = 0; i < rounds * ring.size(); ++i) {
-      producer.run([&] { EXPECT_OK(gpu.run("add", stream_of(i + 1), input, 1U, 1U)); });
+      producer.run([&] { expect_ok_or_lost(gpu.run("add", stream_of(i + 1), input, 1U, 1U)); });
       errors += cuStreamSynchronize(stream_of(i)) == CUDA_SUCCESS ? 0U : 1U;
-      EXPECT_OK(cuGraphLaunch(graph, stream_of(i)));
+      expect_ok_or_lost(cuGraphLaunch(graph, stream_of(i)));
     }
     return errors;
   };
   EXPECT_EQ(errors_in_rounds(2), 0U);
   fault_elsewhere();
   EXPECT_GT(errors_in_rounds(4), 0U);
-  EXPECT_OK(cuCtxSynchronize());
+  take_any_error();
   const unsigned before = read_word(input);
   EXPECT_EQ(errors_in_rounds(4), 0U);
   EXPECT_OK(cuCtxSynchronize());
@@ -297,15 +207,15 @@ TEST_F(GraphOrderOnSim, AnyRoutineOfTwoThreadsRecovers) {
         if (--calls_to_fault == 0) fault_elsewhere();
         CUstream stream = streams.at(routine.stream_of(call, step));
         threads.at(call.thread).run([&] {
-          if (call.kind == Routine::Kind::graph) EXPECT_OK(cuGraphLaunch(graph, stream));
-          if (call.kind == Routine::Kind::kernel) EXPECT_OK(gpu.run("add", stream, word, 1U, 0U));
+          if (call.kind == Routine::Kind::graph) expect_ok_or_lost(cuGraphLaunch(graph, stream));
+          if (call.kind == Routine::Kind::kernel) expect_ok_or_lost(gpu.run("add", stream, word, 1U, 0U));
           const bool failed = call.kind == Routine::Kind::wait && cuStreamSynchronize(stream) != CUDA_SUCCESS;
           late_errors += failed && step >= steps_to_recover ? 1U : 0U;
         });
       }
     }
     EXPECT_EQ(late_errors, 0U) << "seed " << seed;
-    for (Worker& each : threads) each.run([] { cuCtxSynchronize(); });
+    for (Worker& each : threads) each.run(take_any_error);
     for (CUstream each : streams) EXPECT_OK(cuStreamDestroy(each));
   }
 }
@@ -316,34 +226,32 @@ struct Drilled {
 struct DrilledPipelineOnSim : Drilled, Pipeline {};
 
 TEST_F(DrilledPipelineOnSim, OfGraphsRecoversThoughItsProducerNeverWaits) {
-  step = [&](CUstream stream) { EXPECT_OK(cuGraphLaunch(graph, stream)); };
+  step = [&](CUstream stream) { expect_ok_or_lost(cuGraphLaunch(graph, stream)); };
   start_and_fault();
   EXPECT_GT(errors_in(4), 0U);
   expect_steady();
 }
 
-TEST_F(Pipeline, ThroughTheDefaultStreamRecoversOnceItsProducerWaits) {
+TEST_F(Pipeline, ThroughTheDefaultStreamRecoversThoughItsProducerNeverWaits) {
   for (CUstream& each : ring) each = new_stream(CU_STREAM_DEFAULT);
   step = [&](CUstream stream) {
-    EXPECT_OK(gpu.run("add", nullptr, word, 1U, 0U));
-    EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
+    expect_ok_or_lost(gpu.run("add", nullptr, word, 1U, 0U));
+    expect_ok_or_lost(gpu.run("add", stream, word, 1U, 1U));
   };
   start_and_fault();
   EXPECT_GT(errors_in(4), 0U);
-  producer.run([&] { EXPECT_RESULT(cuStreamSynchronize(stream_of(queued - 1)), illegal_address); });
   expect_steady();
 }
 
-TEST_F(Pipeline, OfEventsRecoversOnceItsProducerWaits) {
+TEST_F(Pipeline, OfEventsRecoversThoughItsProducerNeverWaits) {
   CUevent event = new_event();
   step = [&](CUstream stream) {
     EXPECT_OK(cuStreamWaitEvent(stream, event, 0));
-    EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
+    expect_ok_or_lost(gpu.run("add", stream, word, 1U, 1U));
     EXPECT_OK(cuEventRecord(event, stream));
   };
   start_and_fault();
   EXPECT_GT(errors_in(4), 0U);
-  producer.run([&] { EXPECT_RESULT(cuEventSynchronize(event), illegal_address); });
   expect_steady();
 }
 

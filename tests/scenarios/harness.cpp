@@ -111,6 +111,13 @@ void Gpu::expect_working() const {
   EXPECT_OK(cuMemFree(word));
 }
 
+bool expect_ok_or_lost(CUresult result) {
+  EXPECT_TRUE(result == CUDA_SUCCESS || result == illegal_address) << name_of(result);
+  return result == CUDA_SUCCESS;
+}
+
+void take_any_error() { EXPECT_NE(cuCtxSynchronize(), CUDA_ERROR_INVALID_CONTEXT); }
+
 Gpu gpu_with(const char* variable, const char* value) {
   set_option(variable, value);
   return Gpu();

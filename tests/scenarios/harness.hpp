@@ -43,6 +43,9 @@ constexpr const char* poke = "_ZN8scenario4pokeEPjj";
 constexpr const char* poke_demangled = "scenario::poke(unsigned int*, unsigned int)";
 
 void expect_result(CUresult result, CUresult expected, const char* call, const char* file, int line);
+
+/// For a call that may be the one to return the error of an illegal access. True if it succeeded.
+bool expect_ok_or_lost(CUresult result);
 std::string name_of(CUresult result);
 
 /// Only once CUDA has been initialised.
@@ -93,6 +96,9 @@ struct Gpu {
 
 /// Sets the option first.
 Gpu gpu_with(const char* variable, const char* value);
+
+/// Waits for the context, and looks at the result, which may or may not be an error.
+void take_any_error();
 
 /// Calls of every sort return `error`, again and again.
 void expect_stuck(CUresult error);

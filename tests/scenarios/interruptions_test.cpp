@@ -84,7 +84,7 @@ enum Outcome { recovered = 10, stuck, past_the_last_call };
 Outcome carry_on(const Program& program) {
   CUresult result = program.use();
   if (result != CUDA_SUCCESS) {
-    cuCtxSynchronize();
+    take_any_error();
     result = program.use();
   }
   if (board::disarm()) {
@@ -183,7 +183,7 @@ void make_and_end_some_of_everything(const Gpu& gpu, CUcontext peer) {
 
   EXPECT_OK(cuMemRelease(retained));
   EXPECT_OK(cuMemFreeAsync(pooled, stream));
-  EXPECT_OK(cuMipmappedArrayDestroy(mipmap));
+  expect_ok_or_lost(cuMipmappedArrayDestroy(mipmap));
   EXPECT_OK(cuLibraryUnload(library));
   EXPECT_OK(cuGraphDestroy(clone));
   EXPECT_OK(cuGraphExecDestroy(executable));
@@ -192,16 +192,16 @@ void make_and_end_some_of_everything(const Gpu& gpu, CUcontext peer) {
   EXPECT_OK(cuModuleUnload(module));
   EXPECT_OK(cuSurfObjectDestroy(surface));
   EXPECT_OK(cuTexObjectDestroy(texture));
-  EXPECT_OK(cuArrayDestroy(array));
+  expect_ok_or_lost(cuArrayDestroy(array));
   EXPECT_OK(cuMemPoolDestroy(pool));
   EXPECT_OK(cuEventDestroy(event));
   EXPECT_OK(cuStreamDestroy(stream));
   EXPECT_OK(cuMemUnmap(mapped, page));
   EXPECT_OK(cuMemRelease(physical));
   EXPECT_OK(cuMemAddressFree(mapped, page));
-  EXPECT_OK(cuMemHostUnregister(own.data()));
-  EXPECT_OK(cuMemFreeHost(pinned));
-  EXPECT_OK(cuMemFree(plain));
+  expect_ok_or_lost(cuMemHostUnregister(own.data()));
+  expect_ok_or_lost(cuMemFreeHost(pinned));
+  expect_ok_or_lost(cuMemFree(plain));
   EXPECT_OK(cuCtxDisablePeerAccess(peer));
   EXPECT_OK(cuCtxEnablePeerAccess(peer, 0));
   EXPECT_EQ(current_context(), gpu.context);
@@ -236,7 +236,7 @@ TEST(InterruptionsOnSim, AFaultLandsInADrill) {
     const Program program;
     expect_recoveries(0);
     board::fault_at_call(nth, CUDA_ERROR_ASSERT);
-    cuCtxSynchronize();
+    take_any_error();
     return carry_on(program);
   });
 }

@@ -154,7 +154,7 @@ TEST(Events, TheLastIsTheReportsLine) {
   EXPECT_TRUE(unstick::health().is_ready());
 }
 
-TEST(Events, AListenerMayUseCudaAndTellsNoOtherThread) {
+TEST(Events, AListenersWaitFailsLikeAnyOther) {
   const Gpu gpu;
   const CUdeviceptr word = new_word(5);
   gpu.fault();
@@ -162,6 +162,7 @@ TEST(Events, AListenerMayUseCudaAndTellsNoOtherThread) {
   {
     const unstick::Subscription subscription([&](const unstick::Event& event) {
       EXPECT_OK(cuCtxSetCurrent(gpu.context));
+      EXPECT_RESULT(cuStreamSynchronize(nullptr), illegal_address);
       gpu.expect_working();
       EXPECT_EQ(heard.exchange(event.number), 0U);
     });
@@ -169,8 +170,7 @@ TEST(Events, AListenerMayUseCudaAndTellsNoOtherThread) {
     new_stream();
     EXPECT_TRUE(eventually([&] { return heard == 2; }));
   }
-  EXPECT_OK(gpu.run("add", nullptr, word, 1U, 1U));
-  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  EXPECT_RESULT(gpu.run("add", nullptr, word, 1U, 1U), illegal_address);
   EXPECT_EQ(read_word(word), 5U);
   gpu.fault();
 }

@@ -32,15 +32,14 @@ TEST(NewerCallsOnSim, CopiesAndHostFunctionsAreLostBehindAFaultAndRunAfterIt) {
     attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
     const CUhostFn count_run = [](void* count) { ++*static_cast<int*>(count); };
     EXPECT_OK(call_newer("cuMemcpyWithAttributesAsync", to, from, sizeof(unsigned), &attributes, stream));
-    EXPECT_OK(call_newer("cuLaunchHostFunc_v2", stream, count_run, &runs, 1U));
+    return call_newer("cuLaunchHostFunc_v2", stream, count_run, &runs, 1U);
   };
   gpu.crash_now(stream);
-  queue_both();
-  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
+  EXPECT_RESULT(queue_both(), illegal_address);
   EXPECT_EQ(read_word(to), 1U);
   EXPECT_EQ(runs, 0);
 
-  queue_both();
+  EXPECT_OK(queue_both());
   EXPECT_OK(cuStreamSynchronize(stream));
   EXPECT_EQ(read_word(to), 7U);
   EXPECT_EQ(runs, 1);

@@ -22,19 +22,15 @@ bool do_one_round(CUfunction fill, CUstream stream, unsigned value) {
   CUevent event = new_event();
   EXPECT_OK(cuMemAlloc(&word, sizeof value));
   EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), sizeof value));
-  EXPECT_OK(launch(fill, stream, word, 1U, value));
-  EXPECT_OK(cuMemcpyDtoHAsync(pinned, word, sizeof value, stream));
-  EXPECT_OK(cuEventRecord(event, stream));
-  const CUresult result = cuStreamSynchronize(stream);
-  if (result == CUDA_SUCCESS) {
+  const bool has_run = expect_ok_or_lost(launch(fill, stream, word, 1U, value)) &&
+                       expect_ok_or_lost(cuMemcpyDtoHAsync(pinned, word, sizeof value, stream)) &&
+                       expect_ok_or_lost(cuEventRecord(event, stream)) && expect_ok_or_lost(cuStreamSynchronize(stream));
+  if (has_run) {
     EXPECT_EQ(*pinned, value);
-  } else {
-    EXPECT_RESULT(result, illegal_address);
   }
   EXPECT_OK(cuEventDestroy(event));
-  EXPECT_OK(cuMemFreeHost(pinned));
-  EXPECT_OK(cuMemFree(word));
-  return result == CUDA_SUCCESS;
+  const bool has_freed_pinned = expect_ok_or_lost(cuMemFreeHost(pinned));
+  return expect_ok_or_lost(cuMemFree(word)) && has_freed_pinned && has_run;
 }
 
 /// Runs `disturb` again and again while other threads work. Returns the most errors that one of them got.

@@ -107,13 +107,15 @@ TEST_F(Promise, ABlockingStreamCoversTheLegacyOne) {
   EXPECT_EQ(read_word(word), 1U);
 }
 
-TEST_F(PromiseOnSim, ANonBlockingStreamIsIndependent) {
+TEST_F(PromiseOnSim, AllWorkIsDroppedUntilTheCutButAnIdleStreamHasLostNothing) {
   CUstream other = new_stream();
   gpu.crash_now(stream);
   EXPECT_OK(cuStreamSynchronize(other));
   add(other, 10);
+  expect_told_once(other);
+  add(other, 100);
   EXPECT_OK(cuStreamSynchronize(other));
-  EXPECT_EQ(read_word(word), 11U);
+  EXPECT_EQ(read_word(word), 101U);
   expect_told_once(stream);
 }
 
@@ -200,22 +202,24 @@ TEST_F(Promise, EachThreadIsToldOnceWhoeverQueuedTheWork) {
   expect_recoveries(1);
 }
 
-TEST_F(Promise, AThreadStartedLaterIsToldOnlyByAnEventBehindTheLoss) {
+TEST_F(Promise, NewWorkLiftsAStreamsMarkForBystandersButNotAnEvents) {
   gpu.crash(stream);
   EXPECT_OK(cuEventRecord(event, stream));
   expect_told_once(stream);
+  Worker(gpu.context).run([&] { EXPECT_RESULT(cuCtxSynchronize(), illegal_address); });
+  add(stream, 10);
   Worker(gpu.context).run([&] { EXPECT_OK(cuCtxSynchronize()); });
   Worker(gpu.context).run([&] { EXPECT_RESULT(cuEventSynchronize(event), illegal_address); });
 }
 
-TEST_F(PromiseOnSim, WorkDroppedAfterAThreadWasToldIsNotAFalseSuccess) {
+TEST_F(PromiseOnSim, NewWorkDoesNotHideAThreadsOwnLossFromIt) {
   CUstream second = new_stream();
   gpu.crash(stream);
   add(second, 10);
   expect_told_once(stream);
   add(second, 100);
-  const CUresult result = cuStreamSynchronize(second);
-  EXPECT_EQ(read_word(word), result == CUDA_SUCCESS ? 101U : 1U);
+  expect_told_once(second);
+  EXPECT_EQ(read_word(word), 101U);
 }
 
 TEST_F(Promise, AnEventThatAFinishedStreamWaitedForIsNotLost) {
@@ -274,7 +278,6 @@ TEST_F(Promise, EventsThatFinishedBeforeAFaultKeepTheirTimes) {
 
 TEST_F(Promise, CallsThatQueueWorkSucceedAndDropIt) {
   const CUdeviceptr source = new_word(2);
-  const CUdeviceptr spare = new_word();
   unsigned* pinned = nullptr;
   EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), sizeof *pinned));
   *pinned = 3;
@@ -286,7 +289,6 @@ TEST_F(Promise, CallsThatQueueWorkSucceedAndDropIt) {
   EXPECT_OK(cuMemcpyHtoDAsync(word, pinned, 4, nullptr));
   EXPECT_OK(cuMemcpyDtoHAsync(pinned, source, 4, nullptr));
   EXPECT_OK(cuEventRecord(event, nullptr));
-  EXPECT_OK(cuMemFree(spare));
   expect_told_once(nullptr);
   EXPECT_EQ(read_word(word), 1U);
   EXPECT_EQ(*pinned, 3U);
@@ -300,9 +302,7 @@ TEST_F(PromiseOnSim, NoCallButAWaitUsesTheErrorUp) {
   const std::vector<std::function<CUresult()>> calls{
       [&] { return launch(function, stream, word, 1U, 10U); },
       [&] { return cuMemAlloc(&memory, 8 << 20); },
-      [&] { return cuMemFree(memory); },
       [&] { return cuMemAllocHost(&pinned, 64); },
-      [&] { return cuMemFreeHost(pinned); },
       [&] { return cuMemGetInfo(&size, &size); },
       [&] { return cuCtxGetLimit(&size, CU_LIMIT_STACK_SIZE); },
       [&] { return cuStreamDestroy(new_stream()); },
@@ -320,9 +320,9 @@ TEST_F(PromiseOnSim, AHostFunctionBehindLostWorkIsNotCalled) {
   bool called = false;
   gpu.crash_now(stream);
   add(stream, 10);
-  EXPECT_OK(cuLaunchHostFunc(
-      stream, [](void* flag) { *static_cast<bool*>(flag) = true; }, &called));
-  expect_told_once(stream);
+  const CUhostFn call = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  EXPECT_RESULT(cuLaunchHostFunc(stream, call, &called), illegal_address);
+  EXPECT_OK(cuStreamSynchronize(stream));
   EXPECT_FALSE(called);
 }
 
@@ -333,7 +333,11 @@ TEST_F(Promise, AWorkerThatNeverWaitsIsNotStuck) {
     add(stream, 10);
   });
   EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
-  worker.run([&] { add(stream, 100); });
+  worker.run([&] {
+    EXPECT_RESULT(gpu.run("add", stream, word, 1U, 10U), illegal_address);
+    add(stream, 100);
+  });
+  expect_ok_or_lost(cuStreamSynchronize(stream));
   EXPECT_OK(cuStreamSynchronize(stream));
   EXPECT_EQ(read_word(word), 101U);
 }

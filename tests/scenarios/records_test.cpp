@@ -94,22 +94,21 @@ TEST_P(AnyRecordOnSim, NoLongerSpeaksForTheStreamOfAnEarlierOne) {
   worker.run([&] { lose_work_on(earlier); });
   EXPECT_RESULT(cuEventSynchronize(event), illegal_address);
   worker.run([&] {
-    EXPECT_OK(gpu.run("add", earlier, result, 1U, 1U));
-    EXPECT_RESULT(cuStreamSynchronize(earlier), illegal_address);
+    EXPECT_RESULT(gpu.run("add", earlier, result, 1U, 1U), illegal_address);
     EXPECT_EQ(read_word(result), 0U);
   });
 }
 
-TEST_P(AnyRecordOnSim, EndsItsStreamsDroppingOnceAWaitForItHasFailed) {
+TEST_P(AnyRecordOnSim, IsGoodAgainOnceItsProducerHasHadTheError) {
   Worker producer(gpu.context);
   producer.run([&] { add_and_record(); });
   lose_work_on(new_stream());
   EXPECT_RESULT(cuEventSynchronize(event), illegal_address);
-  producer.run([&] { add_and_record(); });
+  producer.run([&] { take_any_error(), add_and_record(); });
   EXPECT_OK(cuEventSynchronize(event));
 }
 
-TEST_P(AnyRecordOnSim, EndsItsStreamsDroppingOnceAWaitBehindItHasFailed) {
+TEST_P(AnyRecordOnSim, FailsAStreamThatWaitsForItOnce) {
   Worker producer(gpu.context);
   CUgraphExec waits = instantiate(
       capture(stream, [&] { EXPECT_OK(cuStreamWaitEvent(stream, event, CU_EVENT_WAIT_EXTERNAL)); }));
@@ -122,6 +121,7 @@ TEST_P(AnyRecordOnSim, EndsItsStreamsDroppingOnceAWaitBehindItHasFailed) {
     hand_over();
     lose_work_on(new_stream());
     EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address);
+    producer.run(take_any_error);
     hand_over();
     EXPECT_OK(cuStreamSynchronize(consumer));
   }
@@ -138,8 +138,7 @@ TEST_P(AnyRecordOnSim, DoesNotTieItsStreamToOneThatHasFinishedWaitingForIt) {
   gpu.crash(consumer);
   EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address);
   producer.run([&] {
-    EXPECT_OK(gpu.run("add", stream, result, 1U, 1U));
-    EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
+    EXPECT_RESULT(gpu.run("add", stream, result, 1U, 1U), illegal_address);
   });
   EXPECT_EQ(read_word(result), 0U);
 }
@@ -170,10 +169,13 @@ TEST_F(RecordsOnSim, AGraphsEventsHaveATimeOnlyIfItsLastLaunchRan) {
   float milliseconds = 0;
   lose_work_on(stream);
   EXPECT_OK(cuEventRecord(end, stream));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
   EXPECT_OK(cuGraphLaunch(graph, healthy));
   EXPECT_OK(cuStreamSynchronize(healthy));
   EXPECT_OK(cuEventElapsedTime(&milliseconds, start, end));
+  lose_work_on(stream);
   EXPECT_OK(cuGraphLaunch(graph, stream));
+  EXPECT_RESULT(cuEventElapsedTime(&milliseconds, start, end), illegal_address);
   EXPECT_RESULT(cuEventElapsedTime(&milliseconds, start, end), CUDA_ERROR_INVALID_HANDLE);
 }
 

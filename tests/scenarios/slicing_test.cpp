@@ -64,6 +64,7 @@ struct Signing {
     CUdeviceptr constant = 0;
     EXPECT_OK(cuModuleGetGlobal(&constant, nullptr, module, "bad_block"));
     EXPECT_OK(cuMemcpyHtoD(constant, &block, sizeof block));
+    EXPECT_OK(cuStreamSynchronize(nullptr));
   }
 
   Gpu gpu;
@@ -295,7 +296,7 @@ TEST(SlicingOnSim, ALaunchThatRanInPartFailsTheNextWait) {
   EXPECT_TRUE(has_run_in_part);
 }
 
-TEST(SlicingOnSim, AGraphDroppedBehindEachPartialLaunchCounts) {
+TEST(SlicingOnSim, NothingRunsBehindAPartialLaunchUntilItsErrorIsSeen) {
   Signing program;
   CUstream other = new_stream();
   const CUdeviceptr word = new_word();
@@ -306,9 +307,7 @@ TEST(SlicingOnSim, AGraphDroppedBehindEachPartialLaunchCounts) {
     program.slices_for();
     board::hold_next("cuLaunchKernel", [] { board::fail_next("cuLaunchKernel", invalid_value); });
     ASSERT_EQ(program.run(), CUDA_ERROR_UNKNOWN);
-    EXPECT_OK(cuGraphLaunch(graph, program.stream));
-    EXPECT_OK(cuGraphLaunch(graph, other));
-    EXPECT_RESULT(cuStreamSynchronize(other), CUDA_ERROR_UNKNOWN);
+    EXPECT_RESULT(cuGraphLaunch(graph, program.stream), CUDA_ERROR_UNKNOWN);
     program.take_runs();
   }
   EXPECT_EQ(read_word(word), 0U);

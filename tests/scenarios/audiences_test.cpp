@@ -1,0 +1,110 @@
+// Only an error that reaches the program is used up.
+
+#include "harness.hpp"
+#include "stand_ins.hpp"
+
+namespace scenario {
+namespace {
+
+struct Unheard : testing::Test {
+  Gpu gpu;
+  CUstream stream = new_stream();
+  CUevent event = new_event();
+  CUdeviceptr word = new_word(1);
+
+  void expect_working_again() const {
+    take_any_error();
+    EXPECT_OK(gpu.run("add", stream, word, 1U, 100U));
+    EXPECT_OK(cuStreamSynchronize(stream));
+    EXPECT_EQ(read_word(word), 101U);
+  }
+};
+using UnheardOnSim = Unheard;
+
+TEST_F(Unheard, AnIgnoredWaitLeavesTheErrorToTheNextCheckedCall) {
+  gpu.crash(stream);
+  cuStreamSynchronize(stream);
+  EXPECT_RESULT(cuEventDestroy(event), illegal_address);
+  expect_working_again();
+}
+
+TEST_F(UnheardOnSim, AProgramThatIgnoresAllItsWaitsGetsOneErrorAndRunsNothingBeforeIt) {
+  gpu.crash(stream);
+  cuStreamSynchronize(stream);
+  gpu.run("add", stream, word, 1U, 10U);
+  EXPECT_RESULT(cuEventRecord(event, stream), illegal_address);
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_OK(gpu.run("add", stream, word, 1U, 100U));
+    cuStreamSynchronize(stream);
+    EXPECT_OK(cuEventRecord(event, stream));
+  }
+  EXPECT_EQ(read_word(word), 301U);
+}
+
+TEST_F(Unheard, AWaitThatALibrarySwallowsUsesNothingUp) {
+  gpu.crash(stream);
+  cufftSwallowStandIn();
+  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
+  cufftSwallowStandIn();
+  expect_working_again();
+}
+
+TEST_F(UnheardOnSim, APlanWhoseWorkIsDroppedFails) {
+  gpu.crash_now(stream);
+  EXPECT_OK(cuStreamDestroy(new_stream()));
+  EXPECT_RESULT(cufftPlanStandIn(word), illegal_address);
+  expect_working_again();
+}
+
+TEST_F(Unheard, AnAllocatorsPollNeitherFailsNorUsesTheErrorUp) {
+  gpu.crash(stream);
+  EXPECT_OK(cuEventRecord(event, stream));
+  EXPECT_OK(poll([&] { return poll_in_CachingHostAllocator(event); }));
+  EXPECT_RESULT(cuEventQuery(event), illegal_address);
+  Worker(gpu.context).run([&] { EXPECT_OK(poll_in_CachingHostAllocator(event)); });
+}
+
+struct XlaOnSim : Unheard {
+  std::array<std::atomic<int>, 3> outcomes{};
+
+  void execute(size_t index, CUdeviceptr on) { xla_execute(gpu.kernel("add"), stream, on, &outcomes.at(index)); }
+
+  /// As XLA does, another thread looks at the stream while this one waits for the host function.
+  int outcome(size_t index) {
+    Worker(gpu.context).run([&] { EXPECT_OK(poll([&] { return xla_monitor(stream); })); });
+    EXPECT_TRUE(eventually([&] { return outcomes.at(index) != 0; }));
+    return outcomes.at(index);
+  }
+};
+
+TEST_F(XlaOnSim, PendingOperationsFailAndTheNextSucceeds) {
+  board::set_lag(100);
+  execute(0, nowhere);
+  execute(1, word);
+  EXPECT_LT(outcome(0), 0);
+  EXPECT_LT(outcome(1), 0);
+  execute(2, word);
+  EXPECT_EQ(outcome(2), 1);
+  EXPECT_EQ(read_word(word), 2U);
+}
+
+TEST_F(XlaOnSim, AnOperationThatMeetsTheFaultFails) {
+  board::set_lag(0);
+  execute(0, nowhere);
+  EXPECT_LT(outcome(0), 0);
+  execute(1, word);
+  EXPECT_EQ(outcome(1), 1);
+}
+
+TEST(Exit, SaysSoIfAFaultWasNeverSeen) {
+  const std::string warning = "never saw that its GPU work failed with CUDA_ERROR_ILLEGAL_ADDRESS";
+  const auto errors_after = [](void (*then)()) {
+    return until_exit([&] { Gpu().crash_now(), then(); }).errors;
+  };
+  EXPECT_EQ(occurrences(errors_after([] {}), warning), 1U);
+  EXPECT_EQ(occurrences(errors_after([] { cuCtxSynchronize(), usleep(1); }), warning), 1U);
+  EXPECT_EQ(occurrences(errors_after(take_any_error), warning), 0U);
+}
+
+}  // namespace
+}  // namespace scenario

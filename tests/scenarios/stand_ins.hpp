@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+
+/// Libraries that have the names of real ones, and wait as those do.
+extern "C" {
+
+/// In libcufft. The first fills in a table, and the second swallows what a wait for the context returns.
+CUresult cufftPlanStandIn(CUdeviceptr table);
+void cufftSwallowStandIn();
+
+/// In libc10_cuda.so.
+CUresult poll_in_CachingHostAllocator(CUevent event);
+
+/// In xla_cuda_plugin.so. It runs a kernel of one pointer and two numbers, and a host function then makes the
+/// outcome 1, or minus the code of an error. So does an error from a call.
+void xla_execute(CUfunction kernel, CUstream stream, CUdeviceptr word, std::atomic<int>* outcome);
+CUresult xla_monitor(CUstream stream);
+}
