@@ -34,6 +34,10 @@ real_test(server.eager ${server})
 real_test(server.expandable_segments ${server} ENVIRONMENT ${expandable_segments})
 real_test(server.malloc_async ${server} ENVIRONMENT ${malloc_async})
 
+real_test(jax SCRIPT jax_work.py ${CUDAToolkit_NVCC_EXECUTABLE} --fault NEEDS jax EXPECT --recovered 3 ${illegal_address})
+real_test(pinned_loader SCRIPT pinned_loader.py --fault NEEDS torch EXPECT --recovered 2 ${assert})
+real_test(torch_fft SCRIPT torch_fft.py --fault NEEDS torch EXPECT --recovered 8 ${assert})
+
 real_test(nccl.healthy SCRIPT two_ranks.py NEEDS torch)
 real_test(nccl.fault SCRIPT two_ranks.py --fault NEEDS torch EXPECT --recovered 2 ${assert})
 

@@ -533,6 +533,7 @@ TEST(AttemptOnSim, AFaultAtAnyCallLeavesAllOrNothing) {
       }
       const bool was_spared = board::disarm();
       take_any_error();
+      expect_ok_or_lost(cuStreamSynchronize(nullptr));
       EXPECT_EQ(read_word(program.word), expected);
       return was_spared ? 0 : 2;
     });
