@@ -103,7 +103,8 @@ Lane::Lane(CUstream stream) : stream_(stream) {
 
 std::optional<Failure> Lane::told_of_other_work() const {
   if (errors_so_far().errors_given == told_) return std::nullopt;
-  return failure_of(static_cast<CUresult>(errors_so_far().last_given), "other work that it waited for was lost");
+  return failure_of(static_cast<CUresult>(errors_so_far().last_given),
+                    "other work that it waited for was lost");
 }
 
 std::optional<Lane::Setback> Lane::run(FunctionRef<int()> piece) const {

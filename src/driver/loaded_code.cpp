@@ -35,7 +35,9 @@ class SymbolFile {
   /// The name of the first function that `matches`, which is given its entry and a way to get its name.
   template <class Matches>
   std::string_view function(const Matches& matches) const {
-    const size_t table = !elf_ ? 0 : elf_->find(SHT_SYMTAB) != 0 ? elf_->find(SHT_SYMTAB) : elf_->find(SHT_DYNSYM);
+    const size_t table = !elf_                         ? 0
+                         : elf_->find(SHT_SYMTAB) != 0 ? elf_->find(SHT_SYMTAB)
+                                                       : elf_->find(SHT_DYNSYM);
     if (table == 0) return {};
     for (const Elf64_Sym& each : entries<Elf64_Sym>(table)) {
       const auto name = [&] { return name_of(each, table); };

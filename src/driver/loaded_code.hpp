@@ -8,8 +8,8 @@
 
 #include "support/free_ranges.hpp"
 
-/// The program and the libraries that are loaded. Nothing here takes the loader's lock, which may be held by a
-/// thread that is waiting at the door.
+/// The program and the libraries that are loaded. Nothing here takes the loader's lock, which may be held by
+/// a thread that is waiting at the door.
 namespace unstick::driver {
 
 /// Empty for the program.

@@ -34,7 +34,8 @@ bool may_hold(const LoadedObject& object, uint64_t address) {
     if (!object.code.contains(anchor) || address - anchor > reach) return false;
   }
   const std::string_view name = object.function_at(address);
-  return name.empty() || name.starts_with("cuda") || name.starts_with("__cuda") || name.starts_with("libcudart");
+  return name.empty() || name.starts_with("cuda") || name.starts_with("__cuda") ||
+         name.starts_with("libcudart");
 }
 
 }  // namespace unstick::driver::static_runtime

@@ -23,7 +23,8 @@ struct Node {
   uint8_t is_deletable;
 };
 
-constexpr std::string_view node_call = "_ZN15stream_executor3gpu22StreamCallbackRegistry16HostCallbackNodeclEv";
+constexpr std::string_view node_call =
+    "_ZN15stream_executor3gpu22StreamCallbackRegistry16HostCallbackNodeclEv";
 
 /// An `absl::Status` is returned through a pointer. One with no message is its code, shifted and tagged.
 uint64_t* return_data_loss(uint64_t* status) {

@@ -41,7 +41,8 @@ class Callers {
     for (size_t i = frames.size(); i-- > 0 && !library_entry_;) {
       const driver::LoadedObject* object = code_.at(frames[i]);
       if (object == nullptr) continue;
-      if (!is_kernel_library(*object) && !(may_be_static && object == first && is_library_function(name_at(frames[i]))))
+      if (!is_kernel_library(*object) &&
+          !(may_be_static && object == first && is_library_function(name_at(frames[i]))))
         continue;
       library_entry_ = name_at(frames[i]);
       own_frames_ = frames.subspan(i + 1);
@@ -50,7 +51,8 @@ class Callers {
 
   Audience audience() const {
     if (library_entry_ && !passes_errors_on(*library_entry_))
-      return mentions(*library_entry_, {"Plan", "Create", "Seeds"}) ? Audience::library_set_up : Audience::library;
+      return mentions(*library_entry_, {"Plan", "Create", "Seeds"}) ? Audience::library_set_up
+                                                                    : Audience::library;
     return is_xla_ ? Audience::xla : Audience::program;
   }
 
@@ -74,7 +76,8 @@ class Callers {
     size_t count = 0;
     for (size_t i = 0; object != nullptr && i < std::min(frames_.size(), deepest); ++i) {
       if (code_.at(frames_[i]) != object) break;
-      if (object->file_name().starts_with("libcudart") || driver::static_runtime::may_hold(*object, frames_[i] - 1))
+      if (object->file_name().starts_with("libcudart") ||
+          driver::static_runtime::may_hold(*object, frames_[i] - 1))
         count = i + 1;
     }
     return count;

@@ -36,7 +36,8 @@ Queuer::~Queuer() {
 void Queuer::turn_to(state::Timeline& timeline) {
   if (by_stream_.size() >= next_sweep_) {
     std::erase_if(by_stream_, [](const auto& each) {
-      return each.second.timeline.use_count() == 1 || !state::is_unfinished(*each.second.timeline, each.second.stamp);
+      return each.second.timeline.use_count() == 1 ||
+             !state::is_unfinished(*each.second.timeline, each.second.stamp);
     });
     next_sweep_ = 2 * by_stream_.size() + 64;
   }

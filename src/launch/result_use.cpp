@@ -10,7 +10,8 @@
 #include "driver/api.hpp"
 #include "driver/static_runtime.hpp"
 
-// Only the program's code is decoded. A call into NVIDIA's is known by its name or its place, and stepped over.
+// Only the program's code is decoded. A call into NVIDIA's is known by its name or its place, and stepped
+// over.
 namespace unstick::launch {
 namespace {
 
@@ -36,7 +37,9 @@ Register register_of(unsigned part) {
       {X86_REG_R14, X86_REG_R14D, X86_REG_R14W, X86_REG_R14B}, {X86_REG_R15, X86_REG_R15D, X86_REG_R15W, X86_REG_R15B},
       {X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL},    {X86_REG_RSP, X86_REG_ESP, X86_REG_SP, X86_REG_SPL}}};
   // clang-format on
-  const auto has_it = [&](const auto& each) { return std::find(each.begin(), each.end(), part) != each.end(); };
+  const auto has_it = [&](const auto& each) {
+    return std::find(each.begin(), each.end(), part) != each.end();
+  };
   return static_cast<Register>(std::find_if(parts.begin(), parts.end(), has_it) - parts.begin());
 }
 
@@ -66,7 +69,9 @@ class Decoder {
                                        object->code.end() - address, address, 1, &found) != 1)
       return std::nullopt;
     const cs_x86& detail = found->detail->x86;
-    Instruction made{found->id, address + found->size, {detail.operands, detail.operands + detail.op_count},
+    Instruction made{found->id,
+                     address + found->size,
+                     {detail.operands, detail.operands + detail.op_count},
                      cs_insn_group(handle_, found, X86_GRP_JUMP)};
     std::array<cs_regs, 2> accessed{};
     std::array<uint8_t, 2> counts{};
@@ -112,7 +117,8 @@ std::optional<Slot> slot_of(const cs_x86_op& operand) {
 auto slots_in(const Path& path, const cs_x86_op& operand, int64_t size) {
   const std::optional<Slot> first = slot_of(operand);
   if (!first) return std::pair(path.slots.end(), path.slots.end());
-  return std::pair(path.slots.lower_bound(*first), path.slots.lower_bound({first->first, first->second + size}));
+  return std::pair(path.slots.lower_bound(*first),
+                   path.slots.lower_bound({first->first, first->second + size}));
 }
 
 bool holds(const Path& path, const cs_x86_op& operand, int64_t size) {
@@ -263,16 +269,18 @@ class Search {
     if (object == nullptr) return std::nullopt;
     if (driver::static_runtime::may_hold(*object, start)) return Callee{object->function_at(start), 0, true};
     constexpr std::string_view branch_target = "\xf3\x0f\x1e\xfa";  // endbr64
-    const bool is_marked = std::string_view(as_pointer<const char*>(start), branch_target.size()) == branch_target;
+    const bool is_marked =
+        std::string_view(as_pointer<const char*>(start), branch_target.size()) == branch_target;
     const std::optional<Instruction> first = decoder_.at(start + (is_marked ? branch_target.size() : 0));
-    if (first && first->id == X86_INS_JMP && first->operands[0].type == X86_OP_MEM) return imported_by(*first);
+    if (first && first->id == X86_INS_JMP && first->operands[0].type == X86_OP_MEM)
+      return imported_by(*first);
     return Callee{is_jump ? "" : object->function_at(start), start};
   }
 
   static bool never_returns(std::string_view name) {
-    constexpr std::array<std::string_view, 8> names{"abort",         "exit",           "_exit",
-                                                    "__assert_fail", "__cxa_throw",    "__cxa_rethrow",
-                                                    "_Unwind_Resume", "__stack_chk_fail"};
+    constexpr std::array<std::string_view, 8> names{
+        "abort",       "exit",          "_exit",          "__assert_fail",
+        "__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "__stack_chk_fail"};
     return std::find(names.begin(), names.end(), name) != names.end() ||
            name.find("__throw_") != std::string_view::npos;
   }

@@ -143,8 +143,9 @@ bool is_in_library(const state::CallStack& stack, bool by_symbols) {
   const driver::LoadedCode code;
   return std::any_of(stack.begin(), stack.end(), [&](uintptr_t each) {
     const LoadedObject* object = code.at(each);
-    return object != nullptr && (is_kernel_library(*object) || (by_symbols && !is_nvidia_library(*object) &&
-                                                                is_library_function(object->function_at(each - 1))));
+    return object != nullptr &&
+           (is_kernel_library(*object) || (by_symbols && !is_nvidia_library(*object) &&
+                                           is_library_function(object->function_at(each - 1))));
   });
 }
 

@@ -26,7 +26,8 @@ void note(uint64_t address, state::Timeline& timeline, bool was_queued) {
   auto& writes = immortal<Writes>();
   const std::lock_guard lock(writes.mutex);
   if (writes.by_address.size() >= writes.next_sweep) writes.forget_finished();
-  writes.by_address[address] = {was_queued ? timeline.shared_from_this() : nullptr, 0, timeline.last_work.get()};
+  writes.by_address[address] = {was_queued ? timeline.shared_from_this() : nullptr, 0,
+                                timeline.last_work.get()};
 }
 
 void note_fault() {

@@ -39,7 +39,8 @@ bool is_delivered(const Mark& mark) {
              : mark.is_delivered;
 }
 
-/// Visits what lies ahead of the links, at any remove. What the thread has seen hides all that is ahead of it.
+/// Visits what lies ahead of the links, at any remove. What the thread has seen hides all that is ahead of
+/// it.
 template <class Visit>
 void for_each_ahead(Links links, const Thread& thread, const Visit& visit) {
   std::unordered_map<const Mark*, Moment> reached;

@@ -144,8 +144,8 @@ void Tracker::mark_lost(const Loss& loss, Error error) {
     }
   }
   const auto link_to = [&](const Loss::Behind& behind) {
-    const bool is_marked = behind.source != nullptr && behind.source->mark &&
-                           behind.source->mark->changed == whole;
+    const bool is_marked =
+        behind.source != nullptr && behind.source->mark && behind.source->mark->changed == whole;
     return is_marked ? Links{{behind.source->mark, behind.is_whole ? whole : part}} : Links();
   };
   for (const auto& [stream, behind] : loss.dependencies) {
@@ -168,6 +168,7 @@ void Tracker::mark_lost(Stream& stream, Thread& thread, Error error) {
 
 void Tracker::stop(Thread& thread, Error error) {
   const std::lock_guard lock(mutex_);
+  close_loss();
   stop_with(thread, error != 0 ? error : last_error_);
 }
 
@@ -291,7 +292,8 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   if (is_seen) {
     for (const Link& each : failed) count_failure(each, thread);
     if (settles) mark_seen(links, thread);
-    if (settles && cover.context != nullptr && cover.stream == nullptr) thread.saw_context[cover.context] = clock_;
+    if (settles && cover.context != nullptr && cover.stream == nullptr)
+      thread.saw_context[cover.context] = clock_;
     hear(thread, call);
   } else {
     thread.had_doubt |= heed == Heed::doubtful;
@@ -356,7 +358,8 @@ void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, boo
   const bool is_running_on = thread.course == Course::running_on && source.context != nullptr;
   if (lost != 0 || is_inherited || is_running_on) {
     const bool is_news = lost != 0 || !failing(behind, thread, clock_).empty();
-    const Link own = event_mark(behind, source.context, lost != 0 ? lost : last_error_, last_fault_, ++clock_);
+    const Link own =
+        event_mark(behind, source.context, lost != 0 ? lost : last_error_, last_fault_, ++clock_);
     own.mark->is_inherited = lost == 0;
     own.mark->made_by = is_running_on ? thread.id : 0;
     if (!is_news) own.mark->seen[thread.id] = own.as_of;
@@ -379,7 +382,8 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   Links streams = links;
   std::erase_if(streams, [](const Link& each) { return each.mark->is_event && !each.mark->ahead.empty(); });
   Links failed = failing(streams, thread, clock_);
-  if (!failed.empty() || std::any_of(links.begin(), links.end(), [](auto& each) { return each.mark->made_by; }))
+  if (!failed.empty() ||
+      std::any_of(links.begin(), links.end(), [](auto& each) { return each.mark->made_by; }))
     failed = failing(links, thread, clock_);
   const auto passes = [&](const Link& each) {
     const Mark& mark = *each.mark;
@@ -447,10 +451,9 @@ void Tracker::forget(Context& context, Thread& thread) {
   publish(thread);
 }
 
-Error Tracker::unseen() {
-  if (last_fault() == 0) return 0;
+bool Tracker::is_fault_unseen() {
   const std::lock_guard lock(mutex_);
-  return last_seen_ < last_fault_ ? last_error_ : 0;
+  return last_seen_ < last_fault_;
 }
 
 }  // namespace unstick::lost_work

@@ -7,8 +7,8 @@
 
 /// Who must be given an error. Nothing here calls CUDA.
 ///
-/// A fault marks each stream and event whose work no good wait had covered. From then until a call returns the
-/// error, which is the cut, all work queued in those contexts is dropped, and marks its stream too.
+/// A fault marks each stream and event whose work no good wait had covered. From then until a call returns
+/// the error, which is the cut, all work queued in those contexts is dropped, and marks its stream too.
 ///
 /// A wait fails if it covers a mark that its thread has not seen. A thread sees a mark when such a wait's
 /// error reaches the program; a result that is discarded, or that a library swallows, is carried on to the
@@ -67,7 +67,8 @@ class Tracker {
   /// The thread's work on this stream can't run, though it was not dropped or refused.
   void mark_lost(Stream& stream, Thread& thread, Error error);
 
-  /// Has the thread's work refused until it has seen an error.
+  /// Makes the cut, and has the thread's work refused until it has seen an error. If `error` is 0, that is
+  /// the last fault's.
   void stop(Thread& thread, Error error);
 
   /// `owner` is null if the thread doesn't answer for its work. Work that is not run is marked as lost.
@@ -109,19 +110,20 @@ class Tracker {
   /// graph, passes on no mark that has been reported and handled.
   void follow(Stream& stream, Cover source, Thread& thread, bool is_only_order = false);
 
-  /// Work that waits for a value may be waiting for any lost work. If so it is marked as lost, and must not run.
+  /// Work that waits for a value may be waiting for any lost work. If so it is marked as lost, and must not
+  /// run.
   bool drops_wait_for_value(Stream& stream, Thread& thread, bool is_known_lost);
 
   /// `thread` has ended the context. Other threads that lost work there get the error from any call.
   void forget(Context& context, Thread& thread);
 
-  /// The error of the last fault, if the program has not seen it.
-  Error unseen();
+  /// Whether the program has yet to see an error for the last fault.
+  bool is_fault_unseen();
 
  private:
   static bool needs_look(const Stream& stream) {
-    const auto& awaits = stream.order == Order::legacy ? stream.context.awaits_legacy_work
-                                                       : stream.context.awaits_work;
+    const auto& awaits =
+        stream.order == Order::legacy ? stream.context.awaits_legacy_work : stream.context.awaits_work;
     return awaits.load(std::memory_order_relaxed) || stream.is_marked.load(std::memory_order_relaxed);
   }
   static bool is_clear(Cover cover, const Thread& thread, Moment began) {

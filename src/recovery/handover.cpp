@@ -112,7 +112,8 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
     // Something ran that unstick never saw queued, and somebody has to be told.
     if (state::Timeline& legacy = *culprit->schedule.legacy; !has_unfinished_work(*culprit)) {
       const state::Tick now = launch::tick();
-      for (state::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public}) each->raise(now);
+      for (state::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public})
+        each->raise(now);
     }
   }
   const state::Obstacles obstacles = state::obstacles();

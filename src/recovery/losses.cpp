@@ -39,7 +39,8 @@ class Dependencies {
       }
       if (Timeline& legacy = *stream->schedule.legacy; stream->order == Order::blocking) {
         waiters_[&legacy].push_back({stream.get(), stream->last_begun.get()});
-        if (state::is_unfinished(legacy)) waiters_[stream.get()].push_back({&legacy, legacy.last_begun.get()});
+        if (state::is_unfinished(legacy))
+          waiters_[stream.get()].push_back({&legacy, legacy.last_begun.get()});
       }
       if (is_lost) lost_.insert(stream.get());
     }
@@ -74,7 +75,8 @@ void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss&
   const auto& [stream, begun, ended] = event.position;
   // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
   const Tick finished = stream ? state::finished_before(*stream) : 0;
-  const bool is_finished = !std::exchange(event.pending, false) || (stream && (ended < finished || begun == finished));
+  const bool is_finished =
+      !std::exchange(event.pending, false) || (stream && (ended < finished || begun == finished));
   const bool is_behind_loss = !stream || lost.contains(stream.get()) || !stream->is_listed;
   if ((is_finished || !is_behind_loss) && !event.recorded_unseen) return;
   event.lost = true;
@@ -123,7 +125,8 @@ void Losses::mark(CUresult error) const {
   const driver::LoadedCode code;
   const auto is_delivered = [&](const Queuer& queuer) {
     const driver::LoadedObject* object = code.at(reinterpret_cast<uint64_t>(queuer.ended_with.function));
-    return object != nullptr && driver::xla::is_plugin(*object) && !silent_tickets_.contains(queuer.ended_with.ticket);
+    return object != nullptr && driver::xla::is_plugin(*object) &&
+           !silent_tickets_.contains(queuer.ended_with.ticket);
   };
   Queuer::with_all([&](const std::set<Queuer*>& queuers) {
     for (Queuer* queuer : queuers) {

@@ -8,8 +8,8 @@ namespace unstick::shim {
 namespace {
 
 namespace event_times = state::event_times;
-using state::Event;
 using launch::tracker;
+using state::Event;
 
 Event* find(CUevent event) { return registry<Event>().find({event}); }
 
@@ -33,7 +33,8 @@ void note_wait(state::Timeline& waiter, Event& event) {
   put_behind(waiter, event.milestone.marks);
 }
 
-void share_fate(Event& event, lost_work::Cover behind, state::Stream* stream = nullptr, bool may_not_be = false) {
+void share_fate(Event& event, lost_work::Cover behind, state::Stream* stream = nullptr,
+                bool may_not_be = false) {
   state::captures::forget(event);
   // A custody's loss leaves no mark on the stream for the event to inherit.
   const CUresult lost_try = launch::Custody::current_loss();

@@ -20,6 +20,7 @@
 #include "shim/lookup.hpp"
 #include "shim/memory.hpp"
 #include "shim/telling.hpp"
+#include "shim/unseen_faults.hpp"
 #include "state/captures.hpp"
 #include "state/event_times.hpp"
 #include "state/program.hpp"
@@ -90,8 +91,8 @@ void load() {
   return body();
 }
 
-/// A program may upload on the legacy stream and never wait for it again. That would count as lost work at any
-/// later fault.
+/// A program may upload on the legacy stream and never wait for it again. That would count as lost work at
+/// any later fault.
 void confirm_legacy_work() {
   state::Context* context = state::Thread::self().active_context();
   if (context == nullptr) return;
@@ -99,7 +100,8 @@ void confirm_legacy_work() {
   if (!state::is_unfinished(legacy, legacy.last_effect.get())) return;
   const std::shared_lock no_new_captures(state::captures::gate());
   const launch::StreamWait wait(legacy);
-  if (!state::captures::any_open() && DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS) wait.succeeded();
+  if (!state::captures::any_open() && DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS)
+    wait.succeeded();
 }
 
 void after_good_wait() {

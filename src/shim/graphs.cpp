@@ -42,12 +42,14 @@ void note_waits(Executable& executable, state::Timeline& stream) {
 
 void note_launched(Executable& executable, state::Stream* stream, bool was_queued, bool met_fault) {
   executable.note_launched(stream, !was_queued || met_fault || launch::Custody::current() != nullptr);
-  executable.events().for_each(Use::records,
-                               [&](state::Event& event) { note_recorded_by_work(event, stream, executable.events().is_guessed()); });
+  executable.events().for_each(Use::records, [&](state::Event& event) {
+    note_recorded_by_work(event, stream, executable.events().is_guessed());
+  });
   // A custody answers for its own launch, and may make it again.
   if (stream == nullptr || launch::Custody::current() != nullptr) return;
   if (was_queued) launch::note_latest_work(executable.last_launch, stream->timeline());
-  launch::tracker().record(executable.last_launch.marks, stream->timeline()->marks, launch::Queuer::self().marks);
+  launch::tracker().record(executable.last_launch.marks, stream->timeline()->marks,
+                           launch::Queuer::self().marks);
 }
 
 }  // namespace
@@ -160,10 +162,12 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const std::optional<CUresult> turned_away =
       calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
   const CUresult result =
-      turned_away ? *turned_away : pacer != nullptr
+      turned_away ? *turned_away
+      : pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, footprint, *pacer, in_driver)
           : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
-  if ((result == CUDA_SUCCESS || target.site.told) && runs) note_launched(*executable, known, target.site.has_queued, met_fault);
+  if ((result == CUDA_SUCCESS || target.site.told) && runs)
+    note_launched(*executable, known, target.site.has_queued, met_fault);
   return result;
 }
 

@@ -126,11 +126,13 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
 namespace {
 
 /// Unlike other work it is queued again after a recovery, since its ticket lets it run once at most.
-CUresult queue_host_work(state::Stream& stream, host_work::Work work, FunctionRef<CUresult(void*)> in_driver) {
+CUresult queue_host_work(state::Stream& stream, host_work::Work work,
+                         FunctionRef<CUresult(void*)> in_driver) {
   const state::Tick begun = launch::tick();
   work.position = {stream.timeline(), begun};
   uint64_t ticket = 0;
-  const CUresult result = host_work::submit(work, [&](void* given) { return ticket = address_of(given), in_driver(given); });
+  const CUresult result =
+      host_work::submit(work, [&](void* given) { return ticket = address_of(given), in_driver(given); });
   if (result != CUDA_SUCCESS) return result;
   // Stamped just before its own tick, so that it covers itself when it runs.
   launch::note_work(*stream.timeline(), begun, begun - 1);
@@ -146,10 +148,12 @@ CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, 
     return target(stream, function, data, mode...);
   const MayHoldUp may_hold_up(known);
   target.site.is_work = target.site.only_reads = true;
-  if (const auto turned_away = admit_host_work(target.site, *known->timeline(), function, data)) return *turned_away;
+  if (const auto turned_away = admit_host_work(target.site, *known->timeline(), function, data))
+    return *turned_away;
   CUstream real = Argument<CUstream>(stream, target.site).real;
-  return queue_host_work(*known, {.function = function, .data = data},
-                         [&](void* ticket) { return target.raw(real, host_work::run_function, ticket, mode...); });
+  return queue_host_work(*known, {.function = function, .data = data}, [&](void* ticket) {
+    return target.raw(real, host_work::run_function, ticket, mode...);
+  });
 }
 
 }  // namespace
@@ -171,13 +175,14 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
   // A callback always runs, and is given the error of the work before it.
   CUresult status = launch::Custody::current_loss();
   if (status == CUDA_SUCCESS) {
-    status = static_cast<CUresult>(
-        launch::tracker().give_to_callback(known->timeline()->marks, launch::Queuer::self().marks, target.site.began));
+    status = static_cast<CUresult>(launch::tracker().give_to_callback(
+        known->timeline()->marks, launch::Queuer::self().marks, target.site.began));
   }
   CUstream real = Argument<CUstream>(stream, target.site).real;
   const MayHoldUp may_hold_up(known);
-  return queue_host_work(*known, {.callback = callback, .data = data, .held = stream, .status = status},
-                         [&](void* ticket) { return target.raw(real, host_work::run_callback, ticket, flags); });
+  return queue_host_work(
+      *known, {.callback = callback, .data = data, .held = stream, .status = status},
+      [&](void* ticket) { return target.raw(real, host_work::run_callback, ticket, flags); });
 }
 
 }  // namespace unstick::shim

@@ -37,7 +37,8 @@ void look_for_old_runtime(std::string_view name) {
 CUresult get_export_table(Target<const void**, const CUuuid*>, const void** table, const CUuuid* id) {
   const CUresult result = DRIVER(cuGetExportTable).in(driver::first())(table, id);
   if (result == CUDA_SUCCESS && *table != nullptr) {
-    if (const state::CallStack* callers = launch::current_callers(nullptr); callers != nullptr && !callers->empty())
+    if (const state::CallStack* callers = launch::current_callers(nullptr);
+        callers != nullptr && !callers->empty())
       driver::static_runtime::note_caller(callers->front());
     driver::redirect_table(*table, *id, [](driver::PrivateFunction function) { return thunk_for(function); });
   }

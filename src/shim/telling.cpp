@@ -1,13 +1,6 @@
 #include "shim/telling.hpp"
 
-#include <fmt/core.h>
-
-#include "driver/exit_handlers.hpp"
 #include "launch/audience.hpp"
-#include "recovery/door.hpp"
-#include "recovery/recovery.hpp"
-#include "report/publish.hpp"
-#include "state/context.hpp"
 #include "state/host_work.hpp"
 
 namespace unstick::shim {
@@ -47,38 +40,6 @@ bool is_checked_by_program() {
          launch::current_heed() == Heed::checked;
 }
 
-std::atomic<CUresult> fault_at_exit = CUDA_SUCCESS;
-
-/// No call may have met it yet. This doesn't wait for work that is still running.
-void look_for_fault() {
-  if (mode() != Mode::running || recovery::is_inside() || recovery::is_stuck()) return;
-  recovery::visit_if_open([] {
-    for (state::Context* context : state::Context::all_active()) {
-      const auto streams = context->schedule.timelines();
-      if (std::none_of(streams.begin(), streams.end(), [](auto& each) { return state::is_unfinished(*each); }))
-        continue;
-      const CUresult result = caught([&] {
-        const driver::ScopedContext scope(context->real());
-        return driver::probe();
-      });
-      if (driver::is_sticky(result)) fault_at_exit = result;
-    }
-  });
-}
-
-std::atomic<lost_work::Moment> exit_began = 0;
-
-/// This runs after the program's exit handlers, which may still wait.
-[[gnu::destructor]] void report_unseen_fault() {
-  if (exit_began == 0 || mode() != Mode::running) return;
-  const auto error = static_cast<CUresult>(tracker().last_fault() > exit_began || fault_at_exit == CUDA_SUCCESS
-                                               ? tracker().unseen()
-                                               : fault_at_exit.load());
-  if (error == CUDA_SUCCESS) return;
-  report::say(fmt::format("the program is exiting, and never saw that its GPU work failed with {}; its results may be wrong",
-                          driver::error_name(error)));
-}
-
 }  // namespace
 
 CUresult detail::tell(Site& site, lost_work::Cover cover, Wait wait) {
@@ -106,7 +67,8 @@ std::optional<CUresult> detail::admit_in_custody(Site& site, state::Timeline& ti
   const auto dropping = static_cast<CUresult>(tracker().dropping(timeline.marks));
   if (dropping == CUDA_SUCCESS) tracker().admit(timeline.marks, nullptr, !site.only_reads);
   // To try again would not help work that is behind other lost work.
-  if (const lost_work::Error behind = tracker().peek(timeline.marks, this_thread(), site.began); behind != 0) {
+  if (const lost_work::Error behind = tracker().peek(timeline.marks, this_thread(), site.began);
+      behind != 0) {
     custody.note_dropped(timeline, static_cast<CUresult>(behind));
   } else if (dropping != CUDA_SUCCESS) {
     custody.note_loss(dropping, report::journal::latest_fault_or_deadline());
@@ -125,7 +87,8 @@ CUresult detail::turn_away(Site& site, state::Timeline& timeline, lost_work::Adm
   return give(site, timeline.marks, Call::work, launch::current_heed());
 }
 
-std::optional<CUresult> admit_host_work(Site& site, state::Timeline& timeline, CUhostFn function, void* data) {
+std::optional<CUresult> admit_host_work(Site& site, state::Timeline& timeline, CUhostFn function,
+                                        void* data) {
   using driver::xla::Callback;
   if (Custody::current() != nullptr) return detail::admit_in_custody(site, timeline);
   tracker().admit(timeline.marks, &this_thread(), !site.only_reads);
@@ -158,14 +121,9 @@ CUresult after_fault(Site& site, FunctionRef<CUresult()> body) {
   if (const CUresult error = makes ? carried() : CUDA_SUCCESS; error != CUDA_SUCCESS) return error;
   const CUresult result = body();
   // These are done all the same, or something would leak or lose its order.
-  const bool carries = is_any_of(name, {"cuEventDestroy", "cuStreamDestroy", "cuEventRecord", "cuStreamWaitEvent"});
+  const bool carries =
+      is_any_of(name, {"cuEventDestroy", "cuStreamDestroy", "cuEventRecord", "cuStreamWaitEvent"});
   return result == CUDA_SUCCESS && carries ? carried() : result;
-}
-
-void watch_exit() {
-  driver::exit_handlers::call_before([] {
-    if (lost_work::Moment never = 0; exit_began.compare_exchange_strong(never, tracker().now())) look_for_fault();
-  });
 }
 
 }  // namespace unstick::shim

@@ -62,7 +62,4 @@ inline void put_behind(state::Timeline& timeline, lost_work::Cover source, bool 
 /// Runs any call once there has been a fault. It returns an error that an earlier call's caller ignored.
 CUresult after_fault(Site& site, FunctionRef<CUresult()> body);
 
-/// Arranges to say so if the process exits with a fault that it has not seen.
-void watch_exit();
-
 }  // namespace unstick::shim

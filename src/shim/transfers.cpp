@@ -65,7 +65,8 @@ void follow_write(state::Constant& constant, Range written, state::Stream* strea
   state::constants::resolve_written(written.start);
 }
 
-/// The driver finishes such a copy before it returns, though it doesn't promise to, and programs rely on that.
+/// The driver finishes such a copy before it returns, though it doesn't promise to, and programs rely on
+/// that.
 CUresult copy_to_pageable(Site& site, state::Stream& stream, FunctionRef<CUresult()> in_driver) {
   state::Timeline& timeline = *stream.timeline();
   if (const CUresult told = tell(site, timeline.marks, Wait::copy); told != CUDA_SUCCESS) return told;
@@ -111,7 +112,8 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
 
   const launch::Turn turn(stream->timeline().get());
   if (!to.is_host) launch::tracker().renew(stream->timeline()->marks);
-  if (const CUresult told = tell(site, stream->timeline()->marks, Wait::copy); told != CUDA_SUCCESS) return told;
+  if (const CUresult told = tell(site, stream->timeline()->marks, Wait::copy); told != CUDA_SUCCESS)
+    return told;
   const launch::StreamWait earlier_work(*stream->timeline());
   bool ran = false;
   // A copy to the host has ended when it returns; one from the host may only have been staged.

@@ -12,23 +12,27 @@ CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awa
   const bool met_fault = site.has_queued;
   const bool is_dropped =
       !met_fault && !awaited.empty() &&
-      launch::tracker().drops_wait_for_value(timeline.marks, launch::Queuer::self().marks,
-                                             std::count_if(awaited.begin(), awaited.end(), launch::written_values::take_lost) > 0);
+      launch::tracker().drops_wait_for_value(
+          timeline.marks, launch::Queuer::self().marks,
+          std::count_if(awaited.begin(), awaited.end(), launch::written_values::take_lost) > 0);
   const CUresult result = is_dropped ? CUDA_SUCCESS : queue_it();
   if (result != CUDA_SUCCESS && !site.told) return result;
-  for (const uint64_t each : written) launch::written_values::note(each, timeline, site.has_queued && !met_fault);
+  for (const uint64_t each : written)
+    launch::written_values::note(each, timeline, site.has_queued && !met_fault);
   return result;
 }
 
-CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*, unsigned> target, CUstream stream,
-                           unsigned count, CUstreamBatchMemOpParams* operations, unsigned flags) {
+CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*, unsigned> target,
+                           CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
+                           unsigned flags) {
   std::vector<CUstreamBatchMemOpParams> batch(operations, operations + (operations != nullptr ? count : 0));
   std::vector<uint64_t> awaited;
   std::vector<uint64_t> written;
   for (CUstreamBatchMemOpParams& each : batch) {
     if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
       awaited.push_back(each.waitValue.address);
-    if (each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+    if (each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+        each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
       written.push_back(each.writeValue.address);
     translate(each);
   }

@@ -7,7 +7,8 @@
 /// Streams that write words of memory, and wait for them.
 namespace unstick::shim {
 
-/// Has `queue_it` queue the work, unless that would wait for a word that lost work may have been meant to write.
+/// Has `queue_it` queue the work, unless that would wait for a word that lost work may have been meant to
+/// write.
 CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awaited,
                       std::span<const uint64_t> written, FunctionRef<CUresult()> queue_it);
 
@@ -31,7 +32,8 @@ struct WaitsForValue : Policy {
   }
 };
 
-CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*, unsigned> target, CUstream stream,
-                           unsigned count, CUstreamBatchMemOpParams* operations, unsigned flags);
+CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*, unsigned> target,
+                           CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
+                           unsigned flags);
 
 }  // namespace unstick::shim

@@ -105,7 +105,9 @@ struct Frees : Base {
   static CUresult run(Target<What> target, What what) {
     state::Context* context = context_to_free(as_key(what));
     const CUresult result = Base::run(target, what);
-    return result == CUDA_SUCCESS && context != nullptr ? tell(target.site, context->schedule.marks, Wait::free) : result;
+    return result == CUDA_SUCCESS && context != nullptr
+               ? tell(target.site, context->schedule.marks, Wait::free)
+               : result;
   }
 };
 

@@ -23,7 +23,8 @@ void GraphEvents::read(CUgraph real, Owners& owners, std::vector<Slot>& slots, P
 }
 
 void GraphEvents::replace(size_t index, const std::weak_ptr<Event>& event) {
-  if (is_pairing_unknown_ && !std::exchange(slots_.at(index).is_changed, true)) displaced_.push_back(slots_[index]);
+  if (is_pairing_unknown_ && !std::exchange(slots_.at(index).is_changed, true))
+    displaced_.push_back(slots_[index]);
   slots_.at(index).event = event;
 }
 
@@ -44,8 +45,7 @@ void GraphEvents::note_updated(CUgraph real_graph) {
 }
 
 void GraphEvents::note_event(Held<CUgraphNode> node, const std::weak_ptr<Event>& event) {
-  if (const auto place = places_.find(node.value); place != places_.end())
-    replace(place->second, event);
+  if (const auto place = places_.find(node.value); place != places_.end()) replace(place->second, event);
 }
 
 void GraphEvents::note_child(Held<CUgraphNode> node, CUgraph real_child) {

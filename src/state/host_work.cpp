@@ -66,7 +66,8 @@ std::map<uint64_t, Waiting> waiting() {
   const std::lock_guard lock(pending.mutex);
   std::map<uint64_t, Waiting> found;
   for (const auto& [ticket, work] : pending.by_ticket) {
-    if (work.position.timeline) found[ticket] = {work.position, driver::xla::examine(work.function, work.data, code)};
+    if (work.position.timeline)
+      found[ticket] = {work.position, driver::xla::examine(work.function, work.data, code)};
   }
   return found;
 }

@@ -33,8 +33,8 @@ struct Waiting {
 /// Those that have not begun, by their tickets.
 std::map<uint64_t, Waiting> waiting();
 
-/// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks are
-/// given `error`.
+/// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks
+/// are given `error`.
 void abandon(CUresult error);
 
 /// That happens on another thread, since this one may hold a lock that they need.

@@ -30,7 +30,8 @@ void run_jobs(bool is_carried, const Finish& finish) {
   }
   // A call that only carried the error did not cover the lost work, so the first that does gets it too.
   const cudaError_t at_end = cudaDeviceSynchronize();
-  EXPECT(at_end == cudaSuccess || is_carried, "the error came %s", "twice");
+  EXPECT(at_end == cudaSuccess || (is_carried && at_end == cudaErrorIllegalAddress), "the error came %s",
+         "twice");
   cudaGetLastError();
 }
 

@@ -47,7 +47,9 @@ def main() -> None:
 
     @jax.jit
     def in_loop(index: jax.Array) -> jax.Array:
-        return jax.lax.while_loop(lambda total: total[0] < 20, lambda total: total + call(index + 0 * total), 0 * index)
+        return jax.lax.while_loop(
+            lambda total: total[0] < 20, lambda total: total + call(index + 0 * total), 0 * index
+        )
 
     def chained(index: jax.Array) -> jax.Array:
         value = once(index)
@@ -60,7 +62,9 @@ def main() -> None:
         print(function(jax.numpy.array([GOOD], numpy.int32)))
         if FAULT_WANTED:
             expect_lost(function)
-        print(function(jax.numpy.array([GOOD], numpy.int32)), digest(numpy.asarray(matrix @ matrix)), flush=True)
+        print(
+            function(jax.numpy.array([GOOD], numpy.int32)), digest(numpy.asarray(matrix @ matrix)), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-// A custom call for XLA. It gives 7 for an index of 0, and faults for any other, some time after it has begun.
-// jax_work.py compiles it, since it needs JAX's headers.
+// A custom call for XLA. It gives 7 for an index of 0, and faults for any other, some time after it has
+// begun. jax_work.py compiles it, since it needs JAX's headers.
 
 #include <xla/ffi/api/ffi.h>
 
@@ -17,5 +17,5 @@ ffi::Error launch(cudaStream_t stream, Numbers index, ffi::Result<Numbers> resul
   return ffi::Error::Success();
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(look_up, launch,
-                              ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Arg<Numbers>().Ret<Numbers>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    look_up, launch, ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Arg<Numbers>().Ret<Numbers>());

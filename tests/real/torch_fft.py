@@ -34,7 +34,9 @@ def main() -> None:
         signal = on_host.cuda()
         if FAULT_WANTED:
             expect_failure(signal, bad_index)
-        torch.testing.assert_close(torch.fft.rfftn(signal).cpu(), torch.fft.rfftn(on_host), rtol=1e-3, atol=1e-2)
+        torch.testing.assert_close(
+            torch.fft.rfftn(signal).cpu(), torch.fft.rfftn(on_host), rtol=1e-3, atol=1e-2
+        )
         print(shape, "is right", flush=True)
 
 

@@ -271,7 +271,9 @@ TEST(AttemptOnSim, ARollbackThatIsToldOfOtherWorkPassesThatOn) {
     bool was_told = false;
     try {
       program.run(0, [&] {
-        Worker(program.gpu.context).run([&] { EXPECT_OK(program.gpu.run("add", program.stream, program.word, 1U, 1U)); });
+        Worker(program.gpu.context).run([&] {
+          EXPECT_OK(program.gpu.run("add", program.stream, program.word, 1U, 1U));
+        });
         board::fault_at_call(call, illegal_address);
         throw std::range_error("own");
       });

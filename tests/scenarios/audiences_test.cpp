@@ -67,7 +67,9 @@ TEST_F(Unheard, AnAllocatorsPollNeitherFailsNorUsesTheErrorUp) {
 struct XlaOnSim : Unheard {
   std::array<std::atomic<int>, 3> outcomes{};
 
-  void execute(size_t index, CUdeviceptr on) { xla_execute(gpu.kernel("add"), stream, on, &outcomes.at(index)); }
+  void execute(size_t index, CUdeviceptr on) {
+    xla_execute(gpu.kernel("add"), stream, on, &outcomes.at(index));
+  }
 
   /// As XLA does, another thread looks at the stream while this one waits for the host function.
   int outcome(size_t index) {
@@ -94,6 +96,12 @@ TEST_F(XlaOnSim, AnOperationThatMeetsTheFaultFails) {
   EXPECT_LT(outcome(0), 0);
   execute(1, word);
   EXPECT_EQ(outcome(1), 1);
+}
+
+TEST_F(XlaOnSim, ALoopGetsTheErrorFromItsNextLaunchAndNotFromItsWait) {
+  EXPECT_RESULT(xla_loop(gpu.kernel("add"), stream, nowhere), illegal_address);
+  EXPECT_OK(xla_loop(gpu.kernel("add"), stream, word));
+  EXPECT_EQ(read_word(word), 11U);
 }
 
 TEST(Exit, SaysSoIfAFaultWasNeverSeen) {

@@ -24,7 +24,8 @@ bool do_one_round(CUfunction fill, CUstream stream, unsigned value) {
   EXPECT_OK(cuMemAllocHost(reinterpret_cast<void**>(&pinned), sizeof value));
   const bool has_run = expect_ok_or_lost(launch(fill, stream, word, 1U, value)) &&
                        expect_ok_or_lost(cuMemcpyDtoHAsync(pinned, word, sizeof value, stream)) &&
-                       expect_ok_or_lost(cuEventRecord(event, stream)) && expect_ok_or_lost(cuStreamSynchronize(stream));
+                       expect_ok_or_lost(cuEventRecord(event, stream)) &&
+                       expect_ok_or_lost(cuStreamSynchronize(stream));
   if (has_run) {
     EXPECT_EQ(*pinned, value);
   }

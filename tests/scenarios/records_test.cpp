@@ -137,9 +137,7 @@ TEST_P(AnyRecordOnSim, DoesNotTieItsStreamToOneThatHasFinishedWaitingForIt) {
   producer.run([&] { EXPECT_OK(gpu.run("add", stream, word, 1U, 1U)); });
   gpu.crash(consumer);
   EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address);
-  producer.run([&] {
-    EXPECT_RESULT(gpu.run("add", stream, result, 1U, 1U), illegal_address);
-  });
+  producer.run([&] { EXPECT_RESULT(gpu.run("add", stream, result, 1U, 1U), illegal_address); });
   EXPECT_EQ(read_word(result), 0U);
 }
 

@@ -63,7 +63,9 @@ TEST_F(Shapes, AProgramThatForksAndJoinsSeesOneError) {
 TEST_F(Shapes, EveryCollectorOnANewThreadFails) {
   Worker(gpu.context).run([&] { gpu.crash(); });
   for (int i = 0; i < 40; ++i) {
-    Worker(gpu.context).run([&] { EXPECT_RESULT(cuMemcpyDtoH(pinned, word, sizeof *pinned), illegal_address); });
+    Worker(gpu.context).run([&] {
+      EXPECT_RESULT(cuMemcpyDtoH(pinned, word, sizeof *pinned), illegal_address);
+    });
   }
 }
 
@@ -78,7 +80,8 @@ TEST_F(Shapes, IdleThreadsTakeNewWorkOnceTheFaultIsHandled) {
 TEST_F(ShapesOnSim, ThreadsThatWaitBeforeTheyLaunchStopFailing) {
   gpu.fault();
   unsigned errors = 0;
-  for (int i = 0; i < 40; ++i) Worker(gpu.context).run([&] { errors += cuCtxSynchronize() != CUDA_SUCCESS ? 1 : 0; });
+  for (int i = 0; i < 40; ++i)
+    Worker(gpu.context).run([&] { errors += cuCtxSynchronize() != CUDA_SUCCESS ? 1 : 0; });
   EXPECT_EQ(errors, 32U);
 }
 
@@ -128,7 +131,8 @@ TEST_F(Shapes, AWaitForAValueThatLostWorkWasToWriteFails) {
       EXPECT_TRUE(has_ended) << when;
     };
     lose_work_on(stream);
-    EXPECT_OK(when == 2 ? cuStreamWriteValue32(stream, address_of(pinned + when), 1, 0) : write(stream, when, 1));
+    EXPECT_OK(when == 2 ? cuStreamWriteValue32(stream, address_of(pinned + when), 1, 0)
+                        : write(stream, when, 1));
     if (when == 0) wait();
     EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
     if (when == 1) Worker(gpu.context).run(wait);

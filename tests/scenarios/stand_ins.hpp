@@ -18,4 +18,7 @@ CUresult poll_in_CachingHostAllocator(CUevent event);
 /// outcome 1, or minus the code of an error. So does an error from a call.
 void xla_execute(CUfunction kernel, CUstream stream, CUdeviceptr word, std::atomic<int>* outcome);
 CUresult xla_monitor(CUstream stream);
+
+/// As XLA runs a loop whose condition stays true: it returns the first error, or else gives up.
+CUresult xla_loop(CUfunction kernel, CUstream stream, CUdeviceptr word);
 }

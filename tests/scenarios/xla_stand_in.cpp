@@ -57,3 +57,14 @@ void xla_execute(CUfunction kernel, CUstream stream, CUdeviceptr word, std::atom
 }
 
 CUresult xla_monitor(CUstream stream) { return cuStreamQuery(stream); }
+
+CUresult xla_loop(CUfunction kernel, CUstream stream, CUdeviceptr word) {
+  unsigned one = 1;
+  std::array<void*, 3> arguments{&word, &one, &one};
+  for (int round = 0; round < 10; ++round) {
+    const CUresult result = cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
+    if (result != CUDA_SUCCESS) return result;
+    if (cuStreamSynchronize(stream) != CUDA_SUCCESS) return CUDA_ERROR_ILLEGAL_STATE;
+  }
+  return CUDA_SUCCESS;
+}
