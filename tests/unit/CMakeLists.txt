@@ -10,14 +10,25 @@ endfunction()
 
 add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp stopwatch_test.cpp)
 # The parts of the shim that call no driver.
-foreach(part forecast slice_plan stopwatch)
-  target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/launch/${part}.cpp)
+foreach(part driver/loaded_code driver/static_runtime launch/forecast launch/result_use launch/slice_plan launch/stopwatch)
+  target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/${part}.cpp)
 endforeach()
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)
 compile_as_one(unit_tests)
 gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim)
+
+# A sanitizer's code around each call is not what users run.
+foreach(level 0 2)
+  add_library(result_use_${level} OBJECT result_use_test.cpp)
+  target_compile_options(result_use_${level} PRIVATE -O${level} -fno-sanitize=all)
+  target_compile_definitions(result_use_${level} PRIVATE SUITE=ResultUseAtO${level})
+  target_link_libraries(result_use_${level} PRIVATE unstick_common GTest::gtest)
+  target_sources(unit_tests PRIVATE $<TARGET_OBJECTS:result_use_${level}>)
+endforeach()
+target_sources(unit_tests PRIVATE runtime_stand_in.cpp)
+target_link_libraries(unit_tests PRIVATE ${capstone_LINK_LIBRARIES})
 
 set(ptx ${samples}/sample.ptx)
 set(with_ptx -fatbin -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)

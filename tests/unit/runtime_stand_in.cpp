@@ -1,0 +1,23 @@
+#include "runtime_stand_in.hpp"
+
+#include <execinfo.h>
+
+#include <array>
+
+#include "launch/result_use.hpp"
+
+int cudaWait() {
+  std::array<void*, 16> frames{};
+  const int count = backtrace(frames.data(), frames.size());
+  // A sanitizer adds a frame of its own.
+  std::vector<uintptr_t> returns;
+  for (void* each : std::span(frames).first(count)) {
+    if (!returns.empty() || each == __builtin_return_address(0))
+      returns.push_back(reinterpret_cast<uintptr_t>(each));
+  }
+  last_heed = unstick::launch::heed_of_result(unstick::driver::LoadedCode(), returns, true);
+  return 0;
+}
+
+int cudaOther() { return 0; }
+int cudaGetLastError() { return 0; }
