@@ -37,6 +37,8 @@ def unit_of(path: Path) -> Unit:
         return Unit.C
     if path.suffix == ".cu" or any(map(path.is_relative_to, (ROOT / "examples", ROOT / "bench", CONSUMERS))):
         return Unit.PROGRAMS
+    if path.name == "names_gpu.cpp":  # It has a main() of its own.
+        return Unit.PROGRAMS
     if any(
         path.is_relative_to(ROOT / directory) for directory in ("src/cli", "tests/cli", "tests/scenarios")
     ):

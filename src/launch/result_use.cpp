@@ -1,6 +1,7 @@
 #include "launch/result_use.hpp"
 
 #include <capstone/capstone.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <array>
@@ -88,7 +89,7 @@ class Decoder {
 };
 
 using Instruction = Decoder::Instruction;
-using Slot = std::pair<Register, int64_t>;  ///< A place in the frame, by its base register.
+using FrameSlot = std::pair<Register, int64_t>;  ///< A place in the frame, by its base register.
 
 /// One way through the code, and where the result is on it.
 struct Path {
@@ -96,7 +97,7 @@ struct Path {
   size_t frame = 0;
   std::vector<uint64_t> entered = {};  ///< Where the calls that it has followed return to.
   unsigned registers = bit(rax);
-  std::set<Slot> slots = {};
+  std::set<FrameSlot> slots = {};
   bool is_last_error = false;  ///< What it holds came from `cudaGetLastError`,
   bool is_unsure = false;      ///< or from a function of the runtime that has no name.
   bool has_taken = false;      ///< It has called `cudaGetLastError`, after which another call finds nothing.
@@ -107,15 +108,15 @@ struct Path {
   auto key() const { return std::tuple(at, frame, entered, registers, slots, is_last_error); }
 };
 
-std::optional<Slot> slot_of(const cs_x86_op& operand) {
+std::optional<FrameSlot> slot_of(const cs_x86_op& operand) {
   if (operand.type != X86_OP_MEM || operand.mem.index != X86_REG_INVALID) return std::nullopt;
   const Register base = register_of(operand.mem.base);
-  return base == rbp || base == rsp ? std::optional(Slot{base, operand.mem.disp}) : std::nullopt;
+  return base == rbp || base == rsp ? std::optional(FrameSlot{base, operand.mem.disp}) : std::nullopt;
 }
 
 /// The slots that lie in the `size` bytes at an operand.
 auto slots_in(const Path& path, const cs_x86_op& operand, int64_t size) {
-  const std::optional<Slot> first = slot_of(operand);
+  const std::optional<FrameSlot> first = slot_of(operand);
   if (!first) return std::pair(path.slots.end(), path.slots.end());
   return std::pair(path.slots.lower_bound(*first),
                    path.slots.lower_bound({first->first, first->second + size}));
@@ -135,13 +136,13 @@ bool assign(Path& path, const cs_x86_op& to, bool is_result) {
   }
   const auto [first, last] = slots_in(path, to, to.size);
   path.slots.erase(first, last);
-  const std::optional<Slot> slot = slot_of(to);
+  const std::optional<FrameSlot> slot = slot_of(to);
   if (slot && is_result) path.slots.insert(*slot);
   return slot || !is_result;
 }
 
 void move_stack(Path& path, int64_t by) {
-  std::set<Slot> moved;
+  std::set<FrameSlot> moved;
   for (const auto& [base, offset] : path.slots) moved.insert({base, base == rsp ? offset - by : offset});
   path.slots = std::move(moved);
 }
@@ -159,7 +160,7 @@ class Search {
       }
     }
     if (is_used_) return dies_at_once_ ? Heed::doubtful : Heed::checked;
-    if (is_missed_ || !reaches_last_error_) return Heed::unchecked;
+    if (is_missed_ || !reaches_last_error_) return may_be_read_ ? Heed::doubtful : Heed::unchecked;
     return is_unsure_ ? Heed::doubtful : Heed::checked;
   }
 
@@ -204,11 +205,42 @@ class Search {
     }
   }
 
+  /// An optimised function may keep any pointer in rbp.
+  bool has_frame_pointer(uint64_t within) const {
+    constexpr int longest_prologue = 8;
+    uint64_t at = address_of(_Unwind_FindEnclosingFunction(as_pointer(within)));
+    for (int i = 0; i < longest_prologue; ++i) {
+      constexpr std::string_view sets_frame = "\x48\x89\xe5";  // mov rbp, rsp
+      at = past_landing_pad(at);
+      const std::optional<Instruction> each = decoder_.at(at);
+      if (!each || each->is_jump) return false;
+      if (begins_with(at, sets_frame)) return true;
+      at = each->next;
+    }
+    return false;
+  }
+
+  bool begins_with(uint64_t address, std::string_view bytes) const {
+    return code_.at(address) != nullptr && code_.at(address + bytes.size() - 1) != nullptr &&
+           std::string_view(as_pointer<const char*>(address), bytes.size()) == bytes;
+  }
+
+  uint64_t past_landing_pad(uint64_t address) const {
+    constexpr std::string_view endbr64 = "\xf3\x0f\x1e\xfa";
+    return begins_with(address, endbr64) ? address + endbr64.size() : address;
+  }
+
+  bool stores_through_pointer(const Path& path, const Instruction& move) const {
+    const std::optional<FrameSlot> slot = slot_of(move.operands[0]);
+    return slot && slot->first == rbp && holds(path, move.operands[1], 1) && !has_frame_pointer(path.at);
+  }
+
   bool compute(Path& path, const Instruction& instruction) {
     const auto& operands = instruction.operands;
     const unsigned id = instruction.id;
     const bool has_two = operands.size() == 2;
     const bool is_move = id == X86_INS_MOV || id == X86_INS_MOVSXD || id == X86_INS_MOVZX;
+    if (is_move && has_two && stores_through_pointer(path, instruction)) return use(path);
     if (is_move && has_two)
       return assign(path, operands[0], holds(path, operands[1], operands[1].size)) || use(path);
     if (id >= X86_INS_CMOVA && id <= X86_INS_CMOVS && has_two) {
@@ -235,7 +267,7 @@ class Search {
   }
 
   bool leave(Path& path) {
-    path.registers &= bit(rax);
+    path.registers &= bit(rax) | bit(rdx);
     path.slots.clear();
     if (!path.entered.empty()) {
       path.at = path.entered.back();
@@ -268,10 +300,7 @@ class Search {
     const driver::LoadedObject* object = code_.at(start);
     if (object == nullptr) return std::nullopt;
     if (driver::static_runtime::may_hold(*object, start)) return Callee{object->function_at(start), 0, true};
-    constexpr std::string_view branch_target = "\xf3\x0f\x1e\xfa";  // endbr64
-    const bool is_marked =
-        std::string_view(as_pointer<const char*>(start), branch_target.size()) == branch_target;
-    const std::optional<Instruction> first = decoder_.at(start + (is_marked ? branch_target.size() : 0));
+    const std::optional<Instruction> first = decoder_.at(past_landing_pad(start));
     if (first && first->id == X86_INS_JMP && first->operands[0].type == X86_OP_MEM)
       return imported_by(*first);
     return Callee{is_jump ? "" : object->function_at(start), start};
@@ -300,6 +329,10 @@ class Search {
 
     path.registers &= ~clobbered;
     path.has_called |= path.holds();
+    // The slot may be in an object whose address was taken earlier.
+    may_be_read_ |= !path.slots.empty() && !path.is_last_error && !callee.is_runtime &&
+                    !is_of_cuda(callee.name) &&
+                    (callee.start != 0 || callee.name.empty() || callee.name.starts_with("_Z"));
     const bool has_argument = std::exchange(path.has_argument, false);
     const bool is_nameless = callee.is_runtime && callee.name.empty() && !has_argument;
     if (callee.name == "cudaGetLastError" || callee.name == "cudaPeekAtLastError" || is_nameless) {
@@ -331,6 +364,7 @@ class Search {
   bool reaches_last_error_ = false;
   bool is_missed_ = false;
   bool dies_at_once_ = false;
+  bool may_be_read_ = false;
   bool is_unsure_ = false;
 };
 

@@ -97,13 +97,19 @@ Links failing(const Links& links, const Thread& thread, Moment began) {
   return found;
 }
 
+void mark_reported(Mark& mark) {
+  mark.is_reported = true;
+  if (!mark.is_event && mark.lifted_if_implied == 0)
+    mark.context->awaits_work = mark.context->awaits_legacy_work = true;
+}
+
 void mark_seen(const Links& links, Thread& thread) {
   Links covered;
   for_each_ahead(links, thread, [&](const Link& each) { covered.push_back(each); });
   for (const auto& [mark, as_of, is_implied] : covered) {
     Moment& seen = mark->seen[thread.id];
     seen = std::max(seen, as_of);
-    mark->is_reported = true;
+    mark_reported(*mark);
     if (as_of >= mark->changed && thread.own.erase(mark) > 0) mark->owners.erase(&thread);
   }
 }

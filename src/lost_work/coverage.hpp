@@ -15,6 +15,9 @@ bool fails_bystanders(const Link& link, Moment began);
 /// The links that fail this thread's wait, and those to its own lost work that lies ahead of them.
 Links failing(const Links& links, const Thread& thread, Moment began);
 
+/// Some call has failed for it, so that new work anywhere in its context may lift it.
+void mark_reported(Mark& mark);
+
 /// The thread has seen the error from a wait that covered these, and so all that lies ahead of them.
 void mark_seen(const Links& links, Thread& thread);
 

@@ -101,6 +101,7 @@ struct Thread {
   bool has_ignored_wait = false;
   bool had_doubt = false;
   unsigned others_failed = 0;  ///< On its work, since it ignored a refusal.
+  unsigned callbacks_failed = 0;
   Course course = Course::usual;
   Moment heard = 0;
 

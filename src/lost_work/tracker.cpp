@@ -13,8 +13,8 @@ using Course = Thread::Course;
 constexpr unsigned most_failures = 32;
 
 /// A producer that checks nothing can never see the error. It goes on once its work has failed this many
-/// waits of other threads.
-constexpr unsigned most_failures_of_others = 8;
+/// waits of other threads, or callbacks of its own.
+constexpr unsigned most_unheeded = 8;
 
 void publish(Thread& thread) {
   thread.has_news = thread.is_stopped;
@@ -28,7 +28,7 @@ void publish(Context& context) {
   bool awaits = context.is_dropping;
   bool awaits_legacy = false;
   for (const auto& each : context.marks) {
-    awaits |= each->lifted_if_implied == 0;
+    awaits |= each->lifted_if_implied == 0 && (each->is_reported || !each->has_gone_on);
     awaits_legacy |= each->order == Order::blocking && !each->is_ahead_of_legacy;
   }
   context.has_marks = !context.marks.empty();
@@ -49,7 +49,7 @@ void disown(Thread& thread) {
 void absolve(Thread& thread) {
   thread.owed = thread.carried = 0;
   thread.is_stopped = thread.has_ignored_wait = thread.had_doubt = false;
-  thread.others_failed = 0;
+  thread.others_failed = thread.callbacks_failed = 0;
 }
 
 /// A call that uses nothing up would fail for ever. So it is spared what it has been given before, once its
@@ -188,7 +188,7 @@ void Tracker::lift(Mark& mark, bool only_if_implied) {
 void Tracker::note_work(Stream& stream, bool is_new) {
   const auto follow_with_work = [&](Mark& mark, bool is_implied) {
     mark.has_gone_on = true;
-    if (is_handled(mark)) lift(mark, is_implied);
+    if (is_handled(mark) && (!is_implied || mark.is_reported)) lift(mark, is_implied);
   };
   if (stream.mark && is_new) follow_with_work(*stream.mark, false);
   stream.is_marked = stream.mark && stream.mark->lifted == 0;
@@ -251,6 +251,7 @@ void Tracker::hear(Thread& thread, Call call) {
 void Tracker::count_failure(const Link& link, Thread& thread) {
   Mark& mark = *link.mark;
   const bool is_own = mark.owners.contains(&thread);
+  mark_reported(mark);
   mark.is_held = false;
   mark.has_gone_on |= is_own;
   inherited_failures_ += mark.is_inherited ? 1 : 0;
@@ -262,7 +263,7 @@ void Tracker::count_failure(const Link& link, Thread& thread) {
   }
   for (Thread* each : mark.owners) {
     const bool is_deaf = each != &thread && each->is_stopped && each->carried != 0 && !each->has_ignored_wait;
-    if (!is_deaf || ++each->others_failed < most_failures_of_others) continue;
+    if (!is_deaf || ++each->others_failed < most_unheeded) continue;
     each->is_stopped = false;
     each->heard = clock_;
     each->course = Course::running_on;
@@ -278,9 +279,10 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   const Links links = links_of(cover, clock_);
   Links failed = failing(links, thread, began);
   if (!settles) spare_repeats(failed, thread);
-  // A thread that is cleaning up after its own error is not waiting for other threads' work.
+  // A thread that is cleaning up is not waiting for other threads' work, once it or they have had the error.
   std::erase_if(failed, [&](const Link& each) {
-    return call == Call::free && thread.heard > each.mark->origin && !thread.own.contains(each.mark);
+    return call == Call::free && !thread.own.contains(each.mark) &&
+           (thread.heard > each.mark->origin || is_handled(*each.mark));
   });
   const Error error = !failed.empty() ? failed.back().mark->error : thread.carried.load();
   if (error == 0) return 0;
@@ -289,8 +291,10 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   ++thread.errors_given;
   thread.last_given = error;
   note_given(failed, thread, clock_);
+  for (const Link& each : failed) {
+    if (is_seen || !thread.own.contains(each.mark)) count_failure(each, thread);
+  }
   if (is_seen) {
-    for (const Link& each : failed) count_failure(each, thread);
     if (settles) mark_seen(links, thread);
     if (settles && cover.context != nullptr && cover.stream == nullptr)
       thread.saw_context[cover.context] = clock_;
@@ -308,13 +312,17 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
 Error Tracker::give_to_callback(Stream& stream, Thread& thread, Moment began) {
   if (is_clear(stream, thread, began)) return 0;
   const std::lock_guard lock(mutex_);
-  Links failed = failing(links_of(stream, clock_), thread, began);
-  spare_repeats(failed, thread);
+  const Links links = links_of(stream, clock_);
+  const Links failed = failing(links, thread, began);
   if (failed.empty()) return 0;
   close_loss();
-  note_given(failed, thread, clock_);
   for (const Link& each : failed) count_failure(each, thread);
   last_seen_ = ++clock_;
+  if (++thread.callbacks_failed >= most_unheeded) {
+    mark_seen(links, thread);
+    hear(thread, Call::wait);
+    publish(thread);
+  }
   return failed.back().mark->error;
 }
 
@@ -381,6 +389,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   // To wait for an event is not to ask after its job, so a thread that has seen all the work is spared.
   Links streams = links;
   std::erase_if(streams, [](const Link& each) { return each.mark->is_event && !each.mark->ahead.empty(); });
+  for (Link& each : streams) each.as_of = std::max(each.as_of, each.mark->changed);
   Links failed = failing(streams, thread, clock_);
   if (!failed.empty() ||
       std::any_of(links.begin(), links.end(), [](auto& each) { return each.mark->made_by; }))
@@ -388,7 +397,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   const auto passes = [&](const Link& each) {
     const Mark& mark = *each.mark;
     if (stream.context.is_dropping) return true;
-    if (thread.course != Course::usual && mark.origin <= thread.heard) return false;
+    if (thread.course == Course::excused && mark.origin <= thread.heard) return false;
     if (mark.is_inherited && inherited_failures_ >= (is_only_order ? 1 : most_failures)) return false;
     if (is_only_order && (mark.is_event || (mark.is_reported && is_handled(mark)))) return false;
     return fails_bystanders(each, clock_);

@@ -93,7 +93,7 @@ class Tracker {
   /// The error that the call returns, if any.
   Error give(Cover cover, Thread& thread, Moment began, Call call, Heed heed);
 
-  /// The status for a callback, which is the cut but tells no thread.
+  /// The status for a callback, which is the cut. The thread has not seen it, unless many have failed.
   Error give_to_callback(Stream& stream, Thread& thread, Moment began);
 
   /// The program has been told of the fault in some other way.

@@ -81,8 +81,12 @@ std::optional<CUresult> detail::admit_in_custody(Site& site, state::Timeline& ti
 CUresult detail::turn_away(Site& site, state::Timeline& timeline, lost_work::Admission admission) {
   const Audience audience = launch::current_audience();
   if (audience == Audience::library_set_up) return give(site, timeline.marks, Call::wait, Heed::unchecked);
-  // A library's error might not reach the program, so its next call of its own gets that.
-  if (admission.kind == lost_work::Admission::drop || audience == Audience::library) return CUDA_SUCCESS;
+  if (admission.kind == lost_work::Admission::drop) return CUDA_SUCCESS;
+  // A library's error might not reach the program, so the program's next checked call gets it instead.
+  if (audience == Audience::library) {
+    tracker().give(timeline.marks, this_thread(), site.began, Call::work, Heed::unchecked);
+    return CUDA_SUCCESS;
+  }
   if (audience == Audience::xla) return give_to_xla(site, timeline.marks, admission.error);
   return give(site, timeline.marks, Call::work, launch::current_heed());
 }

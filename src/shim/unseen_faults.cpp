@@ -2,8 +2,8 @@
 
 #include "driver/exit_handlers.hpp"
 #include "recovery/door.hpp"
-#include "recovery/handover.hpp"
 #include "recovery/recovery.hpp"
+#include "recovery/switch.hpp"
 #include "report/journal.hpp"
 #include "report/publish.hpp"
 #include "shim/gate.hpp"
@@ -25,9 +25,8 @@ bool has_work(state::Context& context) {
                      [](auto& each) { return state::is_unfinished(*each, each->last_effect.get()); });
 }
 
+/// Like plain CUDA, this doesn't wait for work that is still running.
 void look_for_fault() {
-  // The driver may take most of this to report a fault.
-  constexpr std::chrono::seconds patience{1};
   Exit& exit = immortal<Exit>();
   if (std::exchange(exit.has_begun, true) || mode() != Mode::running) return;
   if (recovery::is_inside() || recovery::is_stuck()) return;
@@ -36,7 +35,7 @@ void look_for_fault() {
     const std::shared_lock no_new_captures(state::captures::gate());
     for (state::Context* context : state::Context::all_active()) {
       if (state::captures::any_open() || !has_work(*context)) continue;
-      const CUresult result = caught([&] { return recovery::drain(*context, patience); });
+      const CUresult result = caught([&] { return recovery::drain(*context, std::chrono::seconds(0)); });
       if (driver::is_sticky(result)) exit.unmet_error = driver::error_name(result);
     }
   });

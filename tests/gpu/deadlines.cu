@@ -112,6 +112,9 @@ void full_gpu() {
   for (const cudaStream_t innocent : {older, newer}) fill<<<1, count, 0, innocent>>>(data, 1);
   OK(cudaGetLastError());
   hang.expect_ended();
+  for (const cudaStream_t innocent : {older, newer})
+    EXPECT_EQ(cudaStreamSynchronize(innocent), cudaErrorLaunchTimeout);
+  cudaGetLastError();
 }
 
 void barrier() {
@@ -133,19 +136,17 @@ void in_free() {
   Hang hang;
   int* unused = device_ramp(0);
   hang.start();
-  OK(cudaFree(unused));
+  EXPECT_EQ(cudaFree(unused), cudaErrorLaunchTimeout);
   hang.expect_ended();
 }
 
-/// Both kinds block, but only the first is a wait.
 void in_pageable_copy() {
   Hang hang;
   std::vector<int> copy(count);
   hang.start();
   hang.expect_ended(cudaMemcpy(copy.data(), hang.kept(), bytes, cudaMemcpyDeviceToHost));
   hang.start();
-  OK(cudaMemcpyAsync(copy.data(), hang.kept(), bytes, cudaMemcpyDeviceToHost, hang.stream()));
-  hang.expect_ended();
+  hang.expect_ended(cudaMemcpyAsync(copy.data(), hang.kept(), bytes, cudaMemcpyDeviceToHost, hang.stream()));
 }
 
 void in_reset() {

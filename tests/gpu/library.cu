@@ -468,10 +468,12 @@ unstick::Event await(std::promise<unstick::Event>& heard) {
 void subscription() {
   int* data = finished_ramp();
   std::promise<unstick::Event> first, second;
+  std::promise<void> handled;
   std::atomic<int> calls = 0;
   {
     const unstick::Subscription listening([&](const unstick::Event& event) {
       EXPECT_EQ(++calls, 1);
+      handled.get_future().wait();
       const cudaStream_t stream = independent_stream();
       add<<<1, count, 0, stream>>>(data, 1);
       OK(cudaGetLastError());
@@ -479,6 +481,7 @@ void subscription() {
       first.set_value(event);
     });
     fault();
+    handled.set_value();
     const unstick::Event event = await(first);
     EXPECT_EQ(event.number, 1);
     expect_in(event.kernel, "store_at(");

@@ -42,6 +42,7 @@ void nothing_runs_on() {
     if (!fails_itself) insist<<<1, 1, 0, other>>>(false);
     EXPECT_EQ(cudaStreamSynchronize(fails_itself ? busy : other), cudaErrorAssert);
     const unsigned when_told = counter;
+    if (!fails_itself) EXPECT_EQ(cudaStreamSynchronize(busy), cudaErrorAssert);
     cudaGetLastError();
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
     EXPECT_EQ(counter, when_told);
@@ -60,7 +61,7 @@ void unchecked_launches() {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   OK(cudaGetLastError());
-  OK(cudaFree(unused));
+  EXPECT_EQ(cudaFree(unused), cudaErrorIllegalAddress);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
   cudaGetLastError();
 
@@ -161,6 +162,10 @@ void host_functions() {
 void host_functions_lost() {
   const cudaStream_t stream = independent_stream();
   static HostCalls lost, later;  // So that a call that wrongly comes late still finds them.
+  // The fault must come after they are queued, and to load a kernel waits for the others.
+  cudaFuncAttributes loaded;
+  OK(cudaFuncGetAttributes(&loaded, store_at));
+  spin<<<1, 1, 0, stream>>>(200);
   store_at<<<1, 1, 0, stream>>>(nowhere);
   lost.queue(stream);
   EXPECT_EQ(cudaStreamSynchronize(stream), cudaErrorIllegalAddress);

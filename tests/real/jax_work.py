@@ -16,6 +16,27 @@ from digest import digest
 from disturbance import FAULT_WANTED, expect_error
 
 GOOD, BAD = 0, 1
+# It gives 7 for an index of 0, and faults for any other, some time after it has begun.
+SOURCE = """
+#include <xla/ffi/api/ffi.h>
+
+namespace ffi = xla::ffi;
+using Numbers = ffi::Buffer<ffi::S32>;
+
+__global__ void read_table(const int* index, int* result) {
+  for (const long long start = clock64(); *index != 0 && clock64() - start < 20'000'000;) {
+  }
+  *result = *index == 0 ? 7 : *reinterpret_cast<volatile int*>(0x10000);
+}
+
+ffi::Error launch(cudaStream_t stream, Numbers index, ffi::Result<Numbers> result) {
+  read_table<<<1, 1, 0, stream>>>(index.typed_data(), result->typed_data());
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    look_up, launch, ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Arg<Numbers>().Ret<Numbers>());
+"""
 
 
 def expect_lost(function: Callable[[jax.Array], jax.Array]) -> None:
@@ -32,7 +53,8 @@ def expect_lost(function: Callable[[jax.Array], jax.Array]) -> None:
 def load_look_up(nvcc: str) -> None:
     with tempfile.TemporaryDirectory() as directory:
         library = Path(directory, "look_up.so")
-        source = Path(__file__).with_name("look_up.cu")
+        source = Path(directory, "look_up.cu")
+        source.write_text(SOURCE)
         flags = ["-w", "-shared", "-Xcompiler=-fPIC", "-arch=native", "-I", jax.ffi.include_dir()]
         subprocess.run([nvcc, *flags, source, "-o", library], check=True)
         handler = ctypes.CDLL(library).look_up

@@ -1,4 +1,4 @@
-"""Upload from pinned memory, whose allocator polls events: in a DataLoader, and with a thread for each job."""
+"""Upload from pinned memory, whose allocator polls events: in a DataLoader, then on a thread for each job."""
 
 import threading
 

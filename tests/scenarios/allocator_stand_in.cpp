@@ -1,3 +1,3 @@
 #include "stand_ins.hpp"
 
-CUresult poll_in_CachingHostAllocator(CUevent event) { return cuEventQuery(event); }
+CUresult poll_in_allocator(CUevent event) { return cuEventQuery(event); }

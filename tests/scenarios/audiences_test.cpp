@@ -43,25 +43,36 @@ TEST_F(UnheardOnSim, AProgramThatIgnoresAllItsWaitsGetsOneErrorAndRunsNothingBef
 
 TEST_F(Unheard, AWaitThatALibrarySwallowsUsesNothingUp) {
   gpu.crash(stream);
-  cufftSwallowStandIn();
+  swallow_in_cufft();
   EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
-  cufftSwallowStandIn();
+  swallow_in_cufft();
   expect_working_again();
 }
 
 TEST_F(UnheardOnSim, APlanWhoseWorkIsDroppedFails) {
   gpu.crash_now(stream);
   EXPECT_OK(cuStreamDestroy(new_stream()));
-  EXPECT_RESULT(cufftPlanStandIn(word), illegal_address);
+  EXPECT_RESULT(plan_in_cufft(word), illegal_address);
   expect_working_again();
+}
+
+TEST_F(Unheard, AProducerThatLaunchesOnlyThroughALibraryHearsFromItsNextCheckedCall) {
+  gpu.crash(stream);
+  Worker(gpu.context).run([&] { EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address); });
+  EXPECT_OK(execute_in_cufft(word, stream));
+  EXPECT_RESULT(cuEventRecord(event, stream), illegal_address);
+  EXPECT_EQ(read_word(word), 1U);
+  EXPECT_OK(execute_in_cufft(word, stream));
+  take_any_error();
+  EXPECT_EQ(read_word(word), 7U);
 }
 
 TEST_F(Unheard, AnAllocatorsPollNeitherFailsNorUsesTheErrorUp) {
   gpu.crash(stream);
   EXPECT_OK(cuEventRecord(event, stream));
-  EXPECT_OK(poll([&] { return poll_in_CachingHostAllocator(event); }));
+  EXPECT_OK(poll([&] { return poll_in_allocator(event); }));
   EXPECT_RESULT(cuEventQuery(event), illegal_address);
-  Worker(gpu.context).run([&] { EXPECT_OK(poll_in_CachingHostAllocator(event)); });
+  Worker(gpu.context).run([&] { EXPECT_OK(poll_in_allocator(event)); });
 }
 
 struct XlaOnSim : Unheard {
@@ -109,7 +120,7 @@ TEST(Exit, SaysSoIfAFaultWasNeverSeen) {
   const auto errors_after = [](void (*then)()) {
     return until_exit([&] { Gpu().crash_now(), then(); }).errors;
   };
-  EXPECT_EQ(occurrences(errors_after([] {}), warning), 1U);
+  EXPECT_EQ(occurrences(errors_after([] { usleep(is_simulated() ? 0 : 1'500'000); }), warning), 1U);
   EXPECT_EQ(occurrences(errors_after([] { cuCtxSynchronize(), usleep(1); }), warning), 1U);
   EXPECT_EQ(occurrences(errors_after(take_any_error), warning), 0U);
 }

@@ -1,7 +1,9 @@
 #include "stand_ins.hpp"
 
-void cufftSwallowStandIn() {
-  [[maybe_unused]] const volatile bool is_idle = cuCtxSynchronize() == CUDA_SUCCESS;
-}
+void swallow_in_cufft() { [[maybe_unused]] const volatile bool is_idle = cuCtxSynchronize() == CUDA_SUCCESS; }
 
-CUresult cufftPlanStandIn(CUdeviceptr table) { return cuMemsetD32Async(table, 7, 1, nullptr); }
+CUresult plan_in_cufft(CUdeviceptr table) { return cuMemsetD32Async(table, 7, 1, nullptr); }
+
+CUresult execute_in_cufft(CUdeviceptr output, CUstream stream) {
+  return cuMemsetD32Async(output, 7, 1, stream);
+}

@@ -43,6 +43,55 @@ TEST_F(Shapes, EachLostJobFailsByItsStreamOrItsEventInAnyOrder) {
   EXPECT_OK(cuCtxSynchronize());
 }
 
+TEST_F(Shapes, TheErrorOfOneJobDoesNotExcuseAStreamThatWaitsForTheNext) {
+  const std::array events{new_event(), new_event()};
+  CUstream consumer = new_stream();
+  gpu.crash(stream);
+  for (CUevent each : events) {
+    EXPECT_OK(cuEventRecord(each, stream));
+    EXPECT_OK(write(stream, 0, 1));
+  }
+  EXPECT_RESULT(cuEventSynchronize(events[0]), illegal_address);
+  EXPECT_OK(cuStreamWaitEvent(consumer, events[1], 0));
+  EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address);
+}
+
+TEST_F(Shapes, AThreadThatHeardFromALaunchStillPassesMarksOn) {
+  CUevent event = new_event();
+  CUstream consumer = new_stream();
+  gpu.crash(stream);
+  EXPECT_OK(cuEventRecord(event, stream));
+  Worker(gpu.context).run([&] { EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address); });
+  EXPECT_RESULT(write(new_stream(), 0, 1), illegal_address);
+  EXPECT_OK(cuStreamWaitEvent(consumer, event, 0));
+  EXPECT_OK(write(consumer, 0, 1));
+  Worker(gpu.context).run([&] { EXPECT_RESULT(cuStreamSynchronize(consumer), illegal_address); });
+}
+
+TEST_F(Shapes, WorkElsewhereLiftsNoMarkThatNoCallHasFailedFor) {
+  Worker(gpu.context).run([&] { EXPECT_OK(write(new_stream(CU_STREAM_DEFAULT), 0, 1)); });
+  gpu.crash(stream);
+  EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
+  EXPECT_OK(write(stream, 1, 1));
+  EXPECT_OK(cuMemFree(word));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+}
+
+TEST_F(ShapesOnSim, EachCallbackBehindLostWorkFailsUntilTheirThreadGoesOn) {
+  std::vector<CUresult> statuses;
+  const CUstreamCallback note = [](CUstream, CUresult status, void* all) {
+    static_cast<std::vector<CUresult>*>(all)->push_back(status);
+  };
+  lose_work_on(stream);
+  for (size_t job = 0; job < 10; ++job) {
+    write(stream, job, 1);
+    EXPECT_OK(cuStreamAddCallback(stream, note, &statuses, 0));
+  }
+  EXPECT_OK(cuStreamSynchronize(stream));
+  for (size_t job = 0; job < 10; ++job) EXPECT_EQ(statuses.at(job) == CUDA_SUCCESS, pinned[job] == 1) << job;
+  EXPECT_OK(statuses.back());
+}
+
 TEST_F(Shapes, AProgramThatForksAndJoinsSeesOneError) {
   CUstream side = new_stream();
   CUevent event = new_event();

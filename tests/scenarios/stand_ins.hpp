@@ -8,11 +8,14 @@
 extern "C" {
 
 /// In libcufft. The first fills in a table, and the second swallows what a wait for the context returns.
-CUresult cufftPlanStandIn(CUdeviceptr table);
-void cufftSwallowStandIn();
+CUresult plan_in_cufft(CUdeviceptr table) asm("cufftPlanStandIn");
+void swallow_in_cufft();
+
+/// Like the first, but it is not part of making a plan.
+CUresult execute_in_cufft(CUdeviceptr output, CUstream stream);
 
 /// In libc10_cuda.so.
-CUresult poll_in_CachingHostAllocator(CUevent event);
+CUresult poll_in_allocator(CUevent event) asm("poll_in_CachingHostAllocator");
 
 /// In xla_cuda_plugin.so. It runs a kernel of one pointer and two numbers, and a host function then makes the
 /// outcome 1, or minus the code of an error. So does an error from a call.

@@ -6,7 +6,7 @@
 
 #include "launch/result_use.hpp"
 
-int cudaWait() {
+int runtime_wait() {
   std::array<void*, 16> frames{};
   const int count = backtrace(frames.data(), frames.size());
   // A sanitizer adds a frame of its own.
@@ -19,5 +19,5 @@ int cudaWait() {
   return 0;
 }
 
-int cudaOther() { return 0; }
-int cudaGetLastError() { return 0; }
+int runtime_other() { return 0; }
+int runtime_last_error() { return 0; }

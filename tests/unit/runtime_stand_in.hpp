@@ -2,11 +2,9 @@
 
 #include "lost_work/tracker.hpp"
 
-/// What `cudaWait` last found of its caller.
+/// What `runtime_wait` last found of its caller.
 inline unstick::lost_work::Heed last_heed;
 
-extern "C" {
-int cudaWait();
-int cudaOther();
-int cudaGetLastError();
-}
+int runtime_wait() asm("cudaWait");
+int runtime_other() asm("cudaOther");
+int runtime_last_error() asm("cudaGetLastError");
