@@ -172,7 +172,7 @@ SIM_API cuArrayDestroy(CUarray handle) {
   return enter(__func__, [&] {
     const auto& array = get<Array>(handle);
     require(dynamic_cast<const Mipmap*>(array.owners[0]) == nullptr);
-    wait_for(queue_end());
+    wait_for(all_unfinished_work());
     destroy(array);
   });
 }
@@ -204,7 +204,7 @@ SIM_API cuMipmappedArrayGetMemoryRequirements(CUDA_ARRAY_MEMORY_REQUIREMENTS* ne
 SIM_API cuMipmappedArrayDestroy(CUmipmappedArray handle) {
   return enter(__func__, [&] {
     const auto& mipmap = get<Mipmap>(handle);
-    wait_for(queue_end());
+    wait_for(all_unfinished_work());
     destroy(mipmap);
   });
 }

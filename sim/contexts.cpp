@@ -60,7 +60,7 @@ size_t& limit_of(CUlimit limit) {
 void synchronise(Context& context) {
   for (Stream* stream : context.capturing) stream->capture->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
   require(context.capturing.empty(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  wait_for(context.last);
+  wait_for(unfinished_work(context));
 }
 
 }  // namespace
@@ -238,7 +238,7 @@ SIM_API cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
 
 SIM_API cuCtxDisablePeerAccess(CUcontext peer) {
   return enter(__func__, [&] {
-    wait_for(current_context().last);
+    wait_for(unfinished_work(current_context()));
     require(current_context().peer_ids.erase(any_context(peer).id) != 0, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
   });
 }

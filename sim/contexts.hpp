@@ -8,7 +8,7 @@
 
 namespace unstick::sim {
 
-/// A place in the copy's queue of work, counted from 1.
+/// Names a piece of work by the order in which the copy's work was queued, from 1.
 using Position = uint64_t;
 
 using StorageDestructor = void (*)(CUcontext context, void* key, void* value);
@@ -40,8 +40,7 @@ struct ContextState {
   Stream* legacy_stream = nullptr;
   std::map<int, Stream*> thread_streams;
   std::set<Stream*> capturing;
-  Position last = 0;
-  Position last_blocking = 0;
+  Position last_wait = 0;  ///< Of the whole context for an event. All its later work is behind that.
 };
 
 struct Context : Object, ContextState {

@@ -156,7 +156,7 @@ void queue_copy(Route route, const CUDA_MEMCPY3D& copy) {
                           ? Work{[target, staged = source.read()] { target.write(staged); }}
                           : copy_work(copy));
   if (target.place == Place::pageable || (route.blocks && (target.is_in_host() || source.is_in_host())))
-    wait_for(position);
+    wait_for({position});
 }
 
 CUDA_MEMCPY3D one_row(End to, End from, size_t size) {
@@ -268,7 +268,32 @@ CUresult set(const char* name, Route route, CUdeviceptr to, T value, size_t coun
     const Box target = target_of(fill);
     if (captured(stream, operation)) return;
     const Position position = enqueue(stream, fill_work(fill));
-    if (route.blocks && target.is_in_host()) wait_for(position);
+    if (route.blocks && target.is_in_host()) wait_for({position});
+  });
+}
+
+template <class T>
+bool satisfies(T found, T value, unsigned comparison) {
+  if (comparison == CU_STREAM_WAIT_VALUE_GEQ) return static_cast<std::make_signed_t<T>>(found - value) >= 0;
+  if (comparison == CU_STREAM_WAIT_VALUE_EQ) return found == value;
+  return (comparison == CU_STREAM_WAIT_VALUE_AND ? found & value : ~(found | value)) != 0;
+}
+
+template <class T>
+CUresult wait_for_value(const char* name, CUstream stream, CUdeviceptr address, T value, unsigned flags) {
+  return enter(name, [&] {
+    const unsigned comparison = flags & ~unsigned{CU_STREAM_WAIT_VALUE_FLUSH};
+    require(comparison <= CU_STREAM_WAIT_VALUE_NOR && address % sizeof(T) == 0 &&
+            is_usable(address, sizeof(T)));
+    // Memory that is unmapped meanwhile ends the wait, with a fault.
+    const auto can_start = [=] {
+      if (!is_usable(address, sizeof(T))) return true;
+      return satisfies(std::atomic_ref(*reinterpret_cast<T*>(storage_at(address).data())).load(), value,
+                       comparison);
+    };
+    enqueue(stream_of(stream),
+            {.run = [=] { require(is_usable(address, sizeof(T)), CUDA_ERROR_ILLEGAL_ADDRESS); },
+             .can_start = can_start});
   });
 }
 
@@ -445,6 +470,20 @@ SIM_API cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, cuuint32_t valu
 }
 SIM_API cuStreamWriteValue32_v2_ptsz(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned) {
   return set(__func__, async(or_per_thread(stream)), to, value, 1);
+}
+
+SIM_API cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) {
+  return wait_for_value(__func__, stream, address, value, flags);
+}
+SIM_API cuStreamWaitValue32_v2_ptsz(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) {
+  return wait_for_value(__func__, or_per_thread(stream), address, value, flags);
+}
+
+SIM_API cuStreamWaitValue64_v2(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  return wait_for_value(__func__, stream, address, value, flags);
+}
+SIM_API cuStreamWaitValue64_v2_ptsz(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  return wait_for_value(__func__, or_per_thread(stream), address, value, flags);
 }
 
 }  // namespace unstick::sim

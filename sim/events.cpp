@@ -52,18 +52,14 @@ void record(CUevent handle, Stream& stream, unsigned flags) {
   }
 }
 
-void queue_record(CUevent handle, Stream& stream) {
+void queue_record(CUevent handle, Stream& stream, Positions after) {
   auto& event = get<Event>(handle);
-  event.recorded = enqueue(stream, {});
+  event.recorded = enqueue(stream, {.after = std::move(after)});
   event.time = clock_at_end();
   event.capture.reset();
 }
 
-// Whatever is queued later runs later anyway; this only makes waits on the stream reach that far.
-void queue_wait(CUevent event, Stream& stream) {
-  get<Event>(event);
-  enqueue(stream, {});
-}
+void queue_wait(CUevent event, Stream& stream) { enqueue(stream, {.after = {get<Event>(event).recorded}}); }
 
 SIM_API cuEventCreate(CUevent* handle, unsigned flags) {
   return enter(__func__, [&] {
@@ -95,7 +91,8 @@ SIM_API cuCtxRecordEvent(CUcontext context, CUevent event) {
     Stream unnamed;
     unnamed.context = &context_of(context);
     unnamed.flags = CU_STREAM_NON_BLOCKING;
-    record(event, unnamed);
+    require(get<Event>(event).context == unnamed.context, CUDA_ERROR_INVALID_HANDLE);
+    queue_record(event, unnamed, unfinished_work(*unnamed.context));
   });
 }
 
@@ -111,20 +108,21 @@ SIM_API cuCtxWaitEvent(CUcontext context, CUevent event) {
     Stream unnamed;
     unnamed.context = &context_of(context);
     queue_wait(event, unnamed);
+    unnamed.context->last_wait = unnamed.last;
   });
 }
 
 SIM_API cuEventSynchronize(CUevent event) {
-  return enter(__func__, [&] { wait_for(awaited(event)); });
+  return enter(__func__, [&] { wait_for({awaited(event)}); });
 }
 
 SIM_API cuEventQuery(CUevent event) {
-  return enter(__func__, [&] { poll(awaited(event)); });
+  return enter(__func__, [&] { poll({awaited(event)}); });
 }
 
 SIM_API cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
   return enter(__func__, [&] {
-    poll(std::max(timed(start), timed(end)));
+    poll({timed(start), timed(end)});
     out(milliseconds) =
         std::chrono::duration<float, std::milli>(get<Event>(end).time - get<Event>(start).time).count();
   });

@@ -19,12 +19,18 @@ struct Step {
 
 using Steps = std::vector<Step>;
 
+struct LastLaunch {
+  unsigned long long stream = 0;
+  Position end = 0;
+};
+
 struct Executable : Resource {
   using Handle = CUgraphExec;
   Steps steps;
   unsigned long long flags = 0;
   std::vector<Reference> references;
   Conditions conditions;
+  LastLaunch last_launch;
   std::shared_ptr<void> presence = std::make_shared<bool>();
 };
 
@@ -256,16 +262,20 @@ SIM_API cuGraphUpload(CUgraphExec executable, CUstream handle) {
 SIM_API cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return enter(__func__, [&] {
     Stream& stream = stream_of(handle);
-    const Executable& launched = executable_of(executable);
+    Executable& launched = executable_of(executable);
     std::vector<Reference> kept = launched.references;
     std::vector<const Operation*> memory_nodes;
     gather(launched.steps, kept, memory_nodes);
     launch_memory_nodes(memory_nodes,
                         (launched.flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0);
+    // Graphs with conditions share `running_conditions`, so they take turns as launches of one graph do.
+    LastLaunch& last = launched.conditions.empty() ? launched.last_launch : immortal<LastLaunch>();
+    if (last.end != 0 && last.stream != stream.id) enqueue(stream, {.after = {last.end}});
     if (!launched.conditions.empty())
       enqueue(stream, {[initial = launched.conditions] { running_conditions() = initial; }});
     for (const Step& step : launched.steps) queue_step(step, stream);
     if (!kept.empty()) enqueue(stream, {[kept] {}});
+    last = {stream.id, stream.last};
   });
 }
 

@@ -53,6 +53,11 @@ void copy_last(const Launch& launch) {
   data(launch) = at(launch, launch.argument<CUdeviceptr>(1) - sizeof(unsigned));
 }
 
+void derive(const Launch& launch) {
+  data(launch) = at(launch, launch.argument<CUdeviceptr>(2)) + value(launch, 3);
+  at(launch, launch.argument<CUdeviceptr>(1)) = data(launch);
+}
+
 void insist(const Launch& launch) { require(value(launch, 0) != 0, CUDA_ERROR_ASSERT); }
 
 void give_up(const Launch&) { throw Error{CUDA_ERROR_LAUNCH_FAILED}; }
@@ -122,6 +127,7 @@ constexpr std::array entries{
     Known{"poke_both", poke_both},
     Known{"poke_indirect", poke_indirect},
     Known{"copy_last", copy_last},
+    Known{"derive", derive},
     Known{"choose", choose},
     Known{"count_down", count_down},
     Known{"insist", insist},

@@ -34,6 +34,8 @@ constexpr std::array revisions{
     Revision{"cuStreamDestroy", 4000},
     Revision{"cuStreamGetCaptureInfo", 12030, "_v3"},
     Revision{"cuStreamGetCtx", 12050},
+    Revision{"cuStreamWaitValue32", 11070},
+    Revision{"cuStreamWaitValue64", 11070},
     Revision{"cuStreamWriteValue32", 11070},
 };
 

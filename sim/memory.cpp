@@ -32,7 +32,7 @@ Region& add(Kind kind, const void* start, size_t size, const Context& context,
 }
 
 void free_when_idle(const Region& region) {
-  wait_for(queue_end());
+  wait_for(all_unfinished_work());
   regions().erase(CUdeviceptr{region.base});
 }
 

@@ -182,7 +182,7 @@ SIM_API cuModuleUnload(CUmodule handle) {
   return enter(__func__, [&] {
     const auto& module = get<Module>(handle);
     require(module.library == nullptr, CUDA_ERROR_NOT_PERMITTED);
-    wait_for(module.context->last);
+    wait_for(unfinished_work(*module.context));
     destroy(module);
   });
 }
@@ -240,7 +240,7 @@ SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option* opti
 SIM_API cuLibraryUnload(CUlibrary handle) {
   return enter(__func__, [&] {
     const auto& library = get<Library>(handle);
-    for (const auto& [context, module] : library.modules) wait_for(context->last);
+    for (const auto& [context, module] : library.modules) wait_for(unfinished_work(*context));
     destroy(library);
   });
 }

@@ -59,7 +59,7 @@ Work fill_work(const CUDA_MEMSET_NODE_PARAMS_v2& fill);
 
 /// Queues or captures it.
 void record(CUevent handle, Stream& stream, unsigned flags = 0);
-void queue_record(CUevent event, Stream& stream);
+void queue_record(CUevent event, Stream& stream, Positions after = {});
 void queue_wait(CUevent event, Stream& stream);
 
 /// What the streams of one capture share.

@@ -3,19 +3,28 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "contexts.hpp"
 
-/// A copy runs the work of all its streams in the order it was queued, which satisfies every dependency,
-/// and as late as it can: when a wait needs it, or the queue is longer than the board's lag. Work that takes
-/// time is left to the copy's own thread, and holds up the queue but not the copy's lock.
+/// Each piece of work names the work that it is behind, so each stream is a queue of its own. Work runs as
+/// late as it can: when a wait needs it, or the board's lag has passed. Work that takes time is left to the
+/// copy's own thread, and doesn't hold the copy's lock.
+///
+/// With no seed on the board, work runs one piece at a time in the order it was queued, and overtakes only
+/// what is waiting for a value. With a seed, a wait runs what it needs and a random part of the rest, in any
+/// order that the dependencies allow.
 namespace unstick::sim {
+
+using Positions = std::vector<Position>;
 
 struct Work {
   std::function<void()> run = [] {};  ///< Throws `Error` to fault.
   std::function<void(CUresult)> discarded = [](CUresult) {};
   std::chrono::nanoseconds lasts{};  ///< If at all, it starts when it is queued, and `run` is its end.
   bool is_host_code = false;         ///< The program's, which may block.
+  Positions after = {};              ///< Besides what its stream puts it behind.
+  std::function<bool()> can_start = nullptr;  ///< For a wait for a value.
 };
 
 /// Throws if the stream is being captured.
@@ -27,17 +36,19 @@ void enqueue_host_code(Stream& stream, Work work);
 /// Ahead of all that is queued.
 void run_now(const Work& work);
 
-/// Runs the queue up to `position`, and throws if the copy faults. Other calls go on while it blocks.
-void wait_for(Position position);
+/// Runs this work and what it is behind, and throws if the copy faults. Other calls go on while it blocks.
+void wait_for(const Positions& work);
 
-/// Throws unless the work at `position` is done. Runs one item, so that a polling loop ends.
-void poll(Position position);
+/// Throws unless the work is done. Runs a piece of it, so that a polling loop ends.
+void poll(const Positions& work);
 
-/// The end of all that has been queued.
-Position queue_end();
+/// What a wait for the stream covers. For the legacy stream, that includes the blocking streams.
+Positions unfinished_work(const Stream& stream);
+Positions unfinished_work(const Context& context);
+Positions all_unfinished_work();
 
-/// The GPU's clock at that end. It counts only what work is meant to last, so that the times between events
-/// don't depend on how busy the host is.
+/// The GPU's clock at the end of all queued work. It counts only what work is meant to last, so that the
+/// times between events don't depend on how busy the host is.
 std::chrono::nanoseconds clock_at_end();
 
 /// Waits for the context's work. After a fault it stops a kernel that is still running instead.

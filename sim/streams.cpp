@@ -24,10 +24,9 @@ CUresult create_stream(const char* name, CUstream* handle, unsigned flags, int p
   });
 }
 
-/// How far a wait on this stream reaches.
-Position end_of(Stream& stream) {
+Positions covered_by_wait(Stream& stream) {
   refuse_capture(stream);
-  return &stream == stream.context->legacy_stream ? stream.context->last_blocking : stream.last;
+  return unfinished_work(stream);
 }
 
 }  // namespace
@@ -58,11 +57,11 @@ SIM_API cuStreamDestroy_v2(CUstream handle) {
 }
 
 SIM_API cuStreamSynchronize(CUstream stream) {
-  return enter(__func__, [&] { wait_for(end_of(stream_of(stream))); });
+  return enter(__func__, [&] { wait_for(covered_by_wait(stream_of(stream))); });
 }
 
 SIM_API cuStreamQuery(CUstream stream) {
-  return enter(__func__, [&] { poll(end_of(stream_of(stream))); });
+  return enter(__func__, [&] { poll(covered_by_wait(stream_of(stream))); });
 }
 
 SIM_API cuStreamGetFlags(CUstream stream, unsigned* flags) {

@@ -29,6 +29,7 @@ struct Script {
 constexpr auto relaxed = std::memory_order_relaxed;
 std::atomic<bool> armed = false;
 std::atomic<size_t> current_lag = 16;
+std::atomic<unsigned> current_seed = 0;
 std::atomic<size_t> bytes_on_each_device = size_t{1} << 30;
 std::array<std::atomic<int64_t>, static_cast<size_t>(Live::mapping) + 1> counts;
 
@@ -49,6 +50,9 @@ void arm(Tripwire tripwire) {
 
 void set_lag(size_t items) { current_lag.store(items, relaxed); }
 size_t lag() { return current_lag.load(relaxed); }
+
+void set_schedule_seed(unsigned seed) { current_seed.store(seed, relaxed); }
+unsigned schedule_seed() { return current_seed.load(relaxed); }
 
 void set_device_memory(size_t bytes) { bytes_on_each_device.store(bytes, relaxed); }
 size_t device_memory() { return bytes_on_each_device.load(relaxed); }

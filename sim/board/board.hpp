@@ -18,6 +18,9 @@ namespace unstick::sim::board {
 /// the call after it is the first to see its fault. With UNSTICK_DEADLINE set, it is always 0.
 void set_lag(size_t items);
 
+/// With a seed other than 0, streams finish in a random order, and not in the order their work was queued.
+void set_schedule_seed(unsigned seed);
+
 /// Each device has 1 GiB, unless this is called first. Pages that are never touched cost nothing.
 void set_device_memory(size_t bytes);
 
@@ -71,6 +74,7 @@ struct Verdict {
 
 Verdict begin_call(std::string_view name);
 size_t lag();
+unsigned schedule_seed();
 size_t device_memory();
 
 /// Returns the count before the change.

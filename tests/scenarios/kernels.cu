@@ -46,6 +46,14 @@ __global__ void poke_indirect(unsigned** pointer, unsigned value) { **pointer = 
 
 __global__ void copy_last(unsigned* data, const unsigned* end) { *data = end[-1]; }
 
+// Whoever finds the value in `copy` knows that `data` has it too.
+__global__ void derive(unsigned* data, unsigned* copy, const unsigned* input, unsigned amount) {
+  const unsigned value = *input + amount;
+  *data = value;
+  __threadfence_system();
+  *copy = value;
+}
+
 __global__ void insist(unsigned condition) { assert(condition); }
 
 __global__ void give_up() { __trap(); }
