@@ -82,7 +82,7 @@ void assign(Node& node, Operation operation) {
   if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
     CUgraph& child = operation.parameters.graph.graph;
     if (operation.parameters.reserved1[1] == moved_to_parent) {
-      graph_of(child).owners = {&node};
+      graph_of(child).set_owners({&node});
     } else {
       child = handle_of(clone(graph_of(child), &node));
     }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "footprint.hpp"
@@ -27,6 +28,7 @@ struct Machine {
   std::atomic<pid_t> initialised_in = 0;
   Descriptor socket;
   std::vector<std::unique_ptr<Object>> objects;
+  std::set<size_t> free_slots;
   std::vector<std::function<void()>> put_off;
   unsigned long long ids = 0;
 };
@@ -110,7 +112,8 @@ void count(board::Live kind, int64_t change) {
 
 void adopt(std::unique_ptr<Object> object) {
   auto& objects = machine().objects;
-  const size_t slot = std::find(objects.begin(), objects.end(), nullptr) - objects.begin();
+  auto& free_slots = machine().free_slots;
+  const size_t slot = free_slots.empty() ? objects.size() : free_slots.extract(free_slots.begin()).value();
   if (slot == objects.size()) objects.emplace_back();
   object->handle = first_handle + slot * handle_step;
   objects[slot] = std::move(object);
@@ -124,10 +127,13 @@ Object* object_at(uintptr_t handle) {
 
 void destroy(const Object& object) {
   destroy_owned_by(object);
-  machine().objects[(object.handle - first_handle) / handle_step].reset();
+  const size_t slot = (object.handle - first_handle) / handle_step;
+  machine().objects[slot].reset();
+  machine().free_slots.insert(slot);
 }
 
 void destroy_owned_by(const Object& owner) {
+  if (!owner.has_owned) return;
   for (const auto& each : machine().objects) {
     if (each && std::count(each->owners.begin(), each->owners.end(), &owner) != 0) destroy(*each);
   }

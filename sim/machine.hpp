@@ -90,6 +90,14 @@ struct Object {
 
   uintptr_t handle = 0;
   std::vector<const Object*> owners;  ///< It is destroyed with any of them.
+  mutable bool has_owned = false;
+
+  void set_owners(std::initializer_list<const Object*> all) {
+    owners = all;
+    for (const Object* each : all) {
+      if (each != nullptr) each->has_owned = true;
+    }
+  }
 };
 
 /// An object that the board counts.
@@ -107,7 +115,7 @@ template <class T>
 T& create(std::initializer_list<const Object*> owners) {
   auto made = std::make_unique<T>();
   T& object = *made;
-  object.owners = owners;
+  object.set_owners(owners);
   adopt(std::move(made));
   return object;
 }

@@ -32,7 +32,8 @@ struct Queue {
   std::map<Position, Item> unfinished;
   std::map<Position, Running> running;  ///< Each is in `unfinished` too.
   Position end = 0;
-  Position due = 0;         ///< All work up to here runs as soon as it can.
+  Position due = 0;  ///< All work up to here runs as soon as it can.
+  Position last_needed = 0;
   bool is_stalled = false;  ///< Work that should run is waiting for a value.
   std::chrono::nanoseconds clock_at_end{};
   CUresult sticky = CUDA_SUCCESS;
@@ -77,6 +78,7 @@ Position choose_next() {
   Positions wanted;
   Position other = 0;
   for (const auto& [position, item] : it.unfinished) {
+    if (position > std::max(it.due, it.last_needed) && (!it.is_stalled || other != 0)) break;
     if (it.running.contains(position) || first_unfinished(item.work.after) != 0) continue;
     const bool is_wanted = item.is_needed || position <= it.due;
     if (item.work.can_start && !item.work.can_start()) {
@@ -123,6 +125,7 @@ void start(Positions work) {
     const auto found = it.unfinished.find(work.back());
     work.pop_back();
     if (found == it.unfinished.end() || std::exchange(found->second.is_needed, true)) continue;
+    it.last_needed = std::max(it.last_needed, found->first);
     work.insert(work.end(), found->second.work.after.begin(), found->second.work.after.end());
   }
   advance();

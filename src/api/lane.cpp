@@ -90,7 +90,7 @@ Lane::Lane(CUstream stream) : stream_(stream) {
     if (known == nullptr) return;
     context_ = &known->context();
     is_capturing = shim::is_capturing(*known);
-    if (!is_capturing) launch::tracker().renew(known->timeline()->marks);
+    if (!is_capturing) launch::tracker().renew(known->timeline()->marks, launch::Queuer::self().marks);
   };
   check(as_driver_call(find), "the GPU is not usable");
   if (context_ == nullptr)

@@ -42,7 +42,7 @@ bool is_delivered(const Mark& mark) {
 /// Visits what lies ahead of the links, at any remove. What the thread has seen hides all that is ahead of
 /// it.
 template <class Visit>
-void for_each_ahead(Links links, const Thread& thread, const Visit& visit) {
+void for_each_ahead(Links links, const Thread& thread, const Visit& visit, Moment slack = 0) {
   std::unordered_map<const Mark*, Moment> reached;
   while (!links.empty()) {
     const Link link = std::move(links.back());
@@ -52,9 +52,9 @@ void for_each_ahead(Links links, const Thread& thread, const Visit& visit) {
     furthest = link.as_of;
     const Moment seen = moment_of(link.mark->seen, thread.id);
     for (const auto& [key, each] : link.mark->ahead) {
-      const Moment as_of = std::min(each.as_of, link.as_of);
+      const Moment as_of = std::min(each.as_of, link.as_of + slack);
       auto mark = each.mark.lock();
-      if (mark && each.since <= link.as_of && seen < std::max(as_of, each.since))
+      if (mark && each.since <= link.as_of + slack && seen < std::max(as_of, each.since))
         links.push_back({std::move(mark), as_of});
     }
     visit(link);
@@ -94,6 +94,13 @@ Links failing(const Links& links, const Thread& thread, Moment began) {
   for_each_ahead(links, thread, [&](const Link& each) {
     if (is_owned_by(thread, each)) found.push_back(each);
   });
+  if (!found.empty()) return found;
+  // A link to part of a stream's loss is one moment short of the whole, and may be behind what the rest is
+  // behind. That fails the wait once, and uses nothing up.
+  const auto fail_once = [&](const Link& each) {
+    if (is_owned_by(thread, each) && !each.mark->given.contains(thread.id)) found.push_back(each);
+  };
+  for_each_ahead(links, thread, fail_once, 1);
   return found;
 }
 
@@ -104,8 +111,14 @@ void mark_reported(Mark& mark) {
 }
 
 void mark_seen(const Links& links, Thread& thread) {
+  Links direct = links;
+  std::erase_if(direct, [](const Link& each) { return each.is_implied; });
   Links covered;
-  for_each_ahead(links, thread, [&](const Link& each) { covered.push_back(each); });
+  for_each_ahead(direct, thread, [&](const Link& each) { covered.push_back(each); });
+  // An implied order is known only roughly, so it excuses no later wait for another thread's event.
+  for_each_ahead(links, thread, [&](const Link& each) {
+    if (!each.mark->is_event || thread.own.contains(each.mark)) covered.push_back(each);
+  });
   for (const auto& [mark, as_of, is_implied] : covered) {
     Moment& seen = mark->seen[thread.id];
     seen = std::max(seen, as_of);

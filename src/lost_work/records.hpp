@@ -63,8 +63,9 @@ struct Mark {
 };
 
 struct Context {
-  std::vector<std::shared_ptr<Mark>> marks;   ///< Of its streams, while they can fail a wait for it.
-  std::vector<std::shared_ptr<Mark>> lifted;  ///< Since the last fault, for calls that began before that.
+  std::vector<std::shared_ptr<Mark>> marks;  ///< Of its streams, while they can fail a wait for it.
+  std::vector<std::shared_ptr<Mark>>
+      lifted;  ///< For calls that began before that, and for what is ahead of them.
   bool is_dropping = false;
 
   std::atomic<bool> has_marks = false;
@@ -104,6 +105,8 @@ struct Thread {
   unsigned callbacks_failed = 0;
   Course course = Course::usual;
   Moment heard = 0;
+  /// Its work has run behind a mark, so its events there are marked until one has failed a wait.
+  bool has_built_on_loss = false;
 
   std::atomic<Error> carried = 0;  ///< Given but not seen, so any checked call returns it.
   std::atomic<bool> has_news = false;

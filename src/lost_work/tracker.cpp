@@ -1,6 +1,7 @@
 #include "lost_work/tracker.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace unstick::lost_work {
@@ -21,6 +22,10 @@ void publish(Thread& thread) {
   thread.is_involved = thread.owed != 0 || !thread.own.empty() || thread.course != Course::usual;
 }
 
+bool is_beside_legacy(const std::shared_ptr<Mark>& mark) {
+  return mark->order == Order::blocking && !mark->is_ahead_of_legacy;
+}
+
 void publish(Context& context) {
   const auto is_spent = [](const auto& each) { return each->lifted_if_implied != 0 && each->owners.empty(); };
   std::copy_if(context.marks.begin(), context.marks.end(), std::back_inserter(context.lifted), is_spent);
@@ -28,12 +33,19 @@ void publish(Context& context) {
   bool awaits = context.is_dropping;
   bool awaits_legacy = false;
   for (const auto& each : context.marks) {
-    awaits |= each->lifted_if_implied == 0 && (each->is_reported || !each->has_gone_on);
-    awaits_legacy |= each->order == Order::blocking && !each->is_ahead_of_legacy;
+    awaits |= each->lifted_if_implied == 0 &&
+              (each->is_reported || !each->has_gone_on || each->order != Order::independent);
+    awaits_legacy |= is_beside_legacy(each);
   }
+  awaits_legacy |= std::any_of(context.lifted.begin(), context.lifted.end(), is_beside_legacy);
   context.has_marks = !context.marks.empty();
   context.awaits_work = awaits;
   context.awaits_legacy_work = awaits || awaits_legacy;
+}
+
+/// A lifted mark matters only while its stream or an event holds it.
+void forget_unused(Context& context) {
+  std::erase_if(context.lifted, [](const auto& each) { return each.use_count() == 1; });
 }
 
 void stop_with(Thread& thread, Error error) {
@@ -62,8 +74,11 @@ void spare_repeats(Links& failed, const Thread& thread) {
   });
 }
 
-void note_given(const Links& failed, const Thread& thread, Moment now) {
-  for (const Link& each : failed) each.mark->given[thread.id] = now;
+void note_given(const Links& failed, const Thread& thread) {
+  for (const Link& each : failed) {
+    Moment& given = each.mark->given[thread.id];
+    given = std::max(given, each.as_of);
+  }
 }
 
 /// For an event whose own work did not run. It fails each thread once, whatever else that has seen.
@@ -127,8 +142,10 @@ void Tracker::mark_lost(const Loss& loss, Error error) {
   last_fault_ = whole;
   last_error_ = error;
   inherited_failures_ = 0;
+  std::set<Context*> contexts;
+  for (const Loss::OnStream& each : loss.streams) contexts.insert(&each.stream->context);
+  for (Context* each : contexts) forget_unused(*each);
   for (const auto& [stream, owners, is_delivered] : loss.streams) {
-    stream->context.lifted.clear();
     Mark& mark = add_loss(*stream, nullptr, error, whole, whole);
     for (Thread* each : owners) {
       add_owner(stream->mark, *each);
@@ -185,16 +202,21 @@ void Tracker::lift(Mark& mark, bool only_if_implied) {
   if (!only_if_implied) mark.lifted = at;
 }
 
-void Tracker::note_work(Stream& stream, bool is_new) {
-  const auto follow_with_work = [&](Mark& mark, bool is_implied) {
+void Tracker::lift_handled(Stream& stream) {
+  const auto go_on = [&](Mark& mark, bool is_implied) {
     mark.has_gone_on = true;
     if (is_handled(mark) && (!is_implied || mark.is_reported)) lift(mark, is_implied);
   };
-  if (stream.mark && is_new) follow_with_work(*stream.mark, false);
+  if (stream.mark) go_on(*stream.mark, false);
+  for (const auto& each : stream.context.marks) go_on(*each, true);
+}
+
+void Tracker::note_work(Stream& stream, bool is_new) {
+  if (is_new) lift_handled(stream);
   stream.is_marked = stream.mark && stream.mark->lifted == 0;
-  for (const auto& each : stream.context.marks) {
-    each->is_ahead_of_legacy |= stream.order == Order::legacy;
-    if (is_new) follow_with_work(*each, true);
+  if (stream.order == Order::legacy) {
+    for (const auto* marks : {&stream.context.marks, &stream.context.lifted})
+      for (const auto& each : *marks) each->is_ahead_of_legacy = true;
   }
   publish(stream.context);
 }
@@ -211,13 +233,22 @@ Admission Tracker::admit_slowly(Stream& stream, Thread* owner, bool is_new) {
     return {Admission::refuse, owner->owed};
   }
   note_work(stream, is_new);
+  if (owner == nullptr) return {};
+  // Its work runs on results that were lost, so no later lift may excuse its waits.
+  for (const Link& each : links_of(stream, clock_)) {
+    if (!fails_bystanders(each, clock_) || failing({each}, *owner, clock_).empty()) continue;
+    owner->has_built_on_loss |= !owner->own.contains(each.mark);
+    add_owner(each.mark, *owner);
+  }
+  publish(*owner);
   return {};
 }
 
-void Tracker::renew(Stream& stream) {
+void Tracker::renew(Stream& stream, const Thread& thread) {
   if (!needs_look(stream)) return;
   const std::lock_guard lock(mutex_);
-  if (!stream.context.is_dropping) note_work(stream, true);
+  // An owner's wait will fail, and then no work is queued.
+  if (!stream.context.is_dropping && !thread.own.contains(stream.mark)) lift_handled(stream);
 }
 
 Error Tracker::dropping(Stream& stream) {
@@ -260,6 +291,7 @@ void Tracker::count_failure(const Link& link, Thread& thread) {
 
   if (const auto maker = threads_.find(mark.made_by); maker != threads_.end()) {
     if (maker->second->course == Course::running_on) maker->second->course = Course::excused;
+    maker->second->has_built_on_loss = false;
   }
   for (Thread* each : mark.owners) {
     const bool is_deaf = each != &thread && each->is_stopped && each->carried != 0 && !each->has_ignored_wait;
@@ -290,7 +322,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   close_loss();
   ++thread.errors_given;
   thread.last_given = error;
-  note_given(failed, thread, clock_);
+  note_given(failed, thread);
   for (const Link& each : failed) {
     if (is_seen || !thread.own.contains(each.mark)) count_failure(each, thread);
   }
@@ -363,7 +395,9 @@ void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, boo
     if (mark.context->is_dropping || (thread.is_stopped && mark.owners.contains(&thread))) lost = mark.error;
     is_inherited |= !each.is_implied && std::exchange(mark.is_held, false);
   }
-  const bool is_running_on = thread.course == Course::running_on && source.context != nullptr;
+  const bool is_built_on_loss = thread.has_built_on_loss && !failing(behind, thread, clock_).empty();
+  const bool is_running_on =
+      (thread.course == Course::running_on || is_built_on_loss) && source.context != nullptr;
   if (lost != 0 || is_inherited || is_running_on) {
     const bool is_news = lost != 0 || !failing(behind, thread, clock_).empty();
     const Link own =
@@ -373,18 +407,29 @@ void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, boo
     if (!is_news) own.mark->seen[thread.id] = own.as_of;
     behind.push_back(own);
   }
-  if (may_not_be && behind.empty()) return;
+  const auto fails = [&](const Link& each) { return fails_bystanders(each, clock_); };
+  if (may_not_be && event.is_marked && std::none_of(behind.begin(), behind.end(), fails)) return;
   event.behind = std::move(behind);
   event.is_marked = !event.behind.empty();
+}
+
+void Tracker::refuse_record(Event& event, Context& context, Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(event.behind,
+                [](const Link& each) { return each.mark->is_event && each.mark->ahead.empty(); });
+  const Link& own = event.behind.emplace_back(event_mark({}, &context, last_error_, last_fault_, ++clock_));
+  if (!thread.is_stopped) own.mark->seen[thread.id] = own.as_of;
+  event.is_marked = true;
 }
 
 void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_order) {
   if (!needs_look(stream) && is_clear(source, thread, now())) return;
   const std::lock_guard lock(mutex_);
   Links links = links_of(source, clock_);
-  // A stream is behind its own earlier work as it is.
-  const auto is_its_own = [&](const Link& each) { return each.mark == stream.mark && !each.is_implied; };
-  if (std::any_of(links.begin(), links.end(), is_its_own)) return;
+  // An event that only inherited a mark from this same stream would pass it back for ever.
+  const bool is_echo = std::any_of(links.begin(), links.end(), [&](const Link& each) {
+    return each.mark == stream.mark && !each.is_implied && (is_only_order || each.mark->is_inherited);
+  });
 
   // To wait for an event is not to ask after its job, so a thread that has seen all the work is spared.
   Links streams = links;
@@ -397,6 +442,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   const auto passes = [&](const Link& each) {
     const Mark& mark = *each.mark;
     if (stream.context.is_dropping) return true;
+    if (is_echo) return false;
     if (thread.course == Course::excused && mark.origin <= thread.heard) return false;
     if (mark.is_inherited && inherited_failures_ >= (is_only_order ? 1 : most_failures)) return false;
     if (is_only_order && (mark.is_event || (mark.is_reported && is_handled(mark)))) return false;
@@ -405,7 +451,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
 
   const auto cause = std::find_if(failed.begin(), failed.end(), passes);
   if (cause != failed.end()) {
-    const bool had_loss = stream.is_marked && !stream.mark->is_inherited;
+    const bool had_loss = stream.is_marked && !stream.mark->is_inherited && !stream.mark->is_reported;
     Mark& mark = add_loss(stream, &thread, cause->mark->error, cause->mark->origin, ++clock_);
     mark.is_inherited = !had_loss && !stream.context.is_dropping;
     mark.is_held = !stream.context.is_dropping;
@@ -420,7 +466,11 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   if (!stream.mark) {
     stream.mark = std::make_shared<Mark>();
     stream.mark->context = &stream.context;
+    stream.mark->order = stream.order;
     stream.mark->lifted = stream.mark->lifted_if_implied = 1;
+    if (std::has_single_bit(stream.context.lifted.size())) forget_unused(stream.context);
+    stream.context.lifted.push_back(stream.mark);
+    stream.context.awaits_legacy_work = true;
   }
   std::erase_if(stream.mark->ahead, [](const auto& each) { return each.second.mark.expired(); });
   const Moment at = cause != failed.end() ? clock_.load() : ++clock_;
@@ -435,7 +485,7 @@ bool Tracker::drops_wait_for_value(Stream& stream, Thread& thread, bool is_known
   if (failed.empty() && !is_known_lost) return false;
   const Error error = failed.empty() ? last_error_ : failed.back().mark->error;
   add_loss(stream, &thread, error, last_fault_, ++clock_);
-  note_given(failed, thread, clock_);
+  note_given(failed, thread);
   stop_with(thread, error);
   return true;
 }

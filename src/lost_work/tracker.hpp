@@ -80,7 +80,7 @@ class Tracker {
   }
 
   /// New work is about to be queued, by a call that waits first.
-  void renew(Stream& stream);
+  void renew(Stream& stream, const Thread& thread);
 
   /// The error with which work on this stream is being dropped, if it is.
   Error dropping(Stream& stream);
@@ -105,6 +105,9 @@ class Tracker {
   /// `lost` is set if the thread's own work ahead of the event has been lost without a mark. An event that
   /// `may_not_be` recorded keeps its marks.
   void record(Event& event, Cover source, Thread& thread, Error lost = 0, bool may_not_be = false);
+
+  /// A launch that was to record the event has been refused. The event stays behind what it was behind.
+  void refuse_record(Event& event, Context& context, Thread& thread);
 
   /// The stream's later work is behind `source`. An `is_only_order` dependency, as between launches of one
   /// graph, passes on no mark that has been reported and handled.
@@ -138,6 +141,7 @@ class Tracker {
 
   Mark& add_loss(Stream& stream, Thread* owner, Error error, Moment origin, Moment at);
   bool is_handled(const Mark& mark) const;
+  void lift_handled(Stream& stream);
   void note_work(Stream& stream, bool is_new);
   void lift(Mark& mark, bool only_if_implied);
   void count_failure(const Link& link, Thread& thread);

@@ -71,7 +71,8 @@ Loss::Behind behind(Timeline& source, Tick begun) {
   return {&source.marks, last < begun};
 }
 
-void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss& loss) {
+/// Work that follows a graph's launch may share its tick, so that position is not exact.
+void add_if_lost(state::Milestone& event, bool is_exact, const std::set<Timeline*>& lost, Loss& loss) {
   const auto& [stream, begun, ended] = event.position;
   // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
   const Tick finished = stream ? state::finished_before(*stream) : 0;
@@ -81,7 +82,7 @@ void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss&
   if ((is_finished || !is_behind_loss) && !event.recorded_unseen) return;
   event.lost = true;
   // A graph may record its event anywhere in its work.
-  const Tick ahead = event.recorded_unseen ? 0 : begun;
+  const Tick ahead = event.recorded_unseen || !is_exact ? 0 : begun;
   loss.events.emplace_back(&event.marks, stream ? behind(*stream, ahead) : Loss::Behind{nullptr, false});
 }
 
@@ -117,9 +118,9 @@ void Losses::mark(CUresult error) const {
     }
   }
   for (const auto& event : state::registry<state::Event>().all())
-    add_if_lost(event->milestone, dependencies.lost(), loss);
+    add_if_lost(event->milestone, true, dependencies.lost(), loss);
   for (const auto& graph : state::registry<state::Executable>().all())
-    add_if_lost(graph->last_launch, dependencies.lost(), loss);
+    add_if_lost(graph->last_launch, false, dependencies.lost(), loss);
 
   // XLA ends each operation with a host function, whose failure puts the error in the results.
   const driver::LoadedCode code;

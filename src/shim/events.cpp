@@ -54,8 +54,13 @@ void note_off_timeline(Event& event, state::Stream* stream) {
 
 }  // namespace
 
-void note_recorded_by_work(Event& event, state::Stream* stream, bool may_not_be) {
+void note_recorded_by_work(const Site& site, Event& event, state::Stream* stream, bool may_not_be) {
   if (stream == nullptr || is_capturing(*stream)) return note_off_timeline(event, stream);
+  if (site.was_refused()) {
+    event_times::note_recorded(event, stream, false);
+    return tracker().refuse_record(event.milestone.marks, stream->timeline()->marks.context,
+                                   launch::Queuer::self().marks);
+  }
   launch::note_record_within(event.milestone, stream->timeline());
   if (event.is_timed()) event_times::prepare(*stream);
   share_fate(event, stream->timeline()->marks, stream, may_not_be);

@@ -21,9 +21,10 @@ CUresult record_context(Target<CUcontext, CUevent> target, CUcontext context, CU
 CUresult record_green_context(Target<CUgreenCtx, CUevent> target, CUgreenCtx context, CUevent event);
 CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event);
 
-/// A kernel or a graph that records `event` has just been queued, captured or dropped. `stream` is null if it
-/// is not tracked. If it `may_not_be` this event that is recorded, the event keeps its marks.
-void note_recorded_by_work(state::Event& event, state::Stream* stream, bool may_not_be = false);
+/// A kernel or a graph that records `event` has just been queued, captured, dropped or refused. `stream` is
+/// null if it is not tracked. If it `may_not_be` this event that is recorded, the event keeps its marks.
+void note_recorded_by_work(const Site& site, state::Event& event, state::Stream* stream,
+                           bool may_not_be = false);
 
 struct RecordsEvent : Policy {
   template <class... Flags>

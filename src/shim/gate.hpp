@@ -40,6 +40,8 @@ struct Site {
   bool only_reads = false;  ///< Its work only hands earlier results to the host.
   lost_work::Moment began = launch::tracker().now();
 
+  bool was_refused() const { return told && !has_queued; }
+
   Request request = {};
   std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.
 };

@@ -40,14 +40,16 @@ void note_waits(Executable& executable, state::Timeline& stream) {
   });
 }
 
-void note_launched(Executable& executable, state::Stream* stream, bool was_queued, bool met_fault) {
-  executable.note_launched(stream, !was_queued || met_fault || launch::Custody::current() != nullptr);
+void note_launched(Executable& executable, state::Stream* stream, const Site& site, bool met_fault) {
+  executable.note_launched(stream, !site.has_queued || met_fault || launch::Custody::current() != nullptr);
   executable.events().for_each(Use::records, [&](state::Event& event) {
-    note_recorded_by_work(event, stream, executable.events().is_guessed());
+    note_recorded_by_work(site, event, stream, executable.events().is_guessed());
   });
   // A custody answers for its own launch, and may make it again.
   if (stream == nullptr || launch::Custody::current() != nullptr) return;
-  if (was_queued) launch::note_latest_work(executable.last_launch, stream->timeline());
+  if (site.has_queued) launch::note_latest_work(executable.last_launch, stream->timeline());
+  // Later launches are not behind one that was refused.
+  if (site.was_refused()) return;
   launch::tracker().record(executable.last_launch.marks, stream->timeline()->marks,
                            launch::Queuer::self().marks);
 }
@@ -147,9 +149,11 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   Executable* executable = registry<Executable>().find({graph});
   const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
   if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
+  // A launch that is refused waits for nothing, so its error must not stand for the work that it names.
+  const bool may_be_refused = launch::Queuer::self().marks.has_news;
   if (runs && known != nullptr) {
     executable->follow_earlier_user(*known);
-    note_waits(*executable, *known->timeline());
+    if (!may_be_refused) note_waits(*executable, *known->timeline());
   }
   target.site.is_graph_launch = true;
   const bool met_fault = target.site.has_queued;  // Then this call is being made again.
@@ -166,8 +170,10 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
       : pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, footprint, *pacer, in_driver)
           : queue_launch(target.site, known, footprint, [&] { return traced(known, footprint, in_driver); });
+  if (runs && known != nullptr && may_be_refused && !target.site.was_refused())
+    note_waits(*executable, *known->timeline());
   if ((result == CUDA_SUCCESS || target.site.told) && runs)
-    note_launched(*executable, known, target.site.has_queued, met_fault);
+    note_launched(*executable, known, target.site, met_fault);
   return result;
 }
 

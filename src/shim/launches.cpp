@@ -38,7 +38,7 @@ void note_records(const Site& site, const KernelLaunch& launch) {
   for (CUlaunchAttribute each : launch.demand.attributes) {
     const CUevent* held = event_in(each);
     if (state::Event* event = held != nullptr ? registry<state::Event>().find({*held}) : nullptr)
-      note_recorded_by_work(*event, state::Stream::find({launch.stream}, site.per_thread));
+      note_recorded_by_work(site, *event, state::Stream::find({launch.stream}, site.per_thread));
   }
 }
 

@@ -95,8 +95,9 @@ std::optional<CUresult> admit_host_work(Site& site, state::Timeline& timeline, C
                                         void* data) {
   using driver::xla::Callback;
   if (Custody::current() != nullptr) return detail::admit_in_custody(site, timeline);
-  tracker().admit(timeline.marks, &this_thread(), !site.only_reads);
-  const lost_work::Error error = tracker().peek(timeline.marks, this_thread(), site.began);
+  if (!site.only_reads) tracker().renew(timeline.marks, this_thread());
+  lost_work::Error error = tracker().peek(timeline.marks, this_thread(), site.began);
+  if (error == 0) error = tracker().admit(timeline.marks, &this_thread(), !site.only_reads).error;
   if (error == 0) return std::nullopt;
   if (driver::xla::examine(function, data, driver::LoadedCode()) == Callback::silent) {
     tracker().stop(this_thread(), error);

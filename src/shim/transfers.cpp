@@ -111,7 +111,7 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
   if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
 
   const launch::Turn turn(stream->timeline().get());
-  if (!to.is_host) launch::tracker().renew(stream->timeline()->marks);
+  if (!to.is_host) launch::tracker().renew(stream->timeline()->marks, launch::Queuer::self().marks);
   if (const CUresult told = tell(site, stream->timeline()->marks, Wait::copy); told != CUDA_SUCCESS)
     return told;
   const launch::StreamWait earlier_work(*stream->timeline());

@@ -72,12 +72,13 @@ class Knowledge {
   }
   const Set& queued() const { return queued_; }
 
-  /// Jobs from before an error, whose threads have had one or have ended.
+  /// Jobs from before an error, whose threads have had one or have ended, and jobs made from those.
   Set given_up() const {
     Set found;
     for (const Job& job : jobs_) {
       const Thread& thread = threads_[job.thread];
       found[job.number] = thread.has_ended ? (job.sources & before_error_).any() : thread.suspect[job.number];
+      if (job.input != nullptr && found[job.input->number]) found.set(job.number);
     }
     return found;
   }

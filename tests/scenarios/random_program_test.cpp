@@ -238,6 +238,11 @@ class Program {
     return chosen;
   }
 
+  /// The jobs that new work on the stream may use.
+  Set usable_on(size_t stream) const {
+    return known_.collectable(thread_, ahead_of(stream)) & (known_.own(thread_) | ~known_.given_up());
+  }
+
   const Job* choose_result(size_t stream) {
     return choose(known_.inputs(thread_, known_.collectable(thread_, ahead_of(stream))));
   }
@@ -246,8 +251,7 @@ class Program {
 
   /// `awaited` are the jobs of an event that the thread has just put the stream behind.
   std::pair<const Job&, Derivation> prepare_kernel(size_t stream, const Set& awaited) {
-    const Set ordered =
-        known_.collectable(thread_, ahead_of(stream)) & (known_.own(thread_) | ~known_.given_up());
+    const Set ordered = usable_on(stream);
     const Job* input = step_ == steps || below(5) == 0
                            ? nullptr
                            : choose(known_.inputs(thread_, awaited.any() ? awaited : ordered));
@@ -288,9 +292,10 @@ class Program {
   }
 
   void call_host_function(size_t stream) {
-    const Job* input = choose_result(stream);
+    const Job* input = choose(known_.inputs(thread_, usable_on(stream)));
     if (input == nullptr) return;
     Job& job = known_.make_job(thread_, input, 0, results_);
+    known_.add_new_work(streams_[stream].cover);
     deliveries_.push_back(&job);
     check_queued("host function", cuLaunchHostFunc(streams_[stream].handle, deliver, &job), job, stream);
   }
@@ -391,9 +396,9 @@ class Program {
     CUdeviceptr memory = 0;
     insist("allocate", [&] { return cuMemAlloc(&memory, page); });
     const CUresult result = cuMemFree(memory);
-    // A real driver may wait here, and doesn't promise to.
+    // A real driver may wait here, and doesn't promise to. A free collects no other thread's jobs.
     if (is_simulated()) {
-      check_wait("free", result, whole_context());
+      check_wait("free", result, {known_.queued(), {}, {}});
     } else {
       check("free", result, known_.queued());
     }
