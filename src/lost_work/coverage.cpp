@@ -1,6 +1,7 @@
 #include "lost_work/coverage.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 namespace unstick::lost_work {
@@ -61,6 +62,12 @@ void for_each_ahead(Links links, const Thread& thread, const Visit& visit, Momen
   }
 }
 
+template <class Test>
+Links without(Links links, const Test& is_unwanted) {
+  std::erase_if(links, [&](const Link& each) { return std::invoke(is_unwanted, each); });
+  return links;
+}
+
 }  // namespace
 
 Links links_of(Cover cover, Moment now) {
@@ -73,7 +80,9 @@ Links links_of(Cover cover, Moment now) {
   for (const auto* marks : {&cover.context->marks, &cover.context->lifted}) {
     for (const auto& each : *marks) {
       if (stream == nullptr || (each != stream->mark && is_ordered_behind(*stream, *each)))
-        links.push_back({each, now, true});
+        links.push_back(
+            {each, now, true,
+             stream != nullptr && stream->order == Order::blocking && each->order == Order::blocking});
     }
   }
   return links;
@@ -91,12 +100,12 @@ Links failing(const Links& links, const Thread& thread, Moment began) {
     return is_owned_by(thread, each) || (fails_bystanders(each, began) && !has_seen(thread, each));
   });
   if (!found.empty() || thread.own.empty()) return found;
-  for_each_ahead(links, thread, [&](const Link& each) {
+  for_each_ahead(without(links, &Link::is_rough), thread, [&](const Link& each) {
     if (is_owned_by(thread, each)) found.push_back(each);
   });
   if (!found.empty()) return found;
-  // A link to part of a stream's loss is one moment short of the whole, and may be behind what the rest is
-  // behind. That fails the wait once, and uses nothing up.
+  // A rough link, or one to part of a stream's loss and so one moment short of the whole, may lead to more.
+  // That fails the wait once, and uses nothing up.
   const auto fail_once = [&](const Link& each) {
     if (is_owned_by(thread, each) && !each.mark->given.contains(thread.id)) found.push_back(each);
   };
@@ -111,19 +120,22 @@ void mark_reported(Mark& mark) {
 }
 
 void mark_seen(const Links& links, Thread& thread) {
-  Links direct = links;
-  std::erase_if(direct, [](const Link& each) { return each.is_implied; });
   Links covered;
-  for_each_ahead(direct, thread, [&](const Link& each) { covered.push_back(each); });
+  for_each_ahead(without(links, &Link::is_implied), thread,
+                 [&](const Link& each) { covered.push_back(each); });
   // An implied order is known only roughly, so it excuses no later wait for another thread's event.
-  for_each_ahead(links, thread, [&](const Link& each) {
+  const auto only_leads_on = [&](const Link& each) {
+    return each.is_rough && !fails_bystanders(each, each.as_of) && !thread.own.contains(each.mark);
+  };
+  for_each_ahead(without(links, only_leads_on), thread, [&](const Link& each) {
     if (!each.mark->is_event || thread.own.contains(each.mark)) covered.push_back(each);
   });
-  for (const auto& [mark, as_of, is_implied] : covered) {
+  for (const Link& each : covered) {
+    const std::shared_ptr<Mark>& mark = each.mark;
     Moment& seen = mark->seen[thread.id];
-    seen = std::max(seen, as_of);
+    seen = std::max(seen, each.as_of);
     mark_reported(*mark);
-    if (as_of >= mark->changed && thread.own.erase(mark) > 0) mark->owners.erase(&thread);
+    if (each.as_of >= mark->changed && thread.own.erase(mark) > 0) mark->owners.erase(&thread);
   }
 }
 

@@ -26,6 +26,7 @@ struct Link {
   std::shared_ptr<Mark> mark;
   Moment as_of = 0;
   bool is_implied = false;  ///< The mark is another stream's, covered through their context.
+  bool is_rough = false;    ///< Of one blocking stream to another, which may since have gone behind more.
 };
 
 /// The lost work on one stream, or behind one event.
