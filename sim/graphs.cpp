@@ -8,7 +8,9 @@ namespace unstick::sim {
 namespace {
 
 /// A child graph's ownership, which follows its handle, and which older headers don't name.
-constexpr long long moved_to_parent = 1;
+bool is_moved_to_parent(const Operation& operation) {
+  return static_cast<unsigned>(operation.parameters.reserved1[1]) == 1;
+}
 
 Node& find_in(const Graph& cloned, const Node& original) {
   for (Node* node : cloned.nodes) {
@@ -81,7 +83,7 @@ Operation operation_from(const CUgraphNodeParams& parameters) {
 void assign(Node& node, Operation operation) {
   if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
     CUgraph& child = operation.parameters.graph.graph;
-    if (operation.parameters.reserved1[1] == moved_to_parent) {
+    if (is_moved_to_parent(operation)) {
       graph_of(child).set_owners({&node});
     } else {
       child = handle_of(clone(graph_of(child), &node));
@@ -105,8 +107,7 @@ Node& add_node(Graph& graph, std::span<const CUgraphNode> dependencies, const Op
   for (CUgraphNode each : dependencies) require(node_of(each).graph == &graph);
   if (operation.parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
     require(graph.outermost().conditions.contains(operation.parameters.conditional.handle));
-  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH &&
-      operation.parameters.reserved1[1] != moved_to_parent)
+  if (operation.parameters.type == CU_GRAPH_NODE_TYPE_GRAPH && !is_moved_to_parent(operation))
     require(!graph_of(operation.parameters.graph.graph).is_exclusive(), CUDA_ERROR_NOT_SUPPORTED);
   require(!operation.allocation || graph.outer == nullptr, CUDA_ERROR_NOT_SUPPORTED);
   auto& node = create<Node>({&graph});

@@ -14,6 +14,10 @@
 #include "support/bytes.hpp"
 #include "support/immortal.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace unstick::driver {
 namespace {
 
@@ -86,7 +90,11 @@ bool Belongings::remove_block(void* block) {
 
 bool Belongings::holds_a_handle(void* block) const {
   const auto next = std::lower_bound(handles_.begin(), handles_.end(), address_of(block));
-  return next != handles_.end() && *next - address_of(block) < malloc_usable_size(block);
+  const bool holds = next != handles_.end() && *next - address_of(block) < malloc_usable_size(block);
+#ifdef __SANITIZE_ADDRESS__
+  if (holds) __lsan_ignore_object(block);
+#endif
+  return holds;
 }
 
 int Belongings::add_descriptor(int descriptor) {

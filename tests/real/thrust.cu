@@ -58,7 +58,7 @@ bool wild_gather_throws(const DeviceNumbers& numbers) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   const bool fault_wanted = argc == 2 && std::string_view(argv[1]) == "--fault";
   std::vector<Number> expected(length);
   std::generate(expected.begin(), expected.end(), std::mt19937_64(1));
@@ -69,4 +69,7 @@ int main(int argc, char** argv) {
     if (fault_wanted) expect(wild_gather_throws(numbers), "an exception for an illegal address");
     advance(numbers, expected);
   }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

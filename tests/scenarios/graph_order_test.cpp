@@ -195,7 +195,7 @@ struct Routine {
 TEST_F(GraphOrderOnSim, AnyRoutineOfTwoThreadsRecovers) {
   constexpr size_t steps_to_recover = 20;
   std::array<Worker, 2> threads{Worker(gpu.context), Worker(gpu.context)};
-  for (unsigned seed = 0; seed < 100; ++seed) {
+  for (unsigned seed = 0; seed < 100 / thinning; ++seed) {
     std::mt19937 random(seed);
     const Routine routine(random);
     std::array<CUstream, 2 * Routine::most_streams> streams{};

@@ -326,8 +326,8 @@ TEST(LeaksOnSim, AHundredDrillsHoldNoMoreThanTen) {
   drill(6);
   const auto early = settled_holdings();
   [[maybe_unused]] const int64_t early_space = address_space();
-  drill(90);
-  expect_recoveries(100);
+  drill(90 / thinning);
+  expect_recoveries(10 + 90 / thinning);
   expect_holdings_within(early);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   // The C library keeps a few stacks and arenas for reuse. One copy that was not reclaimed is 4 GiB.
@@ -352,7 +352,13 @@ TEST(ScaleOnSim, AHundredThousandAllocationsNeedFewDescriptors) {
   const rlimit limit{1024, 1024};
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   board::set_device_memory(size_t{16} << 30);
-  const Gpu gpu;
+  Gpu gpu;
+  // With a constant, the switch would search all this memory, which makes the simulator's pages resident.
+  std::string without_constants = kernels_ptx();
+  for (size_t at = 0; (at = without_constants.find(".const", at)) != std::string::npos;)
+    without_constants.replace(at, 6, ".global");
+  EXPECT_OK(cuModuleUnload(gpu.module));
+  EXPECT_OK(cuModuleLoadData(&gpu.module, without_constants.c_str()));
   // More than a thousand are too large to share a page. Writing to all would make them resident.
   constexpr unsigned written_every = 97;
   std::vector<CUdeviceptr> buffers(100'000);

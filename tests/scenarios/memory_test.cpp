@@ -268,6 +268,9 @@ void settle_background_work() {
   EXPECT_OK(cuMemGetInfo(&free, &total));
 }
 
+/// TSan would take the mapping of the same memory at the same address for a write.
+[[gnu::no_sanitize("thread")]] void count_up(volatile unsigned& word) { word = word + 1; }
+
 TEST_P(Carried, HostMemoryThatTheProgramMapped) {
   const CUdeviceptr base = reserve(page);
   volatile unsigned* words = map_host_page(base);
@@ -276,7 +279,7 @@ TEST_P(Carried, HostMemoryThatTheProgramMapped) {
   std::atomic<bool> is_done = false;
   unsigned counted = 0;
   std::thread counter([&] {
-    for (; !is_done; ++counted, usleep(10)) words[1] = words[1] + 1;
+    for (; !is_done; ++counted, usleep(10)) count_up(words[1]);
   });
   for (unsigned round = 1; round <= 2; ++round) {
     disturb();

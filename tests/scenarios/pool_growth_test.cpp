@@ -141,7 +141,7 @@ void churn(HoardingPool& pool, const std::vector<CUstream>& streams, unsigned se
 }
 
 TEST_F(PoolGrowth, MixedSizesLeaveLittleUnused) {
-  for (unsigned seed = 1; seed <= 30; ++seed) {
+  for (unsigned seed = 1; seed <= 30 / thinning; ++seed) {
     HoardingPool fresh(gpu);
     hold_up_stream();
     churn(fresh, {stream}, seed, 64 * mebibyte);

@@ -84,7 +84,7 @@ TEST_F(ShapesOnSim, EachCallbackBehindLostWorkFailsUntilTheirThreadGoesOn) {
   };
   lose_work_on(stream);
   for (size_t job = 0; job < 10; ++job) {
-    write(stream, job, 1);
+    cuMemsetD32Async(address_of(pinned + job), 1, 1, stream);
     EXPECT_OK(cuStreamAddCallback(stream, note, &statuses, 0));
   }
   EXPECT_OK(cuStreamSynchronize(stream));
@@ -160,8 +160,9 @@ TEST_F(Shapes, AThreadThatIsToldLastDeliversNothingLost) {
   bool is_delivered = false;
   gpu.crash(stream);
   Worker(gpu.context).run([&] { EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address); });
-  write(stream, 0, 1);
-  write(stream, 1, 1);
+  // Not through a helper, which a sanitizer would make store the result.
+  cuMemsetD32Async(address_of(pinned), 1, 1, stream);
+  cuMemsetD32Async(address_of(pinned + 1), 1, 1, stream);
   const CUhostFn deliver = [](void* flag) { *static_cast<bool*>(flag) = true; };
   EXPECT_RESULT(cuLaunchHostFunc(stream, deliver, &is_delivered), illegal_address);
   EXPECT_OK(cuStreamSynchronize(stream));
