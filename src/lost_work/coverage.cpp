@@ -137,6 +137,7 @@ void mark_seen(const Links& links, Thread& thread) {
     mark_reported(*mark);
     if (each.as_of >= mark->changed && thread.own.erase(mark) > 0) mark->owners.erase(&thread);
   }
+  if (thread.own.empty()) thread.has_built_on_loss = false;
 }
 
 void add_owner(const std::shared_ptr<Mark>& mark, Thread& thread) {

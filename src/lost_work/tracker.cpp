@@ -191,7 +191,8 @@ void Tracker::stop(Thread& thread, Error error) {
 
 bool Tracker::is_handled(const Mark& mark) const {
   return last_seen_ > mark.origin && !mark.is_held &&
-         std::none_of(mark.owners.begin(), mark.owners.end(), [](Thread* each) { return each->is_stopped; });
+         std::none_of(mark.owners.begin(), mark.owners.end(),
+                      [](Thread* each) { return each->is_stopped || each->has_built_on_loss; });
 }
 
 void Tracker::lift(Mark& mark, bool only_if_implied) {
@@ -415,10 +416,11 @@ void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, boo
 
 void Tracker::refuse_record(Event& event, Context& context, Thread& thread) {
   const std::lock_guard lock(mutex_);
+  const bool is_news = thread.is_stopped || !failing(event.behind, thread, clock_).empty();
   std::erase_if(event.behind,
                 [](const Link& each) { return each.mark->is_event && each.mark->ahead.empty(); });
   const Link& own = event.behind.emplace_back(event_mark({}, &context, last_error_, last_fault_, ++clock_));
-  if (!thread.is_stopped) own.mark->seen[thread.id] = own.as_of;
+  if (!is_news) own.mark->seen[thread.id] = own.as_of;
   event.is_marked = true;
 }
 
