@@ -48,8 +48,10 @@ bool Executable::may_launch() const {
 }
 
 void Executable::follow_earlier_user(Stream& stream) {
-  const std::shared_ptr<Timeline> earlier = earlier_use_.timeline;
-  if (earlier && earlier != stream.timeline() && is_unfinished(*earlier, earlier_use_.ended)) {
+  std::unique_lock lock(last_launch.mutex);
+  const auto [earlier, begun, ended] = earlier_use_;
+  lock.unlock();
+  if (earlier && earlier != stream.timeline() && is_unfinished(*earlier, ended)) {
     // That launch's stream may have been destroyed, so the wait is for all of the context's work so far.
     const driver::RelaxedCapture relaxed;
     const InContext in_it(stream.context());
@@ -61,12 +63,14 @@ void Executable::follow_earlier_user(Stream& stream) {
     DRIVER(cuCtxRecordEvent).or_throw(stream.context().real(), end);
     DRIVER(cuStreamWaitEvent).or_throw(stream.real(), end, 0);
   }
-  earlier_use_ = {};
 }
 
 void Executable::note_launched(Stream* stream, bool may_be_lost) {
-  if (last_use_ && stream != nullptr)
+  if (last_use_ && stream != nullptr) {
+    const std::lock_guard lock(last_launch.mutex);
+    earlier_use_ = {};
     *last_use_ = {stream->timeline(), 0, stream->timeline()->last_work.get()};
+  }
   if (contents_.effects.empty()) return;
   last_launch.lost = may_be_lost;
   graph_memory::note_launched(contents_.effects);

@@ -83,7 +83,7 @@ class Executable final : public Object<CUgraphExec> {
   GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
   std::shared_ptr<void> layout_use_;
   std::shared_ptr<Position> last_use_;
-  Position earlier_use_;
+  Position earlier_use_;  // Threads may launch at once, so `last_launch.mutex` guards this and `*last_use_`.
   bool is_forgotten_ = false;
 
   std::map<CUgraphNode, Change> changes_;
