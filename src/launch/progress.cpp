@@ -75,7 +75,7 @@ void note_record(state::Milestone& event, const std::shared_ptr<Timeline>& timel
 void note_record_within(state::Milestone& event, const std::shared_ptr<Timeline>& timeline) {
   const std::lock_guard lock(event.mutex);
   event.recorded_unseen = true;
-  event.position = {timeline, tick(), now()};
+  event.position = {timeline, tick(), now(), true};
   event.pending = true;
 }
 
@@ -87,6 +87,7 @@ void note_loose_record(state::Milestone& event, bool pending) {
 
 void note_latest_work(state::Milestone& milestone, const std::shared_ptr<Timeline>& timeline) {
   const Tick at = timeline->last_public.get();
+  tick();  // Later work on the stream must not share the position.
   const std::lock_guard lock(milestone.mutex);
   milestone.position = {timeline, at + 1, at};
   milestone.pending = true;

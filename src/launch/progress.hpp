@@ -12,16 +12,8 @@ namespace unstick::launch {
 using state::Tick;
 using state::Timeline;
 
-namespace detail {
-/// On a cache line of its own, since all threads write it.
-struct alignas(64) Clock {
-  std::atomic<Tick> ticks = 1;
-};
-inline Clock clock;
-}  // namespace detail
-
-inline Tick tick() { return ++detail::clock.ticks; }
-inline Tick now() { return detail::clock.ticks.load(); }
+using lost_work::now;
+using lost_work::tick;
 
 /// For work that is about to be queued. Only its order with the legacy stream needs a tick.
 inline Tick begin_work(const Timeline& timeline) {

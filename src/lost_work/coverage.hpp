@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "lost_work/records.hpp"
 
 /// Which marks a wait covers, and which of them fail it. All of this needs the tracker's lock.
@@ -7,7 +9,7 @@ namespace unstick::lost_work {
 
 using Links = std::vector<Link>;
 
-Links links_of(Cover cover, Moment now);
+Links links_of(Cover cover, Moment at);
 
 /// Whether the link fails a thread that is no owner and has seen nothing, in a call that `began` then.
 bool fails_bystanders(const Link& link, Moment began);
@@ -21,7 +23,18 @@ void mark_reported(Mark& mark);
 /// The thread has seen the error from a wait that covered these, and so all that lies ahead of them.
 void mark_seen(const Links& links, Thread& thread);
 
+/// Finds the marks whose work, or any work ahead of it, belongs to a thread that has yet to have the error.
+class UnawareOwners {
+ public:
+  bool hold(const Mark& mark);
+
+ private:
+  std::unordered_map<const Mark*, bool> answers_;
+};
+
 void add_owner(const std::shared_ptr<Mark>& mark, Thread& thread);
-void put_ahead(Mark& mark, const Link& ahead, Moment now);
+
+/// The work of `mark` from `at` on is behind `ahead`.
+Mark::Ahead& put_ahead(Mark& mark, const Link& ahead, Moment at);
 
 }  // namespace unstick::lost_work

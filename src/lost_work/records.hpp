@@ -7,12 +7,13 @@
 #include <set>
 #include <vector>
 
+#include "lost_work/clock.hpp"
+
 /// What the `Tracker` keeps for each thread, context, stream and event. The atomic members are for its fast
 /// paths, and its lock guards the rest.
 namespace unstick::lost_work {
 
 using Error = int;  ///< A `CUresult`, so 0 is none.
-using Moment = uint64_t;
 using ThreadId = uint64_t;
 
 struct Context;
@@ -21,20 +22,22 @@ struct Thread;
 
 enum class Order { legacy, blocking, independent };
 
-/// The work of a mark that had been lost by `as_of`.
+/// The work of a mark that was queued by `as_of`.
 struct Link {
   std::shared_ptr<Mark> mark;
   Moment as_of = 0;
   bool is_implied = false;  ///< The mark is another stream's, covered through their context.
-  bool is_rough = false;    ///< Of one blocking stream to another, which may since have gone behind more.
+  Moment made = as_of;      ///< A later lift doesn't apply to the link.
 };
 
 /// The lost work on one stream, or behind one event.
 struct Mark {
+  /// Another mark that the stream has waited for, perhaps many times.
   struct Ahead {
     std::weak_ptr<Mark> mark;
-    Moment as_of;
-    Moment since;  ///< Work queued before this was not behind it.
+    Moment as_of;       ///< How far the last wait reaches into that mark.
+    Moment first_wait;  ///< Work queued before this is not behind that mark.
+    Moment last_wait;   ///< Work queued between the two is behind some unknown part.
   };
 
   Error error = 0;
@@ -44,8 +47,9 @@ struct Mark {
   bool is_inherited = false;  ///< Its work ran, but behind an event whose work did not.
   ThreadId made_by = 0;       ///< For an event of a thread that is running on: see `Thread::Course`.
 
-  Moment origin = 0;   ///< When its fault was.
-  Moment changed = 0;  ///< When work was last added. 0 for a mark that only leads to others.
+  Moment origin = 0;  ///< When its fault was.
+  Moment first = 0;   ///< No work queued before this is lost.
+  Moment last = 0;    ///< Nor any after this, which is 0 for a mark that only leads to others.
   std::map<const Mark*, Ahead> ahead;
 
   /// The threads that queued the work, until each has seen the error for it. No lift applies to them.
@@ -58,8 +62,7 @@ struct Mark {
   bool is_held = false;  ///< New work doesn't lift it until a wait or an event has taken it up.
   bool is_reported = false;
   bool is_delivered = false;  ///< A framework has put the error in the results, so no wait need fail.
-  bool is_ahead_of_legacy = false;
-  bool has_gone_on = false;  ///< New work has followed it, or an owner has seen it.
+  bool has_gone_on = false;   ///< New work has followed it, or an owner has seen it.
   unsigned bystanders_failed = 0;
 };
 
@@ -68,6 +71,8 @@ struct Context {
   std::vector<std::shared_ptr<Mark>>
       lifted;  ///< For calls that began before that, and for what is ahead of them.
   bool is_dropping = false;
+  Moment last_legacy_work = 0;       ///< A blocking stream is behind what the others had queued by then.
+  bool has_news_for_legacy = false;  ///< A blocking stream's mark has grown since.
 
   std::atomic<bool> has_marks = false;
   std::atomic<bool> awaits_work = false;
@@ -106,8 +111,10 @@ struct Thread {
   unsigned callbacks_failed = 0;
   Course course = Course::usual;
   Moment heard = 0;
-  /// Its work has run behind a mark, so its events there are marked until one has failed a wait.
+  /// Its work has run behind a mark, so its events there are marked. It is stopped when one fails a wait.
   bool has_built_on_loss = false;
+
+  bool is_unaware() const { return is_stopped || has_built_on_loss; }
 
   std::atomic<Error> carried = 0;  ///< Given but not seen, so any checked call returns it.
   std::atomic<bool> has_news = false;

@@ -39,24 +39,29 @@ struct Admission {
 struct Loss {
   struct OnStream {
     Stream* stream;
+    Moment first;
+    Moment last;
     std::vector<Thread*> owners = {};
     bool is_delivered = false;
   };
-  /// `is_whole` if it is behind all the lost work of `source`, which may be null.
-  struct Behind {
-    Stream* source;
-    bool is_whole;
+  /// The work on `stream` that was queued by `as_of`.
+  struct Position {
+    Stream* stream;
+    Moment as_of;
+  };
+  /// The last time that one stream waited for another. It may have done so before.
+  struct Dependency {
+    Position waiter;
+    Position source;
   };
 
   std::vector<OnStream> streams;
-  std::vector<std::pair<Stream*, Behind>> dependencies;
-  std::vector<std::pair<Event*, Behind>> events;
+  std::vector<Dependency> dependencies;
+  std::vector<std::pair<Event*, Position>> events;  ///< The stream is null if it is not known.
 };
 
 class Tracker {
  public:
-  /// A call reads this when it begins, so that no mark is lifted from under it.
-  Moment now() const { return clock_.load(std::memory_order_acquire); }
   Moment last_fault() const { return last_fault_.load(std::memory_order_acquire); }
 
   void add(Thread& thread);
@@ -142,6 +147,7 @@ class Tracker {
   Mark& add_loss(Stream& stream, Thread* owner, Error error, Moment origin, Moment at);
   bool is_handled(const Mark& mark) const;
   void lift_handled(Stream& stream);
+  void build_on_loss(Stream& stream, Thread& thread);
   void note_work(Stream& stream, bool is_new);
   void lift(Mark& mark, bool only_if_implied);
   void count_failure(const Link& link, Thread& thread);
@@ -149,7 +155,6 @@ class Tracker {
   void hear(Thread& thread, Call call);
 
   std::mutex mutex_;
-  std::atomic<Moment> clock_ = 1;
   std::atomic<Moment> last_fault_ = 0;
   Moment last_seen_ = 0;
   Error last_error_ = 0;

@@ -20,8 +20,15 @@ using Order = Timeline::Order;
 
 struct Dependency {
   Timeline* waiter;
-  Tick begun;  ///< The source's work that is stamped before this is ahead of the waiter.
+  Tick begun;  ///< The source's work that is stamped before this is ahead of the waiter
+  Tick since;  ///< from this stamp on.
 };
+
+/// For the order between the legacy stream and a blocking one.
+Dependency implied_by(Timeline& waiter) {
+  const Tick begun = std::max<Tick>(waiter.last_begun.get(), 1);
+  return {&waiter, begun, begun - 1};
+}
 
 /// Which streams' unfinished work is behind which others'.
 class Dependencies {
@@ -35,12 +42,11 @@ class Dependencies {
         if (!state::is_unfinished(*stream, each.stamp)) continue;
         is_lost |= !source || (!source->is_listed && state::is_unfinished(*source));
         if (source && each.begun > state::finished_before(*source))
-          waiters_[source.get()].push_back({stream.get(), each.begun});
+          waiters_[source.get()].push_back({stream.get(), each.begun, each.stamp});
       }
       if (Timeline& legacy = *stream->schedule.legacy; stream->order == Order::blocking) {
-        waiters_[&legacy].push_back({stream.get(), stream->last_begun.get()});
-        if (state::is_unfinished(legacy))
-          waiters_[stream.get()].push_back({&legacy, legacy.last_begun.get()});
+        waiters_[&legacy].push_back(implied_by(*stream));
+        if (state::is_unfinished(legacy)) waiters_[stream.get()].push_back(implied_by(legacy));
       }
       if (is_lost) lost_.insert(stream.get());
     }
@@ -65,15 +71,15 @@ class Dependencies {
 /// A custody answers for its own work.
 bool needs_mark(const Timeline& stream) { return state::is_unfinished(stream, stream.last_public.get()); }
 
-Loss::Behind behind(Timeline& source, Tick begun) {
-  Tick last = source.last_effect.get();
-  for (const Timeline::Dependency& each : source.dependencies) last = std::max(last, each.stamp);
-  return {&source.marks, last < begun};
+Loss::OnStream unfinished_work(Timeline& stream) {
+  const Tick first = state::finished_before(stream);
+  Tick last = std::max(first, stream.last_effect.get());
+  for (const Timeline::Dependency& each : stream.dependencies) last = std::max(last, each.stamp);
+  return {&stream.marks, first, last};
 }
 
-/// Work that follows a graph's launch may share its tick, so that position is not exact.
-void add_if_lost(state::Milestone& event, bool is_exact, const std::set<Timeline*>& lost, Loss& loss) {
-  const auto& [stream, begun, ended] = event.position;
+void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss& loss) {
+  const auto& [stream, begun, ended, is_within] = event.position;
   // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
   const Tick finished = stream ? state::finished_before(*stream) : 0;
   const bool is_finished =
@@ -81,9 +87,9 @@ void add_if_lost(state::Milestone& event, bool is_exact, const std::set<Timeline
   const bool is_behind_loss = !stream || lost.contains(stream.get()) || !stream->is_listed;
   if ((is_finished || !is_behind_loss) && !event.recorded_unseen) return;
   event.lost = true;
-  // A graph may record its event anywhere in its work.
-  const Tick ahead = event.recorded_unseen || !is_exact ? 0 : begun;
-  loss.events.emplace_back(&event.marks, stream ? behind(*stream, ahead) : Loss::Behind{nullptr, false});
+  // A graph may record its event anywhere in its work, so the event doesn't stand for the whole launch.
+  const Tick before = is_within ? std::min(begun, stream->last_effect.get()) : begun;
+  loss.events.push_back({&event.marks, {stream ? &stream->marks : nullptr, std::max<Tick>(before, 1) - 1}});
 }
 
 }  // namespace
@@ -112,15 +118,16 @@ void Losses::mark(CUresult error) const {
   for (Timeline* each : dependencies.lost()) {
     if (!needs_mark(*each)) continue;
     places[each] = loss.streams.size();
-    loss.streams.push_back({&each->marks});
-    for (const auto& [waiter, begun] : dependencies.waiters_of(each)) {
-      if (needs_mark(*waiter)) loss.dependencies.emplace_back(&waiter->marks, behind(*each, begun));
+    loss.streams.push_back(unfinished_work(*each));
+    for (const auto& [waiter, begun, since] : dependencies.waiters_of(each)) {
+      if (needs_mark(*waiter))
+        loss.dependencies.push_back({{&waiter->marks, since}, {&each->marks, begun - 1}});
     }
   }
   for (const auto& event : state::registry<state::Event>().all())
-    add_if_lost(event->milestone, true, dependencies.lost(), loss);
+    add_if_lost(event->milestone, dependencies.lost(), loss);
   for (const auto& graph : state::registry<state::Executable>().all())
-    add_if_lost(graph->last_launch, false, dependencies.lost(), loss);
+    add_if_lost(graph->last_launch, dependencies.lost(), loss);
 
   // XLA ends each operation with a host function, whose failure puts the error in the results.
   const driver::LoadedCode code;

@@ -38,7 +38,7 @@ struct Site {
   bool waited = false;        ///< It was a wait, and succeeded.
   bool is_graph_launch = false;
   bool only_reads = false;  ///< Its work only hands earlier results to the host.
-  lost_work::Moment began = launch::tracker().now();
+  lost_work::Moment began = lost_work::now();
 
   bool was_refused() const { return told && !has_queued; }
 

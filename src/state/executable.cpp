@@ -49,7 +49,7 @@ bool Executable::may_launch() const {
 
 void Executable::follow_earlier_user(Stream& stream) {
   std::unique_lock lock(last_launch.mutex);
-  const auto [earlier, begun, ended] = earlier_use_;
+  const auto [earlier, begun, ended, is_within] = earlier_use_;
   lock.unlock();
   if (earlier && earlier != stream.timeline() && is_unfinished(*earlier, ended)) {
     // That launch's stream may have been destroyed, so the wait is for all of the context's work so far.

@@ -38,6 +38,7 @@ struct Position {
   std::shared_ptr<Timeline> timeline;
   Tick begun = 0;  ///< Read before the call that queued it, and `ended` after.
   Tick ended = 0;
+  bool is_within = false;  ///< It is somewhere inside the last launch before `begun`.
 };
 
 /// One stream's work.

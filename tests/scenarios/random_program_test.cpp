@@ -1,6 +1,7 @@
 // A random program, one call at a time over several threads, that is judged by the values it gets.
 
 #include <memory>
+#include <numeric>
 #include <random>
 
 #include "graphs.hpp"
@@ -477,11 +478,9 @@ class Program {
   std::string log_;
 };
 
-/// For other programs, run with --gtest_random_seed=N.
-void run_programs(unsigned first, unsigned count, bool has_faults) {
-  first += GTEST_FLAG_GET(random_seed) * 40;
+void run_programs(const std::vector<unsigned>& seeds, bool has_faults) {
   std::string failures;
-  for (unsigned seed = first; seed < first + count / thinning; ++seed) {
+  for (const unsigned seed : seeds) {
     const int status = in_child([=] {
       alarm(60);  // So that a hang names its seed.
       // Tracing is left to turn itself on, or is on from the start, or never.
@@ -497,12 +496,24 @@ void run_programs(unsigned first, unsigned count, bool has_faults) {
   EXPECT_TRUE(failures.empty()) << "These seeds failed:" << failures;
 }
 
-TEST(PlainRandomProgram, GetsEveryValue) { run_programs(1, 8, false); }
+/// For other programs, run with --gtest_random_seed=N.
+std::vector<unsigned> seeds_from(unsigned first, unsigned count) {
+  std::vector<unsigned> seeds(count / thinning);
+  std::iota(seeds.begin(), seeds.end(), first + GTEST_FLAG_GET(random_seed) * 40);
+  return seeds;
+}
+
+TEST(PlainRandomProgram, GetsEveryValue) { run_programs(seeds_from(1, 8), false); }
 
 // At most three faults each, since a real one is slow.
-TEST(RandomProgram, KeepsThePromises) { run_programs(1, 8, true); }
+TEST(RandomProgram, KeepsThePromises) { run_programs(seeds_from(1, 8), true); }
 
-TEST(RandomProgramOnSim, KeepsThePromises) { run_programs(9, 32, true); }
+TEST(RandomProgramOnSim, KeepsThePromises) { run_programs(seeds_from(9, 32), true); }
+
+// Each has a rare order: through the legacy stream or a shared graph, or of work on another thread's loss.
+TEST(RareProgramOnSim, KeepsThePromises) {
+  run_programs({993, 1084, 1261, 1622, 1714, 1836, 2213, 2310, 2542, 2679, 2940}, true);
+}
 
 }  // namespace
 }  // namespace scenario::jobs
