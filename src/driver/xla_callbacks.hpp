@@ -10,6 +10,9 @@ namespace unstick::driver::xla {
 
 bool is_plugin(const LoadedObject& object);
 
+/// With this many operations unfinished, XLA holds a thread up after it has found the next one's inputs good.
+constexpr size_t most_in_flight = 32;
+
 enum class Callback {
   not_xla,
   unknown,  ///< It is XLA's, but not laid out as unstick expects.

@@ -105,6 +105,7 @@ struct Thread {
 
   Error owed = 0;           ///< It has lost work or been given an error, and has seen none since.
   bool is_stopped = false;  ///< Its work is refused.
+  bool is_paused = false;   ///< But only until a framework has put the error in its results.
   bool has_ignored_wait = false;
   bool had_doubt = false;
   unsigned others_failed = 0;  ///< On its work, since it ignored a refusal.

@@ -57,6 +57,7 @@ void forget_unused(Context& context) {
 void stop_with(Thread& thread, Error error) {
   thread.owed = error;
   thread.is_stopped = true;
+  thread.is_paused = false;
   publish(thread);
 }
 
@@ -66,7 +67,7 @@ void disown(Thread& thread) {
 
 void absolve(Thread& thread) {
   thread.owed = thread.carried = 0;
-  thread.is_stopped = thread.has_ignored_wait = thread.had_doubt = false;
+  thread.is_stopped = thread.is_paused = thread.has_ignored_wait = thread.had_doubt = false;
   thread.others_failed = thread.callbacks_failed = 0;
 }
 
@@ -168,6 +169,12 @@ void Tracker::mark_lost(const Loss& loss, Error error) {
       stream->context.is_dropping = true;
       dropping_.insert(&stream->context);
     }
+  }
+  for (Thread* each : loss.held_up) stop_with(*each, error);
+  for (Thread* each : loss.paused) {
+    if (each->is_stopped) continue;
+    stop_with(*each, error);
+    each->is_paused = true;
   }
   const auto link_to = [&](const Loss::Position& position) {
     const Stream* stream = position.stream;
@@ -387,6 +394,15 @@ void Tracker::cut() {
   const std::lock_guard lock(mutex_);
   close_loss();
   last_seen_ = tick();
+}
+
+void Tracker::resume_paused() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, thread] : threads_) {
+    if (!thread->is_paused) continue;
+    absolve(*thread);
+    publish(*thread);
+  }
 }
 
 void Tracker::deliver(Cover cover, Thread& thread) {

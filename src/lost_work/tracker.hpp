@@ -58,6 +58,11 @@ struct Loss {
   std::vector<OnStream> streams;
   std::vector<Dependency> dependencies;
   std::vector<std::pair<Event*, Position>> events;  ///< The stream is null if it is not known.
+
+  /// Threads whose errors a framework delivers. One may have found its inputs good before that is done, so
+  /// its work is refused until `resume_paused`, or until it has had the error if it is `held_up`.
+  std::vector<Thread*> paused;
+  std::vector<Thread*> held_up;
 };
 
 class Tracker {
@@ -103,6 +108,8 @@ class Tracker {
 
   /// The program has been told of the fault in some other way.
   void cut();
+
+  void resume_paused();
 
   /// A framework is putting the error in all the results of this thread's lost work.
   void deliver(Cover cover, Thread& thread);

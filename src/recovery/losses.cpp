@@ -104,6 +104,7 @@ Losses::Losses() {
     Timeline& stream = *each.position.timeline;
     if (!state::is_unfinished(stream, each.position.begun - 1) && stream.met_fault.get() == 0)
       stream.met_fault.raise(each.position.begun - 1);
+    if (each.kind != driver::xla::Callback::not_xla) ++xla_operations_[&stream];
     if (each.kind == driver::xla::Callback::silent) silent_tickets_.insert(ticket);
   }
   launch::draw_conclusions(streams_);
@@ -144,6 +145,10 @@ void Losses::mark(CUresult error) const {
         Loss::OnStream& lost = loss.streams[place->second];
         if (is_delivered(*queuer)) {
           lost.is_delivered = true;
+          const auto operations = xla_operations_.find(each);
+          const bool is_full =
+              operations != xla_operations_.end() && operations->second >= driver::xla::most_in_flight;
+          (is_full ? loss.held_up : loss.paused).push_back(queuer->as_owner());
         } else {
           lost.owners.push_back(queuer->as_owner());
         }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <set>
+
 #include "state/timeline.hpp"
 
 /// Finds the work that a fault has taken, and has it marked. No other thread may be inside the driver.
@@ -17,6 +20,7 @@ class Losses {
 
  private:
   std::vector<std::shared_ptr<state::Timeline>> streams_;
+  std::map<const state::Timeline*, size_t> xla_operations_;  // How many are unfinished.
   std::set<uint64_t> silent_tickets_;  // Of XLA's host functions that can't report an error.
 };
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "launch/custody.hpp"
+#include "launch/queuer.hpp"
 #include "options/settings.hpp"
 #include "recovery/handover.hpp"
 #include "report/publish.hpp"
@@ -69,7 +70,7 @@ report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> s
   } catch (const std::exception& failure) {
     handover.event.reason = failure.what();
   }
-  state::host_work::run_abandoned();
+  state::host_work::run_abandoned([] { launch::tracker().resume_paused(); });
   return handover.event;
 }
 

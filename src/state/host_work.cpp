@@ -94,12 +94,17 @@ void abandon(CUresult error) {
   pending.abandoned.insert(pending.running.begin(), pending.running.end());
 }
 
-void run_abandoned() {
+void run_abandoned(void (*before_last)()) {
   auto& pending = immortal<Pending>();
-  const std::lock_guard lock(pending.mutex);
-  if (pending.abandoned.empty()) return;
-  start_in_background([tickets = pending.abandoned] {
-    for (const uint64_t ticket : tickets) run_function(as_pointer(ticket));
+  std::unique_lock lock(pending.mutex);
+  const std::set<uint64_t> tickets = pending.abandoned;
+  lock.unlock();
+  if (tickets.empty()) return before_last();
+  start_in_background([=] {
+    for (const uint64_t ticket : tickets) {
+      if (ticket == *tickets.rbegin()) before_last();
+      run_function(as_pointer(ticket));
+    }
   });
 }
 

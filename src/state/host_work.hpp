@@ -37,8 +37,9 @@ std::map<uint64_t, Waiting> waiting();
 /// are given `error`.
 void abandon(CUresult error);
 
-/// That happens on another thread, since this one may hold a lock that they need.
-void run_abandoned();
+/// That happens on another thread, since this one may hold a lock that they need. `before_last` is called
+/// even if there are none.
+void run_abandoned(void (*before_last)());
 
 /// For a wait that is about to return the error, after which the program may free what they use.
 void wait_for_abandoned();

@@ -76,7 +76,7 @@ TEST_F(Unheard, AnAllocatorsPollNeitherFailsNorUsesTheErrorUp) {
 }
 
 struct XlaOnSim : Unheard {
-  std::array<std::atomic<int>, 3> outcomes{};
+  std::array<std::atomic<int>, 34> outcomes{};
 
   void execute(size_t index, CUdeviceptr on) {
     xla_execute(gpu.kernel("add"), stream, on, &outcomes.at(index));
@@ -98,6 +98,18 @@ TEST_F(XlaOnSim, PendingOperationsFailAndTheNextSucceeds) {
   EXPECT_LT(outcome(1), 0);
   execute(2, word);
   EXPECT_EQ(outcome(2), 1);
+  EXPECT_EQ(read_word(word), 2U);
+}
+
+// XLA has looked at the next operation's inputs by the time that it waits for room in the queue.
+TEST_F(XlaOnSim, TheOperationAfterAFullQueueFails) {
+  board::set_lag(1000);
+  for (size_t i = 0; i < 32; ++i) execute(i, i == 0 ? nowhere : word);
+  EXPECT_LT(outcome(31), 0);
+  execute(32, word);
+  EXPECT_LT(outcome(32), 0);
+  execute(33, word);
+  EXPECT_EQ(outcome(33), 1);
   EXPECT_EQ(read_word(word), 2U);
 }
 
