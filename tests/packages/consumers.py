@@ -29,6 +29,11 @@ class Building:
         self.call("cc", "-std=c99", "-Wall", "-Werror", "-Wl,--as-needed", source, "-o", name, *paths, *flags)
         return self.directory / name
 
+    def compile_with_nvcc(self, source, *libraries):
+        flags = [*self.pkg_config("--cflags"), *libraries, *self.pkg_config("--variable=nvcc_libs")]
+        self.call("nvcc", source, "-o", source.stem, *flags)
+        return self.directory / source.stem
+
     def find(self, request, status):
         (self.directory / "CMakeLists.txt").write_text(
             f"cmake_minimum_required(VERSION 3.25)\nproject(finder NONE)\nfind_package(unstick {request})\n"
@@ -93,3 +98,7 @@ class Consumers(Building):
         self.assert_recovers(self.compile("host", *flags), PLUGIN)
         self.assert_ready(self.compile("health", *flags, "-lcuda"))
         self.assert_says_it_came_second(self.compile("health", "-lcuda", *flags))
+
+    def test_pkg_config_with_nvcc(self):
+        self.assert_recovers(self.compile_with_nvcc(SOURCES / "host.c"), PLUGIN)
+        self.assert_ready(self.compile_with_nvcc(SOURCES / "health.c", "-lcuda"))

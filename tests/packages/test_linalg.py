@@ -28,6 +28,11 @@ class Prefix(Building, InstallationTest):
         flags = self.pkg_config("--libs", package="unstick-linalg")
         self.assert_protected(self.compile("host", "-Wl,--no-as-needed", *flags))
 
+    def test_pkg_config_with_nvcc(self):
+        program = self.compile_with_nvcc(ROOT / "tests/packages/linalg/fallback.cpp", "-lunstick-linalg")
+        self.assertEqual(self.dynamic(program, "NEEDED")[0], "libunstick.so.1")
+        self.assert_falls_back(program)
+
 
 class SwitchedOff(InstallationTest):
     def test_the_rest_configures_and_has_no_use_for_its_libraries(self):
