@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
-"""Rewrites the support table in docs/what-survives.md from the table of driver calls."""
+"""Rewrites the table of state in docs/support.md from the table of driver calls."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGE = ROOT / "docs/what-survives.md"
-HEADING = "| state | after a fault | but not after | tested by |"
+PAGE = ROOT / "docs/support.md"
+HEADING = "| state | after a fault |"
 
 
 @dataclass
@@ -18,9 +18,10 @@ class Row:
 
     def __str__(self) -> str:
         if self.test is None:
-            return f"| {self.state} | Declines | | |"
+            return f"| {self.state} | Declines |"
         exceptions = ", ".join(f"`{name}`" for name in self.exceptions)
-        return f"| {self.state} | Survives | {exceptions} | `gpu.{self.test}` |"
+        outcome = f"Survives, but not after {exceptions}" if exceptions else "Survives"
+        return f"| {self.state} | {outcome} |"
 
 
 def rows() -> list[Row]:
@@ -34,7 +35,7 @@ def rows() -> list[Row]:
 
 
 def updated_page() -> str:
-    table = "\n".join([HEADING, "|---|---|---|---|", *map(str, rows())]) + "\n"
+    table = "\n".join([HEADING, "|---|---|", *map(str, rows())]) + "\n"
     before, after = re.split(re.escape(HEADING) + r"\n(?:\|.*\n)*", PAGE.read_text())
     return before + table + after
 
