@@ -35,6 +35,7 @@ pkg_check_modules(capstone REQUIRED capstone>=4)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror>")
 if(UNSTICK_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${UNSTICK_SANITIZE};-fno-sanitize-recover=all>")
+  add_compile_definitions(UNSTICK_CHECK_LOCK_ORDER)
   add_link_options(-fsanitize=${UNSTICK_SANITIZE})
 endif()
 

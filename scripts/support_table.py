@@ -26,7 +26,7 @@ class Row:
 
 def rows() -> list[Row]:
     found = []
-    table = (ROOT / "src/shim/calls.def").read_text()
+    table = (ROOT / "src/intercept/calls.def").read_text()
     for section in re.split(r"\n(?=SURVIVES|DECLINES|STATELESS)", table):
         if heading := re.match(r'(?:SURVIVES|DECLINES)\("([^"]+)"(?:,\s+"([^"]+)")?\)', section):
             blocking = re.findall(r"^\w+\((\w+), (?:Holds|Taints)<", section, re.MULTILINE)

@@ -2,7 +2,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # The parts that know nothing of CUDA.
-file(GLOB common_sources CONFIGURE_DEPENDS options/*.cpp ptx/*.cpp report/*.cpp)
+file(GLOB common_sources CONFIGURE_DEPENDS support/lock_order.cpp options/*.cpp image/*.cpp slicing/ptx/*.cpp report/*.cpp)
 add_library(unstick_common STATIC ${common_sources})
 target_include_directories(unstick_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${compression_INCLUDE_DIRS})
 target_link_libraries(unstick_common PUBLIC fmt_static PRIVATE nlohmann_json::nlohmann_json -l:libzstd.a -l:liblz4.a)
@@ -10,8 +10,9 @@ target_link_directories(unstick_common PUBLIC ${compression_LIBRARY_DIRS})
 
 # The shim and the C interface.
 file(GLOB library_sources CONFIGURE_DEPENDS
-  support/*.cpp driver/*.cpp lost_work/*.cpp state/*.cpp launch/*.cpp recovery/*.cpp shim/*.cpp api/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/alias\\.cpp$")
+  support/*.cpp driver/*.cpp objects/*.cpp objects/*/*.cpp lost_work/*.cpp deadline/*.cpp diagnose/*.cpp
+  slicing/*.cpp recovery/*.cpp intercept/*.cpp intercept/*/*.cpp api/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/(alias|lock_order)\\.cpp$")
 add_library(unstick_library SHARED ${library_sources})
 target_include_directories(unstick_library PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(unstick_library PRIVATE unstick_common cuda_headers backtrace Threads::Threads ${CMAKE_DL_LIBS})
@@ -26,14 +27,14 @@ if(UNSTICK_SANITIZE)
 else()
   # Most of a file's time goes to the headers, and the path of a launch gains from being compiled together.
   set_target_properties(unstick_library PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
-  set_source_files_properties(shim/entries.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(intercept/entries.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_precompile_headers(unstick_library PRIVATE <algorithm> <functional> <map> <memory> <mutex> <set>
     <shared_mutex> <string> <unordered_map> <vector> driver/api.hpp)
 endif()
 # Its thread-locals fit in the room that the loader keeps for late libraries, so they need no call to be found.
 target_compile_options(unstick_library PRIVATE -ftls-model=initial-exec -fno-plt)
 target_link_options(unstick_library PRIVATE LINKER:-z,nodelete LINKER:--gc-sections LINKER:-Bsymbolic-functions
-  LINKER:--wrap=dl_iterate_phdr LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/shim/exports.map)
+  LINKER:--wrap=dl_iterate_phdr LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/intercept/exports.map)
 if(NOT UNSTICK_SANITIZE)
   # The program may bring an older C++ library of its own, or none.
   target_link_options(unstick_library PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
@@ -52,14 +53,14 @@ endfunction()
 # loading either brings in all. They must stay out of ldconfig's sight, and their file names differ from the
 # driver's, so that no search of a directory finds them by accident.
 function(add_alias name soname)
-  add_library(unstick_${name} MODULE shim/alias.cpp)
+  add_library(unstick_${name} MODULE intercept/alias.cpp)
   target_link_options(unstick_${name} PRIVATE LINKER:-soname,${soname})
   set_target_properties(unstick_${name} PROPERTIES OUTPUT_NAME unstick-${name}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/unstick INSTALL_RPATH $ORIGIN/.. BUILD_WITH_INSTALL_RPATH ON)
   always_link(unstick_${name} unstick_library)
 
   # The linker would record the SONAME, and it is the file that libunstick must ask for.
-  add_library(unstick_${name}_by_file MODULE shim/alias.cpp)
+  add_library(unstick_${name}_by_file MODULE intercept/alias.cpp)
   target_link_options(unstick_${name}_by_file PRIVATE LINKER:-soname,libunstick-${name}.so)
   always_link(unstick_library unstick_${name}_by_file)
 endfunction()

@@ -3,20 +3,20 @@
 #include "api/deadline.hpp"
 #include "api/protection.hpp"
 #include "api/saved_copy.hpp"
-#include "recovery/recovery.hpp"
+#include "recovery/runtime.hpp"
 
 namespace unstick::api {
 namespace {
 
-using Setback = Lane::Setback;
+using Setback = AttemptStream::Setback;
 
 constexpr unsigned most_retries = 1000;
 constexpr size_t most_buffers = 100'000;
 
-std::optional<Setback> save(const Lane& lane, const SavedCopy& copy) {
+std::optional<Setback> save(const AttemptStream& work_stream, const SavedCopy& copy) {
   if (copy.is_empty()) return std::nullopt;
   CUresult queued = CUDA_SUCCESS;
-  std::optional<Setback> setback = lane.run([&] { return queued = copy.save(); });
+  std::optional<Setback> setback = work_stream.run([&] { return queued = copy.save(); });
   if (queued == CUDA_ERROR_INVALID_VALUE && !setback->failure.is_loss())
     throw invalid("a buffer runs past the end of its memory");
   return setback;
@@ -24,29 +24,30 @@ std::optional<Setback> save(const Lane& lane, const SavedCopy& copy) {
 
 /// Empty if it succeeds, and otherwise why not. Its wait also tells this thread of any other work that was
 /// lost from the stream.
-std::string roll_back(const Lane& lane, const SavedCopy& copy) {
+std::string roll_back(const AttemptStream& work_stream, const SavedCopy& copy) {
   // Other threads' faults may take the copies, too.
   constexpr int most_tries = 100;
-  if (lane.has_ended() || !copy.is_all_there()) return "one of them has been freed";
+  if (work_stream.has_ended() || !copy.is_all_there()) return "one of them has been freed";
   for (int tries = 1;; ++tries) {
-    const std::optional<Setback> setback = lane.run([&] { return copy.restore(); });
+    const std::optional<Setback> setback = work_stream.run([&] { return copy.restore(); });
     if (!setback) return "";
-    if (recovery::is_stuck()) return "the GPU is not usable";
+    if (recovery::runtime().is_stuck()) return "the GPU is not usable";
     if (!setback->failure.is_loss() || tries == most_tries) return setback->failure.message;
   }
 }
 
-void run_attempt(const Lane& lane, const SavedCopy& copy, unsigned retries, FunctionRef<int()> work) {
+void run_attempt(const AttemptStream& work_stream, const SavedCopy& copy, unsigned retries,
+                 FunctionRef<int()> work) {
   for (bool is_saved = false;; --retries) {
-    std::optional<Setback> setback = is_saved ? std::nullopt : save(lane, copy);
+    std::optional<Setback> setback = is_saved ? std::nullopt : save(work_stream, copy);
     is_saved = !setback;
-    if (is_saved) setback = lane.run_work(work);
+    if (is_saved) setback = work_stream.run_work(work);
     if (!setback) return;
 
     const std::string obstacle = !is_saved             ? ""
                                  : setback->may_run_on ? "the work can't be waited for"
-                                                       : roll_back(lane, copy);
-    const std::optional<Failure> other = lane.told_of_other_work();
+                                                       : roll_back(work_stream, copy);
+    const std::optional<Failure> other = work_stream.told_of_other_work();
     Failure failure = other && !setback->failure.is_loss() ? *other : setback->failure;
     if (!obstacle.empty() && !copy.is_empty()) {
       failure.status = UNSTICK_NOT_ROLLED_BACK;
@@ -74,11 +75,11 @@ UNSTICK_EXPORT unstick_status unstick_attempt(const unstick_buffer* buffers, siz
                             : std::nullopt;
     require_protection();
 
-    const Lane lane(stream);
-    const SavedCopy copy({buffers, count}, lane);
+    const AttemptStream work_stream(stream);
+    const SavedCopy copy({buffers, count}, work_stream);
     std::optional<OwnDeadline> own_deadline;
     if (length) own_deadline.emplace(*length);
-    run_attempt(lane, copy, retries, [&] { return work(user); });
+    run_attempt(work_stream, copy, retries, [&] { return work(user); });
   });
 }
 

@@ -1,7 +1,7 @@
 #include "api/event_view.hpp"
 #include "api/protection.hpp"
-#include "recovery/door.hpp"
-#include "recovery/recovery.hpp"
+#include "driver/call_gate.hpp"
+#include "recovery/runtime.hpp"
 
 namespace unstick::api {
 
@@ -13,11 +13,11 @@ UNSTICK_EXPORT const unstick_event* unstick_last_event() {
 
 UNSTICK_EXPORT unstick_state unstick_health(uint64_t* recoveries) {
   // In the order of a switch's end: it opens the door last.
-  const bool is_switching = recovery::is_door_closed();
-  if (recoveries != nullptr) *recoveries = recovery::recoveries();
+  const bool is_switching = driver::is_gate_closed();
+  if (recoveries != nullptr) *recoveries = recovery::runtime().recoveries();
   if (at_boundary([] { require_protection(); }) != UNSTICK_OK) return UNSTICK_STATE_UNPROTECTED;
   // A restart that is due is made by the next call that needs it.
-  if (recovery::pending_restart() != recovery::Restart::due && recovery::is_stuck())
+  if (recovery::runtime().pending_restart() != recovery::Restart::due && recovery::runtime().is_stuck())
     return UNSTICK_STATE_STUCK;
   return is_switching ? UNSTICK_STATE_RECOVERING : UNSTICK_STATE_READY;
 }
@@ -26,7 +26,7 @@ UNSTICK_EXPORT const char* unstick_would_decline() {
   struct Text : std::string {};
   std::string& text = PerThread<Text>::get();
   text.clear();
-  at_boundary([&] { text = recovery::known_reason_to_decline(); });
+  at_boundary([&] { text = recovery::runtime().known_reason_to_decline(); });
   return text.empty() ? nullptr : text.c_str();
 }
 

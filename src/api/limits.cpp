@@ -2,12 +2,12 @@
 
 #include <cstring>
 
-#include "api/lane.hpp"
+#include "api/attempt_stream.hpp"
 #include "api/protection.hpp"
-#include "launch/deadlines.hpp"
-#include "launch/pacer.hpp"
+#include "deadline/limits.hpp"
+#include "objects/code/function.hpp"
 #include "report/words.hpp"
-#include "state/function.hpp"
+#include "slicing/pacer.hpp"
 
 namespace unstick::api {
 namespace {
@@ -17,9 +17,9 @@ unstick_limits limits_of(CUdevice device) {
   const auto bytes = [&](CUdevice_attribute attribute) { return static_cast<size_t>(get(attribute)); };
   size_t total = 0;
   check(cuDeviceTotalMem_v2(&total, device), "the GPU's memory can't be learnt");
-  std::optional<state::Duration> slice;
-  check(as_driver_call([&] { slice = launch::Pacer::budget_for(device); }), "the GPU is not usable");
-  const launch::deadlines::Length deadline = launch::deadlines::current();
+  std::optional<objects::Duration> slice;
+  check(as_driver_call([&] { slice = slicing::Pacer::budget_for(device); }), "the GPU is not usable");
+  const deadline::limits::Length deadline = deadline::limits::current();
   return {.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
           .block = {get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
@@ -33,7 +33,7 @@ unstick_limits limits_of(CUdevice device) {
           .constant_bytes = bytes(CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY),
           .total_bytes = total,
           .slice = slice ? slice->count() : HUGE_VAL,
-          .deadline = deadline != launch::deadlines::none ? state::Duration(deadline).count() : HUGE_VAL};
+          .deadline = deadline != deadline::limits::none ? objects::Duration(deadline).count() : HUGE_VAL};
 }
 
 }  // namespace
@@ -66,11 +66,11 @@ UNSTICK_EXPORT unstick_status unstick_largest_block(CUfunction kernel, size_t sh
     size_t most = 0;
     size_t shared = 0;
     const auto ask = [&] {
-      state::Function* function = state::registry<state::Function>().find({kernel});
+      objects::Function* function = objects::registry<objects::Function>().find({kernel});
       if (is_known = function != nullptr; !is_known) return;
-      CUfunction real = function->real_in(*state::Thread::self().context());
-      most = state::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-      shared = state::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+      CUfunction real = function->driver_handle_in(*objects::Thread::self().context());
+      most = objects::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+      shared = objects::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
     };
     check(as_driver_call(ask), "the kernel can't be examined");
     if (!is_known) throw invalid("that is no loaded kernel's handle");

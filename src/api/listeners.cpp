@@ -2,28 +2,29 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
 #include <deque>
 
 #include "api/event_view.hpp"
 #include "api/protection.hpp"
 #include "driver/exit_handlers.hpp"
-#include "launch/progress.hpp"
+#include "lost_work/progress.hpp"
 #include "report/publish.hpp"
 #include "support/background.hpp"
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::api {
 namespace {
 
-thread_local bool is_courier = false;
+thread_local bool is_listener_thread = false;
 
-class Courier {
+class ListenerThread {
  public:
   using Listener = std::pair<unstick_listener, void*>;
 
-  Courier() {
-    report::journal::forward_to([](const report::journal::Entry& entry) { immortal<Courier>().post(entry); });
+  ListenerThread() {
+    report::journal::forward_to(
+        [](const report::journal::Entry& entry) { immortal<ListenerThread>().post(entry); });
   }
 
   void add(Listener listener) {
@@ -39,11 +40,11 @@ class Courier {
     if (find(listener) == subscribers_.end())
       throw invalid("that listener is not subscribed, with that user");
     subscribers_.erase(find(listener));
-    changed_.wait(lock, [&] { return is_courier || calling_ != listener || getpid() != process_; });
+    changed_.wait(lock, [&] { return is_listener_thread || calling_ != listener || getpid() != process_; });
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<Mutex<LockKind::listeners>>;
 
   struct Subscriber {
     Listener listener;
@@ -68,12 +69,12 @@ class Courier {
     if (!start_in_background([this] { run(); }))
       return report::say("no thread could be started for the listeners");
     process_ = getpid();
-    driver::exit_handlers::call_before([] { immortal<Courier>().stop(); });
+    driver::exit_handlers::call_before([] { immortal<ListenerThread>().stop(); });
   }
 
   /// A program that exits on an error is still to hear of it.
   void stop() {
-    if (getpid() != process_ || is_courier) return;
+    if (getpid() != process_ || is_listener_thread) return;
     Lock lock(mutex_);
     changed_.wait_for(lock, std::chrono::seconds(2),
                       [&] { return is_exiting_ || (waiting_.empty() && !is_busy_); });
@@ -81,7 +82,7 @@ class Courier {
   }
 
   void run() {
-    is_courier = true;
+    is_listener_thread = true;
     for (Lock lock(mutex_);;) {
       changed_.wait(lock, [&] { return !waiting_.empty() && !is_exiting_; });
       const report::journal::Entry entry = std::move(waiting_.front());
@@ -111,8 +112,8 @@ class Courier {
   }
 
   std::atomic<pid_t> process_ = 0;
-  std::mutex mutex_;  // For what follows.
-  std::condition_variable changed_;
+  Mutex<LockKind::listeners> mutex_;  // For what follows.
+  ConditionVariable changed_;
   std::vector<Subscriber> subscribers_;
   std::deque<report::journal::Entry> waiting_;
   Listener calling_;
@@ -126,12 +127,12 @@ UNSTICK_EXPORT unstick_status unstick_subscribe(unstick_listener listener, void*
   return at_boundary([&] {
     if (listener == nullptr) throw invalid("the listener is null");
     require_protection();
-    immortal<Courier>().add({listener, user});
+    immortal<ListenerThread>().add({listener, user});
   });
 }
 
 UNSTICK_EXPORT unstick_status unstick_unsubscribe(unstick_listener listener, void* user) {
-  return at_boundary([&] { immortal<Courier>().remove({listener, user}); });
+  return at_boundary([&] { immortal<ListenerThread>().remove({listener, user}); });
 }
 
 }  // namespace unstick::api

@@ -1,7 +1,8 @@
 #include "api/protection.hpp"
 
+#include "intercept/calls/lookup.hpp"
+#include "intercept/start_up.hpp"
 #include "report/publish.hpp"
-#include "shim/lookup.hpp"
 
 namespace unstick::api {
 namespace {
@@ -21,13 +22,13 @@ const bool is_too_late = [] {
 
 const char* why_unprotected() {
   if (is_too_late) return too_late;
-  switch (shim::mode()) {
-    case shim::Mode::broken:
-      return shim::start_up_failure().what();
-    case shim::Mode::forked:
+  switch (intercept::mode()) {
+    case intercept::Mode::broken:
+      return intercept::start_up_failure().what();
+    case intercept::Mode::forked:
       return "this process was forked after CUDA had started, and can't use it";
     default:
-      if (state::uncarried::has_old_runtime()) return shim::old_runtime_warning;
+      if (objects::uncarried::has_old_runtime()) return intercept::old_runtime_warning;
       return driver::library::is_also_used_directly() ? too_late : nullptr;
   }
 }
@@ -38,9 +39,9 @@ void require_protection() {
 
 CUresult as_driver_call(FunctionRef<void()> body, size_t bytes) {
   // The name is for the report of a shortage.
-  shim::Site site{bytes != 0 ? driver::symbol<"cuMemCreate"> : driver::symbol<"cuCtxCreate">, false};
+  intercept::Site site{bytes != 0 ? driver::symbol<"cuMemCreate"> : driver::symbol<"cuCtxCreate">, false};
   site.request.bytes = bytes;
-  return shim::guarded(site, shim::Needs::state, [&] { return body(), CUDA_SUCCESS; });
+  return intercept::guarded(site, intercept::Needs::state, [&] { return body(), CUDA_SUCCESS; });
 }
 
 }  // namespace unstick::api

@@ -3,20 +3,20 @@
 #include <fmt/core.h>
 
 #include "api/protection.hpp"
-#include "recovery/door.hpp"
-#include "recovery/keeper.hpp"
+#include "driver/call_gate.hpp"
+#include "objects/memory/allocations.hpp"
+#include "recovery/runtime.hpp"
 #include "report/words.hpp"
-#include "state/allocations.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::api {
 namespace {
 
-size_t room_for(Range buffer) { return round_up(buffer.size, state::Heap::alignment); }
+size_t room_for(Range buffer) { return round_up(buffer.size, objects::Heap::alignment); }
 
 /// 0 for memory that is not from one of unstick's heaps.
 uint64_t allocation_of(Range buffer) {
-  const auto allocation = state::allocations::locate(buffer.start).allocation;
+  const auto allocation = objects::allocations::locate(buffer.start).allocation;
   return allocation ? allocation->id : 0;
 }
 
@@ -37,7 +37,7 @@ std::string what_is_wrong(Range buffer, CUdevice device) {
   if (type != CU_MEMORYTYPE_DEVICE) return "is not device memory: it is the host's, or has been freed";
   if (home != device) return fmt::format("is on GPU {}, and the stream on GPU {}", home, device);
   // The driver checks the ends of other memory when it is copied.
-  const auto allocation = state::allocations::locate(buffer.start).allocation;
+  const auto allocation = objects::allocations::locate(buffer.start).allocation;
   const size_t left = allocation ? allocation->range.end() - buffer.start : beyond_any_memory;
   if (buffer.size <= left) return "";
   return fmt::format("has {} bytes, and so runs past the end of its allocation",
@@ -46,18 +46,19 @@ std::string what_is_wrong(Range buffer, CUdevice device) {
 
 }  // namespace
 
-SavedCopy::SavedCopy(std::span<const unstick_buffer> buffers, const Lane& lane) : stream_(lane.stream()) {
+SavedCopy::SavedCopy(std::span<const unstick_buffer> buffers, const AttemptStream& work_stream)
+    : stream_(work_stream.stream()) {
   size_t total = 0;
   for (const unstick_buffer& each : buffers) {
     if (each.bytes == 0) continue;
     const Range buffer = buffers_.emplace_back(Range{address_of(each.data), each.bytes});
-    if (const std::string wrong = what_is_wrong(buffer, lane.device()); !wrong.empty())
+    if (const std::string wrong = what_is_wrong(buffer, work_stream.device()); !wrong.empty())
       throw invalid(fmt::format("buffer {} ({:#x}) {}", &each - buffers.data(), buffer.start, wrong));
     allocations_.push_back(allocation_of(buffer));
     total += room_for(buffer);
   }
   if (total == 0) return;
-  const CUresult result = as_driver_call([&] { block_.emplace(lane.device(), total); }, total);
+  const CUresult result = as_driver_call([&] { block_.emplace(work_stream.device(), total); }, total);
   if (result != CUDA_SUCCESS)
     throw failure_of(result, fmt::format("there is no room to save {} of buffers", report::in_units(total)));
 }
@@ -65,10 +66,10 @@ SavedCopy::SavedCopy(std::span<const unstick_buffer> buffers, const Lane& lane) 
 SavedCopy::~SavedCopy() {
   if (!block_) return;
   {
-    const recovery::Visit visit;
+    const driver::CallScope visit;
     block_.reset();
   }
-  recovery::keeper::note_freed();
+  recovery::runtime().worker.mark_freed();
 }
 
 bool SavedCopy::is_all_there() const {

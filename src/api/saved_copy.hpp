@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "api/lane.hpp"
-#include "state/vault.hpp"
+#include "api/attempt_stream.hpp"
+#include "objects/memory/snapshot_memory.hpp"
 
 namespace unstick::api {
 
@@ -11,7 +11,7 @@ namespace unstick::api {
 class SavedCopy {
  public:
   /// Throws `Failure` unless each of them is device memory of the lane's GPU, and there is room.
-  SavedCopy(std::span<const unstick_buffer> buffers, const Lane& lane);
+  SavedCopy(std::span<const unstick_buffer> buffers, const AttemptStream& work_stream);
   SavedCopy(const SavedCopy&) = delete;
   SavedCopy& operator=(const SavedCopy&) = delete;
   ~SavedCopy();
@@ -31,7 +31,7 @@ class SavedCopy {
   std::vector<Range> buffers_;         // The program may change its list during the work.
   std::vector<uint64_t> allocations_;  // The id of each.
   CUstream stream_;
-  std::optional<state::vault::Block> block_;
+  std::optional<objects::snapshot_memory::Block> block_;
 };
 
 }  // namespace unstick::api

@@ -42,6 +42,9 @@ class Symbol {
 template <Name name>
 inline constinit Symbol symbol{name.text};
 
+/// "CUDA_ERROR_ILLEGAL_ADDRESS"
+std::string error_name(CUresult result);
+
 [[noreturn]] inline void throw_failure(const Symbol& called, CUresult result) {
   throw Failure(result, std::string(called.name()) + " returned " + error_name(result));
 }

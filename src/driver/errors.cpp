@@ -1,14 +1,6 @@
 #include "driver/errors.hpp"
 
-#include "driver/call.hpp"
-
 namespace unstick::driver {
-
-std::string error_name(CUresult result) {
-  const char* name = nullptr;
-  DRIVER(cuGetErrorName).in(first())(result, &name);
-  return name != nullptr ? name : "CUDA error " + std::to_string(result);
-}
 
 std::string error_in_words(CUresult result) {
   switch (result) {

@@ -49,9 +49,6 @@ constexpr bool is_beyond_recovery(CUresult result) {
 
 constexpr bool is_sticky(CUresult result) { return is_kernel_fault(result) || is_beyond_recovery(result); }
 
-/// "CUDA_ERROR_ILLEGAL_ADDRESS"
-std::string error_name(CUresult result);
-
 /// "illegal memory access"
 std::string error_in_words(CUresult result);
 

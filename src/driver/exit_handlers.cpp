@@ -13,7 +13,7 @@ namespace unstick::driver::exit_handlers {
 namespace {
 
 struct Notice {
-  void (*give)();
+  std::function<void()> give;
   const Notice* earlier;
 };
 
@@ -60,8 +60,8 @@ int add(void (*handler)(void*), void* argument, void* library) {
   return abi::__cxa_atexit(run_or_put_off, new Handler{handler, argument}, library);
 }
 
-void call_before(void (*notice)()) {
-  auto* added = new Notice{notice, notices};
+void call_before(std::function<void()> notice) {
+  auto* added = new Notice{std::move(notice), notices};
   while (!notices.compare_exchange_weak(added->earlier, added)) {
   }
   std::atexit(give_notices);

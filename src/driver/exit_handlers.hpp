@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "support/function_ref.hpp"
 
 /// Undocumented: `cuInit` registers exit handlers, after which the driver refuses every call. The latest
@@ -14,7 +16,7 @@ void mark_first_instance();
 int add(void (*handler)(void*), void* argument, void* library);
 
 /// Has `notice` called when the process exits, before any instance's own handlers. The latest is first.
-void call_before(void (*notice)());
+void call_before(std::function<void()> notice);
 
 /// Unloading an instance runs its handlers too, and that is not to be taken for an exit. Returns what
 /// `unload` does, or false if handlers are waiting to run.

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <array>
-#include <mutex>
 #include <set>
 
 #include "driver/errors.hpp"
 #include "driver/instance.hpp"
 #include "support/bytes.hpp"
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::driver {
 namespace {
@@ -48,7 +48,7 @@ constexpr std::array observed{
 };
 
 struct Redirected {
-  std::mutex mutex;
+  Mutex<LockKind::export_tables> mutex;
   std::set<const void*> tables;
   std::atomic<uintptr_t> storage_put = 0;
 };
@@ -85,7 +85,10 @@ void redirect_table(const void* table, const CUuuid& id,
   const uint32_t name = __builtin_bswap32(load_unaligned<uint32_t>(id.bytes));
   auto& redirected = immortal<Redirected>();
   const std::lock_guard lock(redirected.mutex);
-  if (name == validity_check) return current().pin();
+  if (name == validity_check) {
+    current().is_pinned = true;
+    return;
+  }
   if (name == compiler_cache || !redirected.tables.insert(table).second) return;
 
   auto* entries = static_cast<uintptr_t*>(const_cast<void*>(table));

@@ -8,13 +8,13 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <span>
 
-#include "ptx/elf.hpp"
+#include "image/elf.hpp"
 #include "support/bytes.hpp"
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::driver {
 namespace {
@@ -78,7 +78,7 @@ class SymbolFile {
 };
 
 struct SymbolFiles {
-  std::mutex mutex;
+  Mutex<LockKind::symbol_files> mutex;
   std::map<std::string, SymbolFile> by_path;
 };
 

@@ -9,7 +9,6 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -17,13 +16,14 @@
 #include "driver/call.hpp"
 #include "support/files.hpp"
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::driver::reservation {
 namespace {
 
 struct Made {
-  std::mutex making;  // Held while the driver may have mapped a range that is not listed yet.
-  std::mutex mutex;   // For the list.
+  Mutex<LockKind::reserving> making;  // Held while the driver may have mapped a range that is not listed yet.
+  Mutex<LockKind::reservations> mutex;  // For the list.
   std::vector<Range> ranges;
 };
 

@@ -1,15 +1,15 @@
 #include "driver/static_runtime.hpp"
 
-#include <mutex>
 #include <set>
 
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::driver::static_runtime {
 namespace {
 
 struct TableCallers {
-  std::mutex mutex;
+  Mutex<LockKind::table_callers> mutex;
   std::set<uint64_t> all;
 };
 
@@ -18,7 +18,7 @@ constexpr uint64_t reach = 448 << 10;
 
 }  // namespace
 
-void note_caller(uint64_t caller) {
+void record_caller(uint64_t caller) {
   auto& callers = immortal<TableCallers>();
   const std::lock_guard lock(callers.mutex);
   callers.all.insert(caller);

@@ -7,7 +7,7 @@
 namespace unstick::driver::static_runtime {
 
 /// `caller` has called `cuGetExportTable`.
-void note_caller(uint64_t caller);
+void record_caller(uint64_t caller);
 
 /// Whether the address may be in a public function of the runtime, as far as its place and its name say.
 bool may_hold(const LoadedObject& object, uint64_t address);

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <map>
-#include <mutex>
 
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::driver::xla {
 namespace {
@@ -34,7 +34,7 @@ uint64_t* return_data_loss(uint64_t* status) {
 }
 
 struct CheckedPlugins {
-  std::mutex mutex;
+  Mutex<LockKind::xla_plugins> mutex;
   std::map<std::string, bool> has_nodes;
 };
 

@@ -2,10 +2,15 @@
 
 #include <unordered_map>
 
-#include "lost_work/records.hpp"
+#include "objects/core/marks.hpp"
 
 /// Which marks a wait covers, and which of them fail it. All of this needs the tracker's lock.
 namespace unstick::lost_work {
+
+using namespace objects::marks;
+using objects::now;
+using objects::tick;
+using objects::until_now;
 
 using Links = std::vector<Link>;
 

@@ -19,7 +19,7 @@ constexpr unsigned most_unheeded = 8;
 
 void publish(Thread& thread) {
   thread.has_news = thread.is_stopped;
-  thread.is_involved = thread.owed != 0 || !thread.own.empty() || thread.course != Course::usual;
+  thread.is_involved = thread.pending_error != 0 || !thread.own.empty() || thread.course != Course::usual;
 }
 
 void publish(Context& context) {
@@ -37,13 +37,13 @@ void publish(Context& context) {
 }
 
 /// For work that runs or is dropped.
-void note_order(const Stream& stream) {
+void record_order(const Stream& stream) {
   if (stream.order != Order::legacy) return;
   stream.context.last_legacy_work = until_now();
   stream.context.has_news_for_legacy = false;
 }
 
-void note_growth(const Stream& stream) {
+void record_growth(const Stream& stream) {
   if (stream.order != Order::blocking) return;
   stream.context.has_news_for_legacy = true;
   stream.context.awaits_legacy_work = true;
@@ -55,7 +55,7 @@ void forget_unused(Context& context) {
 }
 
 void stop_with(Thread& thread, Error error) {
-  thread.owed = error;
+  thread.pending_error = error;
   thread.is_stopped = true;
   thread.is_paused = false;
   publish(thread);
@@ -65,8 +65,8 @@ void disown(Thread& thread) {
   for (const auto& each : std::exchange(thread.own, {})) each->owners.erase(&thread);
 }
 
-void absolve(Thread& thread) {
-  thread.owed = thread.carried = 0;
+void clear_errors(Thread& thread) {
+  thread.pending_error = thread.carried = 0;
   thread.is_stopped = thread.is_paused = thread.has_ignored_wait = thread.had_doubt = false;
   thread.others_failed = thread.callbacks_failed = 0;
 }
@@ -76,12 +76,12 @@ void absolve(Thread& thread) {
 void spare_repeats(Links& failed, const Thread& thread) {
   std::erase_if(failed, [&](const Link& each) {
     const auto given = each.mark->given.find(thread.id);
-    return thread.owed == 0 && given != each.mark->given.end() &&
+    return thread.pending_error == 0 && given != each.mark->given.end() &&
            given->second >= std::min(each.mark->last, each.as_of);
   });
 }
 
-void note_given(const Links& failed, const Thread& thread) {
+void mark_given(const Links& failed, const Thread& thread) {
   for (const Link& each : failed) {
     Moment& given = each.mark->given[thread.id];
     given = std::max(given, each.as_of);
@@ -135,7 +135,7 @@ Mark& Tracker::add_loss(Stream& stream, Thread* owner, Error error, Moment origi
   mark.bystanders_failed = 0;
   stream.is_marked = stream.context.has_marks = true;
   stream.context.awaits_work = stream.context.awaits_legacy_work = true;
-  note_growth(stream);
+  record_growth(stream);
   if (owner != nullptr) {
     add_owner(stream.mark, *owner);
     publish(*owner);
@@ -231,10 +231,10 @@ void Tracker::lift_handled(Stream& stream) {
   for (const auto& each : stream.context.marks) go_on(*each, true);
 }
 
-void Tracker::note_work(Stream& stream, bool is_new) {
+void Tracker::record_work(Stream& stream, bool is_new) {
   if (is_new) lift_handled(stream);
   stream.is_marked = stream.mark && stream.mark->lifted == 0;
-  note_order(stream);
+  record_order(stream);
   publish(stream.context);
 }
 
@@ -242,15 +242,15 @@ Admission Tracker::admit_slowly(Stream& stream, Thread* owner, bool is_new) {
   const std::lock_guard lock(mutex_);
   if (stream.context.is_dropping || (owner != nullptr && owner->is_stopped && !dropping_.empty())) {
     add_loss(stream, owner, last_error_, last_fault_, tick());
-    note_order(stream);
+    record_order(stream);
     if (owner != nullptr) stop_with(*owner, last_error_);
     return {Admission::drop, last_error_};
   }
   if (owner != nullptr && owner->is_stopped) {
-    add_loss(stream, owner, owner->owed, last_fault_, tick());
-    return {Admission::refuse, owner->owed};
+    add_loss(stream, owner, owner->pending_error, last_fault_, tick());
+    return {Admission::refuse, owner->pending_error};
   }
-  note_work(stream, is_new);
+  record_work(stream, is_new);
   if (owner != nullptr) build_on_loss(stream, *owner);
   return {};
 }
@@ -305,7 +305,7 @@ void Tracker::close_loss() {
 }
 
 void Tracker::hear(Thread& thread, Call call) {
-  absolve(thread);
+  clear_errors(thread);
   thread.heard = last_seen_ = tick();
   thread.course = call == Call::work || call == Call::other ? Course::running_on : Course::usual;
 }
@@ -354,7 +354,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   close_loss();
   ++thread.errors_given;
   thread.last_given = error;
-  note_given(failed, thread);
+  mark_given(failed, thread);
   for (const Link& each : failed) {
     if (is_seen || !thread.own.contains(each.mark)) count_failure(each, thread);
   }
@@ -400,7 +400,7 @@ void Tracker::resume_paused() {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, thread] : threads_) {
     if (!thread->is_paused) continue;
-    absolve(*thread);
+    clear_errors(*thread);
     publish(*thread);
   }
 }
@@ -423,7 +423,7 @@ void Tracker::deliver(Cover cover, Thread& thread) {
 void Tracker::record(Event& event, Cover source, Thread& thread, Error lost, bool may_not_be) {
   if (lost == 0 && !event.is_marked && is_clear(source, thread, now())) return;
   const std::lock_guard lock(mutex_);
-  if (source.stream != nullptr) note_work(*source.stream, false);
+  if (source.stream != nullptr) record_work(*source.stream, false);
   Links behind = links_of(source, until_now());
   std::erase_if(behind, [&](const Link& each) {
     return !fails_bystanders(each, now()) && each.mark->owners.empty() && each.mark->ahead.empty();
@@ -502,9 +502,9 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
   } else if (!stream.context.is_dropping && !thread.is_stopped) {
     for (const Link& each : thread.course != Course::usual ? failed : Links()) add_owner(each.mark, thread);
     publish(thread);
-    note_work(stream, !is_only_order);
+    record_work(stream, !is_only_order);
   }
-  note_order(stream);
+  record_order(stream);
   if (links.empty()) return;
 
   if (!stream.mark) {
@@ -515,7 +515,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
     if (std::has_single_bit(stream.context.lifted.size())) forget_unused(stream.context);
     stream.context.lifted.push_back(stream.mark);
   }
-  note_growth(stream);
+  record_growth(stream);
   std::erase_if(stream.mark->ahead, [](const auto& each) { return each.second.mark.expired(); });
   const Moment at = cause != failed.end() ? stream.mark->last : tick();
   for (const Link& each : links) {
@@ -531,7 +531,7 @@ bool Tracker::drops_wait_for_value(Stream& stream, Thread& thread, bool is_known
   if (failed.empty() && !is_known_lost) return false;
   const Error error = failed.empty() ? last_error_ : failed.back().mark->error;
   add_loss(stream, &thread, error, last_fault_, tick());
-  note_given(failed, thread);
+  mark_given(failed, thread);
   stop_with(thread, error);
   return true;
 }
@@ -542,7 +542,7 @@ void Tracker::forget(Context& context, Thread& thread) {
   for (const auto& mark : context.marks) {
     for (Thread* each : std::exchange(mark->owners, {})) {
       each->own.erase(mark);
-      if (each->is_stopped) each->carried = each->owed;
+      if (each->is_stopped) each->carried = each->pending_error;
       publish(*each);
     }
     mark->is_held = false;
@@ -552,7 +552,7 @@ void Tracker::forget(Context& context, Thread& thread) {
   dropping_.erase(&context);
   publish(context);
   context.lifted.clear();
-  if (had_marks && thread.own.empty()) absolve(thread);
+  if (had_marks && thread.own.empty()) clear_errors(thread);
   publish(thread);
 }
 

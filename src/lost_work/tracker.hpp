@@ -1,9 +1,9 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "lost_work/coverage.hpp"
+#include "support/mutex.hpp"
 
 /// Who must be given an error. Nothing here calls CUDA.
 ///
@@ -155,13 +155,13 @@ class Tracker {
   bool is_handled(const Mark& mark) const;
   void lift_handled(Stream& stream);
   void build_on_loss(Stream& stream, Thread& thread);
-  void note_work(Stream& stream, bool is_new);
+  void record_work(Stream& stream, bool is_new);
   void lift(Mark& mark, bool only_if_implied);
   void count_failure(const Link& link, Thread& thread);
   void close_loss();
   void hear(Thread& thread, Call call);
 
-  std::mutex mutex_;
+  Mutex<LockKind::tracker> mutex_;
   std::atomic<Moment> last_fault_ = 0;
   Moment last_seen_ = 0;
   Error last_error_ = 0;

@@ -2,42 +2,35 @@
 
 #include <fmt/core.h>
 
-#include "launch/blame.hpp"
-#include "launch/forecast.hpp"
-#include "launch/progress.hpp"
-#include "launch/trace.hpp"
+#include "diagnose/blame.hpp"
+#include "diagnose/trace.hpp"
+#include "lost_work/progress.hpp"
+#include "objects/core/captures.hpp"
+#include "objects/core/draining.hpp"
+#include "objects/core/event_times.hpp"
+#include "objects/core/thread.hpp"
+#include "objects/core/uncarried.hpp"
+#include "objects/graphs/executable.hpp"
+#include "objects/memory/allocations.hpp"
 #include "options/settings.hpp"
-#include "recovery/recovery.hpp"
-#include "recovery/watcher.hpp"
-#include "state/allocations.hpp"
-#include "state/captures.hpp"
-#include "state/event_times.hpp"
-#include "state/executable.hpp"
-#include "state/program.hpp"
-#include "state/thread.hpp"
-#include "state/uncarried.hpp"
+#include "recovery/blockers.hpp"
+#include "slicing/forecast.hpp"
 
 namespace unstick::recovery {
 namespace {
 
-using state::Context;
+using objects::Context;
 using Declined = std::runtime_error;
 
 // How long to wait for other threads and for healthy work, either of which may be waiting for this thread.
 constexpr std::chrono::seconds patience_after_fault{30};
 constexpr std::chrono::seconds patience_in_drill{5};
 
-bool has_unfinished_work(Context& context) {
-  const auto timelines = context.schedule.timelines();
-  return std::any_of(timelines.begin(), timelines.end(),
-                     [](const auto& each) { return state::is_unfinished(*each, each->last_effect.get()); });
-}
-
 /// Lets the contexts that the fault has spared finish their work, and returns the others.
 std::vector<Context*> drain_healthy_contexts() {
   std::vector<Context*> faulted;
   for (Context* context : Context::all_active()) {
-    const CUresult result = drain(*context, patience_after_fault);
+    const CUresult result = objects::drain(*context, patience_after_fault);
     if (result == CUDA_ERROR_NOT_READY) {
       throw Declined(
           fmt::format("GPU {} was still busy after {} s", context->device(), patience_after_fault.count()));
@@ -49,48 +42,29 @@ std::vector<Context*> drain_healthy_contexts() {
 
 /// The driver doesn't say which context faulted. One with work in flight did, likeliest this thread's.
 Context* likely_culprit(std::vector<Context*> faulted) {
-  const Context* own = state::Thread::self().context();
+  const Context* own = objects::Thread::self().context();
   std::stable_partition(faulted.begin(), faulted.end(), [&](const Context* each) { return each == own; });
   std::stable_partition(faulted.begin(), faulted.end(),
-                        [](Context* each) { return has_unfinished_work(*each); });
+                        [](Context* each) { return each->progress.has_unfinished_work(); });
   return faulted.empty() ? nullptr : faulted.front();
 }
 
-std::string advice_for(const state::Obstacles& obstacles) {
-  if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return each.outlasts_reset; }))
-    return "--exit-if-stuck to be restarted";
-  if (std::any_of(obstacles.begin(), obstacles.end(), [](const auto& each) { return !each.resettable; })) {
-    return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
-  }
-  return "--allow-reset, if that state may start afresh";
-}
-
 }  // namespace
-
-std::string as_reason(const state::Obstacles& obstacles) {
-  constexpr size_t most_shown = 12;
-  std::string text = "it would lose ";
-  for (size_t i = 0; i < std::min(obstacles.size(), most_shown); ++i)
-    text += (i > 0 ? "; " : "") + obstacles[i].what;
-  return obstacles.size() > most_shown ? fmt::format("{}; and {} more", text, obstacles.size() - most_shown)
-                                       : text;
-}
 
 std::string why_no_more(uint64_t recoveries_so_far) {
   const auto& most = options::settings().max_recoveries;
   return most && recoveries_so_far >= *most ? fmt::format("--max-recoveries {} has been reached", *most) : "";
 }
 
-void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
+void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,
+                           uint64_t recoveries_so_far) {
   const options::Settings& settings = options::settings();
-  const std::optional<launch::Overrun> overrun =
-      error == CUDA_ERROR_LAUNCH_TIMEOUT ? watcher::verdict() : std::nullopt;
   if (overrun) {
     event.kind = report::Event::Kind::deadline;
     event.device = overrun->device;
     event.deadline_ms = std::chrono::duration<double, std::milli>(overrun->deadline).count();
   }
-  if (error == CUDA_ERROR_LAUNCH_TIMEOUT) launch::distrust_forecasts();
+  if (error == CUDA_ERROR_LAUNCH_TIMEOUT) slicing::distrust_forecasts();
   event.error = driver::error_name(error);
   event.description = driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);
@@ -110,52 +84,52 @@ void Handover::after_fault(CUresult error, uint64_t recoveries_so_far) {
   if (Context* culprit = likely_culprit(faulted); culprit != nullptr && !overrun) {
     event.device = culprit->device();
     // Something ran that unstick never saw queued, and somebody has to be told.
-    if (state::Timeline& legacy = *culprit->schedule.legacy; !has_unfinished_work(*culprit)) {
-      const state::Tick now = launch::tick();
-      for (state::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public})
+    if (objects::Timeline& legacy = *culprit->progress.legacy; !culprit->progress.has_unfinished_work()) {
+      const objects::Tick now = lost_work::tick();
+      for (objects::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public})
         each->raise(now);
     }
   }
-  const state::Obstacles obstacles = state::obstacles();
+  const objects::RecoveryBlockers blockers = find_blockers();
   if (overrun) {
-    launch::blame(*overrun, event);
+    diagnose::blame(*overrun, event);
   } else {
-    launch::blame(error, losses.streams(), event);
+    diagnose::blame(error, losses.streams(), event);
   }
 
   try {
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
-    check_obstacles(obstacles, settings.allow_reset);
+    check_blockers(blockers, settings.allow_reset);
   } catch (const Declined&) {
-    if (overrun) stop_without_recovering(obstacles);
+    if (overrun) stop_without_recovering(blockers);
     throw;
   }
   finish(error, &losses);
   event.begins_tracing =
-      !launch::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
-  if (event.begins_tracing) launch::trace::turn_on();
+      !diagnose::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
+  if (event.begins_tracing) diagnose::trace::turn_on();
 }
 
 /// Only the end of its context stops a kernel. So the switch is made all the same, but the program is left
 /// with the error, and can't touch what was not carried.
-void Handover::stop_without_recovering(const state::Obstacles& obstacles) {
-  if (state::uncarried::any_mapped_on_host()) return;
-  const auto keep_stuck = [](const state::Obstacles& lost) {
-    const auto is_resettable = [](const state::Obstacle& each) { return each.resettable; };
+void Handover::stop_without_recovering(const objects::RecoveryBlockers& blockers) {
+  if (objects::uncarried::any_mapped_on_host()) return;
+  const auto keep_stuck = [](const objects::RecoveryBlockers& lost) {
+    const auto is_resettable = [](const objects::RecoveryBlocker& each) { return each.resettable; };
     if (options::settings().allow_reset || std::none_of(lost.begin(), lost.end(), is_resettable)) return;
-    for (const Context* context : Context::all_active()) state::uncarried::note_ended(*context);
+    for (const Context* context : Context::all_active()) objects::uncarried::mark_ended(*context);
   };
-  keep_stuck(obstacles);
-  switch_instance(CUDA_ERROR_LAUNCH_TIMEOUT, keep_stuck);
-  detail::stranded = CUDA_ERROR_LAUNCH_TIMEOUT;
+  keep_stuck(blockers);
+  switch_instance(worker_, CUDA_ERROR_LAUNCH_TIMEOUT, keep_stuck);
+  stranded_ = CUDA_ERROR_LAUNCH_TIMEOUT;
   event.stopped = true;
 }
 
 void Handover::after_reset(CUresult error) {
   wait_for_other_threads(patience_after_fault);
-  if (stranded_error() == CUDA_SUCCESS) drain_healthy_contexts();
+  if (stranded_ == CUDA_SUCCESS) drain_healthy_contexts();
   const Losses losses;
-  check_obstacles(state::obstacles(), options::settings().allow_reset);
+  check_blockers(find_blockers(), options::settings().allow_reset);
   finish(error, &losses);
 }
 
@@ -163,28 +137,28 @@ void Handover::as_drill() {
   event.kind = report::Event::Kind::drill;
   wait_for_other_threads(patience_in_drill);
   // Draining would end a capture, so that one obstacle is looked for first.
-  if (state::captures::any_open()) throw Declined("it would end an open stream capture");
+  if (objects::captures::any_open()) throw Declined("it would end an open stream capture");
   for (Context* context : Context::all_active()) {
-    const CUresult result = drain(*context, patience_in_drill);
+    const CUresult result = objects::drain(*context, patience_in_drill);
     if (result == CUDA_SUCCESS) continue;
     throw Declined(result == CUDA_ERROR_NOT_READY
                        ? fmt::format("work was still running after {} s", patience_in_drill.count())
                        : "waiting for the queued work returned " + driver::error_name(result));
   }
-  check_obstacles(state::obstacles(), false);
-  state::event_times::read_all();
+  check_blockers(find_blockers(), false);
+  objects::event_times::read_all();
   finish(CUDA_SUCCESS, nullptr);
 }
 
 void Handover::wait_for_other_threads(std::chrono::seconds patience) const {
-  if (door_.wait_until_empty(patience)) return;
+  if (exclusive_.wait_until_empty(patience)) return;
   throw Declined(fmt::format("another thread was still inside the driver after {} s", patience.count()));
 }
 
-void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset) {
-  state::Obstacles blocking;
+void Handover::check_blockers(const objects::RecoveryBlockers& blockers, bool may_reset) {
+  objects::RecoveryBlockers blocking;
   std::vector<std::string> given_up;
-  for (const state::Obstacle& each : obstacles) {
+  for (const objects::RecoveryBlocker& each : blockers) {
     if (may_reset && each.resettable) {
       given_up.push_back(each.what);
     } else {
@@ -202,9 +176,10 @@ void Handover::check_obstacles(const state::Obstacles& obstacles, bool may_reset
 
 void Handover::finish(CUresult error, const Losses* losses) {
   const bool may_reset = options::settings().allow_reset && event.kind != report::Event::Kind::drill;
-  switch_instance(error, [&](const state::Obstacles& stored) { check_obstacles(stored, may_reset); });
+  switch_instance(worker_, error,
+                  [&](const objects::RecoveryBlockers& stored) { check_blockers(stored, may_reset); });
   if (losses != nullptr) losses->mark(error);
-  const state::allocations::Totals kept = state::allocations::on_devices();
+  const objects::allocations::Totals kept = objects::allocations::on_devices();
   event.recovered = event.stopped = true;
   event.buffers_kept = kept.buffers;
   event.bytes_kept = kept.bytes;

@@ -1,22 +1,28 @@
 #pragma once
 
-#include "recovery/door.hpp"
+#include "deadline/stopwatch.hpp"
+#include "driver/call_gate.hpp"
+#include "objects/core/recovery_blocker.hpp"
 #include "recovery/losses.hpp"
 #include "recovery/switch.hpp"
 #include "report/event.hpp"
-#include "state/obstacle.hpp"
 
 namespace unstick::recovery {
 
-/// The reasons for which a recovery is declined. The second is empty if one more is allowed.
-std::string as_reason(const state::Obstacles& obstacles);
+/// Empty if one more recovery is allowed.
 std::string why_no_more(uint64_t recoveries_so_far);
 
 /// One try at a switch, with the door closed for as long as it lives. Each way to begin it fills in
 /// `event`, and throws the reason if it does not succeed.
 class Handover {
  public:
-  void after_fault(CUresult error, uint64_t recoveries_so_far);
+  /// `stranded` is the error that stands in for the driver's own, if any.
+  Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded)
+      : worker_(worker), stranded_(stranded) {}
+
+  /// `overrun` is set if the error is a deadline's.
+  void after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,
+                   uint64_t recoveries_so_far);
   void after_reset(CUresult error);
   void as_drill();
 
@@ -24,12 +30,14 @@ class Handover {
 
  private:
   void wait_for_other_threads(std::chrono::seconds patience) const;
-  void check_obstacles(const state::Obstacles& obstacles, bool may_reset);
-  void stop_without_recovering(const state::Obstacles& obstacles);
+  void check_blockers(const objects::RecoveryBlockers& blockers, bool may_reset);
+  void stop_without_recovering(const objects::RecoveryBlockers& blockers);
   void finish(CUresult error, const Losses* losses);
 
+  BackgroundWorker& worker_;
+  std::atomic<CUresult>& stranded_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  const ClosedDoor door_;
+  const driver::ExclusiveScope exclusive_;
 };
 
 }  // namespace unstick::recovery

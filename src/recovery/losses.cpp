@@ -2,20 +2,20 @@
 
 #include <unordered_map>
 
-#include "launch/custody.hpp"
-#include "launch/progress.hpp"
-#include "launch/queuer.hpp"
-#include "launch/written_values.hpp"
-#include "state/executable.hpp"
-#include "state/host_work.hpp"
+#include "lost_work/attempt_scope.hpp"
+#include "lost_work/progress.hpp"
+#include "lost_work/queuer.hpp"
+#include "lost_work/written_values.hpp"
+#include "objects/graphs/executable.hpp"
+#include "recovery/host_work.hpp"
 
 namespace unstick::recovery {
 namespace {
 
-using launch::Queuer;
 using lost_work::Loss;
-using state::Tick;
-using state::Timeline;
+using lost_work::Queuer;
+using objects::Tick;
+using objects::Timeline;
 using Order = Timeline::Order;
 
 struct Dependency {
@@ -35,18 +35,18 @@ class Dependencies {
  public:
   explicit Dependencies(const std::vector<std::shared_ptr<Timeline>>& streams) {
     for (const auto& stream : streams) {
-      if (!state::is_unfinished(*stream)) continue;
-      bool is_lost = state::is_unfinished(*stream, stream->last_effect.get());
+      if (!objects::is_unfinished(*stream)) continue;
+      bool is_lost = objects::is_unfinished(*stream, stream->last_effect.get());
       for (const Timeline::Dependency& each : stream->dependencies) {
         const auto source = each.on.lock();
-        if (!state::is_unfinished(*stream, each.stamp)) continue;
-        is_lost |= !source || (!source->is_listed && state::is_unfinished(*source));
-        if (source && each.begun > state::finished_before(*source))
+        if (!objects::is_unfinished(*stream, each.stamp)) continue;
+        is_lost |= !source || (!source->is_listed && objects::is_unfinished(*source));
+        if (source && each.begun > objects::finished_before(*source))
           waiters_[source.get()].push_back({stream.get(), each.begun, each.stamp});
       }
-      if (Timeline& legacy = *stream->schedule.legacy; stream->order == Order::blocking) {
+      if (Timeline& legacy = *stream->progress.legacy; stream->order == Order::blocking) {
         waiters_[&legacy].push_back(implied_by(*stream));
-        if (state::is_unfinished(legacy)) waiters_[stream.get()].push_back(implied_by(legacy));
+        if (objects::is_unfinished(legacy)) waiters_[stream.get()].push_back(implied_by(legacy));
       }
       if (is_lost) lost_.insert(stream.get());
     }
@@ -69,19 +69,19 @@ class Dependencies {
 };
 
 /// A custody answers for its own work.
-bool needs_mark(const Timeline& stream) { return state::is_unfinished(stream, stream.last_public.get()); }
+bool needs_mark(const Timeline& stream) { return objects::is_unfinished(stream, stream.last_public.get()); }
 
 Loss::OnStream unfinished_work(Timeline& stream) {
-  const Tick first = state::finished_before(stream);
+  const Tick first = objects::finished_before(stream);
   Tick last = std::max(first, stream.last_effect.get());
   for (const Timeline::Dependency& each : stream.dependencies) last = std::max(last, each.stamp);
   return {&stream.marks, first, last};
 }
 
-void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss& loss) {
+void add_if_lost(objects::EventProgress& event, const std::set<Timeline*>& lost, Loss& loss) {
   const auto& [stream, begun, ended, is_within] = event.position;
   // A stream that waited for this very record, and has finished, has confirmed the tick that it began at.
-  const Tick finished = stream ? state::finished_before(*stream) : 0;
+  const Tick finished = stream ? objects::finished_before(*stream) : 0;
   const bool is_finished =
       !std::exchange(event.pending, false) || (stream && (ended < finished || begun == finished));
   const bool is_behind_loss = !stream || lost.contains(stream.get()) || !stream->is_listed;
@@ -95,24 +95,24 @@ void add_if_lost(state::Milestone& event, const std::set<Timeline*>& lost, Loss&
 }  // namespace
 
 Losses::Losses() {
-  for (state::Context* context : state::Context::all_active()) {
-    const auto timelines = context->schedule.timelines();
+  for (objects::Context* context : objects::Context::all_active()) {
+    const auto timelines = context->progress.timelines();
     streams_.insert(streams_.end(), timelines.begin(), timelines.end());
   }
-  for (const auto& [ticket, each] : state::host_work::waiting()) {
+  for (const auto& [ticket, each] : host_work::waiting()) {
     // Whatever a wait has said, it has not run.
     Timeline& stream = *each.position.timeline;
-    if (!state::is_unfinished(stream, each.position.begun - 1) && stream.met_fault.get() == 0)
+    if (!objects::is_unfinished(stream, each.position.begun - 1) && stream.met_fault.get() == 0)
       stream.met_fault.raise(each.position.begun - 1);
     if (each.kind != driver::xla::Callback::not_xla) ++xla_operations_[&stream];
     if (each.kind == driver::xla::Callback::silent) silent_tickets_.insert(ticket);
   }
-  launch::draw_conclusions(streams_);
+  lost_work::draw_conclusions(streams_);
 }
 
 void Losses::mark(CUresult error) const {
-  launch::Custody::note_fault(error);
-  launch::written_values::note_fault();
+  lost_work::AttemptScope::record_fault(error);
+  lost_work::written_values::record_fault();
   Dependencies dependencies(streams_);
   Loss loss;
   std::unordered_map<Timeline*, size_t> places;
@@ -125,9 +125,9 @@ void Losses::mark(CUresult error) const {
         loss.dependencies.push_back({{&waiter->marks, since}, {&each->marks, begun - 1}});
     }
   }
-  for (const auto& event : state::registry<state::Event>().all())
-    add_if_lost(event->milestone, dependencies.lost(), loss);
-  for (const auto& graph : state::registry<state::Executable>().all())
+  for (const auto& event : objects::registry<objects::Event>().all())
+    add_if_lost(event->progress, dependencies.lost(), loss);
+  for (const auto& graph : objects::registry<objects::Executable>().all())
     add_if_lost(graph->last_launch, dependencies.lost(), loss);
 
   // XLA ends each operation with a host function, whose failure puts the error in the results.
@@ -154,14 +154,14 @@ void Losses::mark(CUresult error) const {
         }
       }
     }
-    launch::tracker().mark_lost(loss, error);
+    lost_work::tracker().mark_lost(loss, error);
   });
 
   // It is accounted for, and is not to be lost again by the next fault.
-  const Tick end = launch::tick();
+  const Tick end = lost_work::tick();
   for (const auto& stream : streams_) {
     stream->met_fault.clear();
-    stream->schedule.all_finished.raise(end);
+    stream->progress.all_finished.raise(end);
   }
 }
 

@@ -1,107 +1,176 @@
 #include "recovery/switch.hpp"
 
-#include "launch/progress.hpp"
-#include "recovery/keeper.hpp"
-#include "recovery/poll.hpp"
-#include "state/program.hpp"
-#include "state/stopper.hpp"
-#include "state/uncarried.hpp"
+#include "deadline/kernel_killer.hpp"
+#include "driver/reservation.hpp"
+#include "objects/code/constants.hpp"
+#include "objects/code/textures.hpp"
+#include "objects/core/captures.hpp"
+#include "objects/core/event_times.hpp"
+#include "objects/core/storage.hpp"
+#include "objects/core/uncarried.hpp"
+#include "objects/graphs/executable.hpp"
+#include "objects/memory/host_memory.hpp"
+#include "objects/memory/pool.hpp"
+#include "objects/memory/shown_arrays.hpp"
+#include "recovery/host_work.hpp"
 
 namespace unstick::recovery {
 namespace {
 
-/// A stopper's fault wakes those who wait for a kernel, but doesn't end it.
-bool is_hung() { return state::stopper::has_fired(driver::generation()); }
+/// A stopper's fault wakes those who wait for a kernel, but doesn't end the kernel.
+bool is_hung() { return deadline::kernel_killer::has_fired(driver::generation()); }
 
-/// False if the GPU has room for the contexts only once the current ones are gone, as when it is full or
-/// in exclusive mode.
-bool make_contexts(state::Successor& next, bool is_healthy) {
-  for (bool may_retry = true;; may_retry = false) {
+class Switch {
+ public:
+  Switch(BackgroundWorker& worker, CUresult error, FunctionRef<void(const objects::RecoveryBlockers&)> judge)
+      : worker_(worker), error_(error), judge_(judge) {}
+  Switch(const Switch&) = delete;
+  Switch& operator=(const Switch&) = delete;
+  ~Switch() {
+    worker_.resume();
+    if (retired_) worker_.retire(std::move(*retired_));
+  }
+
+  /// The phases that the program can't see. A failure here leaves it as plain CUDA would.
+  void prepare() {
+    // A descriptor for each piece of memory is all that the next instance takes from this one.
+    objects::Physical::secure_all();
+    // Contexts come before memory, since a GPU that has no room for them changes the rest of the plan.
+    make_contexts();
     try {
-      // Until it is ended, a hung kernel takes turns with all that a new context must run, and slows it.
-      if (is_hung() && !next.has_started()) {
-        next.start();
-      } else {
-        next.make_contexts();
-      }
-      return true;
-    } catch (const driver::Failure&) {
-      if (may_retry && keeper::release_memory()) continue;
-      if (!is_healthy && next.has_started()) return false;
-      keeper::retire(next.abandon());
+      // Only the next instance can read the program's memory, so the search must wait for the mappings.
+      next_->memory().add_all();
+      search_memory_early();
+    } catch (...) {
+      retired_ = next_->abandon();
       throw;
     }
   }
-}
 
-void judge_late(const std::vector<state::StaleAddress>& stale,
-                FunctionRef<void(const state::Obstacles&)> judge) {
-  state::Reader reader{driver::current(), {}};
-  for (state::Context* context : state::Context::all_active())
-    reader.contexts.emplace(context->device(), context->real());
-  const state::Obstacles stored = state::stored_addresses(stale, reader);
-  try {
-    judge(stored);
-  } catch (const std::exception& declined) {
-    // The next switch would no longer know these addresses.
-    for (const state::Context* context : state::Context::all_active()) state::uncarried::note_ended(*context);
-    throw Stranded(CUDA_ERROR_UNKNOWN, declined.what());
+  /// The phases from which there is no way back.
+  void commit() {
+    // The objects give up their driver handles while the instance that made those is still current.
+    leave_current_instance();
+    // No kernel of the old instance may write to memory once the program can use that memory again.
+    end_old_work();
+    // From here on, `DRIVER` calls go to the next instance, and objects are rebuilt in it on first use.
+    next_->hand_over();
+    // A hung kernel may have stored an address until it was ended.
+    if (!has_searched_) search_memory_late();
+    // Last, because a declined search makes all of this pointless.
+    restore_objects();
   }
-}
 
-/// However the switch ends.
-struct BackToKeeper {
-  std::optional<state::Remains> remains;
+ private:
+  bool is_drill() const { return error_ == CUDA_SUCCESS; }
 
-  ~BackToKeeper() {
-    keeper::resume();
-    if (remains) keeper::retire(std::move(*remains));
+  void make_contexts() {
+    next_ = worker_.take_successor();
+    for (bool may_retry = true;; may_retry = false) {
+      try {
+        // Until it is ended, a hung kernel takes turns with all that a new context must run, and slows it.
+        if (is_hung() && !next_->has_started()) return next_->start();
+        return next_->make_contexts();
+      } catch (const driver::Failure&) {
+        if (may_retry && worker_.release_memory()) continue;
+        // A GPU that is full, or in exclusive mode, has room only once the current contexts are gone.
+        lacks_room_ = !is_drill() && next_->has_started();
+        if (lacks_room_) return;
+        worker_.retire(next_->abandon());
+        throw;
+      }
+    }
   }
+
+  void search_memory_early() {
+    stale_ = stale_addresses();
+    const std::optional<Reader> reader = is_hung() ? std::nullopt : next_->reader();
+    if (reader) judge_(stored_addresses(stale_, *reader));
+    has_searched_ = reader.has_value();
+  }
+
+  void leave_current_instance() {
+    RetiredInstance old{.instance = &driver::current(),
+                        .killers = deadline::kernel_killer::evict(),
+                        .mappings = objects::mappings::evict(),
+                        .memory = objects::Physical::evict_all(),
+                        .reservations = driver::reservation::all(),
+                        .kept_addresses = objects::constants::held_addresses()};
+    host_work::abandon(error_);
+    for (objects::Context* context : objects::Context::all_active()) {
+      if (context->is_built()) old.contexts.emplace_back(context, context->driver_handle());
+    }
+    objects::Pool::forget_work(nullptr);
+    objects::event_times::evict();
+    objects::captures::spoil_all();
+    objects::GraphPart::forget_instance();
+    objects::graph_memory::forget_work(nullptr);
+    old.shown_arrays = objects::shown_arrays::evict();
+    old.images.push_back(objects::LaunchHold::evict());
+    for (const auto& code : objects::Code::all()) {
+      for (objects::Kernel* kernel : objects::KernelTable::of(*code).all())
+        kernel->in_graphs_since = objects::Kernel::in_no_graph;
+    }
+    objects::uncarried::give_up_resettable();
+    retired_ = std::move(old);
+  }
+
+  /// Whatever is not ended here is left to the background worker.
+  void end_old_work() {
+    if (is_hung()) retired_->stop_work();
+    // A fault is known to stop the kernels of its own context, but not those of every other.
+    if (lacks_room_ || (!is_drill() && objects::Context::all_active().size() > 1)) retired_->end_contexts();
+  }
+
+  void search_memory_late() {
+    Reader reader{driver::current(), {}};
+    for (objects::Context* context : objects::Context::all_active())
+      reader.contexts.emplace(context->device(), context->driver_handle());
+    const objects::RecoveryBlockers stored = stored_addresses(stale_, reader);
+    try {
+      judge_(stored);
+    } catch (const std::exception& declined) {
+      // The next switch would no longer know these addresses.
+      for (const objects::Context* context : objects::Context::all_active())
+        objects::uncarried::mark_ended(*context);
+      throw Stranded(CUDA_ERROR_UNKNOWN, declined.what());
+    }
+  }
+
+  /// What a kernel may use without any call naming it, so that it can't be rebuilt on first use.
+  static void restore_objects() {
+    const std::vector<objects::Context*> contexts = objects::Context::all_active();
+    for (objects::Context* context : contexts) context->driver_handle();
+    objects::storage::restore();
+    for (objects::Context* context : contexts) {
+      const driver::ScopedContext scope(context->driver_handle());
+      for (objects::Context* peer : context->peers())
+        DRIVER(cuCtxEnablePeerAccess).or_throw(peer->driver_handle(), 0);
+    }
+    objects::host_memory::restore();
+    objects::Code::restore_all();
+    objects::constants::restore();
+    objects::textures::restore();
+  }
+
+  BackgroundWorker& worker_;
+  const CUresult error_;
+  const FunctionRef<void(const objects::RecoveryBlockers&)> judge_;
+  std::unique_ptr<Successor> next_;
+  std::optional<RetiredInstance> retired_;
+  std::vector<objects::StaleAddress> stale_;
+  bool lacks_room_ = false;
+  bool has_searched_ = false;
 };
 
 }  // namespace
 
-CUresult drain(state::Context& context, std::chrono::seconds patience) {
-  const state::Tick begun = launch::tick();
-  const driver::ScopedContext scope(context.real());
-  CUevent end = nullptr;
-  CUresult result = driver::probe();
-  if (result == CUDA_SUCCESS) result = DRIVER(cuEventCreate)(&end, CU_EVENT_DISABLE_TIMING);
-  if (result != CUDA_SUCCESS) return result;
-  result = DRIVER(cuCtxRecordEvent)(context.real(), end);
-  if (result == CUDA_SUCCESS)
-    poll(patience, [&] { return (result = DRIVER(cuEventQuery)(end)) != CUDA_ERROR_NOT_READY; });
-  DRIVER(cuEventDestroy_v2)(end);
-  if (result == CUDA_SUCCESS) context.schedule.all_finished.raise(begun);
-  return result;
-}
-
-void switch_instance(CUresult error, FunctionRef<void(const state::Obstacles&)> judge) {
-  const bool is_healthy = error == CUDA_SUCCESS;
-  state::secure();
-  BackToKeeper afterwards;
-  const std::unique_ptr<state::Successor> next = keeper::take_successor();
-  // A fault is known to stop the kernels of its own context, but not those of every other.
-  const bool can_linger =
-      make_contexts(*next, is_healthy) && (is_healthy || state::Context::all_active().size() <= 1);
-  const std::vector<state::StaleAddress> stale = state::stale_addresses();
-  // A hung kernel must be ended whatever is found, and may write until it is.
-  const std::optional<state::Reader> early_reader = is_hung() ? std::nullopt : next->reader();
+void switch_instance(BackgroundWorker& worker, CUresult error,
+                     FunctionRef<void(const objects::RecoveryBlockers&)> judge) {
+  Switch phases(worker, error, judge);
+  phases.prepare();
   try {
-    next->memory().add_all();
-    if (early_reader) judge(state::stored_addresses(stale, *early_reader));
-  } catch (...) {
-    afterwards.remains = next->abandon();
-    throw;
-  }
-  try {
-    state::Remains remains = state::evict(error);
-    if (is_hung()) remains.stop_work();
-    if (!can_linger) remains.end_contexts();
-    afterwards.remains = std::move(remains);
-    next->hand_over();
-    if (!early_reader) judge_late(stale, judge);
-    state::restore();
+    phases.commit();
   } catch (const Stranded&) {
     throw;
   } catch (const std::exception& failure) {

@@ -11,7 +11,11 @@ namespace unstick::report {
 
 using Shape = std::array<unsigned, 3>;
 
-inline uint64_t volume_of(const Shape& shape) { return uint64_t{shape[0]} * shape[1] * shape[2]; }
+/// `UINT64_MAX` if it would be more.
+inline uint64_t volume_of(const Shape& shape) {
+  uint64_t volume = 0;
+  return __builtin_mul_overflow(uint64_t{shape[0]} * shape[1], shape[2], &volume) ? UINT64_MAX : volume;
+}
 
 /// The host code that made a launch. What is not known is empty, or 0.
 struct Caller {

@@ -1,14 +1,13 @@
 #include "report/journal.hpp"
 
-#include <mutex>
-
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::report::journal {
 namespace {
 
 struct Journal {
-  std::mutex mutex;
+  Mutex<LockKind::journal> mutex;
   Entry latest;
   Entry latest_loss;
   void (*notice)(const Entry&) = nullptr;

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "report/publish.hpp"
 #include "report/render.hpp"
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick::report {
 namespace {
@@ -107,7 +107,7 @@ class Repeats {
   }
 
   const pid_t process_ = getpid();
-  std::mutex mutex_;
+  Mutex<LockKind::repeats> mutex_;
   std::map<std::string, Tally> tallies_;
   std::map<std::string, size_t> shown_by_group_;
   std::map<Event::Kind, size_t> shown_by_kind_;

@@ -3,10 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "support/descriptor.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick {
 
@@ -34,7 +34,7 @@ class DescriptorService {
   bool start();
   void serve(const Descriptor& caller);
 
-  std::mutex mutex_;
+  Mutex<LockKind::descriptor_service> mutex_;
   Descriptor listener_;
   Random name_{};
   std::map<Random, int> offers_;

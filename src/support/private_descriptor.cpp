@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 
-#include <mutex>
 #include <set>
 
 #include "support/immortal.hpp"
+#include "support/mutex.hpp"
 
 namespace unstick {
 namespace {
@@ -23,7 +23,7 @@ struct PrivateNumbers {
   }
 
   /// A fork takes this among the driver's own locks, so no thread may call the driver while holding it.
-  std::mutex mutex;
+  Mutex<LockKind::private_descriptors> mutex;
   std::set<int> open;
 };
 

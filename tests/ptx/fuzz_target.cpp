@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "ptx/bind_globals.hpp"
-#include "ptx/cubin.hpp"
-#include "ptx/extract.hpp"
-#include "ptx/image.hpp"
-#include "ptx/limit_registers.hpp"
-#include "ptx/module.hpp"
-#include "ptx/provenance.hpp"
-#include "ptx/slice.hpp"
-#include "ptx/unbind_variables.hpp"
+#include "image/cubin.hpp"
+#include "image/image.hpp"
+#include "image/provenance.hpp"
+#include "image/unbind_variables.hpp"
+#include "slicing/ptx/bind_globals.hpp"
+#include "slicing/ptx/extract.hpp"
+#include "slicing/ptx/limit_registers.hpp"
+#include "slicing/ptx/module.hpp"
+#include "slicing/ptx/slice.hpp"
 #include "support/bytes.hpp"
 #include "text.hpp"
 

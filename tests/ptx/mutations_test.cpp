@@ -7,8 +7,8 @@
 #include <random>
 
 #include "fuzz_target.hpp"
-#include "ptx/cubin.hpp"
-#include "ptx/image.hpp"
+#include "image/cubin.hpp"
+#include "image/image.hpp"
 #include "support/bytes.hpp"
 #include "support/files.hpp"
 

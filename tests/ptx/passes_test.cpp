@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
-#include "ptx/bind_globals.hpp"
-#include "ptx/extract.hpp"
-#include "ptx/limit_registers.hpp"
-#include "ptx/module.hpp"
-#include "ptx/slice.hpp"
+#include "slicing/ptx/bind_globals.hpp"
+#include "slicing/ptx/extract.hpp"
+#include "slicing/ptx/limit_registers.hpp"
+#include "slicing/ptx/module.hpp"
+#include "slicing/ptx/slice.hpp"
 #include "support/bytes.hpp"
 #include "text.hpp"
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <random>
 
-#include "ptx/module.hpp"
-#include "ptx/slice.hpp"
+#include "slicing/ptx/module.hpp"
+#include "slicing/ptx/slice.hpp"
 
 namespace unstick::ptx {
 namespace {

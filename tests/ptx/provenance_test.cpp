@@ -1,8 +1,8 @@
-#include "ptx/provenance.hpp"
+#include "image/provenance.hpp"
 
 #include <gtest/gtest.h>
 
-#include "ptx/extract.hpp"
+#include "slicing/ptx/extract.hpp"
 
 namespace unstick::ptx {
 namespace {

@@ -3,12 +3,12 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "ptx/bind_globals.hpp"
-#include "ptx/cubin.hpp"
-#include "ptx/extract.hpp"
-#include "ptx/limit_registers.hpp"
-#include "ptx/module.hpp"
-#include "ptx/slice.hpp"
+#include "image/cubin.hpp"
+#include "slicing/ptx/bind_globals.hpp"
+#include "slicing/ptx/extract.hpp"
+#include "slicing/ptx/limit_registers.hpp"
+#include "slicing/ptx/module.hpp"
+#include "slicing/ptx/slice.hpp"
 #include "support/files.hpp"
 #include "text.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "ptx/tokenizer.hpp"
+#include "image/tokenizer.hpp"
 
 namespace unstick::ptx {
 

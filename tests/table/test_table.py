@@ -24,7 +24,7 @@ def exports(library):
     return {line.split()[-1] for line in output_of("nm", "-D", "--defined-only", library).splitlines()}
 
 
-ROWS = re.findall(r"\b(CALL|UNDECLARED)\((\w+),", preprocessed("shim/calls.def"))
+ROWS = re.findall(r"\b(CALL|UNDECLARED)\((\w+),", preprocessed("intercept/calls.def"))
 NAMES = [name for _, name in ROWS]
 
 

@@ -10,7 +10,7 @@ endfunction()
 
 add_executable(unit_tests options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp stopwatch_test.cpp)
 # The parts of the shim that call no driver.
-foreach(part driver/loaded_code driver/static_runtime launch/forecast launch/result_use launch/slice_plan launch/stopwatch)
+foreach(part driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch)
   target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/${part}.cpp)
 endforeach()
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)

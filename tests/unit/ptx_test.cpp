@@ -3,9 +3,9 @@
 #include <array>
 #include <random>
 
-#include "ptx/cubin.hpp"
-#include "ptx/image.hpp"
-#include "ptx/unbind_variables.hpp"
+#include "image/cubin.hpp"
+#include "image/image.hpp"
+#include "image/unbind_variables.hpp"
 #include "support/bytes.hpp"
 #include "support/files.hpp"
 

@@ -1,6 +1,6 @@
 // Whether code uses a call's result. This file is compiled twice, with and without optimisation.
 
-#include "launch/result_use.hpp"
+#include "diagnose/result_use.hpp"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 
 #include "runtime_stand_in.hpp"
 
-namespace unstick::launch {
+namespace unstick::diagnose {
 namespace {
 
 using lost_work::Heed;
@@ -71,4 +71,4 @@ TEST(SUITE, IsFoundFromTheNextInstructions) {
 }
 
 }  // namespace
-}  // namespace unstick::launch
+}  // namespace unstick::diagnose

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "launch/result_use.hpp"
+#include "diagnose/result_use.hpp"
 
 int runtime_wait() {
   std::array<void*, 16> frames{};
@@ -15,7 +15,7 @@ int runtime_wait() {
     if (!returns.empty() || each == __builtin_return_address(0))
       returns.push_back(reinterpret_cast<uintptr_t>(each));
   }
-  last_heed = unstick::launch::heed_of_result(unstick::driver::LoadedCode(), returns, true);
+  last_heed = unstick::diagnose::heed_of_result(unstick::driver::LoadedCode(), returns, true);
   return 0;
 }
 

@@ -4,14 +4,14 @@
 #include <functional>
 #include <random>
 
-#include "launch/forecast.hpp"
-#include "launch/slice_plan.hpp"
+#include "slicing/forecast.hpp"
+#include "slicing/slice_plan.hpp"
 
-namespace unstick::launch {
+namespace unstick::slicing {
 namespace {
 
 using namespace std::chrono_literals;
-using state::Duration;
+using objects::Duration;
 
 constexpr Duration slice_budget = 100ms;
 constexpr uint64_t no_limit = 1'000'000'000;
@@ -22,7 +22,7 @@ std::vector<Duration> follow(SlicePlan plan, const std::function<Duration(uint64
   std::deque<std::pair<uint64_t, Duration>> queued;
   for (uint64_t next = 0; plan.waves_left() > 0;) {
     if (queued.size() == 2) {
-      plan.note_finished(queued.front().first, queued.front().second);
+      plan.mark_finished(queued.front().first, queued.front().second);
       queued.pop_front();
     }
     const uint64_t waves = plan.take();
@@ -70,7 +70,7 @@ TEST(SlicePlan, OnceSettledTheRestGoesInSoManySlicesUnlessALaunchCantHoldThem) {
 }
 
 TEST(Forecast, GrowsWithAnArgumentAndRemembersTheLongLaunch) {
-  state::Timings timings;
+  objects::Timings timings;
   EXPECT_FALSE(forecast(timings, {256, 10}));
   learn(timings, {256, 10}, 1s);
   EXPECT_EQ(forecast(timings, {256, 1000}), Duration(100s));
@@ -84,4 +84,4 @@ TEST(Forecast, GrowsWithAnArgumentAndRemembersTheLongLaunch) {
 }
 
 }  // namespace
-}  // namespace unstick::launch
+}  // namespace unstick::slicing

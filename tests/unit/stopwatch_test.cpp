@@ -1,8 +1,8 @@
-#include "launch/stopwatch.hpp"
+#include "deadline/stopwatch.hpp"
 
 #include <gtest/gtest.h>
 
-namespace unstick::launch {
+namespace unstick::deadline {
 namespace {
 
 using namespace std::chrono_literals;
@@ -13,10 +13,10 @@ constexpr auto interval = 10ms;
 struct StopwatchTest : testing::Test {
   /// Streams are queued to in the order of their numbers.
   Running on(size_t stream, uint32_t mark = 1, bool is_large = true) {
-    Running running{.trail = &trails.at(stream), .may_fill_gpu = is_large};
-    running.footprint.end_mark = mark;
-    running.footprint.deadline = deadline;
-    running.footprint.begun_at = running.footprint.queued_at += std::chrono::microseconds(stream);
+    Running running{.log = &logs.at(stream), .may_fill_gpu = is_large};
+    running.entry.end_mark = mark;
+    running.entry.deadline = deadline;
+    running.entry.begun_at = running.entry.queued_at += std::chrono::microseconds(stream);
     return running;
   }
 
@@ -29,10 +29,10 @@ struct StopwatchTest : testing::Test {
   /// The stream's number, or -1 if it is not certain.
   ptrdiff_t culprit() const {
     const Overrun overrun = stopwatch.overrun().value();
-    return overrun.culprit ? overrun.running[*overrun.culprit].trail - trails.data() : -1;
+    return overrun.culprit ? overrun.running[*overrun.culprit].log - logs.data() : -1;
   }
 
-  std::array<state::Trail, 8> trails;
+  std::array<objects::LaunchLog, 8> logs;
   Stopwatch stopwatch;
 };
 
@@ -48,13 +48,13 @@ TEST_F(StopwatchTest, EachLaunchOfAQueueHasItsOwnTime) {
 
 TEST_F(StopwatchTest, WaitingForOtherStreamsToLeaveTheGpuDoesNotCount) {
   std::vector<Running> running;
-  for (size_t stream = 0; stream < trails.size(); ++stream) running.push_back(on(stream));
+  for (size_t stream = 0; stream < logs.size(); ++stream) running.push_back(on(stream));
   for (; !running.empty(); running.erase(running.begin())) EXPECT_TRUE(is_in_time(running, 9));
 }
 
 TEST_F(StopwatchTest, WaitingBehindALaunchThatIsAllowedLongerDoesNotCount) {
   Running patient = on(0);
-  patient.footprint.deadline = Stopwatch::Duration::max();
+  patient.entry.deadline = Stopwatch::Duration::max();
   EXPECT_TRUE(is_in_time({patient}, 1));
   EXPECT_TRUE(is_in_time({patient, on(1)}, 50));
   EXPECT_TRUE(is_in_time({on(1)}, 5));
@@ -63,7 +63,7 @@ TEST_F(StopwatchTest, WaitingBehindALaunchThatIsAllowedLongerDoesNotCount) {
 
 TEST_F(StopwatchTest, ALaterLaunchThatIsAllowedLongerDoesNotHideAHang) {
   Running patient = on(1);
-  patient.footprint.deadline = 100 * deadline;
+  patient.entry.deadline = 100 * deadline;
   EXPECT_TRUE(is_in_time({on(0)}, 1));
   EXPECT_FALSE(is_in_time({on(0), patient}, 11));
   EXPECT_EQ(culprit(), 0);
@@ -88,7 +88,7 @@ TEST_F(StopwatchTest, TheTimeOfHigherPrioritiesDoesNotCount) {
 TEST_F(StopwatchTest, SmallUrgentLaunchesDoNotHideAHang) {
   Running urgent = on(1, 1, false);
   urgent.priority = -1;
-  while (urgent.footprint.end_mark < 100 && is_in_time({on(0), urgent}, 1)) ++urgent.footprint.end_mark;
+  while (urgent.entry.end_mark < 100 && is_in_time({on(0), urgent}, 1)) ++urgent.entry.end_mark;
   EXPECT_EQ(culprit(), 0);
 }
 
@@ -102,13 +102,13 @@ TEST_F(StopwatchTest, ALaunchIsNotEndedWhileAnUrgentOneHasTheGpu) {
 
 TEST_F(StopwatchTest, LaunchesThatGotBetweenItsMarksDoNotCount) {
   Running straddling = on(0);
-  straddling.footprint.queued_at += 1ms;
+  straddling.entry.queued_at += 1ms;
   for (uint32_t mark = 1; mark < 10; ++mark) EXPECT_TRUE(is_in_time({straddling, on(1, mark, false)}, 4));
 }
 
 TEST_F(StopwatchTest, OneThatMayBeWaitingIsSpared) {
   Running graph = on(0);
-  graph.footprint.may_wait = true;
+  graph.entry.may_wait = true;
   EXPECT_TRUE(is_in_time({graph}, 50));
   EXPECT_TRUE(stopwatch.is_any_spared());
 }
@@ -132,10 +132,10 @@ TEST_F(StopwatchTest, ASmallLaunchKeepsNoneWaiting) {
 
 TEST_F(StopwatchTest, OneQueuedFirstOnAnIdleStreamRanFirst) {
   Running first = on(0);
-  first.footprint.was_ready = true;
+  first.entry.was_ready = true;
   EXPECT_FALSE(is_in_time({first, on(1)}, 11));
   EXPECT_EQ(culprit(), 0);
 }
 
 }  // namespace
-}  // namespace unstick::launch
+}  // namespace unstick::deadline

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "linalg/gpu/cuda.hpp"
-#include "linalg/gpu/errand.hpp"
+#include "linalg/gpu/helper_thread.hpp"
 #include "linalg/policy.hpp"
 
 namespace unstick::linalg {
@@ -26,7 +26,7 @@ class CurrentGpu final : public Accelerator<T> {
  private:
   Options options_;
   const Libraries libraries_;
-  Errand errand_;
+  HelperThread errand_;
   cudaStream_t stream_ = nullptr;  // The current try's.
 };
 

@@ -1,0 +1,147 @@
+#include "api/attempt_stream.hpp"
+
+#include <fmt/core.h>
+
+#include "api/protection.hpp"
+#include "diagnose/audience.hpp"
+#include "intercept/work.hpp"
+#include "lost_work/attempt_scope.hpp"
+#include "lost_work/progress.hpp"
+#include "recovery/runtime.hpp"
+#include "report/words.hpp"
+
+namespace unstick::api {
+namespace {
+
+const lost_work::Thread& errors_so_far() { return lost_work::Queuer::self().marks; }
+
+CUresult synchronise(CUstream stream) {
+  const diagnose::OwnCalls checked;
+  return cuStreamSynchronize(stream);
+}
+
+/// Null if it has been destroyed.
+CUstream stream_of(const objects::Timeline& timeline, objects::Context& context) {
+  if (&timeline == context.progress.legacy.get()) return CU_STREAM_LEGACY;
+  for (const auto& each : objects::registry<objects::Stream>().all()) {
+    if (each->timeline().get() == &timeline) return each->app_handle().value;
+  }
+  return objects::Thread::self().default_stream(context).timeline().get() == &timeline ? CU_STREAM_PER_THREAD
+                                                                                       : nullptr;
+}
+
+/// The whole context is the last resort, since that waits for other threads' work and ends their captures.
+CUresult wait_for(const objects::Timeline& timeline, objects::Context& context) {
+  const diagnose::OwnCalls checked;
+  CUstream stream = stream_of(timeline, context);
+  if (const CUresult result = cuCtxPushCurrent_v2(context.app_handle().value); result != CUDA_SUCCESS)
+    return result;
+  const CUresult result = stream != nullptr ? cuStreamSynchronize(stream) : cuCtxSynchronize();
+  CUcontext popped = nullptr;
+  cuCtxPopCurrent_v2(&popped);
+  return result;
+}
+
+/// Work on other streams that the first has not waited for.
+CUresult wait_for_strays(const lost_work::AttemptScope& scope) {
+  CUresult first_error = CUDA_SUCCESS;
+  if (scope.unfinished().empty()) return first_error;
+  for (objects::Context* context : objects::Context::all_active()) {
+    lost_work::draw_conclusions(context->progress.timelines());
+    for (const auto& stray : scope.unfinished()) {
+      const CUresult result =
+          &stray->progress == &context->progress ? wait_for(*stray, *context) : CUDA_SUCCESS;
+      if (first_error == CUDA_SUCCESS) first_error = result;
+    }
+  }
+  return first_error;
+}
+
+Failure failure_for(const lost_work::AttemptScope::CallError& call_error) {
+  const auto& [call, result, event] = call_error;
+  if (!event || event->kind == report::Event::Kind::out_of_memory)
+    return failure_of(result, fmt::format("the work's call of {} failed", call), event);
+  return {UNSTICK_LAUNCH_REFUSED,
+          report::printable(
+              fmt::format("{} was refused: {}", event->kernel.value_or("the code"), event->refusal.reason)),
+          event};
+}
+
+}  // namespace
+
+void enter_context() {
+  const objects::Thread& thread = objects::Thread::self();
+  if (thread.active_context() != nullptr) return;
+  if (thread.context() != nullptr &&
+      thread.context() != objects::Context::find_primary(thread.context()->device()))
+    throw invalid("the current context has been destroyed, or is a green one");
+  CUcontext primary = nullptr;
+  check(cuInit(0), "CUDA can't start");
+  check(cuDevicePrimaryCtxRetain(&primary, thread.context() != nullptr ? thread.context()->device() : 0),
+        "no context can be made");
+  check(cuCtxSetCurrent(primary), "no context can be made current");
+}
+
+AttemptStream::AttemptStream(CUstream stream) : stream_(stream) {
+  enter_context();
+  bool is_capturing = false;
+  const auto find = [&] {
+    objects::Stream* known = objects::find_stream({stream}, false);
+    if (known == nullptr) return;
+    context_ = &known->context();
+    is_capturing = intercept::is_capturing(*known);
+    if (!is_capturing) lost_work::tracker().renew(known->timeline()->marks, lost_work::Queuer::self().marks);
+  };
+  check(as_driver_call(find), "the GPU is not usable");
+  if (context_ == nullptr)
+    throw invalid("the stream has been destroyed, or is none, or is a green context's");
+  if (is_capturing) throw invalid("the stream is being captured, so its work can't be waited for");
+  lifetime_ = context_->lifetime();
+  check(synchronise(stream), "nothing was started, since earlier work on the stream failed");
+  told_ = errors_so_far().errors_given;
+}
+
+std::optional<Failure> AttemptStream::told_of_other_work() const {
+  if (errors_so_far().errors_given == told_) return std::nullopt;
+  return failure_of(static_cast<CUresult>(errors_so_far().last_given),
+                    "other work that it waited for was lost");
+}
+
+std::optional<AttemptStream::Setback> AttemptStream::run(FunctionRef<int()> piece) const {
+  const uint64_t told_before = errors_so_far().errors_given;
+  const uint64_t restarts_before = recovery::runtime().restarts();
+  const lost_work::AttemptScope scope;
+  const int returned = [&]() noexcept { return piece(); }();
+  const CUresult on_stream = synchronise(stream_);
+  const CUresult elsewhere = wait_for_strays(scope);
+
+  if (const CUresult loss = scope.loss(); loss != CUDA_SUCCESS)
+    return Setback{failure_of(loss, "the work was lost", scope.cause()), loss};
+  // The piece may have ignored the wait that told it.
+  if (errors_so_far().errors_given != told_before) return Setback{told_of_other_work().value()};
+  if (const CUresult waited = on_stream != CUDA_SUCCESS ? on_stream : elsewhere; waited != CUDA_SUCCESS)
+    return Setback{.failure = failure_of(waited, "the work failed"),
+                   .may_run_on = !scope.unfinished().empty()};
+  if (has_ended()) return Setback{{UNSTICK_FAILED, "the context was ended during the work"}};
+  // Ending a context wipes out the record of the work that it had lost.
+  if (recovery::runtime().is_stuck() || recovery::runtime().restarts() != restarts_before)
+    return Setback{{UNSTICK_FAULT, "a fault during the work was not recovered",
+                    report::journal::latest_fault_or_deadline()}};
+  if (scope.call_error())
+    return Setback{.failure = failure_for(*scope.call_error()), .call_error = scope.call_error()};
+  if (returned != 0) return Setback{{UNSTICK_FAILED, fmt::format("the work failed with error {}", returned)}};
+  return std::nullopt;
+}
+
+std::optional<AttemptStream::Setback> AttemptStream::run_work(FunctionRef<int()> piece) const {
+  using lost_work::AttemptScope;
+  // Asked within the new custody, which a fault from then on will reach.
+  std::optional<Setback> setback =
+      run([&] { return AttemptScope::innermost_lost() == nullptr ? piece() : 0; });
+  const AttemptScope* outer = AttemptScope::innermost_lost();
+  if (outer == nullptr) return setback;
+  return Setback{.failure = failure_of(outer->loss(), "the work around it was lost", outer->cause()),
+                 .may_run_on = setback && setback->may_run_on};
+}
+
+}  // namespace unstick::api

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+
+/// How long a launch may run: what its thread has asked for, or else the least that any has asked for all
+/// threads, or else the setting.
+namespace unstick::deadline::limits {
+
+using Length = std::chrono::microseconds;
+inline constexpr Length none = Length::max();
+
+/// For the calling thread's next launch.
+Length current();
+
+/// The least that there has ever been.
+Length shortest();
+
+/// Until the matching `end`, or the end of the thread.
+void begin(Length length, bool is_for_all_threads);
+
+/// False if this thread has begun none.
+bool end();
+
+}  // namespace unstick::deadline::limits

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "deadline/stopwatch.hpp"
+#include "driver/background_thread.hpp"
+#include "driver/instance.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::deadline {
+
+/// Under a deadline, one background thread times the running launches, and ends one that has run too long.
+class Watcher {
+ public:
+  /// What the watcher needs from the layers above it.
+  class Process {
+   public:
+    virtual std::vector<Running> running_launches() = 0;
+    virtual void read_symbols(const objects::CallStack& callers) = 0;
+    virtual bool recover(driver::Generation seen, CUresult error) = 0;
+    virtual bool is_stuck() const = 0;
+    virtual bool release_memory() = 0;
+
+   protected:
+    ~Process() = default;
+  };
+
+  explicit Watcher(Process& process) : process_(process) {}
+
+  /// The program has made a context. The means to end its launches are made at once, before it can fill the
+  /// GPU's memory. Needs the door.
+  void record_context();
+
+  /// The program is about to give its launches a deadline. Needs the door, and the driver started. Throws
+  /// `driver::Failure`.
+  void arm();
+
+  /// The launch for which a stopper was fired, if one has been in the current instance.
+  std::optional<Overrun> verdict();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Duration = Stopwatch::Duration;
+
+  void start();
+  void refuse(const char* why);
+  static Duration interval();
+  /// False if the process is exiting.
+  bool sleep_for(Duration time);
+  void run();
+  void look(Duration elapsed);
+  bool make_ready();
+  void end(const Overrun& overrun);
+  /// False if the launch can't be ended yet.
+  bool fire(const Overrun& overrun);
+  bool without_killer();
+  void complain_of(CUresult failure);
+  void complain(const std::string& why);
+
+  Process& process_;
+  driver::BackgroundThread thread_;
+  std::once_flag started_;
+  const char* refusal_ = nullptr;
+  std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last stopper could not be made.
+  std::atomic<bool> has_complained_ = false;
+
+  // The thread's own.
+  Stopwatch stopwatch_;
+  driver::Generation generation_ = 0;
+  Clock::time_point next_try_;
+  bool has_spared_ = false;
+
+  Mutex<LockKind::verdict> verdict_mutex_;
+  std::optional<Overrun> verdict_;
+};
+
+}  // namespace unstick::deadline

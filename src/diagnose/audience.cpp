@@ -1,0 +1,128 @@
+#include "diagnose/audience.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "diagnose/callers.hpp"
+#include "diagnose/result_use.hpp"
+#include "diagnose/symbols.hpp"
+#include "driver/static_runtime.hpp"
+#include "driver/xla_callbacks.hpp"
+#include "support/immortal.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::diagnose {
+namespace {
+
+using lost_work::Heed;
+using Frames = std::span<const uintptr_t>;
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::any_of(parts.begin(), parts.end(), [&](auto each) { return text.find(each) != text.npos; });
+}
+
+/// These return the error of the wait that they end with.
+bool passes_errors_on(std::string_view function) {
+  return function.starts_with("cublas") &&
+         mentions(function, {"etVector", "etMatrix", "dot", "Dot", "nrm2", "Nrm2", "asum", "amax", "amin"});
+}
+
+class Callers {
+ public:
+  explicit Callers(Frames frames) : frames_(frames) {
+    if (frames.empty()) return;
+    const driver::LoadedObject* caller = code_.at(frames.front());
+    is_xla_ = caller != nullptr && driver::xla::is_plugin(*caller);
+    if (is_xla_) return;
+    runtime_frames_ = count_runtime_frames();
+    own_frames_ = frames.subspan(runtime_frames_);
+    // Only a file's outermost frame is sure to have a name, so the search is from the outside.
+    const driver::LoadedObject* first = own_frames_.empty() ? nullptr : code_.at(own_frames_.front());
+    const bool may_be_static = first != nullptr && first == caller;
+    for (size_t i = frames.size(); i-- > 0 && !library_entry_;) {
+      const driver::LoadedObject* object = code_.at(frames[i]);
+      if (object == nullptr) continue;
+      if (!is_kernel_library(*object) &&
+          !(may_be_static && object == first && is_library_function(name_at(frames[i]))))
+        continue;
+      library_entry_ = name_at(frames[i]);
+      own_frames_ = frames.subspan(i + 1);
+    }
+  }
+
+  Audience audience() const {
+    if (library_entry_ && !passes_errors_on(*library_entry_))
+      return mentions(*library_entry_, {"Plan", "Create", "Seeds"}) ? Audience::library_set_up
+                                                                    : Audience::library;
+    return is_xla_ ? Audience::xla : Audience::program;
+  }
+
+  bool is_allocator() const {
+    constexpr size_t depth = 8;
+    const Frames near = own_frames_.first(std::min(own_frames_.size(), depth));
+    return std::any_of(near.begin(), near.end(), [&](auto each) { return is_in_allocator(each); });
+  }
+
+  Heed heed() const { return heed_of_result(code_, own_frames_, runtime_frames_ != 0 && !library_entry_); }
+
+ private:
+  std::string_view name_at(uintptr_t returns_to) const {
+    const driver::LoadedObject* object = code_.at(returns_to);
+    return object != nullptr ? object->function_at(returns_to - 1) : "";
+  }
+
+  size_t count_runtime_frames() const {
+    constexpr size_t deepest = 8;
+    const driver::LoadedObject* object = code_.at(frames_.front());
+    size_t count = 0;
+    for (size_t i = 0; object != nullptr && i < std::min(frames_.size(), deepest); ++i) {
+      if (code_.at(frames_[i]) != object) break;
+      if (object->file_name().starts_with("libcudart") ||
+          driver::static_runtime::may_hold(*object, frames_[i] - 1))
+        count = i + 1;
+    }
+    return count;
+  }
+
+  bool is_in_allocator(uintptr_t returns_to) const {
+    const driver::LoadedObject* object = code_.at(returns_to);
+    if (object == nullptr) return false;
+    if (mentions(object->path, {"/cupy/cuda/memory.", "/cupy/cuda/pinned_memory."})) return true;
+    const std::string_view file = object->file_name();
+    return (file == "libc10_cuda.so" || file == "libtorch_cuda.so") &&
+           mentions(name_at(returns_to), {"CachingAllocator", "CachingHostAllocator"});
+  }
+
+  const driver::LoadedCode code_;
+  const Frames frames_;
+  bool is_xla_ = false;
+  size_t runtime_frames_ = 0;
+  Frames own_frames_;
+  std::optional<std::string_view> library_entry_;
+};
+
+template <class Answer>
+struct Answers {
+  Mutex<LockKind::audiences> mutex;
+  std::map<const objects::CallStack*, Answer> by_stack;
+};
+
+template <class Answer>
+Answer ask(Answer (Callers::*question)() const, Answer otherwise) {
+  const objects::CallStack* stack = OwnCalls::depth == 0 ? current_callers(nullptr) : nullptr;
+  if (stack == nullptr) return otherwise;
+  auto& answers = immortal<Answers<Answer>>();
+  const std::lock_guard lock(answers.mutex);
+  if (!answers.by_stack.contains(stack)) answers.by_stack[stack] = (Callers(*stack).*question)();
+  return answers.by_stack[stack];
+}
+
+}  // namespace
+
+Audience current_audience() { return ask(&Callers::audience, Audience::program); }
+
+bool is_called_by_allocator() { return ask(&Callers::is_allocator, false); }
+
+Heed current_heed() { return ask(&Callers::heed, Heed::checked); }
+
+}  // namespace unstick::diagnose

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "lost_work/tracker.hpp"
+
+/// Whom the present call's result goes to. This walks the stack and reads symbols, so it is asked only on the
+/// way to an error.
+namespace unstick::diagnose {
+
+enum class Audience {
+  program,
+  library,         ///< One of NVIDIA's, which may swallow an error.
+  library_set_up,  ///< The same, making a handle or a plan that would be no good without its work.
+  xla,
+};
+
+Audience current_audience();
+
+/// Whether it is a framework's allocator, which only asks whether memory can be used again.
+bool is_called_by_allocator();
+
+/// For a call of the program's.
+lost_work::Heed current_heed();
+
+/// While it lives, the calls of this thread are unstick's own, which checks them.
+class OwnCalls {
+ public:
+  OwnCalls() { ++depth; }
+  OwnCalls(const OwnCalls&) = delete;
+  OwnCalls& operator=(const OwnCalls&) = delete;
+  ~OwnCalls() { --depth; }
+
+  static inline thread_local unsigned depth = 0;
+};
+
+}  // namespace unstick::diagnose

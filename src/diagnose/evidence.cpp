@@ -1,0 +1,72 @@
+#include "diagnose/evidence.hpp"
+
+#include <span>
+
+#include "driver/reservation.hpp"
+#include "objects/code/arguments.hpp"
+#include "objects/memory/allocations.hpp"
+#include "objects/memory/host_memory.hpp"
+#include "support/bytes.hpp"
+
+namespace unstick::diagnose {
+namespace {
+
+constexpr size_t most_bytes_scanned = 1024;
+constexpr size_t most_evidence = 4;
+
+/// Lower values are far more often sizes, or pairs of them.
+bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < uint64_t{1} << 47; }
+
+}  // namespace
+
+void find_pointers(const objects::Kernel& kernel, void** parameters, void** extra, objects::Pointers& into) {
+  const std::vector<objects::Kernel::Parameter>* layout = kernel.known_parameters();
+  if (layout == nullptr) return;
+  const objects::GivenArguments given(*layout, parameters, extra);
+  into.frees = objects::allocations::frees();
+  into.count = 0;
+  for (size_t i = 0; i < layout->size(); ++i) {
+    const size_t size = (*layout)[i].size;
+    const auto* value = static_cast<const char*>(given.at(i));
+    if (value == nullptr) return;
+    for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {
+      const auto word = load_unaligned<uint64_t>(value + at);
+      if (!may_be_address(word)) continue;
+      into.words[into.count++] = {word, i, size == sizeof word};
+      if (into.count == into.words.size()) return;
+    }
+  }
+}
+
+void Examiner::add_evidence(const objects::Pointers& pointers, std::vector<report::Evidence>& into) {
+  using Memory = report::Evidence::Memory;
+  for (const objects::Pointers::Word word : std::span(pointers.words).first(pointers.count)) {
+    const auto is_known = [&](const report::Evidence& each) { return each.address == word.address; };
+    if (into.size() == most_evidence || (!word.is_whole && !is_bad_address_) ||
+        std::any_of(into.begin(), into.end(), is_known)) {
+      continue;
+    }
+    const bool is_host = is_plain_host_memory(word.address);
+    if (is_host || objects::allocations::was_freed(word.address, pointers.frees)) {
+      into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
+                      is_host ? Memory::host : Memory::freed});
+    }
+  }
+}
+
+bool Examiner::is_plain_host_memory(uint64_t address) {
+  if (driver::reservation::overlaps_any({address, 1}) || objects::host_memory::is_registered(address))
+    return false;
+  if (!host_memory_) {
+    // Some GPUs can use any of the host's memory.
+    int reaches_it = 0;
+    DRIVER(cuDeviceGetAttribute)(&reaches_it, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device_);
+    host_memory_ = reaches_it != 0 ? std::vector<HostMapping>() : readable_mappings();
+  }
+  // The driver's own host memory is shared.
+  return std::any_of(host_memory_->begin(), host_memory_->end(), [&](const HostMapping& each) {
+    return each.is_private && each.range.contains(address);
+  });
+}
+
+}  // namespace unstick::diagnose

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "objects/core/thread.hpp"
+
+/// The words of pinned memory to which traced streams write. They can be read with no call to the driver,
+/// whatever has become of it.
+namespace unstick::diagnose::markers {
+
+/// Whether the marker's context and instance are still those in use.
+inline bool is_current(const objects::Marker& marker) {
+  return marker.word && marker.generation == driver::generation() &&
+         marker.lifetime == marker.context->lifetime();
+}
+
+/// Marks wrap around.
+inline bool has_come_to(const objects::Marker& marker, uint32_t mark) {
+  return static_cast<int32_t>(marker.word->load(std::memory_order_acquire) - mark) >= 0;
+}
+
+/// Gives a stream's trail a current marker, and clears it. Needs its turn. Throws `driver::Failure`.
+void renew(objects::Stream& stream);
+
+/// Every trail that has a marker.
+std::vector<std::shared_ptr<objects::LaunchLog>> all_logs();
+
+}  // namespace unstick::diagnose::markers

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+#include "support/function_ref.hpp"
+#include "support/per_thread.hpp"
+
+/// Keeps threads out of the driver during a switch. Passing through touches only the thread's own flag.
+namespace unstick::driver {
+
+namespace detail {
+
+inline std::atomic<bool> is_closed = false;
+
+struct GateThread {
+  GateThread();
+  GateThread(const GateThread&) = delete;
+  GateThread& operator=(const GateThread&) = delete;
+  ~GateThread();
+
+  /// The closer must see this before the visitor looks at the door. Where the kernel lets the closer force
+  /// that, each call is spared a fence, which costs more than all the rest of passing through.
+  void step_in() {
+    if (needs_fence) [[unlikely]] {
+      inside = true;
+    } else {
+      inside.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    }
+  }
+
+  void wait_outside();
+
+  alignas(64) std::atomic<bool> inside = false;
+  int depth = 0;  // The driver calls back into the program, and the program into the driver again.
+  bool needs_fence = true;
+};
+
+}  // namespace detail
+
+/// While it lives, the current instance stays current.
+class CallScope {
+ public:
+  CallScope() {
+    if (thread_.depth++ > 0) return;
+    thread_.step_in();
+    if (detail::is_closed) [[unlikely]] {
+      thread_.wait_outside();
+    }
+  }
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope() {
+    if (--thread_.depth == 0) thread_.inside.store(false, std::memory_order_release);
+  }
+
+  bool is_nested() const { return thread_.depth > 1; }
+
+ private:
+  detail::GateThread& thread_ = PerThread<detail::GateThread>::get();
+};
+
+/// For a thread that the switch may be waiting for. False if the door is closed.
+bool run_if_gate_open(FunctionRef<void()> body);
+
+inline bool is_gate_closed() { return detail::is_closed; }
+
+/// Whether the calling thread is in the middle of another call, or of a switch.
+inline bool is_in_call() { return PerThread<detail::GateThread>::get().depth > 0; }
+
+/// Only one thread at a time may close the door, from outside it. That thread itself still gets in.
+class ExclusiveScope {
+ public:
+  ExclusiveScope();
+  ExclusiveScope(const ExclusiveScope&) = delete;
+  ExclusiveScope& operator=(const ExclusiveScope&) = delete;
+  ~ExclusiveScope();
+
+  /// False if some thread is still inside at the end of `patience`.
+  bool wait_until_empty(std::chrono::seconds patience) const;
+
+ private:
+  detail::GateThread& closer_ = PerThread<detail::GateThread>::get();
+};
+
+}  // namespace unstick::driver

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "driver/instance.hpp"
+
+/// An instance is loaded, started, used until a switch leaves it, and then retired.
+namespace unstick::driver {
+
+/// Finds and loads the installed driver, and makes it current. Throws `Failure`.
+void load_first(std::span<const char* const> symbols);
+
+/// Loads one more copy, which has yet to be started. Throws `Failure`.
+Instance& load_another();
+
+/// Calls `cuInit`. Throws `Failure`.
+void start(Instance& instance);
+
+/// From here on the instance gives up no addresses, and no heap block that holds one of `handles`: the
+/// program may still go by those values, so nothing else may get them.
+void begin_retirement(Instance& instance, std::vector<uint64_t> handles);
+
+/// Unloads the instance, unless it is pinned or the first, and frees all that it has left but `kept`.
+void finish_retirement(Instance& instance, const std::vector<Range>& kept);
+
+}  // namespace unstick::driver

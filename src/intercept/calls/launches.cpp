@@ -1,0 +1,151 @@
+#include "intercept/calls/launches.hpp"
+
+#include "diagnose/evidence.hpp"
+#include "intercept/call_errors.hpp"
+#include "intercept/calls/events.hpp"
+#include "intercept/calls/fitted.hpp"
+#include "intercept/calls/paced.hpp"
+#include "options/settings.hpp"
+#include "recovery/runtime.hpp"
+
+namespace unstick::intercept {
+namespace {
+
+namespace uncarried = objects::uncarried;
+
+void mark_launched(objects::Kernel& kernel, objects::Context& context) {
+  const bool is_new = !kernel.was_launched(context.device());
+  kernel.mark_launched(context);
+  if (is_new) recovery::runtime().worker.refresh_spare();
+}
+
+/// What only the first launch of a kernel needs. If it fails, so will the launch, and that says why.
+void get_to_know(objects::Function& function) {
+  caught([&] {
+    function.kernel().parameters(function);
+    return CUDA_SUCCESS;
+  });
+}
+
+/// A blocking launch is timed from the call, so the kernel must not be compiled within it.
+void load_beforehand(objects::Function& function, objects::Context& context) {
+  caught([&] { return DRIVER(cuFuncLoad)(function.driver_handle_in(context)); });
+}
+
+void mark_events_recorded(const Site& site, const KernelLaunch& launch) {
+  for (CUlaunchAttribute each : launch.demand.attributes) {
+    const CUevent* held = event_in(each);
+    if (objects::Event* event = held != nullptr ? registry<objects::Event>().find({*held}) : nullptr)
+      mark_recorded_by_work(site, *event, objects::find_stream({launch.stream}, site.per_thread));
+  }
+}
+
+/// A launch in unstick's terms. The stream or the function is null if it is not tracked.
+struct Translation {
+  Translation(const Site& site, const KernelLaunch& launch)
+      : stream(objects::find_stream({launch.stream}, site.per_thread)),
+        function(registry<objects::Function>().find({launch.function})) {
+    entry.launch = {nullptr, launch.demand.grid, launch.demand.block};
+    if (function == nullptr) return;
+    function = &function->as_run_in(stream != nullptr ? &stream->context()
+                                                      : objects::context_of_code_on(launch.stream));
+    entry.launch.kernel = &function->kernel().name();
+    if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
+      get_to_know(*function);
+    }
+    if (stream != nullptr && diagnose::trace::is_on() && diagnose::launches_block())
+      load_beforehand(*function, stream->context());
+  }
+
+  objects::Stream* stream;
+  objects::Function* function;
+  objects::LaunchRecord entry;
+};
+
+/// Gives the driver the launch as the program asked for it, and keeps what a report would need.
+CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known, DriverLaunch in_driver) {
+  auto& [stream, function, entry] = known;
+  const objects::Arguments arguments(function, launch.parameters, launch.extra);
+  const CUresult result = in_driver(function != nullptr ? function->driver_handle() : launch.function,
+                                    arguments.parameters(), arguments.extra());
+  if (result != CUDA_SUCCESS && !driver::is_sticky(result)) [[unlikely]] {
+    mark_refused(site, result, launch.demand, function,
+                 stream != nullptr ? &stream->context() : objects::Thread::self().active_context());
+    return result;
+  }
+  if (function == nullptr && result == CUDA_SUCCESS) [[unlikely]] {
+    function = objects::adopt_function(launch.function);
+    if (function == nullptr) uncarried::taint(Kind::private_code, site.symbol.name());
+  }
+  if (function == nullptr) return result;
+  entry.launch.kernel = &function->kernel().name();
+  if (result == CUDA_SUCCESS || diagnose::launches_block())
+    diagnose::find_pointers(function->kernel(), launch.parameters, launch.extra, entry.pointers);
+  if (result == CUDA_SUCCESS && stream != nullptr && is_capturing(*stream)) [[unlikely]] {
+    function->mark_in_graph();
+    recovery::runtime().worker.refresh_spare();
+  }
+  return result;
+}
+
+}  // namespace
+
+CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
+  // Translate the program's handles.
+  Translation known(site, launch);
+  const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
+  const auto for_slicing = [&] {
+    return Launching{site, launch, *known.function, *known.stream, known.entry, submit};
+  };
+
+  CUresult result = CUDA_SUCCESS;
+  slicing::Pacer* pacer = known.function != nullptr ? pacer_for(site, known.stream) : nullptr;
+  if (pacer != nullptr) [[unlikely]] {
+    // Pace or slice. Waiting for room takes time, so the steps below come afterwards, for the whole or the
+    // slices.
+    result = launch_paced(for_slicing(), *pacer);
+  } else if (StreamWork work(site, known.stream); const std::optional<CUresult> turned_away = work.admit()) {
+    // Admit: no launch runs behind its thread's lost work.
+    result = *turned_away;
+  } else {
+    // Submit, between markers if tracing is on, and record where the launch lies on its stream.
+    result = traced(known.stream, known.entry, submit);
+    work.record(result, &known.entry);
+  }
+  if (known.function == nullptr || known.stream == nullptr) return result;
+
+  // Under --fit, a launch that the driver has refused is tried again in another form.
+  if (site.refusal && options::settings().fit) [[unlikely]] {
+    result = launch_fitted(for_slicing(), result);
+  }
+  if (known.entry.launch.stamp != 0) mark_launched(known.function->kernel(), known.stream->context());
+  return result;
+}
+
+CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**> target,
+                       const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+  if (config == nullptr) return target(config, function, parameters, extra);
+  KernelLaunch launch{function,
+                      config->hStream,
+                      {{{config->gridDimX, config->gridDimY, config->gridDimZ},
+                        {config->blockDimX, config->blockDimY, config->blockDimZ},
+                        config->sharedMemBytes}},
+                      parameters,
+                      extra};
+  if (config->attrs != nullptr) launch.demand.attributes = {config->attrs, config->numAttrs};
+  for (const CUlaunchAttribute& each : launch.demand.attributes) {
+    const auto& cluster = each.value.clusterDim;
+    if (each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+      launch.demand.is_cooperative = each.value.cooperative != 0;
+    if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      launch.demand.cluster = {cluster.x, cluster.y, cluster.z};
+  }
+  const CUresult result =
+      launch_kernel(target.site, launch, [&](CUfunction real, void** values, void** packed) {
+        return target.raw(Argument<const CUlaunchConfig*>(config, target.site).real, real, values, packed);
+      });
+  if (result == CUDA_SUCCESS || target.site.is_reported) mark_events_recorded(target.site, launch);
+  return result;
+}
+
+}  // namespace unstick::intercept

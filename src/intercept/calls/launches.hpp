@@ -1,0 +1,36 @@
+#pragma once
+
+#include "intercept/calls/launching.hpp"
+
+namespace unstick::intercept {
+
+/// Calls the driver with the current instance's function, and the arguments to use.
+using DriverLaunch = FunctionRef<CUresult(CUfunction, void**, void**)>;
+
+CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver);
+
+struct Launches : Policy {
+  /// `extra` is absent from a cooperative launch.
+  template <class Driver, class... Extra>
+  static CUresult run(Driver target, CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
+                      void** parameters, Extra... extra) {
+    const KernelLaunch launch{
+        function,
+        stream,
+        {{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared}, sizeof...(extra) == 0},
+        parameters,
+        first_of<void**>(extra...)};
+    return launch_kernel(target.site, launch,
+                         [&](CUfunction real, void** values, [[maybe_unused]] void** packed) {
+                           return target.raw(real, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
+                                             Argument<CUstream>(stream, target.site).real, values,
+                                             static_cast<Extra>(packed)...);
+                         });
+  }
+
+  static CUresult run(Target<const CUlaunchConfig*, CUfunction, void**, void**> target,
+                      const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra);
+};
+
+}  // namespace unstick::intercept

@@ -1,0 +1,43 @@
+#include "intercept/calls/values.hpp"
+
+#include "lost_work/written_values.hpp"
+
+namespace unstick::intercept {
+
+CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awaited,
+                      std::span<const uint64_t> written, FunctionRef<CUresult()> queue_it) {
+  objects::Stream* known = objects::find_stream({stream}, site.per_thread);
+  if (known == nullptr || is_capturing(*known)) return queue_it();
+  objects::Timeline& timeline = *known->timeline();
+  const bool met_fault = site.has_queued;
+  const bool is_dropped =
+      !met_fault && !awaited.empty() &&
+      lost_work::tracker().drops_wait_for_value(
+          timeline.marks, lost_work::Queuer::self().marks,
+          std::count_if(awaited.begin(), awaited.end(), lost_work::written_values::take_lost) > 0);
+  const CUresult result = is_dropped ? CUDA_SUCCESS : queue_it();
+  if (result != CUDA_SUCCESS && !site.is_reported) return result;
+  for (const uint64_t each : written)
+    lost_work::written_values::note(each, timeline, site.has_queued && !met_fault);
+  return result;
+}
+
+CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*, unsigned> target,
+                           CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
+                           unsigned flags) {
+  std::vector<CUstreamBatchMemOpParams> batch(operations, operations + (operations != nullptr ? count : 0));
+  std::vector<uint64_t> awaited;
+  std::vector<uint64_t> written;
+  for (CUstreamBatchMemOpParams& each : batch) {
+    if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+      awaited.push_back(each.waitValue.address);
+    if (each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+        each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+      written.push_back(each.writeValue.address);
+    translate(each);
+  }
+  return queue_values(target.site, stream, awaited, written,
+                      [&] { return Queues::run(target, stream, count, batch.data(), flags); });
+}
+
+}  // namespace unstick::intercept

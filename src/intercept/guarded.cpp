@@ -1,0 +1,146 @@
+#include "intercept/guarded.hpp"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <mutex>
+
+#include "deadline/kernel_killer.hpp"
+#include "driver/call_gate.hpp"
+#include "intercept/call_errors.hpp"
+#include "intercept/calls/memory.hpp"
+#include "intercept/lost_work_errors.hpp"
+#include "lost_work/progress.hpp"
+#include "objects/core/captures.hpp"
+#include "objects/core/event_times.hpp"
+#include "objects/core/thread.hpp"
+#include "objects/program.hpp"
+#include "recovery/runtime.hpp"
+#include "slicing/pacer.hpp"
+
+namespace unstick::intercept {
+namespace {
+
+[[gnu::cold]] CUresult run_stranded(Needs needs, FunctionRef<CUresult()> body) {
+  if (needs == Needs::state) return recovery::runtime().stranded_error();
+  caught([] { return objects::Thread::self().catch_up(), CUDA_SUCCESS; });
+  return body();
+}
+
+/// A program may upload on the legacy stream and never wait for it again. That would count as lost work at
+/// any later fault.
+void confirm_legacy_work() {
+  objects::Context* context = objects::Thread::self().active_context();
+  if (context == nullptr) return;
+  objects::Timeline& legacy = *context->progress.legacy;
+  if (!objects::is_unfinished(legacy, legacy.last_effect.get())) return;
+  const std::shared_lock no_new_captures(objects::captures::gate());
+  const lost_work::StreamWait wait(legacy);
+  if (!objects::captures::any_open() && DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS)
+    wait.succeeded();
+}
+
+void after_good_wait() {
+  confirm_legacy_work();
+  objects::event_times::after_good_wait();
+  objects::Pool::after_good_wait();
+  slicing::Pacer::after_good_wait();
+}
+
+struct Attempt {
+  CUresult result = CUDA_SUCCESS;
+  driver::Generation seen = 0;
+  bool is_final = false;
+};
+
+[[gnu::always_inline]] inline Attempt attempt(Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  const driver::CallScope visit;
+  Attempt made{.seen = driver::generation()};
+  try {
+    if (visit.is_nested()) [[unlikely]] {
+      made.result = body();
+    } else if (recovery::runtime().stranded_error() != CUDA_SUCCESS) [[unlikely]] {
+      made.result = run_stranded(needs, body);
+    } else {
+      objects::Thread::self().catch_up();
+      made.result = lost_work::tracker().last_fault() == 0 ? body() : after_fault(site, body);
+    }
+  } catch (const std::exception&) {
+    made.result = code_of_exception();
+  }
+  made.is_final = visit.is_nested() || site.is_reported;
+  if (site.waited && !made.is_final) caught([] { return after_good_wait(), CUDA_SUCCESS; });
+  return made;
+}
+
+/// Memory that unstick holds for its own reasons must not make a call fail.
+bool make_room() {
+  bool has_released = false;
+  {
+    const driver::CallScope visit;
+    objects::Thread::self().catch_up();
+    has_released = recovery::runtime().stranded_error() == CUDA_SUCCESS && reclaim_all();
+    has_released |= objects::release_idle_memory();
+  }
+  return recovery::runtime().worker.release_memory() || has_released;
+}
+
+[[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  // Other threads may fault each new instance before this one gets its turn.
+  constexpr int most_tries = 16;
+  const auto has_cleared_the_way = [&] {
+    if (last.result == CUDA_ERROR_OUT_OF_MEMORY) return make_room();
+    if (!driver::is_sticky(last.result)) return false;
+    if (recovery::runtime().pending_restart() == recovery::Restart::due)
+      return !site.ends_context && recovery::runtime().restart();
+    return recovery::runtime().recover(last.seen, last.result);
+  };
+  for (int tries = 1; !last.is_final; ++tries, last = attempt(site, needs, body)) {
+    if (site.waited) caught([] { return recovery::runtime().drill_if_due(), CUDA_SUCCESS; });
+    if (site.waited || tries == most_tries ||
+        caught([&] { return has_cleared_the_way() ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN; }) != CUDA_SUCCESS)
+      break;
+    site.refusal = nullptr;
+  }
+  if (last.result == CUDA_SUCCESS || site.is_reported) return last.result;
+  if (driver::is_sticky(last.result)) {
+    last.result = deadline::kernel_killer::as_reported(last.result, last.seen);
+    site.refusal = nullptr;
+  }
+  if (!last.is_final) caught([&] { return complain(site, last.result), CUDA_SUCCESS; });
+  return last.result;
+}
+
+/// A program that is exiting asks about devices, and changes its current context, too. So those calls restart
+/// the GPU only if they meet the error.
+bool needs_working_gpu(const Site& site, Needs needs) {
+  const std::string_view name = site.symbol.name();
+  return !site.ends_context &&
+         (needs == Needs::state || name == "cuDevicePrimaryCtxRetain" || !name.starts_with("cu"));
+}
+
+[[gnu::cold, gnu::noinline]] CUresult guarded_around_restart(Site& site, Needs needs,
+                                                             FunctionRef<CUresult()> body) {
+  if (recovery::runtime().pending_restart() == recovery::Restart::due && needs_working_gpu(site, needs) &&
+      !driver::is_in_call())
+    caught([] { return recovery::runtime().restart(), CUDA_SUCCESS; });
+  const CUresult result = follow_up(attempt(site, needs, body), site, needs, body);
+  if (result == CUDA_SUCCESS && site.is_work)
+    caught([] { return recovery::runtime().announce_restart(), CUDA_SUCCESS; });
+  return result;
+}
+
+}  // namespace
+
+CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
+  if (recovery::runtime().pending_restart() != recovery::Restart::none) [[unlikely]] {
+    return guarded_around_restart(site, needs, body);
+  }
+  const Attempt first = attempt(site, needs, body);
+  if (first.result == CUDA_SUCCESS && !site.waited) [[likely]] {
+    return CUDA_SUCCESS;
+  }
+  return follow_up(first, site, needs, body);
+}
+
+}  // namespace unstick::intercept

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "driver/call.hpp"
+#include "objects/core/clock.hpp"
+#include "report/event.hpp"
+
+namespace unstick::intercept {
+
+/// The memory that a call asks for.
+struct Request {
+  size_t bytes = 0;  ///< 0 if that is not known.
+  bool is_pinned = false;
+  CUdevice device = -1;  ///< If negative, the current context's.
+};
+
+/// One call by the program.
+struct Site {
+  driver::Symbol& symbol;
+  bool per_thread;  ///< The null stream means the thread's own.
+
+  CUresult result = CUDA_ERROR_UNKNOWN;  ///< The driver's, for arguments that carry results back.
+  size_t count = 0;                      ///< The length of its arrays of nodes,
+  size_t* count_out = nullptr;           ///< or of those that it fills.
+  bool names_graph = false;
+  bool is_work = false;       ///< It is a launch, a copy or the like.
+  bool is_reported = false;   ///< Its error is for lost work, and not from a faulted instance.
+  bool has_queued = false;    ///< Its work may have run, so is not to be repeated.
+  bool ends_context = false;  ///< It may be the last call of a program, and so is no reason for a restart.
+  bool waited = false;        ///< It was a wait, and succeeded.
+  bool is_graph_launch = false;
+  bool only_reads = false;  ///< Its work only hands earlier results to the host.
+  objects::Tick began = objects::now();
+
+  bool was_refused() const { return is_reported && !has_queued; }
+
+  Request request = {};
+  std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.
+};
+
+/// What a call needs of the current instance.
+enum class Needs {
+  state,    ///< The program's memory and handles.
+  nothing,  ///< It may be made after a switch has failed halfway, as the way to a reset must be.
+};
+
+}  // namespace unstick::intercept

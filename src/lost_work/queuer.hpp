@@ -1,0 +1,65 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "lost_work/tracker.hpp"
+#include "objects/core/timeline.hpp"
+#include "support/function_ref.hpp"
+#include "support/immortal.hpp"
+#include "support/per_thread.hpp"
+
+namespace unstick::lost_work {
+
+inline Tracker& tracker() { return immortal<Tracker>(); }
+
+/// Where one thread has queued work, so that a fault can tell whose work it took.
+class Queuer {
+ public:
+  static Queuer& self() { return PerThread<Queuer>::get(); }
+
+  Queuer();
+  Queuer(const Queuer&) = delete;
+  Queuer& operator=(const Queuer&) = delete;
+  ~Queuer();
+
+  /// Inside the door.
+  void record_work(objects::Timeline& timeline, objects::Tick stamp) {
+    if (latest_ == nullptr || latest_->timeline.get() != &timeline) [[unlikely]] {
+      turn_to(timeline);
+    }
+    latest_->stamp = stamp;
+    ended_with = {};
+  }
+
+  /// Null for a thread that only works for another, which waits for it and so gets the error.
+  Thread* as_owner() { return is_delegate_ ? nullptr : &marks; }
+
+  /// No thread ends during `use`.
+  static void with_all(FunctionRef<void(const std::set<Queuer*>&)> use);
+
+  /// The streams on which it has unfinished work. The door must be closed.
+  std::vector<objects::Timeline*> unfinished() const;
+
+  Thread marks;
+
+  /// Its latest work, if that was a host function.
+  struct {
+    CUhostFn function = nullptr;
+    uint64_t ticket = 0;
+  } ended_with;
+
+ private:
+  struct Queued {
+    std::shared_ptr<objects::Timeline> timeline;
+    objects::Tick stamp = 0;
+  };
+
+  void turn_to(objects::Timeline& timeline);
+
+  bool is_delegate_ = false;
+  std::unordered_map<const objects::Timeline*, Queued> by_stream_;
+  Queued* latest_ = nullptr;
+  size_t next_sweep_ = 0;
+};
+
+}  // namespace unstick::lost_work

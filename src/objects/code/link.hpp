@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "objects/core/object.hpp"
+
+namespace unstick::objects {
+
+/// A run of the JIT linker. Only a finished one is carried, and of that only its result matters.
+class Link final : public Object<CUlinkState> {
+ public:
+  explicit Link(CUlinkState real) : Object(real) {}
+
+  std::string cubin;  ///< The program is given this copy, which outlasts the instance.
+
+ private:
+  CUlinkState rebuild() override {
+    CUlinkState made = nullptr;
+    DRIVER(cuLinkCreate_v2).or_throw(0, nullptr, nullptr, &made);
+    return made;
+  }
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "driver/api.hpp"
+
+/// How much of each device's memory `--memory-limit` still allows the program.
+namespace unstick::objects::budget {
+
+/// Memory is counted, and allocations are aligned, in these units.
+constexpr size_t unit = 512;
+
+/// Its bytes are counted for as long as any copy of it lives.
+using Charge = std::shared_ptr<void>;
+
+/// Null if there is no limit. Throws `driver::Failure` if it would pass it.
+Charge charge(CUdevice device, size_t size);
+
+/// What the driver has said is free, or there in all, as the program is to see it.
+size_t cap_free(CUdevice device, size_t free);
+size_t cap_total(size_t total);
+
+}  // namespace unstick::objects::budget

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "objects/core/registry.hpp"
+#include "objects/core/settings.hpp"
+#include "objects/core/stream.hpp"
+#include "objects/core/timeline.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::objects {
+
+/// A context is never freed, so whatever it owns may keep a plain pointer to it. A device's primary
+/// context is one object through all its resets, and the object of a destroyed context serves for a later one
+/// on its device. `lifetime` tells them apart.
+class Context final : public Object<CUcontext> {
+ public:
+  enum class Origin { primary, created, foreign };
+
+  Context(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+
+  /// The device's primary context, which the driver has just called `real`.
+  static Context& primary(CUdevice device, CUcontext real);
+  static Context* find_primary(CUdevice device);
+  static Context& created(CUcontext real, CUdevice device, unsigned flags);
+
+  /// The context that the program means. One that unstick did not see made, such as a green context's
+  /// stand-in, is foreign: it is tracked on the threads' stacks and nowhere else.
+  static Context& of(AppHandle<CUcontext> held);
+
+  static std::vector<Context*> all_active();
+  static std::set<CUdevice> devices_in_use();
+
+  /// Flags may be set before there is a primary context, and belong to the device.
+  static void record_primary_flags(CUdevice device, unsigned flags);
+  static void apply_primary_flags(const driver::Instance& instance);
+
+  CUdevice device() const { return device_; }
+  bool is_active() const { return active_; }
+  bool is_destroyed() const { return origin_ == Origin::created && !active_; }
+  std::shared_ptr<Stream> make_stream(CUstream real, unsigned flags, int priority) {
+    return std::make_shared<Stream>(real, *this, *this, progress, flags, priority);
+  }
+  Stream& legacy_stream() { return *legacy_stream_; }
+
+  void mark_retained();
+  bool is_last_reference() const;
+
+  /// Gives up one of the program's references. A successor holds fewer than the program believes.
+  CUresult release(FunctionRef<CUresult()> in_driver);
+
+  /// The driver has destroyed or reset it.
+  void mark_ended();
+
+  /// Nothing is left of what it owned. Unless it is primary, it may be reused once no thread's stack has it.
+  void retire() { is_retired_ = origin_ != Origin::primary; }
+  void enter_stack() { ++places_on_stacks_; }
+  void leave_stack() { --places_on_stacks_; }
+
+  void set_peer(Context& peer, bool enabled);
+  std::set<Context*> peers() const;
+  bool has_peer(Context& peer) const;
+
+  /// Changes whenever it ends or is reused.
+  uint64_t lifetime() const { return lifetime_; }
+
+  /// Makes its like in an instance that need not be current, or destroys that.
+  CUcontext make_in(const driver::Instance& instance);
+  void destroy_in(const driver::Instance& instance, CUcontext real) const;
+
+  /// A new instance is current, in which `real` was made for it. Null if it is not active.
+  void move_to(CUcontext real);
+  static std::vector<Context*> all_primary();
+
+  /// For unstick's own work, which must not wait for the program's.
+  CUstream side_stream();
+
+  Settings<const driver::Instance&> settings;
+  StableId id;
+  ContextProgress progress;
+
+ private:
+  /// For a caller that holds the lock of the list of contexts.
+  static Context& make(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+
+  CUcontext rebuild() override;
+
+  Origin origin_;
+  CUdevice device_;
+  std::atomic<unsigned> flags_;
+  const std::shared_ptr<Stream> legacy_stream_;
+  std::atomic<bool> active_;
+  std::atomic<uint64_t> lifetime_ = 0;
+  std::atomic<bool> is_retired_ = false;
+  std::atomic<int> places_on_stacks_ = 0;
+
+  mutable Mutex<LockKind::context> mutex_;  // For what follows.
+  int references_ = 0;
+  int real_references_ = 0;
+  std::set<Context*> peers_;
+  CUstream side_stream_ = nullptr;
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "objects/core/context.hpp"
+
+namespace unstick::objects {
+
+/// Its successor has never been recorded, so waits on it succeed unless it is marked.
+class Event final : public Object<CUevent> {
+ public:
+  Event(CUevent real, Context& context, unsigned flags) : Object(real), context_(context), flags_(flags) {}
+
+  Context& context() const { return context_; }
+
+  bool is_timed() const { return (flags_ & CU_EVENT_DISABLE_TIMING) == 0; }
+
+  EventProgress progress;
+
+ private:
+  CUevent rebuild() override;
+
+  Context& context_;
+  const unsigned flags_;
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "driver/instance.hpp"
+#include "objects/core/clock.hpp"
+#include "support/mutex.hpp"
+#include "support/ring.hpp"
+
+/// What each stream remembers of its launches. These are only the records: `launch/` keeps and reads them.
+namespace unstick::objects {
+
+class Context;
+
+/// A kernel or a graph; or neither, for code that unstick never saw loaded.
+struct Launch {
+  const std::string* kernel = nullptr;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  uint64_t graph = 0;    ///< The revision of an executable graph.
+  bool refused = false;  ///< The call itself returned the sticky error.
+  uint64_t count = 1;
+  Tick stamp = 0;
+};
+
+/// The words among a launch's arguments that may be pointers.
+struct Pointers {
+  struct Word {
+    uint64_t address : 48;
+    uint64_t parameter : 15;
+    uint64_t is_whole : 1;
+  };
+
+  std::array<Word, 12> words;
+  size_t count = 0;
+  uint64_t frees = 0;  ///< How many allocations had been freed by then.
+};
+
+/// Return addresses, the innermost first.
+using CallStack = std::vector<uintptr_t>;
+
+/// One launch in full.
+struct LaunchRecord {
+  Launch launch;
+  Pointers pointers;
+  uint64_t entry = 0;  ///< The entry of the log that counts it.
+
+  bool has_begun = false;  ///< In slices, so a sticky error from the call may be its own.
+
+  // The rest is for tracing.
+  const CallStack* callers = nullptr;
+  uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,
+  uint32_t end_mark = 0;    ///< and to this once it has finished.
+  bool was_ready = false;   ///< All the earlier work of its stream was known to have finished.
+  bool may_wait = false;    ///< Between its marks it may wait for the host, or for an event.
+  std::chrono::microseconds deadline = std::chrono::microseconds::max();
+  std::chrono::steady_clock::time_point begun_at = {};   ///< Before its first mark was queued,
+  std::chrono::steady_clock::time_point queued_at = {};  ///< and after its last.
+};
+
+/// A word of pinned memory, to which a stream writes how far it has come.
+struct Marker {
+  std::shared_ptr<std::atomic<uint32_t>> word;
+  Context* context = nullptr;
+  uint64_t lifetime = 0;  ///< The context's.
+  driver::Generation generation = 0;
+  int priority = 0;
+  unsigned multiprocessors = 0;  ///< Of its device.
+};
+
+/// It may outlive its stream, as the work does.
+struct LaunchLog {
+  Mutex<LockKind::traced_launch> turn;  ///< Keeps a traced launch and its marks together.
+  uint32_t last_mark = 0;
+  std::atomic<bool> has_waited = true;  ///< For an event, since its last traced launch.
+
+  Mutex<LockKind::launch_log> mutex;  ///< For what follows.
+  Ring<Launch> log;                   ///< Repeats of a launch are counted in one entry.
+  uint64_t entries = 0;
+  Ring<LaunchRecord> latest;
+  Ring<LaunchRecord> traced;  ///< All that have not been seen to finish.
+  Marker marker;
+};
+
+}  // namespace unstick::objects

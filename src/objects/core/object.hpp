@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+
+#include "driver/scopes.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::objects {
+
+/// A handle as the program holds it. It outlives instances, so the driver must never be given one.
+template <class Handle>
+struct AppHandle {
+  Handle value{};
+};
+
+template <class Handle>
+AppHandle(Handle) -> AppHandle<Handle>;
+
+/// An object is rebuilt under a lock of its own, and may need others to be rebuilt meanwhile.
+template <class Handle>
+constexpr LockKind building_lock = LockKind::building_other;
+template <>
+inline constexpr LockKind building_lock<CUgraphExec> = LockKind::building_executable;
+template <>
+inline constexpr LockKind building_lock<void*> = LockKind::building_graph_part;
+template <>
+inline constexpr LockKind building_lock<CUgraph> = LockKind::building_graph;
+template <>
+inline constexpr LockKind building_lock<CUfunction> = LockKind::building_function;
+template <>
+inline constexpr LockKind building_lock<CUmodule> = LockKind::building_module;
+template <>
+inline constexpr LockKind building_lock<CUlibrary> = LockKind::building_library;
+template <>
+inline constexpr LockKind building_lock<CUstream> = LockKind::building_stream;
+template <>
+inline constexpr LockKind building_lock<CUevent> = LockKind::building_event;
+template <>
+inline constexpr LockKind building_lock<CUarray> = LockKind::building_array;
+template <>
+inline constexpr LockKind building_lock<CUmipmappedArray> = LockKind::building_mipmap;
+template <>
+inline constexpr LockKind building_lock<CUcontext> = LockKind::building_context;
+
+template <class T>
+class Registry;
+
+/// Something that the program owns, and that can be made again in each new instance.
+template <class RealHandle>
+class Object {
+ public:
+  using Handle = RealHandle;
+
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+
+  AppHandle<Handle> app_handle() const { return held_; }
+
+  /// The current instance's handle, made now if need be. Throws `driver::Failure`.
+  Handle driver_handle() {
+    if (!is_built()) [[unlikely]] {
+      build();
+    }
+    return real_.load(std::memory_order_relaxed);
+  }
+
+  bool is_built() const { return generation_.load(std::memory_order_acquire) == driver::generation(); }
+  bool is_built_as(Handle handle) const { return is_built() && real_ == handle; }
+
+  /// Takes a handle that the current instance already has.
+  void set_driver_handle(Handle real) {
+    real_ = real;
+    generation_ = driver::generation();
+  }
+
+ protected:
+  explicit Object(Handle real) : held_{real}, real_(real) {}
+
+  /// For an object that has no handle in any instance yet.
+  Object() : real_(nullptr), generation_(never) {}
+
+  /// For an object that is listed no more, and is to stand for a new one.
+  void reuse_for(Handle real) {
+    held_ = {real};
+    set_driver_handle(real);
+  }
+
+  /// Gives up the current instance's handle, for the caller to destroy. Null if it has none.
+  Handle take_driver_handle() {
+    return generation_.exchange(never) == driver::generation() ? real_.load() : nullptr;
+  }
+
+ private:
+  template <class T>
+  friend class Registry;
+
+  static constexpr driver::Generation never = ~driver::Generation{0};
+
+  virtual Handle rebuild() = 0;
+
+  [[gnu::noinline]] void build() {
+    const std::lock_guard lock(building_);
+    if (is_built()) return;
+    const driver::RelaxedCapture relaxed;
+    set_driver_handle(rebuild());
+  }
+
+  AppHandle<Handle> held_;
+  std::atomic<Handle> real_;
+  std::atomic<driver::Generation> generation_ = driver::generation();
+  Mutex<building_lock<RealHandle>> building_;
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "objects/graphs/graph_contents.hpp"
+#include "objects/graphs/graph_events.hpp"
+#include "objects/graphs/graph_shape.hpp"
+
+namespace unstick::objects {
+
+/// An executable graph. It can't be read, and the graph that it came from may since have changed or gone. So
+/// it keeps a copy of that graph, one of the last that updated it, and the changes to single nodes since.
+/// Whatever can fail throws `driver::Failure`.
+class Executable final : public Object<CUgraphExec> {
+ public:
+  Executable(CUgraphExec real, AppHandle<CUgraph> source, CUgraph real_source, GraphContents contents,
+             cuuint64_t flags, Context* context);
+
+  /// The handle by which the driver knows one of the nodes of the graph that it came from.
+  CUgraphNode real_node(AppHandle<CUgraphNode> node);
+
+  void mark_updated(AppHandle<CUgraph> graph, CUgraph real_graph, GraphContents contents);
+  void record_parameters(AppHandle<CUgraphNode> node, const CUgraphNodeParams& parameters);
+  void record_child(AppHandle<CUgraphNode> node, CUgraph real_child, Owned of_child);
+  void mark_enabled(AppHandle<CUgraphNode> node, unsigned is_enabled);
+
+  const GraphEvents& events() const { return events_; }
+
+  /// Whether it is the one executable that may use the addresses of this layout.
+  bool uses(const GraphLayout& layout) const { return layout.user.lock() == layout_use_; }
+
+  /// False while graph memory that it allocates is still allocated, or some that it frees is not. After a
+  /// launch that was lost, the program may go on as if that had run or as if it had not.
+  bool may_launch() const;
+
+  /// Before a launch. The driver doesn't know that an earlier executable may still be running in its
+  /// addresses.
+  void follow_earlier_user(Stream& stream);
+
+  /// `may_be_lost`: in a way that `last_launch` will not be marked for.
+  void mark_launched(Stream* stream, bool may_be_lost);
+
+  /// No other graph ever has it, nor this one once it may launch other kernels.
+  uint64_t revision() const { return revision_; }
+
+  /// What the graph of that revision may launch, after `read_all`. One with no name stands for any others.
+  static std::vector<Launch> launches_of(uint64_t revision);
+
+  /// Reads every graph, the program's own first.
+  static RecoveryBlockers read_all();
+
+  /// See `Graph::forget`.
+  static void forget(const Context& context, bool abandon);
+
+  const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
+  const graph_shape::Traits traits;
+  EventProgress last_launch;  ///< The driver puts each launch behind it, on whatever stream.
+
+ private:
+  struct Change {
+    std::optional<NodePlan> parameters;
+    std::shared_ptr<Graph> child;
+    std::optional<unsigned> is_enabled;
+    Owned of_child = {};
+  };
+
+  CUgraphExec rebuild() override;
+  CUgraphExec instantiate(Graph& graph) const;
+  void apply_changes(CUgraphExec real);
+  std::vector<std::string> read(Owners& owners);
+  Change& change_of(AppHandle<CUgraphNode> node);
+  std::shared_ptr<Graph> copy_of(CUgraph real, AppHandle<CUgraph> source = {});
+  void take_contents(AppHandle<CUgraph> graph, GraphContents contents);
+  Owned owned() const;
+
+  static inline std::atomic<uint64_t> revisions = 0;
+
+  std::atomic<uint64_t> revision_ = ++revisions;
+  const driver::Generation first_generation_ = driver::generation();
+  Context* const context_;
+  const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.
+  std::shared_ptr<Graph> origin_, latest_;
+  GraphBlockers obstacles_;
+  GraphContents contents_;            // Of the graph that it was last made or updated from.
+  GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
+  std::shared_ptr<void> layout_use_;
+  std::shared_ptr<Position> last_use_;
+  Position earlier_use_;  // Threads may launch at once, so `last_launch.mutex` guards this and `*last_use_`.
+  bool is_forgotten_ = false;
+
+  std::map<CUgraphNode, Change> changes_;
+  GraphEvents events_;
+};
+
+}  // namespace unstick::objects

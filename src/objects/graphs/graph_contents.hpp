@@ -1,0 +1,23 @@
+#pragma once
+
+#include "objects/graphs/graph.hpp"
+#include "objects/graphs/launch_hold.hpp"
+
+namespace unstick::objects {
+
+/// What a graph of the program's owns, with the graphs inside it. Its executables and clones own that too.
+struct GraphContents {
+  GraphContents() = default;
+
+  /// Throws `driver::Failure`.
+  GraphContents(AppHandle<CUgraph> graph, CUgraph real);
+
+  Owned owned() const;
+
+  GraphNotes::References references;
+  GraphBlockers blockers;
+  GraphAllocations allocations;  ///< All that its nodes allocate or free.
+  graph_memory::Effects effects;
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "objects/graphs/node_plan.hpp"
+
+namespace unstick::objects {
+
+/// The events that a launch of an executable graph waits for or records. The driver can't be asked for them,
+/// so each change is followed as it is made. Whatever reads a graph throws `driver::Failure`.
+class GraphEvents {
+ public:
+  /// For a graph that has none, and so can never get any.
+  GraphEvents() = default;
+  explicit GraphEvents(CUgraph real_source);
+
+  void mark_updated(CUgraph real_graph);
+
+  /// `node` is one of the source's, at any depth, however often the executable has been updated since.
+  void record_event(AppHandle<CUgraphNode> node, const std::weak_ptr<Event>& event);
+  void record_child(AppHandle<CUgraphNode> node, CUgraph real_child);
+
+  enum class Use { waits, records };
+  void for_each(Use use, FunctionRef<void(Event&)> visit) const;
+
+  /// An update pairs exit nodes in an order that the driver doesn't show. So if a node is changed after one,
+  /// it is not known which event that replaced, and `for_each` visits all that a launch might use.
+  bool is_guessed() const { return !displaced_.empty(); }
+
+ private:
+  struct Slot {
+    std::weak_ptr<Event> event;
+    Use use;
+    bool is_changed = false;  ///< Since the last update.
+  };
+  using Places = std::unordered_map<void*, size_t>;
+
+  static void read(CUgraph real, Owners& owners, std::vector<Slot>& slots, Places* places);
+  void replace(size_t index, const std::weak_ptr<Event>& event);
+  void overwrite(size_t first, CUgraph real);
+
+  /// One for each event node, in the order of pairing, with a child graph's together.
+  std::vector<Slot> slots_;
+  /// The first slot of each of the source's nodes that has any, by the program's handle.
+  Places places_;
+  bool is_pairing_unknown_ = false;
+  std::vector<Slot> displaced_;
+};
+
+}  // namespace unstick::objects

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "objects/memory/physical.hpp"
+#include "support/free_ranges.hpp"
+
+/// What is mapped in the arenas, whether by unstick or by the program. Whatever can fail throws
+/// `driver::Failure`, with the driver's own verdict.
+namespace unstick::objects::mappings {
+
+struct Mapping {
+  Range range;
+  std::shared_ptr<Physical> physical;  ///< Null for memory that can't be carried.
+  size_t offset = 0;
+  std::vector<CUmemAccessDesc> access = {};
+  uint64_t version = 0;  ///< No other mapping ever has it, nor this one once its access has changed.
+
+  bool is_on_host() const {
+    const CUmemLocationType type =
+        physical ? physical->properties.location.type : CU_MEM_LOCATION_TYPE_INVALID;
+    return type != CU_MEM_LOCATION_TYPE_INVALID && type != CU_MEM_LOCATION_TYPE_DEVICE;
+  }
+};
+
+/// `handle` is for memory that is no `Physical`.
+void map(Mapping mapping, CUmemGenericAllocationHandle handle = 0);
+void set_access(Range range, std::span<const CUmemAccessDesc> access);
+
+/// Returns what was there.
+std::vector<Mapping> unmap(Range range);
+
+/// For unstick's own mappings, which go whatever the driver says.
+void discard(uint64_t start);
+
+std::optional<Mapping> at(uint64_t address);
+bool any_in(Range range);
+std::vector<Mapping> all();
+
+/// Rises with every change to any of them.
+uint64_t changes();
+
+/// Returns what the current instance has mapped, for the caller to unmap.
+std::vector<Range> evict();
+
+/// Repeats the mappings in an instance that need not be current. Those that it has already stay.
+class Replica {
+ public:
+  explicit Replica(const driver::Instance& instance) : instance_(instance) {}
+
+  /// Needs the door. False once it has all those of device memory.
+  bool add_some(size_t most);
+
+  /// Needs the door to be closed.
+  void add_all();
+
+  /// Lets go of the memory that the program has unmapped since. False if there was none.
+  bool drop_stale();
+
+  std::vector<Range> ranges() const;
+  const std::vector<Range>& reservations() const { return reservations_; }
+
+ private:
+  bool add_missing(std::vector<Mapping> missing, size_t most);
+  void add(const Mapping& mapping);
+
+  const driver::Instance& instance_;
+  std::vector<Range> reservations_;
+  std::map<uint64_t, Range> by_version_;
+};
+
+}  // namespace unstick::objects::mappings

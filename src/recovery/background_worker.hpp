@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+
+#include "driver/background_thread.hpp"
+#include "recovery/successor.hpp"
+
+namespace unstick::recovery {
+
+/// One background thread does all of a switch that need not stop the program: it prepares the next instance,
+/// and ends the instances that have been left.
+class BackgroundWorker {
+ public:
+  /// The program has made a context, or launched a kernel for the first time.
+  void refresh_spare();
+
+  /// The program has freed device memory, which a heap may be keeping. Other processes are soon to have it.
+  void mark_freed();
+
+  /// As far as it has got, or a new one. No other is prepared until `resume`. Throws `driver::Failure`.
+  std::unique_ptr<Successor> take_successor();
+  void resume();
+
+  /// It is ended a little later, so that the program's first steps don't wait for the driver's locks.
+  void retire(RetiredInstance retired);
+
+  /// Has any remains ended now, and the spare let go of freed memory. False if there was neither.
+  bool release_memory();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<decltype(driver::BackgroundThread::mutex)>;
+  enum class Job { none, preparing, other };
+
+  std::unique_ptr<Successor> pause();
+  void add(RetiredInstance retired);
+  void wake();
+  void run();
+  bool work(Lock& lock, Job job, FunctionRef<bool()> step);
+  void prepare(Lock& lock, FunctionRef<void()> step);
+  void warm(Lock& lock);
+  /// A spare follows the program's mappings by looking now and then, so that allocating needn't tell it.
+  void look_at_spare();
+  void trim(Lock& lock);
+  void retire_one(Lock& lock);
+
+  std::atomic<bool> has_idle_memory_ = false;
+  // The thread's mutex is for what follows, but the successor is the thread's alone while it is `preparing`.
+  driver::BackgroundThread thread_;
+  std::unique_ptr<Successor> successor_;
+  std::deque<RetiredInstance> retired_;
+  size_t unretired_ = 0;
+  size_t waiting_for_memory_ = 0;
+  uint64_t mapping_changes_ = 0;
+  Job job_ = Job::none;
+  Clock::time_point quiet_until_;
+  Clock::time_point trim_at_ = Clock::time_point::max();
+  bool may_warm_ = false;
+  bool is_paused_ = false;
+  bool has_failed_ = false;
+};
+
+}  // namespace unstick::recovery

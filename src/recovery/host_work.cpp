@@ -1,0 +1,118 @@
+#include "recovery/host_work.hpp"
+
+#include "deadline/kernel_killer.hpp"
+#include "support/background.hpp"
+#include "support/immortal.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::recovery::host_work {
+namespace {
+
+struct Pending {
+  Mutex<LockKind::host_work> mutex;
+  std::map<uint64_t, Work> by_ticket;
+  uint64_t last_ticket = 0;
+  std::set<uint64_t> running;
+  std::set<uint64_t> abandoned;  // Until they have returned.
+  ConditionVariable returned;
+
+  auto claim(void* ticket) {
+    const std::lock_guard lock(mutex);
+    auto node = by_ticket.extract(address_of(ticket));
+    if (node && node.mapped().callback != nullptr) running.insert(node.key());
+    return node;
+  }
+
+  void mark_returned(void* ticket) {
+    const std::lock_guard lock(mutex);
+    running.erase(address_of(ticket));
+    if (abandoned.erase(address_of(ticket)) > 0) returned.notify_all();
+  }
+};
+
+}  // namespace
+
+CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver) {
+  auto& pending = immortal<Pending>();
+  std::unique_lock lock(pending.mutex);
+  void* ticket = as_pointer(pending.by_ticket.emplace(++pending.last_ticket, work).first->first);
+  lock.unlock();
+  const CUresult result = in_driver(ticket);
+  if (result != CUDA_SUCCESS && pending.claim(ticket)) pending.mark_returned(ticket);
+  return result;
+}
+
+void run_function(void* ticket) { run_callback(nullptr, CUDA_SUCCESS, ticket); }
+
+void run_callback(CUstream, CUresult status, void* ticket) {
+  const auto node = immortal<Pending>().claim(ticket);
+  if (!node) return;
+  const Work& work = node.mapped();
+  if (status == CUDA_SUCCESS && work.position.timeline)
+    objects::confirm(*work.position.timeline, work.position.begun, work.position.begun);
+  if (work.function != nullptr) {
+    work.function(work.data);
+  } else {
+    status = work.status != CUDA_SUCCESS ? work.status
+                                         : deadline::kernel_killer::as_reported(status, work.generation);
+    work.callback(work.held, status, work.data);
+  }
+  immortal<Pending>().mark_returned(ticket);
+}
+
+std::map<uint64_t, Waiting> waiting() {
+  const driver::LoadedCode code;
+  auto& pending = immortal<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  std::map<uint64_t, Waiting> found;
+  for (const auto& [ticket, work] : pending.by_ticket) {
+    if (work.position.timeline)
+      found[ticket] = {work.position, driver::xla::examine(work.function, work.data, code)};
+  }
+  return found;
+}
+
+void abandon(CUresult error) {
+  using driver::xla::Callback;
+  const std::map<uint64_t, Waiting> lost = waiting();
+  auto& pending = immortal<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  for (const auto& [ticket, each] : lost) {
+    const auto found = pending.by_ticket.find(ticket);
+    if (found == pending.by_ticket.end()) continue;
+    Work& work = found->second;
+    if (each.kind == Callback::silent || each.kind == Callback::reporting) {
+      driver::xla::make_fail(work.data);
+    } else if (work.function != nullptr) {
+      pending.by_ticket.erase(found);
+      continue;
+    }
+    work.position = {};
+    if (work.status == CUDA_SUCCESS) work.status = error;
+    pending.abandoned.insert(ticket);
+  }
+  pending.abandoned.insert(pending.running.begin(), pending.running.end());
+}
+
+void run_abandoned(void (*before_last)()) {
+  auto& pending = immortal<Pending>();
+  std::unique_lock lock(pending.mutex);
+  const std::set<uint64_t> tickets = pending.abandoned;
+  lock.unlock();
+  if (tickets.empty()) return before_last();
+  start_in_background([=] {
+    for (const uint64_t ticket : tickets) {
+      if (ticket == *tickets.rbegin()) before_last();
+      run_function(as_pointer(ticket));
+    }
+  });
+}
+
+void wait_for_abandoned() {
+  constexpr std::chrono::seconds patience{5};
+  auto& pending = immortal<Pending>();
+  std::unique_lock lock(pending.mutex);
+  pending.returned.wait_for(lock, patience, [&] { return pending.abandoned.empty(); });
+}
+
+}  // namespace unstick::recovery::host_work

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "driver/api.hpp"
+#include "driver/instance.hpp"
+#include "driver/xla_callbacks.hpp"
+#include "objects/core/timeline.hpp"
+#include "support/function_ref.hpp"
+
+/// Host functions and stream callbacks that have yet to run. The driver is given a number for each, so that
+/// whichever instance comes to it, it runs at most once.
+namespace unstick::recovery::host_work {
+
+struct Work {
+  CUhostFn function = nullptr;
+  CUstreamCallback callback = nullptr;
+  void* data = nullptr;
+  CUstream held = nullptr;
+  CUresult status = CUDA_SUCCESS;
+  objects::Position position = {};  ///< When it runs, all before that has finished.
+  driver::Generation generation = driver::generation();
+};
+
+/// `in_driver` must queue one of the two functions below, with the ticket that it is given.
+CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver);
+void run_function(void* ticket);
+void run_callback(CUstream real, CUresult status, void* ticket);
+
+struct Waiting {
+  objects::Position position;
+  driver::xla::Callback kind;
+};
+
+/// Those that have not begun, by their tickets.
+std::map<uint64_t, Waiting> waiting();
+
+/// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks
+/// are given `error`.
+void abandon(CUresult error);
+
+/// That happens on another thread, since this one may hold a lock that they need. `before_last` is called
+/// even if there are none.
+void run_abandoned(void (*before_last)());
+
+/// For a wait that is about to return the error, after which the program may free what they use.
+void wait_for_abandoned();
+
+}  // namespace unstick::recovery::host_work

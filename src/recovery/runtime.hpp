@@ -1,0 +1,83 @@
+#pragma once
+
+#include "deadline/watcher.hpp"
+#include "recovery/background_worker.hpp"
+#include "report/event.hpp"
+#include "support/immortal.hpp"
+#include "support/mutex.hpp"
+
+namespace unstick::recovery {
+
+class Handover;
+
+enum class Restart { none, due, unannounced };
+
+/// The process as a whole: whether its GPU works, when to switch instance and what to tell the user, and the
+/// two background threads. A method that may switch is for a thread that is outside the door.
+class Runtime final : deadline::Watcher::Process {
+ public:
+  /// A call to the instance of generation `seen` returned a sticky error. True if it is worth making again.
+  bool recover(driver::Generation seen, CUresult error) override;
+
+  /// Whether a fault has been left sticky.
+  bool is_stuck() const override { return stuck_ != CUDA_SUCCESS; }
+
+  uint64_t recoveries() const { return recoveries_; }
+
+  /// Why a fault would be left sticky, as far as that is known without asking the driver; empty if it is not.
+  std::string known_reason_to_decline() const;
+
+  /// The program has ended a context of a stuck instance: to get the GPU back, or because it is about to
+  /// exit. If no context is left, the switch is put off until a call needs it.
+  void ask_for_restart();
+
+  /// Makes that switch, if one is due and the process is not exiting. True if the GPU is not stuck
+  /// afterwards.
+  bool restart();
+
+  /// The program has queued work. If a restart has made that possible, the user is told.
+  void announce_restart();
+
+  /// How often that has been tried. It rises before the GPU stops being stuck.
+  uint64_t restarts() const { return restarts_; }
+
+  /// Rehearses a switch, if one is due.
+  void drill_if_due();
+
+  Restart pending_restart() const { return restart_.load(std::memory_order_acquire); }
+
+  /// The error that stands in for the driver's own, after a switch that failed halfway.
+  CUresult stranded_error() const { return stranded_.load(std::memory_order_relaxed); }
+
+  /// Both are for a thread inside the door. The second throws `driver::Failure` if no deadline can be kept.
+  void add_context();
+  void arm_deadline();
+
+  BackgroundWorker worker;
+
+ private:
+  /// Runs one handover, and keeps how it ended.
+  report::Event conclude(Handover& handover, CUresult error, FunctionRef<void()> steps);
+  void become_stuck(CUresult error);
+
+  std::vector<deadline::Running> running_launches() override;
+  void read_symbols(const objects::CallStack& callers) override;
+  bool release_memory() override { return worker.release_memory(); }
+
+  deadline::Watcher watcher_{*this};
+  Mutex<LockKind::switching> switch_mutex_;
+  std::once_flag watches_exit_;
+  std::atomic<CUresult> stuck_ = CUDA_SUCCESS;
+  std::atomic<uint64_t> recoveries_ = 0;
+  std::atomic<uint64_t> restarts_ = 0;
+  std::atomic<uint64_t> good_waits_ = 0;
+  std::atomic<bool> is_exiting_ = false;
+
+  // Every call reads these, so they share no cache line with what is often written.
+  alignas(64) std::atomic<CUresult> stranded_ = CUDA_SUCCESS;
+  std::atomic<Restart> restart_ = Restart::none;
+};
+
+inline Runtime& runtime() { return immortal<Runtime>(); }
+
+}  // namespace unstick::recovery

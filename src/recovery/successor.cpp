@@ -1,0 +1,109 @@
+#include "recovery/successor.hpp"
+
+namespace unstick::recovery {
+
+void Successor::start() {
+  if (!has_started_) driver::start(instance_);
+  has_started_ = true;
+  objects::Context::apply_primary_flags(instance_);
+}
+
+void Successor::make_contexts() {
+  start();
+  for (objects::Context* context : objects::Context::all_active()) {
+    MadeContext now{nullptr, context->lifetime()};
+    const auto made = contexts_.find(context);
+    if (made == contexts_.end()) {
+      now.real = context->make_in(instance_);
+      contexts_.emplace(context, now);
+    } else {
+      const driver::ScopedContext scope(made->second.real, instance_);
+      context->settings.replay(instance_);
+    }
+  }
+}
+
+std::optional<Reader> Successor::reader() const {
+  Reader reader{instance_, {}};
+  for (const auto& [context, made] : contexts_) reader.contexts.emplace(context->device(), made.real);
+  return reader.contexts.size() == objects::Context::devices_in_use().size() ? std::optional(reader)
+                                                                             : std::nullopt;
+}
+
+bool Successor::is_stale() const {
+  return std::any_of(contexts_.begin(), contexts_.end(), [](const auto& each) {
+    return !each.first->is_active() || each.first->lifetime() != each.second.lifetime;
+  });
+}
+
+bool Successor::load_more() {
+  unload_gone_code();
+  for (const auto& code : objects::Code::all()) {
+    bool has_loaded = false;
+    const std::vector<objects::Context*> copied = code->contexts_with_copies();
+    for (const objects::Kernel* kernel : objects::KernelTable::of(*code).all()) {
+      for (const auto& each : contexts_) {
+        const objects::Context* context = each.first;
+        const bool is_needed = kernel->was_launched(context->device()) &&
+                               std::count(copied.begin(), copied.end(), context) == 0 &&
+                               (code->home() == nullptr || code->home() == context);
+        if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
+        code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.real); });
+        has_loaded = true;
+      }
+    }
+    if (has_loaded) return true;
+  }
+  return false;
+}
+
+void Successor::load(objects::Code& code, LoadedCode& loaded, const objects::Kernel& kernel,
+                     CUcontext context) {
+  const driver::ScopedContext scope(context, instance_);
+  CUfunction function = nullptr;
+  if (code.home() != nullptr) {
+    if (loaded.module == nullptr) loaded.module = code.load_ahead<CUmodule>(instance_);
+    DRIVER(cuModuleGetFunction).in(instance_).or_throw(&function, loaded.module, kernel.name().c_str());
+  } else {
+    CUkernel found = nullptr;
+    if (loaded.library == nullptr) loaded.library = code.load_ahead<CUlibrary>(instance_);
+    DRIVER(cuLibraryGetKernel).in(instance_).or_throw(&found, loaded.library, kernel.name().c_str());
+    DRIVER(cuKernelGetFunction).in(instance_).or_throw(&function, found);
+  }
+}
+
+void Successor::unload_gone_code() {
+  std::erase_if(code_, [&](const auto& each) {
+    const auto& [code, loaded] = each;
+    if (code->while_loaded([] {})) return false;
+    if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
+    if (loaded.module != nullptr) {
+      const driver::ScopedContext scope(contexts_.at(code->home()).real, instance_);
+      DRIVER(cuModuleUnload).in(instance_)(loaded.module);
+    }
+    return true;
+  });
+}
+
+void Successor::hand_over() {
+  driver::make_current(instance_);
+  for (objects::Context* context : objects::Context::all_primary()) context->move_to(nullptr);
+  for (objects::Context* context : objects::Context::all_active()) {
+    const auto made = contexts_.find(context);
+    context->move_to(made != contexts_.end() ? made->second.real : nullptr);
+  }
+  unload_gone_code();
+  for (const auto& [code, loaded] : code_) {
+    if (loaded.library != nullptr || loaded.module != nullptr) code->move_to(loaded.library, loaded.module);
+  }
+}
+
+RetiredInstance Successor::abandon() {
+  RetiredInstance retired{
+      .instance = &instance_, .mappings = memory_.ranges(), .reservations = memory_.reservations()};
+  for (const auto& [context, made] : contexts_) retired.contexts.emplace_back(context, made.real);
+  for (const auto& [code, loaded] : code_) retired.images.push_back(code);
+  return retired;
+}
+
+}  // namespace unstick::recovery

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "driver/instance_lifetime.hpp"
+#include "objects/code/function.hpp"
+#include "objects/memory/mappings.hpp"
+#include "recovery/retired_instance.hpp"
+#include "recovery/stored_addresses.hpp"
+
+namespace unstick::recovery {
+
+/// The next instance, and what has been made in it so far. All but `hand_over` may be done by a thread
+/// outside the door. Whatever can fail throws `driver::Failure`.
+class Successor {
+ public:
+  Successor() : instance_(driver::load_another()) {}
+
+  /// Gives it the program's contexts, as they are now.
+  void make_contexts();
+
+  /// The first part of that. Contexts that it lacks at the handover are made afterwards.
+  void start();
+
+  /// Loads one more kernel that the program has launched. False if it has them all.
+  bool load_more();
+
+  objects::mappings::Replica& memory() { return memory_; }
+
+  /// Nothing unless it has a context on each device in use.
+  std::optional<Reader> reader() const;
+
+  /// A context that it has a copy of has ended, so it is fit only to be abandoned.
+  bool is_stale() const;
+
+  /// Makes it the current instance. It must have all the memory.
+  void hand_over();
+
+  RetiredInstance abandon();
+
+  /// Whether `cuInit` has succeeded in it.
+  bool has_started() const { return has_started_; }
+
+ private:
+  struct MadeContext {
+    CUcontext real;
+    uint64_t lifetime;
+  };
+  struct LoadedCode {
+    CUlibrary library = nullptr;
+    CUmodule module = nullptr;
+    std::set<std::pair<const objects::Kernel*, const objects::Context*>> kernels;
+  };
+
+  void load(objects::Code& code, LoadedCode& loaded, const objects::Kernel& kernel, CUcontext context);
+  void unload_gone_code();
+
+  driver::Instance& instance_;
+  objects::mappings::Replica memory_{instance_};
+  bool has_started_ = false;
+  std::map<objects::Context*, MadeContext> contexts_;
+  std::map<std::shared_ptr<objects::Code>, LoadedCode> code_;
+};
+
+}  // namespace unstick::recovery
