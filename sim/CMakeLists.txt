@@ -1,11 +1,11 @@
 # Not beside the driver: a test's run path to the board must not also select the simulator.
 add_library(unstick_sim_board SHARED board/board.cpp)
-target_include_directories(unstick_sim_board PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(unstick_sim_board PUBLIC .)
 set_target_properties(unstick_sim_board PROPERTIES
-  OUTPUT_NAME unstick-sim-board LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim/board)
+  OUTPUT_NAME sim-board LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim/board)
 
-find_file(UNSTICK_CUDA_HEADER cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH REQUIRED)
-file(STRINGS ${UNSTICK_CUDA_HEADER} error_names REGEX "^ +CUDA_(SUCCESS|ERROR_[A-Z0-9_]+) += ")
+find_file(SIM_CUDA_HEADER cuda.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH REQUIRED)
+file(STRINGS ${SIM_CUDA_HEADER} error_names REGEX "^ +CUDA_(SUCCESS|ERROR_[A-Z0-9_]+) += ")
 list(TRANSFORM error_names REPLACE "^ +([A-Z0-9_]+) .*" "NAMED(\\1)")
 list(JOIN error_names "\n" error_names)
 file(CONFIGURE OUTPUT error_names.inc CONTENT "${error_names}\n")
@@ -15,7 +15,7 @@ add_library(unstick_sim SHARED
   footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp linker.cpp lookup.cpp machine.cpp
   memory.cpp modules.cpp nodes.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp user_objects.cpp
   memory_nodes.cpp newer_calls.cpp virtual_memory.cpp)
-target_include_directories(unstick_sim PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(unstick_sim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(unstick_sim PRIVATE cuda_headers unstick_sim_board ${CMAKE_DL_LIBS})
 # Several copies are loaded into one process, and each must bind to its own code and state.
 target_compile_options(unstick_sim PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)

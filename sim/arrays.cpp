@@ -10,7 +10,7 @@
 
 #include "queue.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 constexpr size_t tile = 1 << 16;
@@ -267,4 +267,4 @@ SIM_API cuSurfObjectGetResourceDesc(CUDA_RESOURCE_DESC* resource, CUsurfObject s
 SIM_API cuTexObjectDestroy(CUtexObject texture) { return destroy_view(__func__, texture, false); }
 SIM_API cuSurfObjectDestroy(CUsurfObject surface) { return destroy_view(__func__, surface, true); }
 
-}  // namespace unstick::sim
+}  // namespace sim

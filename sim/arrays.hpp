@@ -2,7 +2,7 @@
 
 #include "memory.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 /// Its elements are packed, row after row.
 struct Array : Resource {
@@ -20,4 +20,4 @@ struct Array : Resource {
 /// Where a kernel finds a 32-bit element of a texture or surface. Throws the fault if there is none.
 unsigned& texel(const Context& context, unsigned long long number, bool is_surface, size_t x, size_t y);
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "graphs.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 using CaptureModes = std::map<pid_t, CUstreamCaptureMode>;
@@ -134,4 +133,4 @@ SIM_API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return enter(__func__, Needs::init, [&] { std::swap(out(mode), immortal<CaptureModes>()[gettid()]); });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -6,9 +6,8 @@
 
 #include "memory.hpp"
 #include "operations.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct Contexts {
@@ -243,4 +242,4 @@ SIM_API cuCtxDisablePeerAccess(CUcontext peer) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -6,7 +6,7 @@
 
 #include "machine.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 /// Names a piece of work by the order in which the copy's work was queued, from 1.
 using Position = uint64_t;
@@ -95,4 +95,4 @@ void refuse_capture(Stream& stream);
 /// What a handle means to the `_ptsz` variant of a call.
 inline CUstream or_per_thread(CUstream handle) { return handle != nullptr ? handle : CU_STREAM_PER_THREAD; }
 
-}  // namespace unstick::sim
+}  // namespace sim

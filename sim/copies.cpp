@@ -6,7 +6,7 @@
 #include "arrays.hpp"
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 enum class Place { device, array, pinned, pageable };
@@ -486,4 +486,4 @@ SIM_API cuStreamWaitValue64_v2_ptsz(CUstream stream, CUdeviceptr address, cuuint
   return wait_for_value(__func__, or_per_thread(stream), address, value, flags);
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -7,7 +7,7 @@
 
 #include "machine.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 enum Section : Elf64_Section {
@@ -137,4 +137,4 @@ Image read_cubin(const char* cubin) {
   return image;
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -7,11 +7,11 @@
 
 /// The simulator's cubins. They have the sections, symbols and call graph of real ones, and PTX in place of
 /// machine code.
-namespace unstick::sim {
+namespace sim {
 
 std::string write_cubin(std::string_view ptx);
 
 /// Goes by the tables, which may have been changed since they were written. Throws `Error`.
 Image read_cubin(const char* cubin);
 
-}  // namespace unstick::sim
+}  // namespace sim

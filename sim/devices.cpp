@@ -4,7 +4,7 @@
 #include "hardware.hpp"
 #include "memory.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 constexpr std::array<std::pair<CUdevice_attribute, int>, 22> quantities{{
@@ -113,4 +113,4 @@ SIM_API cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   return about(__func__, device, [&] { out(can) = checked_device(peer) != device ? 1 : 0; });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -1,6 +1,6 @@
 #include "machine.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct Named {
@@ -28,4 +28,4 @@ SIM_API cuGetErrorName(CUresult code, const char** name) {
 
 SIM_API cuGetErrorString(CUresult code, const char** text) { return cuGetErrorName(code, text); }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -1,6 +1,6 @@
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 /// Records and waits have the same layout.
@@ -136,4 +136,4 @@ SIM_API cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "graphs.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct Step {
@@ -279,4 +278,4 @@ SIM_API cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

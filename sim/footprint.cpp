@@ -11,7 +11,6 @@
 #include <cstring>
 
 #include "queue.hpp"
-#include "support/immortal.hpp"
 
 // The C++ library's own operators would call malloc through its imports, and not through this copy's as
 // the real driver does. The version script keeps these private.
@@ -25,7 +24,7 @@ void operator delete[](void* block, size_t) noexcept { std::free(block); }
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t) noexcept { std::free(block); }
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -88,4 +87,4 @@ void mark_thread() {
   if (pthread_getspecific(key) == nullptr) pthread_setspecific(key, std::malloc(64));
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

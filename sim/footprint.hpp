@@ -2,7 +2,7 @@
 
 /// What a started copy takes from the process. Like the real driver it never gives any of it back, not
 /// even when it is unloaded.
-namespace unstick::sim {
+namespace sim {
 
 /// A thread, descriptors, a thread-specific key, address space and heap blocks.
 void take_footprint();
@@ -13,4 +13,4 @@ void mark_thread();
 /// Has the copy's thread look at the queue.
 void wake_own_thread();
 
-}  // namespace unstick::sim
+}  // namespace sim

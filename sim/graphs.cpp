@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 /// A child graph's ownership, which follows its handle, and which older headers don't name.
@@ -207,4 +207,4 @@ SIM_API cuGraphDestroyNode(CUgraphNode handle) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

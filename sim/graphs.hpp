@@ -5,7 +5,7 @@
 
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 struct Graph;
 
@@ -70,4 +70,4 @@ inline CUgraphNodeParams general(const CUDA_KERNEL_NODE_PARAMS& kernel) {
   return parameters;
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,7 +3,7 @@
 #include <array>
 
 /// The limits of an H100, which the simulated devices report and enforce.
-namespace unstick::sim::hardware {
+namespace sim::hardware {
 
 constexpr int architecture = 90;
 constexpr int multiprocessors = 132;
@@ -26,4 +26,4 @@ constexpr int threads_that_fit(int registers_each) {
   return registers / 4 / ((registers_each + 7) / 8 * 8 * warp) * 4 * warp;
 }
 
-}  // namespace unstick::sim::hardware
+}  // namespace sim::hardware

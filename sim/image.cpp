@@ -6,7 +6,7 @@
 #include "cubin.hpp"
 #include "machine.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -121,4 +121,4 @@ Image read_image(const void* ptx) {
   return image;
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

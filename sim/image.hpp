@@ -6,7 +6,7 @@
 
 #include "hardware.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 struct Parameter {
   size_t offset;
@@ -40,4 +40,4 @@ struct Image {
 /// Reads PTX as nvcc lays it out, or one of the simulator's cubins. Throws `Error` for anything else.
 Image read_image(const void* ptx);
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -5,7 +5,7 @@
 #include "arrays.hpp"
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 /// Every access of a kernel goes through here, and faults where a GPU's would.
@@ -174,4 +174,4 @@ std::chrono::nanoseconds duration_of(const Launch& launch) {
 
 bool overtakes(std::string_view entry) { return known(entry).kernel == store_to_null; }
 
-}  // namespace unstick::sim
+}  // namespace sim

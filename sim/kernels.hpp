@@ -7,7 +7,7 @@
 
 /// The simulator doesn't interpret PTX. For each kernel of the scenarios, and of unstick itself, it has a
 /// host function of the same name, which does the work of the whole grid.
-namespace unstick::sim {
+namespace sim {
 
 using Shape = std::array<unsigned, 3>;
 
@@ -45,4 +45,4 @@ std::chrono::nanoseconds duration_of(const Launch& launch);
 /// Whether it is launched in a context of its own so as to run beside a kernel that hangs.
 bool overtakes(std::string_view entry);
 
-}  // namespace unstick::sim
+}  // namespace sim

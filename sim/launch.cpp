@@ -4,7 +4,7 @@
 #include "limits.hpp"
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 std::string_view packed_arguments(void** extra) {
@@ -126,4 +126,4 @@ SIM_API cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

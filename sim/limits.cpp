@@ -6,7 +6,7 @@
 #include "hardware.hpp"
 #include "kernels.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 void require_within(const Shape& shape, const std::array<int, 3>& most) {
@@ -71,4 +71,4 @@ SIM_API cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction func
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,7 +3,7 @@
 #include "modules.hpp"
 
 /// Which launches fit the hardware.
-namespace unstick::sim {
+namespace sim {
 
 /// How many blocks the device runs at once.
 uint64_t wave_of(const Function& function, uint64_t threads, size_t dynamic_shared);
@@ -14,4 +14,4 @@ void require_fit(const Function& function, const CUDA_KERNEL_NODE_PARAMS_v3& lau
 /// The same for a launch's attributes: cooperation and clusters.
 void require_fit(const Function& function, const CUlaunchConfig& config);
 
-}  // namespace unstick::sim
+}  // namespace sim

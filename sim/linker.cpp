@@ -1,7 +1,7 @@
 #include "contexts.hpp"
 #include "cubin.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 /// It takes one input, of PTX.
@@ -38,4 +38,4 @@ SIM_API cuLinkDestroy(CUlinkState linker) {
   return enter(__func__, [&] { destroy(get<Linker>(linker)); });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

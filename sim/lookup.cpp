@@ -7,7 +7,7 @@
 
 #include "contexts.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct Revision {
@@ -141,4 +141,4 @@ SIM_API cuSimulatedFutureCall(CUdevice* device) {
   return enter(__func__, [&] { out(device) = current_context().device; });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -13,10 +13,8 @@
 #include "footprint.hpp"
 #include "memory.hpp"
 #include "queue.hpp"
-#include "support/descriptor.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 constexpr uintptr_t first_handle = 0x5100'0000'0000;
@@ -158,4 +156,4 @@ SIM_API cuInit(unsigned flags) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

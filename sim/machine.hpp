@@ -1,5 +1,11 @@
 #pragma once
 
+// With these, cuda.h declares every exported symbol under its exact name: all versions, and both
+// default-stream variants.
+#define __CUDA_API_VERSION_INTERNAL
+#define __CUDA_API_VERSION_INTERNAL_ODR
+#include <cuda.h>
+
 #include <array>
 #include <functional>
 #include <map>
@@ -7,13 +13,12 @@
 #include <vector>
 
 #include "board/board.hpp"
-#include "driver/api.hpp"
-#include "support/function_ref.hpp"
+#include "support.hpp"
 
 #define SIM_API extern "C" [[gnu::visibility("default")]] CUresult
 
 /// What every entry point of one loaded copy goes through, and the objects that handles stand for.
-namespace unstick::sim {
+namespace sim {
 
 constexpr int device_count = 2;
 
@@ -137,4 +142,4 @@ typename T::Handle handle_of(const T& object) {
   return as_pointer<typename T::Handle>(object.handle);
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,9 +3,8 @@
 #include <sys/mman.h>
 
 #include "operations.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 using Kind = Region::Kind;
@@ -218,4 +217,4 @@ SIM_API cuMemHostGetFlags(unsigned* flags, void* pointer) {
   return enter(__func__, [&] { out(flags) = host_region(pointer).host_flags | CU_MEMHOSTALLOC_DEVICEMAP; });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

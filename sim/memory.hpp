@@ -6,7 +6,7 @@
 
 /// Every range of addresses that this copy knows. Memory lies in the host at its device address, except for
 /// mapped memory: as on a GPU, each copy has its own mappings, even of the same addresses.
-namespace unstick::sim {
+namespace sim {
 
 using Access = std::array<CUmemAccess_flags, device_count>;
 
@@ -48,7 +48,7 @@ class Charge {
   Counted<board::Live::allocation> counted_;
 };
 
-/// Unmapped when freed, so that a shim which kept the address of a dead copy's memory crashes.
+/// Unmapped when freed, so that a caller which kept the address of a dead copy's memory crashes.
 struct Pages {
   /// With a file they are shared, and outlive its descriptor.
   explicit Pages(size_t bytes, int file = -1);
@@ -91,4 +91,4 @@ bool has_decompression_engine();
 void note_mapped_addresses();
 const Reservation* reservation_at(CUdeviceptr address);
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -2,9 +2,8 @@
 
 #include "graphs.hpp"
 #include "memory.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct GraphAllocations {
@@ -87,4 +86,4 @@ SIM_API cuDeviceGraphMemTrim(CUdevice device) {
   return enter(__func__, [&] { checked_device(device); });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -4,7 +4,7 @@
 #include "memory.hpp"
 #include "queue.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 void require_code(const Image& image) {
@@ -305,4 +305,4 @@ SIM_API cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -3,7 +3,7 @@
 #include "contexts.hpp"
 #include "image.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 using Attributes = std::map<CUfunction_attribute, int>;
 
@@ -61,4 +61,4 @@ Function& function_for(const void* function_or_kernel, CUcontext context);
 /// The function's own setting, else its kernel's on that device, else the default.
 int attribute_of(const Function& function, CUfunction_attribute attribute);
 
-}  // namespace unstick::sim
+}  // namespace sim

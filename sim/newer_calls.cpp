@@ -3,7 +3,7 @@
 
 #include "machine.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 SIM_API cuLaunchHostFunc_v2(CUstream stream, CUhostFn function, void* data, unsigned mode) {
   return mode <= 1 ? cuLaunchHostFunc(stream, function, data) : CUDA_ERROR_INVALID_VALUE;
@@ -21,4 +21,4 @@ SIM_API cuGraphNodeGetParams(CUgraphNode node, CUgraphNodeParams* parameters) {
   return cuGraphEventRecordNodeGetEvent(node, &parameters->eventRecord.event);
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -2,7 +2,7 @@
 
 #include "graphs.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 CUgraphNodeParams general(const CUDA_MEMCPY3D& copy, CUcontext context) {
@@ -231,4 +231,4 @@ SIM_API cuGraphEventWaitNodeGetEvent(CUgraphNode node, CUevent* event) {
                  [&] { out(event) = parameters_of(node, CU_GRAPH_NODE_TYPE_WAIT_EVENT).eventWait.event; });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

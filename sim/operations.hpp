@@ -5,7 +5,7 @@
 #include "queue.hpp"
 
 /// The kinds of work that can either be queued on a stream or be a node of a graph.
-namespace unstick::sim {
+namespace sim {
 
 /// A copy of a kernel's arguments, in both the forms that a launch takes. It points into itself.
 struct Arguments {
@@ -77,4 +77,4 @@ bool captured(Stream& stream, const Operation& operation);
 /// Makes the stream part of `capture`, with its next node behind `nodes`.
 void join(Stream& stream, const std::shared_ptr<Capture>& capture, const std::vector<CUgraphNode>& nodes);
 
-}  // namespace unstick::sim
+}  // namespace sim

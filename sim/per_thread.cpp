@@ -2,7 +2,7 @@
 
 #include "contexts.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 SIM_API cuStreamSynchronize_ptsz(CUstream stream) { return cuStreamSynchronize(or_per_thread(stream)); }
 
@@ -124,4 +124,4 @@ SIM_API cuLaunchKernelEx_ptsz(const CUlaunchConfig* config, CUfunction function,
   return cuLaunchKernelEx(&changed, function, arguments, extra);
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

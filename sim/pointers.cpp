@@ -2,7 +2,7 @@
 
 #include "memory.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 using Kind = Region::Kind;
@@ -99,4 +99,4 @@ SIM_API cuPointerSetAttribute(const void* value, CUpointer_attribute attribute, 
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -5,9 +5,8 @@
 
 #include "memory.hpp"
 #include "operations.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct Pool : Object {
@@ -189,4 +188,4 @@ SIM_API cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

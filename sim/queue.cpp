@@ -6,9 +6,8 @@
 #include <utility>
 
 #include "footprint.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -251,4 +250,4 @@ void raise_fault(CUresult error) {
 
 void require_health() { require(queue().sticky == CUDA_SUCCESS, queue().sticky); }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -14,7 +14,7 @@
 /// With no seed on the board, work runs one piece at a time in the order it was queued, and overtakes only
 /// what is waiting for a value. With a seed, a wait runs what it needs and a random part of the rest, in any
 /// order that the dependencies allow.
-namespace unstick::sim {
+namespace sim {
 
 using Positions = std::vector<Position>;
 
@@ -62,4 +62,4 @@ void raise_fault(CUresult error);
 
 void require_health();
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -4,7 +4,7 @@
 
 #include "operations.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 Stream& add_stream(Context& context) {
@@ -128,4 +128,4 @@ SIM_API cuStreamAddCallback(CUstream stream, CUstreamCallback callback, void* da
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

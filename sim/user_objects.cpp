@@ -4,7 +4,7 @@
 
 #include "graphs.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 struct UserObject : Resource {
@@ -71,4 +71,4 @@ SIM_API cuGraphReleaseUserObject(CUgraph graph, CUuserObject handle, unsigned co
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -6,11 +6,8 @@
 #include <span>
 
 #include "memory.hpp"
-#include "support/descriptor.hpp"
-#include "support/free_ranges.hpp"
-#include "support/immortal.hpp"
 
-namespace unstick::sim {
+namespace sim {
 namespace {
 
 constexpr size_t granularity = 2 << 20;
@@ -73,11 +70,11 @@ void set_cpu_access(const Region& mapping, bool is_granted) {
 }
 
 /// Like the real driver, a copy never grants what was mapped when it started.
-struct MappedAtStart : std::vector<Range> {};
+struct MappedAtStart : std::vector<std::pair<uint64_t, uint64_t>> {};
 
 bool reserve_exactly(CUdeviceptr address, size_t size) {
-  for (const Range taken : immortal<MappedAtStart>()) {
-    if (taken.start < address + size && address < taken.end()) return false;
+  for (const auto& [low, high] : immortal<MappedAtStart>()) {
+    if (low < address + size && address < high) return false;
   }
   void* start = mmap(as_pointer(address), size, PROT_NONE, inaccessible, -1, 0);
   if (start != MAP_FAILED && address_of(start) != address) munmap(start, size);
@@ -116,7 +113,7 @@ void note_mapped_addresses() {
   require(maps != nullptr, CUDA_ERROR_OPERATING_SYSTEM);
   for (uint64_t start = 0, end = 0;
        std::fscanf(maps.get(), "%lx-%lx%*[^\n]", &start, &end) == 2;)  // NOLINT(cert-err34-c)
-    immortal<MappedAtStart>().push_back({start, end - start});
+    immortal<MappedAtStart>().emplace_back(start, end);
 }
 
 const Reservation* reservation_at(CUdeviceptr address) {
@@ -273,4 +270,4 @@ SIM_API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc* 
   });
 }
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "support/immortal.hpp"
+#include "support.hpp"
 
-namespace unstick::sim::board {
+namespace sim::board {
 namespace {
 
 struct Tripwire {
@@ -90,4 +90,4 @@ int64_t add(Live kind, int64_t change) {
   return counts[static_cast<size_t>(kind)].fetch_add(change, relaxed);
 }
 
-}  // namespace unstick::sim::board
+}  // namespace sim::board

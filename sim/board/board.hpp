@@ -12,7 +12,7 @@
 /// and SIM_VERSION=12040 the version of CUDA that the driver claims. SIM_DECOMPRESS=1 adds a decompression
 /// engine.
 #pragma GCC visibility push(default)
-namespace unstick::sim::board {
+namespace sim::board {
 
 /// Work that nothing waits for runs once more than `items` are queued. At 0 it runs as it is queued, and
 /// the call after it is the first to see its fault. With UNSTICK_DEADLINE set, it is always 0.
@@ -80,5 +80,5 @@ size_t device_memory();
 /// Returns the count before the change.
 int64_t add(Live kind, int64_t change);
 
-}  // namespace unstick::sim::board
+}  // namespace sim::board
 #pragma GCC visibility pop

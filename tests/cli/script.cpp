@@ -16,7 +16,7 @@
 
 namespace {
 
-namespace board = unstick::sim::board;
+namespace board = sim::board;
 
 int clock_speed = 1;
 

@@ -22,7 +22,7 @@
 
 namespace scenario {
 
-namespace board = unstick::sim::board;
+namespace board = sim::board;
 
 /// A sanitizer slows each process tenfold, so the tests that start hundreds then run one in this many.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
