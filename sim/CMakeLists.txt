@@ -12,7 +12,8 @@ file(CONFIGURE OUTPUT error_names.inc CONTENT "${error_names}\n")
 
 add_library(unstick_sim SHARED
   arrays.cpp capture.cpp contexts.cpp copies.cpp cubin.cpp devices.cpp errors.cpp events.cpp executables.cpp
-  footprint.cpp graphs.cpp image.cpp kernels.cpp launch.cpp limits.cpp linker.cpp lookup.cpp machine.cpp
+  footprint.cpp graphs.cpp image.cpp instructions.cpp interpreter.cpp kernels.cpp launch.cpp limits.cpp
+  linker.cpp lookup.cpp machine.cpp
   memory.cpp modules.cpp nodes.cpp per_thread.cpp pointers.cpp pools.cpp queue.cpp streams.cpp user_objects.cpp
   memory_nodes.cpp newer_calls.cpp virtual_memory.cpp)
 target_include_directories(unstick_sim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -11,16 +11,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Words words_of(std::string_view line) {
-  constexpr std::string_view separators = " \t\r,;(){}";
-  line = line.substr(0, line.find("//"));
-  Words words;
-  for (size_t start = 0; (start = line.find_first_not_of(separators, start)) != std::string_view::npos;) {
-    words.emplace_back(line.substr(start, line.find_first_of(separators, start) - start));
-    start += words.back().size();
-  }
-  return words;
-}
+Words words_of(std::string_view line) { return split(line.substr(0, line.find("//")), " \t\r,;(){}"); }
 
 size_t number(const char* text) { return std::strtoull(text, nullptr, 0); }
 
@@ -58,15 +49,14 @@ Declaration read_declaration(const Words& words) {
 
 void add_parameter(const Declaration& declared, Entry& entry) {
   std::vector<Parameter>& parameters = entry.parameters;
-  entry.is_sliced = declared.name == "unstick_slice";
   const size_t end = parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
   const size_t offset = (end + declared.alignment - 1) / declared.alignment * declared.alignment;
-  parameters.push_back({offset, declared.bytes.size()});
+  parameters.push_back({declared.name, offset, declared.bytes.size()});
 }
 
 /// One of the directives that describe the entry they are in.
 void add_need(Words words, Entry& entry) {
-  // unstick puts this at the end of another directive's line.
+  // This one may end another directive's line.
   if (words.size() >= 2 && words.end()[-2] == ".maxnreg") {
     entry.most_registers = number(words.back().c_str());
     words.resize(words.size() - 2);
@@ -89,6 +79,15 @@ void add_parameters(const Words& words, Entry& entry) {
 }
 
 }  // namespace
+
+Words split(std::string_view text, std::string_view separators) {
+  Words words;
+  for (size_t start = 0; (start = text.find_first_not_of(separators, start)) != std::string_view::npos;) {
+    words.emplace_back(text.substr(start, text.find_first_of(separators, start) - start));
+    start += words.back().size();
+  }
+  return words;
+}
 
 Image read_image(const void* ptx) {
   std::string_view text = &out(static_cast<const char*>(ptx));
@@ -115,6 +114,7 @@ Image read_image(const void* ptx) {
     } else if (!words.empty() && entry != nullptr) {
       add_need(words, *entry);
     }
+    if (entry != nullptr) entry->text.append(line).push_back('\n');
     if (in_signature && entry != nullptr) add_parameters(words, *entry);
     if (line.find_first_of("){") != std::string_view::npos) in_signature = false;
   }

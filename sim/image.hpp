@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "hardware.hpp"
@@ -9,6 +10,7 @@
 namespace sim {
 
 struct Parameter {
+  std::string name;
   size_t offset;
   size_t size;
 };
@@ -20,7 +22,7 @@ struct Entry {
   size_t local = 0;
   int most_registers = 255;
   bool calls_malloc = false;
-  bool is_sliced = false;  ///< Its last parameter is `unstick_slice`.
+  std::string text;  ///< From its name up to the next entry or function.
 };
 
 struct Variable {
@@ -30,12 +32,15 @@ struct Variable {
   uint64_t address = 0;          ///< and where the loader has been told that it lies.
 };
 
-/// The declarations of a PTX module. The instructions are never read: see kernels.hpp.
+/// The declarations of a PTX module. A kernel's instructions are read only if it is interpreted.
 struct Image {
   size_t architecture = 0;
   std::map<std::string, Entry> entries;
   std::map<std::string, Variable> variables;
 };
+
+/// The pieces between any of the separators. None is empty.
+std::vector<std::string> split(std::string_view text, std::string_view separators);
 
 /// Reads PTX as nvcc lays it out, or one of the simulator's cubins. Throws `Error` for anything else.
 Image read_image(const void* ptx);

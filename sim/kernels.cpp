@@ -3,19 +3,16 @@
 #include <atomic>
 
 #include "arrays.hpp"
+#include "instructions.hpp"
+#include "interpreter.hpp"
 #include "operations.hpp"
 
 namespace sim {
 namespace {
 
-/// Every access of a kernel goes through here, and faults where a GPU's would.
 template <class T = unsigned>
 T& at(const Launch& launch, CUdeviceptr base, size_t index = 0) {
-  const CUdeviceptr address = base + index * sizeof(T);
-  require(address % sizeof(T) == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
-  require(kernel_can_reach(*launch.function->module->context, address, sizeof(T)),
-          CUDA_ERROR_ILLEGAL_ADDRESS);
-  return *reinterpret_cast<T*>(storage_at(address).data());
+  return *reinterpret_cast<T*>(launch.reach(base + index * sizeof(T), sizeof(T)));
 }
 
 /// An element of the array that is the kernel's first argument.
@@ -86,18 +83,6 @@ void write_surface(const Launch& launch) {
   element(launch, 0, true, value(launch, 1), value(launch, 2)) = value(launch, 3);
 }
 
-void sign_journal(const Launch& launch) {
-  const auto [x, y, z] = launch.first;
-  require(x < launch.grid[0] && y < launch.grid[1] && z < launch.grid[2], CUDA_ERROR_LAUNCH_FAILED);
-  const unsigned first = (z * launch.grid[1] + y) * launch.grid[0] + x;
-  const unsigned bad_block = variable(launch, "bad_block");
-  unsigned& signatures = data(launch);
-  for (unsigned block = first; block < first + launch.blocks; ++block) {
-    require(block != bad_block, CUDA_ERROR_ILLEGAL_ADDRESS);
-    data(launch, ++signatures) = block;
-  }
-}
-
 void choose(const Launch& launch) {
   running_conditions()[launch.argument<CUgraphConditionalHandle>(1)] = data(launch);
 }
@@ -110,12 +95,10 @@ void nothing(const Launch&) {}
 
 void note_finished(const Launch& launch) { std::atomic_ref(data(launch, 1)) = 1; }
 
-void store_to_null(const Launch& launch) { at(launch, 0) = 0; }
-
 struct Known {
   std::string_view name;
   HostKernel kernel;
-  bool spins = false;  ///< Each wave, for as many nanoseconds as its last argument says.
+  std::optional<size_t> spin_argument = {};  ///< The one that says for how many nanoseconds each wave spins.
   int registers = 16;
 };
 
@@ -139,39 +122,46 @@ constexpr std::array entries{
     Known{"write_surface", write_surface},
     Known{"poke_through_heap", poke},
     Known{"poke_through_shared", poke},
-    Known{"spin", nothing, true},
-    Known{"spin_in_view", note_finished, true},
+    Known{"spin", nothing, 0},
+    Known{"spin_in_view", note_finished, 1},
     Known{.name = "poke_through_registers", .kernel = poke, .registers = 128},
     Known{"poke_through_tile", poke},
     Known{"poke_through_stack", poke},
     Known{"poke_within_bounds", poke},
-    Known{"sign_journal", sign_journal, true},
-    Known{"doctor_spin", nothing, true},
-    Known{"doctor_store", poke},
-    Known{"unstick_stop", store_to_null},
+    Known{"sign_journal", interpret_first_threads, 1},
 };
 
 Known known(std::string_view entry) {
   for (const Known& each : entries) {
     if (each.name == entry) return each;
   }
-  return {entry, nullptr};
+  return {entry, interpret};
 }
 
 }  // namespace
 
-HostKernel host_kernel(std::string_view entry) { return known(entry).kernel; }
+char* Launch::reach(CUdeviceptr address, size_t size) const {
+  require(address % size == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
+  require(kernel_can_reach(*function->module->context, address, size), CUDA_ERROR_ILLEGAL_ADDRESS);
+  return storage_at(address).data();
+}
+
+HostKernel host_kernel(const Function& function) {
+  const HostKernel kernel = known(function.name).kernel;
+  if (kernel == interpret || kernel == interpret_first_threads) code_of(function);
+  return kernel;
+}
 
 int registers_of(std::string_view name, const Entry& entry) {
   return std::min(known(name).registers, entry.most_registers);
 }
 
 std::chrono::nanoseconds duration_of(const Launch& launch) {
-  const bool spins = known(launch.function->name).spins;
-  return std::chrono::nanoseconds(spins ? launch.argument<int64_t>(launch.arguments.size() - 1) * launch.waves
-                                        : 0);
+  const Known kernel = known(launch.function->name);
+  const auto waves = static_cast<int64_t>(launch.waves);
+  if (kernel.spin_argument)
+    return std::chrono::nanoseconds(launch.argument<int64_t>(*kernel.spin_argument)) * waves;
+  return kernel.kernel == interpret ? time_watched(launch) * waves : std::chrono::nanoseconds();
 }
-
-bool overtakes(std::string_view entry) { return known(entry).kernel == store_to_null; }
 
 }  // namespace sim

@@ -5,8 +5,8 @@
 
 #include "modules.hpp"
 
-/// The simulator doesn't interpret PTX. For each kernel of the scenarios, and of unstick itself, it has a
-/// host function of the same name, which does the work of the whole grid.
+/// Most kernels of the tests have a model here: a host function, found by the kernel's name, that does the
+/// work of the whole grid. Any other kernel's PTX is interpreted.
 namespace sim {
 
 using Shape = std::array<unsigned, 3>;
@@ -17,10 +17,12 @@ inline uint64_t volume(const Shape& shape) { return uint64_t{shape[0]} * shape[1
 struct Launch {
   const Function* function;
   std::vector<std::string> arguments;
-  uint64_t blocks;
+  Shape grid;
+  Shape block;
   uint64_t waves;
-  Shape grid;        ///< For a slice, that of the whole launch.
-  Shape first = {};  ///< The index of its first block.
+
+  /// Every access of a kernel goes through here, and faults where a GPU's would.
+  char* reach(CUdeviceptr address, size_t size) const;
 
   template <class T>
   T argument(size_t index) const {
@@ -34,15 +36,12 @@ struct Launch {
 /// Throws `Error` to fault.
 using HostKernel = void (*)(const Launch&);
 
-/// Null if there is none.
-HostKernel host_kernel(std::string_view entry);
+/// Throws if the kernel has no model and can't be interpreted.
+HostKernel host_kernel(const Function& function);
 
 int registers_of(std::string_view name, const Entry& entry);
 
 /// Zero for all but the kernels that spin.
 std::chrono::nanoseconds duration_of(const Launch& launch);
-
-/// Whether it is launched in a context of its own so as to run beside a kernel that hangs.
-bool overtakes(std::string_view entry);
 
 }  // namespace sim

@@ -36,16 +36,6 @@ std::shared_ptr<Arguments> copy_arguments(const Function& function, void** point
   return copy;
 }
 
-/// Does what the rewritten kernel's prologue would, for a launch with no clusters.
-void take_slice(Launch& slice) {
-  const auto [first, grid] = slice.argument<std::array<Shape, 2>>(slice.arguments.size() - 1);
-  require(slice.grid[0] == slice.blocks, CUDA_ERROR_NOT_SUPPORTED);
-  slice.arguments.pop_back();
-  slice.first = first;
-  slice.grid = grid;
-  count(board::Live::slice, 1);
-}
-
 void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, void** extra) {
   Stream& stream = stream_of(config.hStream);
   CUcontext context = handle_of(*stream.context);
@@ -57,8 +47,7 @@ void launch(const CUlaunchConfig& config, CUfunction function, void** pointers, 
   require_fit(found, config);
   operation.priority = stream.priority;
   if (captured(stream, operation)) return;
-  if (overtakes(found.name)) return run_now(kernel_work(operation));
-  enqueue(stream, kernel_work(operation));
+  enqueue_kernel(stream, kernel_work(operation));
 }
 
 }  // namespace
@@ -67,7 +56,7 @@ Operation kernel_operation(const CUDA_KERNEL_NODE_PARAMS_v3& launch) {
   Function& function =
       function_for(launch.func != nullptr ? static_cast<void*>(launch.func) : launch.kern, launch.ctx);
   require_fit(function, launch);
-  require(host_kernel(function.name) != nullptr, CUDA_ERROR_NOT_SUPPORTED);
+  host_kernel(function);  // So that a kernel which could not run is refused now.
 
   Operation operation(CU_GRAPH_NODE_TYPE_KERNEL);
   operation.arguments = copy_arguments(function, launch.kernelParams, launch.extra);
@@ -84,15 +73,14 @@ Work kernel_work(const Operation& operation) {
   const CUDA_KERNEL_NODE_PARAMS_v3& given = operation.parameters.kernel;
   const auto& function = get<Function>(given.func);
   const Shape grid{given.gridDimX, given.gridDimY, given.gridDimZ};
+  const Shape block{given.blockDimX, given.blockDimY, given.blockDimZ};
   // A graph's kernel may have lost the shared memory that it had opted in to.
-  const uint64_t wave = std::max<uint64_t>(
-      wave_of(function, volume({given.blockDimX, given.blockDimY, given.blockDimZ}), given.sharedMemBytes),
-      1);
-  Launch launched{&function, operation.arguments->values, volume(grid), (volume(grid) - 1) / wave + 1, grid};
-  if (launched.blocks % wave != 0) count(board::Live::part_wave, 1);
-  if (function.entry().is_sliced) take_slice(launched);
+  const uint64_t wave = std::max<uint64_t>(wave_of(function, volume(block), given.sharedMemBytes), 1);
+  const Launch launched{&function, operation.arguments->values, grid, block, (volume(grid) - 1) / wave + 1};
+  if (volume(grid) % wave != 0) count(board::Live::part_wave, 1);
+  for (const Parameter& each : function.entry().parameters) board::show_parameter(each.name);
   const auto counted = std::make_shared<Counted<board::Live::unfinished_kernel>>();
-  return {.run = [launched, counted] { host_kernel(launched.function->name)(launched); },
+  return {.run = [launched, counted] { host_kernel (*launched.function)(launched); },
           .lasts = duration_of(launched)};
 }
 

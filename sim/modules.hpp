@@ -7,6 +7,7 @@ namespace sim {
 
 using Attributes = std::map<CUfunction_attribute, int>;
 
+struct Code;
 struct Function;
 struct Kernel;
 struct Library;
@@ -29,6 +30,7 @@ struct Function : Resource {
   Kernel* kernel = nullptr;  ///< Made when it is first asked for.
   std::string name;
   Attributes attributes;
+  mutable std::shared_ptr<const Code> code;  ///< Decoded when it is first interpreted.
 
   const Entry& entry() const { return module->image.entries.at(name); }
 };

@@ -1,7 +1,6 @@
 #include "queue.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <random>
 #include <utility>
 
@@ -38,9 +37,6 @@ struct Queue {
   CUresult sticky = CUDA_SUCCESS;
   unsigned seed = 0;
   std::mt19937 random;
-
-  /// To whoever watches the GPU's progress by the clock, work that is put off looks hung.
-  bool is_watched = std::getenv("UNSTICK_DEADLINE") != nullptr;
 };
 
 Queue& queue() { return immortal<Queue>(); }
@@ -149,7 +145,7 @@ Position enqueue(Stream& stream, Work work) {
   if (is_blocking && context.legacy_stream != nullptr) work.after.push_back(context.legacy_stream->last);
   work.after.push_back(context.last_wait);
 
-  const bool starts_now = it.is_watched || work.lasts.count() != 0;
+  const bool starts_now = work.lasts.count() != 0;
   it.clock_at_end += work.lasts + std::chrono::microseconds(1);
   const Position position = stream.last = ++it.end;
   it.unfinished.emplace(position, Item{std::move(work), &context, is_blocking});
@@ -160,6 +156,20 @@ Position enqueue(Stream& stream, Work work) {
     advance();
   }
   return position;
+}
+
+void enqueue_kernel(Stream& stream, Work work) {
+  const Context& own = *stream.context;
+  const auto is_its_own = [&](const auto& each) { return each.second.context == &own; };
+  const auto shares_its_gpu = [&](const auto& each) { return each.second.context->device == own.device; };
+  const auto& all = queue().unfinished;
+  if (work.lasts.count() == 0 && std::none_of(all.begin(), all.end(), is_its_own) &&
+      std::any_of(all.begin(), all.end(), shares_its_gpu)) {
+    refuse_capture(stream);
+    run_now(work);
+  } else {
+    enqueue(stream, std::move(work));
+  }
 }
 
 void enqueue_host_code(Stream& stream, Work work) {

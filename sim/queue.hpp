@@ -30,6 +30,10 @@ struct Work {
 /// Throws if the stream is being captured.
 Position enqueue(Stream& stream, Work work);
 
+/// `enqueue` for a kernel. Contexts take turns on a GPU, so a brief kernel of an idle context runs at once,
+/// however long another context's work takes.
+void enqueue_kernel(Stream& stream, Work work);
+
 /// `enqueue` for a host function or a callback.
 void enqueue_host_code(Stream& stream, Work work);
 

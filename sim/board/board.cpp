@@ -25,18 +25,21 @@ struct Script {
   std::vector<Tripwire> tripwires;
 };
 
-// Relaxed, and the lock is taken only when armed: the board must not order threads that the shim doesn't.
+// Relaxed, and the lock is taken only when armed: the board must not order threads that the program doesn't.
 constexpr auto relaxed = std::memory_order_relaxed;
 std::atomic<bool> armed = false;
 std::atomic<size_t> current_lag = 16;
 std::atomic<unsigned> current_seed = 0;
 std::atomic<size_t> bytes_on_each_device = size_t{1} << 30;
+std::atomic<const char*> spared_name = nullptr;
+std::atomic<void (*)(std::string_view)> parameter_observer = nullptr;
 std::array<std::atomic<int64_t>, static_cast<size_t>(Live::mapping) + 1> counts;
 
-bool is_background_thread() {
+bool is_spared_thread() {
+  const char* spared = spared_name.load(relaxed);
   std::array<char, 16> name{};
   pthread_getname_np(pthread_self(), name.data(), name.size());
-  return std::string_view(name.data()) == "unstick";
+  return spared != nullptr && std::string_view(name.data()) == spared;
 }
 
 void arm(Tripwire tripwire) {
@@ -57,6 +60,13 @@ unsigned schedule_seed() { return current_seed.load(relaxed); }
 void set_device_memory(size_t bytes) { bytes_on_each_device.store(bytes, relaxed); }
 size_t device_memory() { return bytes_on_each_device.load(relaxed); }
 
+void observe_parameters(void (*observer)(std::string_view)) { parameter_observer.store(observer, relaxed); }
+void show_parameter(std::string_view name) {
+  if (const auto observer = parameter_observer.load(relaxed)) observer(name);
+}
+
+void spare_threads_named(const char* name) { spared_name.store(name, relaxed); }
+
 void fail_call(uint64_t nth, int error) { arm({"", nth, {.failure = error}}); }
 void fail_next(std::string_view name, int error) { arm({std::string(name), 1, {.failure = error}}); }
 void fault_at_call(uint64_t nth, int error) { arm({"", nth, {.fault = error}}); }
@@ -73,7 +83,7 @@ bool disarm() {
 }
 
 Verdict begin_call(std::string_view name) {
-  if (!armed.load(relaxed) || is_background_thread()) return {};
+  if (!armed.load(relaxed) || is_spared_thread()) return {};
   auto& script = immortal<Script>();
   const std::lock_guard lock(script.mutex);
   Verdict verdict;

@@ -15,7 +15,8 @@
 namespace sim::board {
 
 /// Work that nothing waits for runs once more than `items` are queued. At 0 it runs as it is queued, and
-/// the call after it is the first to see its fault. With UNSTICK_DEADLINE set, it is always 0.
+/// the call after it is the first to see its fault.
+/// To whoever watches the GPU's progress by the clock, work that is put off looks hung.
 void set_lag(size_t items);
 
 /// With a seed other than 0, streams finish in a random order, and not in the order their work was queued.
@@ -24,8 +25,10 @@ void set_schedule_seed(unsigned seed);
 /// Each device has 1 GiB, unless this is called first. Pages that are never touched cost nothing.
 void set_device_memory(size_t bytes);
 
-/// The `nth` driver call from now, counting from 1, does nothing and returns `error`. Calls from the
-/// threads named "unstick" don't count, since they come when they like.
+/// No failure or fault is for the calls of threads with this name, nor do they count. It must outlive them.
+void spare_threads_named(const char* name);
+
+/// The `nth` driver call from now, counting from 1, does nothing and returns `error`.
 void fail_call(uint64_t nth, int error);
 
 /// The same for the next call whose exported name starts with `name`.
@@ -51,7 +54,6 @@ enum class Live {
   object,
   running_kernel,
   unfinished_kernel,
-  slice,
   part_wave,
   allocation,
   host_range,
@@ -61,8 +63,12 @@ enum class Live {
 
 /// How many there are, in all copies together. A copy counts from its `cuInit` until it is unloaded,
 /// which takes its objects along; its start counts for ever. Only a kernel that takes time counts as running.
-/// Two kinds of launch count for ever too: of a rewritten kernel, and one whose last wave is not full.
+/// A launch whose last wave is not full counts for ever too.
 int64_t count(Live kind);
+
+/// `observer` is shown the name of each parameter of each kernel that is launched. It may not call the
+/// driver.
+void observe_parameters(void (*observer)(std::string_view name));
 
 // The rest is the driver's side.
 
@@ -73,6 +79,7 @@ struct Verdict {
 };
 
 Verdict begin_call(std::string_view name);
+void show_parameter(std::string_view name);
 size_t lag();
 unsigned schedule_seed();
 size_t device_memory();

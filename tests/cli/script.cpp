@@ -1,7 +1,6 @@
 // Preloaded into the command and its children, to set up what the variable SCRIPT names.
 
 #include <cuda.h>
-#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -21,8 +20,6 @@ namespace board = sim::board;
 int clock_speed = 1;
 
 void script_driver(std::string_view script) {
-  // The board spares threads called "unstick", and the command's main thread is one.
-  pthread_setname_np(pthread_self(), "scripted");
   if (script == "no_device") board::fail_next("cuInit", CUDA_ERROR_NO_DEVICE);
   if (script == "stub") board::fail_next("cuInit", CUDA_ERROR_STUB_LIBRARY);
   if (script == "mismatch") board::fail_next("cuInit", CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);

@@ -65,7 +65,11 @@ std::string name_of(CUresult result) {
 
 bool is_simulated() { return board::count(board::Live::start) != 0; }
 
-void set_option(const char* variable, const char* value) { setenv(variable, value, 1); }
+void set_option(const char* variable, const char* value) {
+  setenv(variable, value, 1);
+  // The watcher would take work that the simulator puts off for a hang.
+  if (variable == std::string_view("UNSTICK_DEADLINE")) board::set_lag(0);
+}
 
 std::string kernels_ptx(const std::string& name) {
   std::string text;
@@ -388,16 +392,18 @@ Aftermath until_exit(const std::function<void()>& body) {
 
 namespace {
 
-struct ReportFile : testing::Environment {
-  // Process ids come round again, and unstick appends.
-  void SetUp() override { remove_report(); }
+struct Process : testing::Environment {
+  void SetUp() override {
+    remove_report();                        // Process ids come round again, and unstick appends.
+    board::spare_threads_named("unstick");  // Their calls come when they like.
+  }
 
   void TearDown() override {
     if (testing::UnitTest::GetInstance()->Passed()) remove_report();
   }
 };
 
-const testing::Environment* const report_file = testing::AddGlobalTestEnvironment(new ReportFile);
+const testing::Environment* const whole_process = testing::AddGlobalTestEnvironment(new Process);
 
 }  // namespace
 }  // namespace scenario

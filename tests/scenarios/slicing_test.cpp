@@ -16,13 +16,21 @@ constexpr unsigned full_wave = 2 * 132;  // Of such blocks.
 constexpr unsigned wide = 12 * full_wave;
 constexpr int64_t millisecond = 1'000'000;
 
-int64_t slices() { return board::count(board::Live::slice); }
+std::atomic<int64_t> slices_launched = 0;
+
+int64_t slices() { return slices_launched.load(std::memory_order_relaxed); }
+
+/// Only a rewritten kernel has this parameter.
+void count_slice(std::string_view parameter) {
+  if (parameter == "unstick_slice") slices_launched.fetch_add(1, std::memory_order_relaxed);
+}
 
 /// A program that has loaded wide_kernels.cu. By default a `wide` launch lasts one and a half budgets.
 struct Signing {
   /// With a null budget the option is not given.
   explicit Signing(const char* budget = "4ms")
       : gpu(budget != nullptr ? gpu_with("UNSTICK_SLICE", budget) : Gpu()) {
+    board::observe_parameters(count_slice);
     EXPECT_OK(cuModuleLoadData(&module, kernels_ptx("wide_kernels").c_str()));
     EXPECT_OK(cuModuleGetFunction(&function, module, "sign_journal"));
     EXPECT_OK(cuMemAlloc(&journal, page));

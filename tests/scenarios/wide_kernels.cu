@@ -1,4 +1,5 @@
 // A kernel for grids of many waves. It is apart from kernels.cu so that other scenarios don't load it.
+// The simulator interprets the first thread of each block, so it runs what slicing has rewritten.
 
 __constant__ unsigned bad_block = ~0U;
 
