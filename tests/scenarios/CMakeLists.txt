@@ -18,7 +18,7 @@ add_stand_in(allocator libc10_cuda)
 add_stand_in(cufft libcufft_stand_in)
 add_stand_in(xla xla_cuda_plugin)
 
-add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp
+add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness.cpp sharing.cpp
   attempts_test.cpp library_test.cpp guest_test.cpp newer_calls_test.cpp
   conditional_kernels.ptx conditional_nodes_test.cpp graph_memory_test.cpp user_objects_test.cpp
   audiences_test.cpp shapes_test.cpp variables_test.cpp

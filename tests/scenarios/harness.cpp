@@ -65,7 +65,15 @@ std::string name_of(CUresult result) {
 
 bool is_simulated() { return board::count(board::Live::start) != 0; }
 
+bool is_under_unstick() { return std::getenv("UNSTICK_REPORT") != nullptr; }
+
+bool shares_process() { return testing::UnitTest::GetInstance()->test_to_run_count() > 1; }
+
 void set_option(const char* variable, const char* value) {
+  if (shares_process()) {
+    EXPECT_STREQ(std::getenv(variable), value) << variable << ": " << must_be_alone;
+    return;
+  }
   setenv(variable, value, 1);
   // The watcher would take work that the simulator puts off for a hang.
   if (variable == std::string_view("UNSTICK_DEADLINE")) board::set_lag(0);
@@ -359,6 +367,7 @@ void Worker::run(std::function<void()> task) {
 int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
 
 pid_t start_child(const std::function<int()>& body) {
+  EXPECT_FALSE(shares_process()) << must_be_alone;
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {

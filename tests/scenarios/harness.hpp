@@ -14,7 +14,7 @@
 
 #include "board/board.hpp"
 
-/// Each test is a process of its own, and its name says where it runs: see register.cmake. On a GPU a
+/// A test's name says where it runs, and whether it shares its process: see register.cmake. On a GPU a
 /// fault lands when it likes, so a test that runs there asserts only what holds for any timing.
 
 #define EXPECT_RESULT(call, expected) ::scenario::expect_result((call), (expected), #call, __FILE__, __LINE__)
@@ -50,6 +50,13 @@ std::string name_of(CUresult result);
 
 /// Only once CUDA has been initialised.
 bool is_simulated();
+
+bool is_under_unstick();
+
+/// Whether other cases run in this process, before or after this one.
+bool shares_process();
+constexpr const char* must_be_alone =
+    "This case can't share a process: add it to lone_cases in register.cmake.";
 
 /// Before the first CUDA call.
 void set_option(const char* variable, const char* value);
@@ -138,7 +145,7 @@ bool eventually(const std::function<bool()>& condition);
 /// On the simulator, until no more than this many started copies are still loaded. The first never goes.
 void wait_for_retirement(int64_t copies_left = 2);
 
-/// A line of this process's report. What the line lacks is empty.
+/// A line of this case's report. What the line lacks is empty.
 struct Reported {
   std::string event, error, kernel, reason;
   std::vector<std::string> suspects, reset;

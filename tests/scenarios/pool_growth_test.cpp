@@ -28,6 +28,12 @@ class HoardingPool {
     EXPECT_OK(cuMemPoolSetAttribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &all));
   }
 
+  HoardingPool(const HoardingPool&) = delete;
+  HoardingPool& operator=(const HoardingPool&) = delete;
+
+  /// Not even a reset would free what it holds, and other cases may follow in this process.
+  ~HoardingPool() { EXPECT_OK(cuMemPoolDestroy(handle)); }
+
   Tagged allocate(size_t size, CUstream stream) {
     Tagged made{0, size, ++tags_};
     EXPECT_OK(cuMemAllocFromPoolAsync(&made.start, size, handle, stream));
@@ -94,7 +100,7 @@ struct PoolGrowth : testing::Test {
 };
 
 using PlainPoolGrowth = PoolGrowth;
-using PoolGrowthOnSim = PoolGrowth;
+using PlainPoolGrowthOnSim = PoolGrowth;
 
 TEST_F(PlainPoolGrowth, EachNewSizeReusesTheLast) {
   for (size_t size = 64; size < 144; size += 2) {
@@ -166,7 +172,7 @@ TEST_F(PlainPoolGrowth, ATrimKeepsOneStepForASmallSurvivor) {
   pool.expect_tags_intact();
 }
 
-TEST_F(PoolGrowthOnSim, ARequestThatFailsLeavesNothingBehind) {
+TEST_F(PlainPoolGrowthOnSim, ARequestThatFailsLeavesNothingBehind) {
   CUdeviceptr most = 0;
   CUdeviceptr refused = 0;
   EXPECT_OK(cuMemAlloc(&most, 600 * mebibyte));

@@ -11,8 +11,6 @@ constexpr CUresult out_of_resources = CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
 constexpr const char* hungry = "poke_through_registers";
 constexpr const char* tiled = "poke_through_tile";
 
-bool is_under_unstick() { return std::getenv("UNSTICK_REPORT") != nullptr; }
-
 struct Demand {
   const char* kernel = tiled;
   Shape grid{1, 1, 1};
