@@ -26,4 +26,7 @@ class Carried : public testing::TestWithParam<Disturbance> {
 
 class CarriedOnSim : public Carried {};
 
+/// A GPU runs only its undisturbed case.
+class MostlySimCarried : public Carried {};
+
 }  // namespace scenario

@@ -9,7 +9,7 @@
 namespace scenario {
 
 Carried::Carried() {
-  if (GetParam().name == "drill") set_option("UNSTICK_DRILL", "1");
+  if (GetParam().name.starts_with("drill")) set_option("UNSTICK_DRILL", "1");
   if (GetParam().name == "spare_on_sim") set_option("UNSTICK_SPARE", "1");
   gpu = &started_.emplace();
 }
@@ -22,7 +22,7 @@ void Carried::disturb() {
   if (how == "spare_on_sim") {
     EXPECT_TRUE(eventually([&] { return board::count(board::Live::start) >= before + 2; }));
   }
-  if (how == "fault" || how == "spare_on_sim") gpu->fault();
+  if (how.starts_with("fault") || how == "spare_on_sim") gpu->fault();
   expect_recoveries(how == "undisturbed" ? 0 : before + 1);
 }
 
@@ -32,6 +32,10 @@ const auto disturbances = testing::Values(Disturbance{"undisturbed"}, Disturbanc
                                           Disturbance{"fault"}, Disturbance{"spare_on_sim"});
 INSTANTIATE_TEST_SUITE_P(, Carried, disturbances, ByName());
 INSTANTIATE_TEST_SUITE_P(, CarriedOnSim, disturbances, ByName());
+INSTANTIATE_TEST_SUITE_P(, MostlySimCarried,
+                         testing::Values(Disturbance{"undisturbed"}, Disturbance{"drill_on_sim"},
+                                         Disturbance{"fault_on_sim"}, Disturbance{"spare_on_sim"}),
+                         ByName());
 
 TEST_P(Carried, DeviceMemoryAndThePointersInIt) {
   std::vector<unsigned> written(3 << 19);
@@ -143,7 +147,7 @@ TEST_P(Carried, CreatedContextsAndEachThreadsStack) {
   EXPECT_OK(cuCtxDestroy(created.context));
 }
 
-TEST_P(CarriedOnSim, ThePrimaryContextsRetainCount) {
+TEST_P(MostlySimCarried, ThePrimaryContextsRetainCount) {
   const auto is_active = [] {
     unsigned flags = 0;
     int active = 0;

@@ -64,7 +64,7 @@ TEST(DestroysOnSim, AnAddressThatIsUsedAgainAtOnceStillDeclinesRecovery) {
   expect_declined("managed memory");
 }
 
-TEST(DestroysOnSim, APoolIsCurrentUntilItselfIsDestroyed) {
+TEST(PlainDestroysOnSim, APoolIsCurrentUntilItselfIsDestroyed) {
   const Gpu gpu;
   Worker other(gpu.context);
   const auto current_pool = [] {

@@ -84,7 +84,7 @@ TEST(FaultsOnSim, HardwareErrorsAreReportedAndStay) {
   }
 }
 
-TEST(FaultsOnSim, AnOrdinaryErrorIsPassedOnAndStartsNothing) {
+TEST(PlainErrorsOnSim, AnOrdinaryErrorIsPassedOnAndStartsNothing) {
   const Gpu gpu;
   CUstream stream = nullptr;
   board::fail_next("cuStreamCreate", CUDA_ERROR_OUT_OF_MEMORY);

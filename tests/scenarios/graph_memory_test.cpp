@@ -316,7 +316,7 @@ TEST(GraphMemory, IsNotUsedByANewExecutableWhileADestroyedOneRuns) {
   EXPECT_EQ(read_word(word), 2U);
 }
 
-TEST(GraphMemoryOnSim, CanBeCopiedToAGpuThatHasNoAccessToIt) {
+TEST(PlainGraphMemoryOnSim, CanBeCopiedToAGpuThatHasNoAccessToIt) {
   const Gpu gpu;
   CUdeviceptr kept = 0;
   CUgraphExec executable = instantiate(leaving_allocated(gpu, new_stream(), kept));
@@ -328,7 +328,7 @@ TEST(GraphMemoryOnSim, CanBeCopiedToAGpuThatHasNoAccessToIt) {
   EXPECT_EQ(read_word(word), 7U);
 }
 
-TEST(GraphMemory, LastsForWorkThatIsStillQueued) {
+TEST(PlainGraphMemory, LastsForWorkThatIsStillQueued) {
   const Gpu gpu;
   const CUdeviceptr word = new_word();
   const CUdeviceptr other = new_word();
@@ -348,7 +348,10 @@ TEST(GraphMemory, LastsForWorkThatIsStillQueued) {
   EXPECT_OK(cuStreamSynchronize(stream));
   EXPECT_EQ(read_word(word), 5U);
   EXPECT_EQ(read_word(other), 7U);
-  EXPECT_TRUE(eventually([] { return graph_memory() == 0; }));
+  // CUDA doesn't say when the driver's own figure falls.
+  if (is_under_unstick()) {
+    EXPECT_TRUE(eventually([] { return graph_memory() == 0; }));
+  }
 }
 
 TEST(GraphMemory, OfALaunchThatWasLostMayBeFreedOrAllocatedAgain) {

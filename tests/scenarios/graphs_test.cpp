@@ -248,7 +248,7 @@ TEST_P(Carried, AnExecutableWhoseGraphWasChangedAndDestroyed) {
   EXPECT_OK(cuGraphExecDestroy(executable));
 }
 
-TEST_P(CarriedOnSim, GraphsLeftUnusedThroughTwoSwitches) {
+TEST_P(MostlySimCarried, GraphsLeftUnusedThroughTwoSwitches) {
   const CUdeviceptr word = new_word();
   CUgraph graph = new_graph();
   CUgraph forgotten = new_graph();
@@ -266,7 +266,7 @@ TEST_P(CarriedOnSim, GraphsLeftUnusedThroughTwoSwitches) {
   EXPECT_EQ(result_of(executable, word), 11U);
 }
 
-TEST_P(CarriedOnSim, AGraphThatHoldsEventsAnArrayAVariableAndPackedArguments) {
+TEST_P(MostlySimCarried, AGraphThatHoldsEventsAnArrayAVariableAndPackedArguments) {
   CUstream stream = new_stream();
   CUevent awaited = new_event();
   CUevent recorded = new_event();
@@ -398,7 +398,7 @@ TEST(GraphOnSim, OutlivesAContextThatItNeverUsed) {
   EXPECT_EQ(result_of(instantiate(graph), word), 11U);
 }
 
-TEST(GraphOnSim, KeepsNoModuleLoadedThatItCannotBeUsing) {
+TEST(PlainGraphOnSim, KeepsNoModuleLoadedThatItCannotBeUsing) {
   Gpu gpu;
   const CUdeviceptr word = new_word();
   WordKernel(gpu.kernel("add"), word, 1).add_to(new_graph());

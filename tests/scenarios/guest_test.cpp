@@ -61,7 +61,7 @@ TEST(Fork, MemoryThatTheParentFreesIsFreeWhileAChildLives) {
   EXPECT_EQ(finish_child(child), -SIGKILL);
 }
 
-TEST(ContextsOnSim, ThatAreMadeAndDestroyedLeaveNothing) {
+TEST(PlainContextsOnSim, ThatAreMadeAndDestroyedLeaveNothing) {
   Gpu gpu;
   const auto cycle = [&](int times) {
     for (int i = 0; i < times; ++i) {
@@ -155,7 +155,7 @@ TEST(FaultsOnSim, ErrorsFromOutsideTheGpuAreDescribedAndOutlastAReset) {
   }
 }
 
-TEST(FaultsOnSim, AnExternalDevicesErrorAboutOneCallIsOnlyPassedOn) {
+TEST(PlainErrorsOnSim, AnExternalDevicesErrorAboutOneCallIsOnlyPassedOn) {
   const Gpu gpu;
   CUstream stream = nullptr;
   board::fail_next("cuStreamCreate", CUDA_ERROR_EXTERNAL_DEVICE);

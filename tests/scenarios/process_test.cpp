@@ -101,7 +101,7 @@ TEST(ThreadsOnSim, ThatAllMeetOneFaultShareOneRecovery) {
   expect_recoveries(1);
 }
 
-TEST(ThreadsOnSim, ALibrarysConstructorCanCallCudaWhileAnotherThreadMakesTheFirstCall) {
+TEST(PlainThreadsOnSim, ALibrarysConstructorCanCallCudaWhileAnotherThreadMakesTheFirstCall) {
   std::atomic<bool> is_loading = false;
   std::array<int, 2> versions{};
   while_loading = [&] {

@@ -229,7 +229,9 @@ TEST_F(RecordsOnSim, AGraphsEventIsLostAtAnyFaultUntilItIsRecordedAgain) {
   Worker(gpu.context).run([&] { EXPECT_OK(cuEventSynchronize(end)); });
 }
 
-TEST_F(RecordsOnSim, TwoThreadsMayLaunchOneGraphAtOnce) {
+using PlainRecordsOnSim = RecordsOnSim;
+
+TEST_F(PlainRecordsOnSim, TwoThreadsMayLaunchOneGraphAtOnce) {
   CUgraphExec graph = graph_between(new_event(), new_event());
   const auto launch = [&] {
     EXPECT_OK(cuCtxSetCurrent(gpu.context));

@@ -1,4 +1,4 @@
-// The simulator's own order of work: streams overtake each other, but never a dependency.
+// The driver's own order of work: streams overtake each other, but never a dependency.
 
 #include <atomic>
 
@@ -56,7 +56,7 @@ TEST(BareStreamOrderOnSim, IndependentStreamsFinishInEitherOrder) {
   }
 }
 
-TEST(BareStreamOrderOnSim, DependenciesHold) {
+TEST(BareStreamOrder, DependenciesHold) {
   const Streams it;
   const auto expect_order = [&](CUstream from, CUstream to, const std::function<void()>& link) {
     const auto queue = [&] {
@@ -85,6 +85,8 @@ TEST(BareStreamOrderOnSim, DependenciesHold) {
     EXPECT_OK(cuCtxWaitEvent(it.gpu.context, it.event));
   });
 #endif
+  // CUDA says only that such a copy may block.
+  if (!is_simulated()) return;
   expect_order(it.first, it.second, [&] {
     unsigned pageable = 0;
     EXPECT_OK(cuMemcpyDtoHAsync(&pageable, address_of(it.words), sizeof pageable, it.first));
