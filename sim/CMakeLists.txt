@@ -23,6 +23,8 @@ target_compile_options(unstick_sim PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-uni
 # It is built three times for each run of the tests, and does too little work to repay optimising.
 target_compile_options(unstick_sim PRIVATE -O0)
 compile_as_one(unstick_sim)
+# Except for this, which runs millions of instructions.
+set_source_files_properties(interpreter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
 target_link_options(unstick_sim PRIVATE
   LINKER:-Bsymbolic LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(unstick_sim PROPERTIES
