@@ -3,10 +3,11 @@
 #include "contexts.hpp"
 #include "image.hpp"
 
-namespace unstick::sim {
+namespace sim {
 
 using Attributes = std::map<CUfunction_attribute, int>;
 
+struct Code;
 struct Function;
 struct Kernel;
 struct Library;
@@ -29,6 +30,7 @@ struct Function : Resource {
   Kernel* kernel = nullptr;  ///< Made when it is first asked for.
   std::string name;
   Attributes attributes;
+  mutable std::shared_ptr<const Code> code;  ///< Decoded when it is first interpreted.
 
   const Entry& entry() const { return module->image.entries.at(name); }
 };
@@ -61,4 +63,4 @@ Function& function_for(const void* function_or_kernel, CUcontext context);
 /// The function's own setting, else its kernel's on that device, else the default.
 int attribute_of(const Function& function, CUfunction_attribute attribute);
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -14,7 +14,7 @@
 /// With no seed on the board, work runs one piece at a time in the order it was queued, and overtakes only
 /// what is waiting for a value. With a seed, a wait runs what it needs and a random part of the rest, in any
 /// order that the dependencies allow.
-namespace unstick::sim {
+namespace sim {
 
 using Positions = std::vector<Position>;
 
@@ -29,6 +29,10 @@ struct Work {
 
 /// Throws if the stream is being captured.
 Position enqueue(Stream& stream, Work work);
+
+/// `enqueue` for a kernel. Contexts take turns on a GPU, so a brief kernel of an idle context runs at once,
+/// however long another context's work takes.
+void enqueue_kernel(Stream& stream, Work work);
 
 /// `enqueue` for a host function or a callback.
 void enqueue_host_code(Stream& stream, Work work);
@@ -62,4 +66,4 @@ void raise_fault(CUresult error);
 
 void require_health();
 
-}  // namespace unstick::sim
+}  // namespace sim

@@ -65,7 +65,19 @@ std::string name_of(CUresult result) {
 
 bool is_simulated() { return board::count(board::Live::start) != 0; }
 
-void set_option(const char* variable, const char* value) { setenv(variable, value, 1); }
+bool is_under_unstick() { return std::getenv("UNSTICK_REPORT") != nullptr; }
+
+bool shares_process() { return testing::UnitTest::GetInstance()->test_to_run_count() > 1; }
+
+void set_option(const char* variable, const char* value) {
+  if (shares_process()) {
+    EXPECT_STREQ(std::getenv(variable), value) << variable << ": " << must_be_alone;
+    return;
+  }
+  setenv(variable, value, 1);
+  // The watcher would take work that the simulator puts off for a hang.
+  if (variable == std::string_view("UNSTICK_DEADLINE")) board::set_lag(0);
+}
 
 std::string kernels_ptx(const std::string& name) {
   std::string text;
@@ -355,6 +367,7 @@ void Worker::run(std::function<void()> task) {
 int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
 
 pid_t start_child(const std::function<int()>& body) {
+  EXPECT_FALSE(shares_process()) << must_be_alone;
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {
@@ -388,16 +401,18 @@ Aftermath until_exit(const std::function<void()>& body) {
 
 namespace {
 
-struct ReportFile : testing::Environment {
-  // Process ids come round again, and unstick appends.
-  void SetUp() override { remove_report(); }
+struct Process : testing::Environment {
+  void SetUp() override {
+    remove_report();                        // Process ids come round again, and unstick appends.
+    board::spare_threads_named("unstick");  // Their calls come when they like.
+  }
 
   void TearDown() override {
     if (testing::UnitTest::GetInstance()->Passed()) remove_report();
   }
 };
 
-const testing::Environment* const report_file = testing::AddGlobalTestEnvironment(new ReportFile);
+const testing::Environment* const whole_process = testing::AddGlobalTestEnvironment(new Process);
 
 }  // namespace
 }  // namespace scenario
