@@ -1,6 +1,7 @@
 #include "api/protection.hpp"
 
 #include "intercept/calls/lookup.hpp"
+#include "intercept/guarded.hpp"
 #include "intercept/start_up.hpp"
 #include "report/publish.hpp"
 

@@ -63,6 +63,12 @@ class Callers {
     return std::any_of(near.begin(), near.end(), [&](auto each) { return is_in_allocator(each); });
   }
 
+  bool is_cublas() const {
+    const driver::LoadedObject* caller = frames_.empty() ? nullptr : code_.at(frames_.front());
+    return (caller != nullptr && caller->file_name().starts_with("libcublas")) ||
+           (library_entry_ && library_entry_->starts_with("cublas"));
+  }
+
   Heed heed() const { return heed_of_result(code_, own_frames_, runtime_frames_ != 0 && !library_entry_); }
 
  private:
@@ -101,17 +107,17 @@ class Callers {
   std::optional<std::string_view> library_entry_;
 };
 
-template <class Answer>
+template <auto question, class Answer>
 struct Answers {
   Mutex<LockKind::audiences> mutex;
   std::map<const objects::CallStack*, Answer> by_stack;
 };
 
-template <class Answer>
-Answer ask(Answer (Callers::*question)() const, Answer otherwise) {
+template <auto question, class Answer>
+Answer ask(Answer otherwise) {
   const objects::CallStack* stack = OwnCalls::depth == 0 ? current_callers(nullptr) : nullptr;
   if (stack == nullptr) return otherwise;
-  auto& answers = immortal<Answers<Answer>>();
+  auto& answers = immortal<Answers<question, Answer>>();
   const std::lock_guard lock(answers.mutex);
   if (!answers.by_stack.contains(stack)) answers.by_stack[stack] = (Callers(*stack).*question)();
   return answers.by_stack[stack];
@@ -119,10 +125,11 @@ Answer ask(Answer (Callers::*question)() const, Answer otherwise) {
 
 }  // namespace
 
-Audience current_audience() { return ask(&Callers::audience, Audience::program); }
+Audience current_audience() { return ask<&Callers::audience>(Audience::program); }
 
-bool is_called_by_allocator() { return ask(&Callers::is_allocator, false); }
+bool is_called_by_allocator() { return ask<&Callers::is_allocator>(false); }
+bool is_called_by_cublas() { return ask<&Callers::is_cublas>(false); }
 
-Heed current_heed() { return ask(&Callers::heed, Heed::checked); }
+Heed current_heed() { return ask<&Callers::heed>(Heed::checked); }
 
 }  // namespace unstick::diagnose

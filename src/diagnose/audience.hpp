@@ -18,6 +18,10 @@ Audience current_audience();
 /// Whether it is a framework's allocator, which only asks whether memory can be used again.
 bool is_called_by_allocator();
 
+/// cuBLAS records and polls events to learn when its workspace can be used again. It does so under a lock,
+/// which it keeps for good if such a call fails.
+bool is_called_by_cublas();
+
 /// For a call of the program's.
 lost_work::Heed current_heed();
 

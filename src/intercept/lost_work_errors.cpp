@@ -37,7 +37,7 @@ bool is_any_of(std::string_view name, std::initializer_list<std::string_view> st
 
 bool is_checked_by_program() {
   return diagnose::current_audience() == Audience::program && !diagnose::is_called_by_allocator() &&
-         diagnose::current_heed() == Heed::checked;
+         !diagnose::is_called_by_cublas() && diagnose::current_heed() == Heed::checked;
 }
 
 }  // namespace
@@ -57,6 +57,8 @@ CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
     return CUDA_SUCCESS;
   }
   if ((wait == Wait::event || wait == Wait::free) && diagnose::is_called_by_allocator()) return CUDA_SUCCESS;
+  if (site.symbol.name() == std::string_view("cuEventQuery") && diagnose::is_called_by_cublas())
+    return CUDA_SUCCESS;
   return give(site, cover, wait == Wait::free ? Call::free : Call::wait,
               audience == Audience::program ? diagnose::current_heed() : Heed::unchecked);
 }

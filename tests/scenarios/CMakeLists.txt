@@ -15,6 +15,7 @@ function(add_stand_in name file)
   set_target_properties(${name}_stand_in PROPERTIES PREFIX "" OUTPUT_NAME ${file})
 endfunction()
 add_stand_in(allocator libc10_cuda)
+add_stand_in(cublas libcublas_stand_in)
 add_stand_in(cufft libcufft_stand_in)
 add_stand_in(xla xla_cuda_plugin)
 
@@ -29,7 +30,7 @@ add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness
   stream_order_test.cpp interpreter_test.cpp)
 target_link_libraries(scenarios PRIVATE
   CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads
-  allocator_stand_in cufft_stand_in xla_stand_in ${CMAKE_DL_LIBS})
+  allocator_stand_in cublas_stand_in cufft_stand_in xla_stand_in ${CMAKE_DL_LIBS})
 target_include_directories(scenarios PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(scenarios PRIVATE
   PTX_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}" WHILE_LOADING="$<TARGET_FILE:while_loading>"

@@ -75,6 +75,19 @@ TEST_F(Unheard, AnAllocatorsPollNeitherFailsNorUsesTheErrorUp) {
   Worker(gpu.context).run([&] { EXPECT_OK(poll_in_allocator(event)); });
 }
 
+TEST_F(Unheard, CublasGetsTheErrorFromItsResultAndNotFromItsWorkspace) {
+  unsigned result = 0;
+  gpu.crash(nullptr);
+  EXPECT_RESULT(dot_in_cublas(event, word, &result), illegal_address);
+  EXPECT_OK(dot_in_cublas(event, word, &result));
+  EXPECT_EQ(result, 1U);
+
+  gpu.crash(nullptr);
+  cuCtxSynchronize();
+  EXPECT_RESULT(dot_in_cublas(event, word, &result), illegal_address);
+  EXPECT_OK(dot_in_cublas(event, word, &result));
+}
+
 struct XlaOnSim : Unheard {
   std::array<std::atomic<int>, 34> outcomes{};
 

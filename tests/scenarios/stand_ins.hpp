@@ -14,6 +14,10 @@ void swallow_in_cufft();
 /// Like the first, but it is not part of making a plan.
 CUresult execute_in_cufft(CUdeviceptr output, CUstream stream);
 
+/// In libcublas. It polls and records `workspace`, and then returns a word to the host. Where the real one
+/// would leave a lock held, this returns `CUDA_ERROR_ILLEGAL_STATE`.
+CUresult dot_in_cublas(CUevent workspace, CUdeviceptr word, unsigned* result) asm("cublasSdotStandIn");
+
 /// In libc10_cuda.so.
 CUresult poll_in_allocator(CUevent event) asm("poll_in_CachingHostAllocator");
 

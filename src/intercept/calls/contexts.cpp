@@ -4,6 +4,7 @@
 #include "intercept/guarded.hpp"
 #include "intercept/start_up.hpp"
 #include "intercept/work.hpp"
+#include "objects/core/draining.hpp"
 #include "objects/core/event_times.hpp"
 #include "objects/memory/device_memory.hpp"
 #include "objects/program.hpp"
