@@ -1,18 +1,14 @@
 #pragma once
 
 #include <span>
-#include <string>
-#include <vector>
+
+#include "cli/command_line.hpp"
 
 namespace unstick::cli {
 
-struct RunArguments {
-  std::vector<std::string> options;  ///< A quantity that the shell split in two is one word again.
-  std::span<char* const> command;    ///< Without the `--` before it.
-};
+constexpr const char* run_summary = "Run a command, and recover from its CUDA faults and hangs";
 
-/// Divides the words after `run`. CLI11 never sees the command: it would read meaning into some of its
-/// words, such as `[a,b]` and a second `--`. Throws `Failure`.
-RunArguments split_run_arguments(std::span<char* const> words);
+/// Reads the words after `unstick run`. The command's own words are passed on untouched. Throws `Failure`.
+Request parse_run_arguments(std::span<char* const> words);
 
 }  // namespace unstick::cli
