@@ -94,7 +94,9 @@ void BackgroundWorker::run() {
                waiting_for_memory_ == 0 && options::settings().spare) {
       warm(lock);
     } else {
-      thread_.changed.wait_until(lock, is_quiet ? std::min(quiet_until_, trim_at_) : trim_at_);
+      // A copy, since the wait reads its time while the lock is released.
+      const Clock::time_point until = is_quiet ? std::min(quiet_until_, trim_at_) : trim_at_;
+      thread_.changed.wait_until(lock, until);
     }
   }
 }

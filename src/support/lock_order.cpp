@@ -1,30 +1,29 @@
-#include <fcntl.h>
-#include <unistd.h>
+#include "support/lock_order.hpp"
+
 #include <cstdio>
-#include "support/mutex.hpp"
+#include <cstdlib>
+
 namespace unstick {
-static thread_local unsigned __int128 held;
-static thread_local short counts[128];
-static thread_local unsigned __int128 seen[128];
+namespace {
+
+// Plain values, since the driver's threads and exit handlers take locks too.
+thread_local short locks_held[static_cast<int>(LockKind::count)];
+thread_local int last_held = 0;
+
+}  // namespace
+
 void check_lock_order(LockKind kind) {
-  int k = (int)kind;
-  auto n = held & ~seen[k];
-  if (!n) return;
-  seen[k] |= n;
-  int fd = open("/tmp/edges", O_WRONLY | O_APPEND | O_CREAT, 0644);
-  for (int i = 0; i < 128; i++)
-    if (n >> i & 1) {
-      char b[32];
-      if (write(fd, b, snprintf(b, 32, "%d %d\n", i, k))) {
-      }
-    }
-  close(fd);
+  if (static_cast<int>(kind) >= last_held) return;
+  std::fprintf(stderr, "unstick: internal error: LockKind %d is taken while LockKind %d is held\n",
+               static_cast<int>(kind), last_held);
+  std::abort();
 }
-void count_lock(LockKind kind, int c) {
-  int k = (int)kind;
-  if ((counts[k] += c) > 0)
-    held |= (unsigned __int128)1 << k;
-  else
-    held &= ~((unsigned __int128)1 << k);
+
+void count_lock(LockKind kind, int change) {
+  const int place = static_cast<int>(kind);
+  locks_held[place] += change;
+  if (place > last_held) last_held = place;
+  while (last_held > 0 && locks_held[last_held] == 0) --last_held;
 }
+
 }  // namespace unstick

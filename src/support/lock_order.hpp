@@ -1,109 +1,130 @@
 #pragma once
+
+/// The order of the shim's locks. A thread may take a lock only if it holds none from further down this list.
+///
+/// Two waits are not mutexes, and have their own place. A switch closes the call gate while it holds
+/// `switching`, so no thread inside a `CallScope` may take that. A `StreamLock` comes before `traced_launch`.
 namespace unstick {
+
 enum class LockKind {
-  variant_constants,
-  variants,
-  pacers,
-  variant_attributes,
-  stream_locks,
-  pacer,
-  user_destructors,
-  user_objects,
-  graph_parts,
-  graphs,
-  unowned_graph_memory,
-  graph_memory,
-  graph_blockers,
-  launch_holds,
-  code_copies,
-  code_image,
-  code_modules,
-  constant,
-  kernel_names,
-  textures,
-  dropped_variables,
-  loaded_code,
-  constants,
-  timings,
-  kernel_cache,
-  kernel,
-  kernel_table,
-  handles,
-  registry,
-  uncarried,
-  context_storage,
-  capture_gate,
-  timeline,
-  event_progress,
-  context_progress,
-  event_times,
-  budget,
-  context,
-  traced_launch,
-  launch_log,
-  captures,
-  contexts,
-  settings,
-  mipmap,
-  pool,
-  physical_memory,
-  arena,
-  shown_arrays,
-  heap,
-  host_registrations,
-  snapshot_memory,
-  app_reservations,
-  shared_memory,
-  allocations,
-  heaps,
-  mappings,
-  pools,
-  instances,
-  background_thread,
-  table_callers,
-  instance_resources,
-  xla_plugins,
-  reserving,
-  reservations,
-  export_tables,
-  thread_destructors,
-  symbol_files,
-  gate_threads,
-  repeats,
-  journal,
-  listeners,
-  recaptures,
-  memory_handles,
-  thunks,
-  context_lifetimes,
-  private_descriptors,
-  descriptor_service,
-  verdict,
-  making_killers,
-  kernel_killers,
-  deadline_limits,
-  tracker,
-  queuers,
-  written_values,
-  attempt_scopes,
-  switching,
-  host_work,
-  symbols,
-  audiences,
-  call_stacks,
-  markers,
+  // Held across many calls to the driver.
+  context_lifetimes,   ///< Making and ending contexts.
+  switching,           ///< One switch at a time, and the decision to make it.
+  memory_handles,      ///< The program's references to its physical memory.
+  variants,            ///< A kernel's other forms, and the compiling of one.
+  capture_gate,        ///< Held shared to synchronise a context, and alone to begin a capture.
+  traced_launch,       ///< Keeps a launch and its markers together.
+  variant_constants,   ///< Copying constants to a variant.
+  variant_attributes,  ///< Raising a variant's shared memory.
+  making_killers,      ///< Making kernel killers, which takes long.
+  background_thread,   ///< What a background thread shares with its owner.
+
+  // Objects that are rebuilt, or that allocate, under their lock. Each comes before what it may be made of.
   building_executable,
   building_graph_part,
   building_graph,
+  kernel_table,  ///< The kernels of one piece of code.
   building_function,
+  kernel,       ///< A kernel's parameters, and the replay of its attributes.
+  code_copies,  ///< A library's copies for other contexts.
+  constant,     ///< A constant's mirror.
   building_module,
   building_library,
-  building_stream,
-  building_event,
+  code_modules,  ///< A library's modules.
+  code_image,    ///< An image, while a background thread reads it.
+  textures,      ///< Textures and surfaces, by number.
   building_array,
   building_mipmap,
-  building_context,
+  mipmap,            ///< A mipmap's levels.
+  pools,             ///< The list of pools.
+  pool,              ///< One pool's blocks.
+  graph_memory,      ///< The allocations of graphs.
+  snapshot_memory,   ///< The saved copies of attempts.
+  shared_memory,     ///< Memory that is shared by IPC.
+  app_reservations,  ///< The program's own reservations.
+  heaps,             ///< Each context's heap.
+  heap,              ///< One heap's slabs.
+  arena,             ///< One arena's free addresses.
+  building_event,
+  building_stream,  ///< Also nested: a stream's capture may need its origin's.
   building_other,
-  count
+  building_context,
+
+  // Tables that call the driver or another table, and rebuild nothing.
+  pacers,              ///< Each context's pacer.
+  pacer,               ///< The launches that one pacer is timing.
+  launch_log,          ///< One stream's log.
+  markers,             ///< The words of pinned memory that tracing writes.
+  event_times,         ///< The times of finished events.
+  captures,            ///< The open captures.
+  contexts,            ///< The list of contexts.
+  context,             ///< One context's references and peers.
+  context_storage,     ///< What libraries store in contexts.
+  graph_parts,         ///< Nodes and child graphs, by driver handle.
+  loaded_code,         ///< The list of loaded code.
+  allocations,         ///< The index of allocations.
+  mappings,            ///< The mappings of device memory.
+  physical_memory,     ///< Physical memory and its descriptors.
+  host_registrations,  ///< The host memory that is registered.
+  uncarried,           ///< State that blocks recovery.
+  registry,            ///< The objects of one kind, by app handle.
+  queuers,             ///< The threads that have queued work.
+  host_work,           ///< Host functions that have yet to run.
+  audiences,           ///< Who is calling, for each stack.
+  kernel_killers,      ///< Each device's kernel killer.
+  reserving,           ///< Held while the driver may have mapped a range that is not listed yet.
+  export_tables,       ///< The redirected tables of private functions.
+  repeats,             ///< Events that are only counted.
+
+  // Plain data.
+  tracker,               ///< All marks of lost work.
+  attempt_scopes,        ///< The open attempts.
+  written_values,        ///< What queued work is to write.
+  context_progress,      ///< A context's list of timelines.
+  timeline,              ///< A stream's dependencies.
+  event_progress,        ///< An event's position.
+  stream_locks,          ///< Who is queueing on each stream.
+  timings,               ///< A kernel's times.
+  deadline_limits,       ///< The deadlines for all threads.
+  verdict,               ///< The launch that a deadline ended.
+  kernel_cache,          ///< A kernel's last function.
+  kernel_names,          ///< The names that outlive their kernels.
+  constants,             ///< The constants, by address.
+  dropped_variables,     ///< Variables' memory that is waiting to be freed.
+  graphs,                ///< Each graph's contexts and last use.
+  graph_blockers,        ///< What graphs hold that can't be carried.
+  unowned_graph_memory,  ///< Graph memory that has outlived its graph.
+  recaptures,            ///< Graphs that are being captured again.
+  launch_holds,          ///< What a graph's launch keeps alive.
+  user_objects,          ///< User objects' references.
+  user_destructors,      ///< Their destructors that are due.
+  shown_arrays,          ///< Driver handles of arrays that the program has seen.
+  settings,              ///< Attributes that are set again after a switch.
+  budget,                ///< The memory that --memory-limit has counted.
+  handles,               ///< The values in use as app handles.
+  thunks,                ///< Entry points for calls that the table lacks.
+  call_stacks,           ///< The stacks of traced launches.
+  symbols,               ///< Names and lines of code.
+  xla_plugins,           ///< The XLA plugins whose layout has been checked.
+  table_callers,         ///< Where static runtimes lie.
+  symbol_files,          ///< Loaded files' symbol tables.
+  journal,               ///< The events so far.
+  listeners,             ///< Subscribers, and the events that wait for them.
+  gate_threads,          ///< The threads that pass the call gate.
+  instances,             ///< The loaded instances.
+  descriptor_service,    ///< The descriptors on offer to other processes.
+  private_descriptors,   ///< The descriptors that a forked child closes.
+
+  // The driver calls the libc hooks from anywhere, and they take these.
+  thread_destructors,  ///< An instance's destructors of thread-specific data.
+  reservations,        ///< The reserved ranges of addresses.
+  instance_resources,  ///< What one instance has taken from the C library. A fork takes all.
+
+  count,
 };
-}
+
+/// Only the sanitizers' builds call these. The first ends the process if the thread may not take that lock.
+void check_lock_order(LockKind kind);
+void count_lock(LockKind kind, int change);
+
+}  // namespace unstick

@@ -11,9 +11,6 @@ namespace unstick {
 
 #ifdef UNSTICK_CHECK_LOCK_ORDER
 
-void check_lock_order(LockKind kind);
-void count_lock(LockKind kind, int change);
-
 template <LockKind kind, class Plain>
 class OrderedMutex {
  public:
