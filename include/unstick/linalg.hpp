@@ -25,12 +25,12 @@ struct Options {
 
 struct Plan {
   Method method = Method::in_core;
-  size_t bytes = 0;      ///< Of GPU memory: what it takes, or for `cpu` the least that it would need there.
+  size_t bytes = 0;      ///< Of GPU memory: what the work takes, or for `cpu` the least that would do.
   size_t available = 0;  ///< What was free and allowed.
   std::string reason;    ///< For `cpu`: why not the GPU.
 };
 
-/// It doesn't fit, even in tiles. No output has been written.
+/// The work doesn't fit, even in tiles. No output has been written.
 class TooLarge : public OutOfMemory {
  public:
   TooLarge(const std::string& what, size_t needed, size_t available)
@@ -57,7 +57,7 @@ template <class T>
 [[gnu::visibility("default")]] Plan plan_svd(int64_t rows, int64_t columns, Vectors vectors = Vectors::thin,
                                              const Options& options = {});
 
-/// C = alpha op(A) op(B) + beta C, where C is m x n. It returns what was done.
+/// C = alpha op(A) op(B) + beta C, where C is m x n. Returns what was done.
 Plan gemm(Op op_a, Op op_b, int64_t m, int64_t n, int64_t k, float alpha, const float* a, int64_t lda,
           const float* b, int64_t ldb, float beta, float* c, int64_t ldc, const Options& options = {});
 Plan gemm(Op op_a, Op op_b, int64_t m, int64_t n, int64_t k, double alpha, const double* a, int64_t lda,

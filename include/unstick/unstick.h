@@ -39,7 +39,7 @@ typedef struct unstick_event {
   uint64_t number;    /* 1 for the process's first. */
   const char* kind;   /* "fault", "deadline", "launch_refused" and so on, as in the report. */
   const char* error;  /* Such as "CUDA_ERROR_ILLEGAL_ADDRESS"; null if there was none. */
-  const char* kernel; /* Demangled; null unless it is certain. */
+  const char* kernel; /* Demangled; null unless the kernel is certain. */
   const char* text;   /* The paragraph for people. */
   const char* json;   /* The line for the report, with every detail. */
   int device;
@@ -53,7 +53,7 @@ const unstick_event* unstick_error_event(void);
 
 /* Events and health */
 
-/* The process's latest, or null. It is valid until this thread calls this again. */
+/* The process's latest event, or null. Valid until this thread calls this again. */
 const unstick_event* unstick_last_event(void);
 
 /* Has `listener` called for each later event, in order, by a thread of unstick's own on which CUDA may be
@@ -61,7 +61,7 @@ const unstick_event* unstick_last_event(void);
 typedef void (*unstick_listener)(void* user, const unstick_event* event);
 unstick_status unstick_subscribe(unstick_listener listener, void* user);
 
-/* Waits for a call of it that is under way, unless this is made from a listener. */
+/* Waits for a call of the listener that is under way, unless called from a listener. */
 unstick_status unstick_unsubscribe(unstick_listener listener, void* user);
 
 typedef enum unstick_state {
@@ -71,10 +71,10 @@ typedef enum unstick_state {
   UNSTICK_STATE_UNPROTECTED = 3 /* unstick_error_message() then says why. */
 } unstick_state;
 
-/* It waits for nothing and doesn't touch the GPU. `recoveries` may be null; it gets their number so far. */
+/* Waits for nothing and doesn't touch the GPU. `recoveries` may be null; it gets the count so far. */
 unstick_state unstick_health(uint64_t* recoveries);
 
-/* Why a fault would be left sticky if it came now; null if nothing is known that would cause that. It waits
+/* Why a fault would be left sticky if it came now; null if nothing is known that would cause that. Waits
  * for nothing and doesn't touch the GPU. The text is valid until this thread calls this again. */
 const char* unstick_would_decline(void);
 
@@ -96,7 +96,7 @@ typedef int (*unstick_work)(void* user);
 unstick_status unstick_attempt(const unstick_buffer* buffers, size_t count, struct CUstream_st* stream,
                                unsigned retries, double deadline, unstick_work work, void* user);
 
-/* Queues the work for the items from `begin` up to `end`. It returns as `unstick_work` does. */
+/* Queues the work for the items from `begin` up to `end`. Returns as `unstick_work` does. */
 typedef int (*unstick_chunk)(void* user, uint64_t begin, uint64_t end);
 
 /* Returns 0 to go on, and anything else to cancel. */
@@ -111,7 +111,7 @@ unstick_status unstick_for_each_chunk(uint64_t count, double budget, struct CUst
  * calls unstick_end_deadline(). Pairs of them nest. */
 unstick_status unstick_begin_deadline(double seconds, int all_threads);
 
-/* It also waits for the current context, if there is one, and returns how that ended. */
+/* Also waits for the current context, if there is one, and returns how that ended. */
 unstick_status unstick_end_deadline(void);
 
 /* Limits */

@@ -23,7 +23,7 @@ struct Event {
   uint64_t number = 0;  ///< 1 for the process's first.
   std::string kind;     ///< "fault", "deadline", "launch_refused" and so on, as in the report.
   std::string error;    ///< Such as "CUDA_ERROR_ILLEGAL_ADDRESS"; empty if there was none.
-  std::string kernel;   ///< Demangled; empty unless it is certain.
+  std::string kernel;   ///< Demangled; empty unless the kernel is certain.
   std::string text;     ///< The paragraph for people.
   std::string json;     ///< The line for the report, with every detail.
   int device = 0;
@@ -63,12 +63,12 @@ struct Buffer : unstick_buffer {
 };
 
 struct AttemptOptions {
-  CUstream_st* stream = nullptr;                   ///< The buffers are saved in its order.
+  CUstream_st* stream = nullptr;                   ///< The buffers are saved in this stream's order.
   unsigned retries = 0;                            ///< After a fault or a timeout; at most 1,000.
   std::optional<Seconds> deadline = std::nullopt;  ///< For each launch.
 };
 
-/// Told how many of the items are done. Returns false to cancel.
+/// Is given how many of the items are done. Returns false to cancel.
 using Progress = std::function<bool(uint64_t done, uint64_t count)>;
 
 struct ChunkOptions {
@@ -90,7 +90,8 @@ template <class Exception>
   throw Exception(unstick_error_message(), copy_of(unstick_error_event()));
 }
 
-/// `thrown` is what the program's own code threw. It gives way to the failure of the GPU that was its cause.
+/// `thrown` is what the program's own code threw. If a failure of the GPU caused that exception, the failure
+/// is thrown instead.
 inline void check(unstick_status status, const std::exception_ptr& thrown = nullptr) {
   if (thrown && (status == UNSTICK_FAILED || status == UNSTICK_CANCELLED)) std::rethrow_exception(thrown);
   // clang-format off
@@ -119,8 +120,8 @@ inline int take_runtime_error() {
   return error != cudaErrorNotReady ? error : cudaSuccess;
 }
 
-/// One left from before would be taken for the work's, or hide it. A fault's has been told by a wait, but any
-/// other may be news to the program.
+/// An error left from before would be taken for the work's, or hide it. A wait has already reported a fault's
+/// error, but any other may be news to the program.
 inline void refuse_earlier_error() {
   const auto error = static_cast<cudaError_t>(take_runtime_error());
   const bool is_fault = error == cudaErrorIllegalAddress || error == cudaErrorLaunchTimeout ||
@@ -209,8 +210,8 @@ void for_each_chunk(uint64_t count, Seconds budget, Launch&& launch, const Chunk
 
 inline std::optional<Event> last_event() { return detail::copy_of(unstick_last_event()); }
 
-/// While it lives, `listener` is called for each new event, by a thread on which CUDA may be used. It must
-/// not throw.
+/// While the subscription lives, `listener` is called for each new event, by a thread on which CUDA may be
+/// used. The listener must not throw.
 class [[nodiscard]] Subscription {
  public:
   explicit Subscription(std::function<void(const Event&)> listener) : listener_(std::move(listener)) {
@@ -235,13 +236,13 @@ struct Health {
 
   State state = State::ready;
   uint64_t recoveries = 0;
-  std::string reason;         ///< Why it is unprotected.
+  std::string reason;         ///< Why the process is unprotected.
   std::string would_decline;  ///< Why a fault would be left sticky, if that is known already.
 
   bool is_ready() const { return state == State::ready; }
 };
 
-/// It waits for nothing and doesn't touch the GPU.
+/// Waits for nothing and doesn't touch the GPU.
 inline Health health() {
   Health now;
   now.state = static_cast<Health::State>(unstick_health(&now.recoveries));
