@@ -22,8 +22,8 @@ std::optional<Setback> save(const AttemptStream& work_stream, const SavedCopy& c
   return setback;
 }
 
-/// Empty if it succeeds, and otherwise why not. Its wait also tells this thread of any other work that was
-/// lost from the stream.
+/// Empty if the rollback succeeds, and otherwise why not. The wait for the copies also reports to this thread
+/// any other work that was lost from the stream.
 std::string roll_back(const AttemptStream& work_stream, const SavedCopy& copy) {
   // Other threads' faults may take the copies, too.
   constexpr int most_tries = 100;

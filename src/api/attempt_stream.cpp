@@ -20,7 +20,7 @@ CUresult synchronise(CUstream stream) {
   return cuStreamSynchronize(stream);
 }
 
-/// Null if it has been destroyed.
+/// Null if the stream has been destroyed.
 CUstream stream_of(const objects::Timeline& timeline, objects::Context& context) {
   if (&timeline == context.progress.legacy.get()) return CU_STREAM_LEGACY;
   for (const auto& each : objects::registry<objects::Stream>().all()) {
@@ -42,7 +42,7 @@ CUresult wait_for(const objects::Timeline& timeline, objects::Context& context) 
   return result;
 }
 
-/// Work on other streams that the first has not waited for.
+/// Waits for the scope's work on other streams, which the wait for the attempt stream has not covered.
 CUresult wait_for_strays(const lost_work::AttemptScope& scope) {
   CUresult first_error = CUDA_SUCCESS;
   if (scope.unfinished().empty()) return first_error;
@@ -117,7 +117,7 @@ std::optional<AttemptStream::Setback> AttemptStream::run(FunctionRef<int()> piec
 
   if (const CUresult loss = scope.loss(); loss != CUDA_SUCCESS)
     return Setback{failure_of(loss, "the work was lost", scope.cause()), loss};
-  // The piece may have ignored the wait that told it.
+  // The piece may have ignored the wait that reported the loss.
   if (errors_so_far().errors_given != told_before) return Setback{told_of_other_work().value()};
   if (const CUresult waited = on_stream != CUDA_SUCCESS ? on_stream : elsewhere; waited != CUDA_SUCCESS)
     return Setback{.failure = failure_of(waited, "the work failed"),
@@ -135,7 +135,7 @@ std::optional<AttemptStream::Setback> AttemptStream::run(FunctionRef<int()> piec
 
 std::optional<AttemptStream::Setback> AttemptStream::run_work(FunctionRef<int()> piece) const {
   using lost_work::AttemptScope;
-  // Asked within the new custody, which a fault from then on will reach.
+  // Asked within the new attempt scope, which a fault from then on will reach.
   std::optional<Setback> setback =
       run([&] { return AttemptScope::innermost_lost() == nullptr ? piece() : 0; });
   const AttemptScope* outer = AttemptScope::innermost_lost();

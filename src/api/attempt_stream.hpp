@@ -11,34 +11,35 @@ namespace unstick::api {
 /// Gives the thread a current context if it has none, as the runtime's first call would. Throws `Failure`.
 void enter_context();
 
-/// A stream on which pieces of work are run to their end. It calls CUDA as the program does, through the
-/// shim.
+/// A stream on which pieces of work are run to their end. The class calls CUDA as the program does, through
+/// the shim.
 class AttemptStream {
  public:
-  /// Waits for the stream's earlier work. Throws `Failure`, as it does if that was lost.
+  /// Waits for the stream's earlier work. Throws `Failure`, also if that work was lost.
   explicit AttemptStream(CUstream stream);
 
   CUstream stream() const { return stream_; }
   CUdevice device() const { return context_->device(); }
 
-  /// Whether its context has been reset or destroyed since.
+  /// Whether the stream's context has been reset or destroyed since.
   bool has_ended() const { return context_->lifetime() != lifetime_; }
 
-  /// If a wait has since told this thread of lost work that was not a piece's own. The program must then get
-  /// a loss too, or it would take that work for done.
+  /// Set if a wait has since reported to this thread lost work that was not a piece's own. The program must
+  /// then get a loss too, or it would take that work for done.
   std::optional<Failure> told_of_other_work() const;
 
   struct Setback {
     Failure failure;
-    CUresult loss = CUDA_SUCCESS;  ///< If it was the piece's own work that was lost.
+    CUresult loss = CUDA_SUCCESS;  ///< Set if the piece's own work was lost.
     std::optional<lost_work::AttemptScope::CallError> call_error = std::nullopt;
-    bool may_run_on = false;  ///< It could not be waited for.
+    bool may_run_on = false;  ///< The work could not be waited for.
   };
 
   /// Runs `piece`, which returns 0 unless it fails, and waits for all that it has queued, on any stream.
   std::optional<Setback> run(FunctionRef<int()> piece) const;
 
-  /// The same for the program's own, which may rest on that of an attempt around it, and so fails with that.
+  /// The same for the program's own work, which may rest on the work of an outer attempt, and so fails with
+  /// it.
   std::optional<Setback> run_work(FunctionRef<int()> piece) const;
 
  private:

@@ -30,7 +30,7 @@ UNSTICK_EXPORT unstick_status unstick_for_each_chunk(uint64_t count, double budg
     slicing::SlicePlan plan(count, count, checked_length(budget, "the budget"), std::nullopt);
     require_protection();
 
-    // A wait after each costs microseconds, and leaves the GPU idle for a watchdog to see.
+    // A wait after each chunk costs microseconds, and leaves the GPU idle for a watchdog to see.
     const AttemptStream work_stream(stream);
     for (uint64_t done = 0; done < count;) {
       const uint64_t size = plan.take();

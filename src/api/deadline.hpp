@@ -4,10 +4,11 @@
 
 namespace unstick::api {
 
-/// Throws `Failure`, which names it as `what`, unless it is from 1 ms to 1,000 h.
+/// Throws `Failure` unless `seconds` is from 1 ms to 1,000 h. The message calls the value `what`.
 deadline::limits::Length checked_length(double seconds, const char* what);
 
-/// For the calling thread's launches, while it lives. Throws `Failure` if it can't be kept.
+/// A deadline for the calling thread's launches, while the object lives. Throws `Failure` if no deadline can
+/// be kept.
 class OwnDeadline {
  public:
   explicit OwnDeadline(deadline::limits::Length length);

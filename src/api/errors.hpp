@@ -23,13 +23,14 @@ struct Failure {
 
 Failure invalid(std::string message);
 
-/// For an error of CUDA's. With no `event`, it is given the latest that can be behind such an error.
+/// For an error of CUDA's. With no `event`, the failure is given the latest event that can be behind such an
+/// error.
 Failure failure_of(CUresult error, const std::string& what, report::journal::Entry event = nullptr);
 
-/// Throws that, unless it is a success.
+/// Throws the `Failure` for `result`, unless that is a success.
 void check(CUresult result, const char* what);
 
-/// Keeps it for `unstick_error_message` and `unstick_error_event`.
+/// Keeps the failure for `unstick_error_message` and `unstick_error_event`.
 unstick_status fail_with(Failure failure);
 
 /// Runs the body of a public function, which may throw a `Failure`.

@@ -12,11 +12,11 @@ UNSTICK_EXPORT const unstick_event* unstick_last_event() {
 }
 
 UNSTICK_EXPORT unstick_state unstick_health(uint64_t* recoveries) {
-  // In the order of a switch's end: it opens the door last.
+  // Read in the order in which a switch ends: the gate opens last.
   const bool is_switching = driver::is_gate_closed();
   if (recoveries != nullptr) *recoveries = recovery::runtime().recoveries();
   if (at_boundary([] { require_protection(); }) != UNSTICK_OK) return UNSTICK_STATE_UNPROTECTED;
-  // A restart that is due is made by the next call that needs it.
+  // A restart that is due is made by the next call that needs the GPU.
   if (recovery::runtime().pending_restart() != recovery::Restart::due && recovery::runtime().is_stuck())
     return UNSTICK_STATE_STUCK;
   return is_switching ? UNSTICK_STATE_RECOVERING : UNSTICK_STATE_READY;

@@ -48,7 +48,7 @@ class ListenerThread {
 
   struct Subscriber {
     Listener listener;
-    uint64_t last_number;  // It is owed only later events.
+    uint64_t last_number;  // The listener gets only later events.
   };
 
   static constexpr size_t most_waiting = 1024;
@@ -72,7 +72,7 @@ class ListenerThread {
     driver::exit_handlers::call_before([] { immortal<ListenerThread>().stop(); });
   }
 
-  /// A program that exits on an error is still to hear of it.
+  /// A program that exits on an error must still get the event.
   void stop() {
     if (getpid() != process_ || is_listener_thread) return;
     Lock lock(mutex_);

@@ -20,7 +20,7 @@ uint64_t allocation_of(Range buffer) {
   return allocation ? allocation->id : 0;
 }
 
-/// Empty if nothing is.
+/// Empty if nothing is wrong.
 std::string what_is_wrong(Range buffer, CUdevice device) {
   constexpr size_t beyond_any_memory = size_t{1} << 44;
   if (buffer.start == 0) return "is null";
