@@ -39,7 +39,7 @@ pid_t spawn_self(std::vector<std::string> arguments, const ScratchFile& output, 
   return child;
 }
 
-/// The child's wait status, or nothing if it is still there.
+/// The child's wait status, or nothing if the child is still running.
 std::optional<int> wait_for(pid_t child, std::chrono::seconds patience) {
   const auto end = std::chrono::steady_clock::now() + patience;
   do {
@@ -56,7 +56,7 @@ std::string mishap_of(pid_t child, std::chrono::seconds patience) {
   const std::optional<int> status = wait_for(child, patience);
   if (!status) {
     kill(child, SIGKILL);
-    // A process that is stuck inside the kernel's driver outlives even that.
+    // A process that is stuck inside the kernel's driver outlives even SIGKILL.
     const bool is_gone = wait_for(child, std::chrono::seconds(10)).has_value();
     return fmt::format("hung for {} s and {}", patience.count(),
                        is_gone ? "was killed" : fmt::format("can't be killed (pid {})", child));

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-/// What the driver says of a device. It must have been started, and each query throws `Failure`.
+/// What the driver says of a device. The driver must have been started, and each query throws `Failure`.
 namespace unstick::cli {
 
 struct Identity {
@@ -25,7 +25,7 @@ struct DeviceLimits {
   int shared_bytes_opt_in;
   int constant_bytes;
   uint64_t total_bytes;
-  std::optional<uint64_t> free_bytes;  ///< It takes a context, which a full or exclusive device refuses.
+  std::optional<uint64_t> free_bytes;  ///< Needs a context, which a full or exclusive device refuses.
   bool has_watchdog;
 };
 

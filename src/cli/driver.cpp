@@ -28,7 +28,7 @@ std::string why_no_gpu(CUresult result) {
   return visible != nullptr ? fmt::format("{} with CUDA_VISIBLE_DEVICES='{}'", none, visible) : none;
 }
 
-/// The API has no call for it, but NVIDIA installs the library as libcuda.so.RELEASE.
+/// The API has no call for the release, but NVIDIA installs the library as libcuda.so.RELEASE.
 std::optional<std::string> release() {
   Dl_info library{};
   if (dladdr(find("cuInit"), &library) == 0) return std::nullopt;

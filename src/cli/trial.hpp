@@ -28,7 +28,7 @@ struct Finding {
   std::string text;
 };
 
-/// Prints a line for each finding as it is made, so that a crash loses none.
+/// Prints a line for each finding at once, so that a crash loses none.
 void perform(const Trial& trial);
 
 /// Nothing for a line that `perform` didn't print.
