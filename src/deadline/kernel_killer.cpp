@@ -28,8 +28,8 @@ struct KernelKiller {
 };
 
 struct KernelKillers {
-  Mutex<LockKind::making_killers> changing;  // Held while one is made, which takes long.
-  Mutex<LockKind::kernel_killers> mutex;  // For what follows. While it is held, their instance stays current.
+  Mutex<LockKind::making_killers> changing;  // Held while a killer is made, which takes long.
+  Mutex<LockKind::kernel_killers> mutex;     // For what follows. While held, it keeps the instance current.
   std::map<CUdevice, KernelKiller> by_device;
 
   KernelKiller* find(CUdevice device, driver::Generation generation) {
@@ -113,7 +113,7 @@ bool fire(CUdevice device, driver::Generation generation) {
   if (killer == nullptr) return false;
   if (driver::is_sticky(health_of(*killer))) return true;
 
-  // First, since another thread may meet the fault before the launch returns.
+  // Set first, since another thread may meet the fault before the launch returns.
   const driver::Generation before = last_fired.exchange(generation + 1);
   const CUresult result = run_in(*killer, [&] {
     const driver::RelaxedCapture relaxed;

@@ -6,32 +6,33 @@
 #include "driver/instance.hpp"
 
 /// No call ends a running kernel, and ending its context waits for it. But a fault in another context of the
-/// same instance wakes every waiter, and after that a context is ended at once, with all that runs in it.
-/// So under a deadline each device in use has a context of unstick's own, with a kernel that faults.
+/// same instance wakes every waiter, and after that a context is ended at once, with all that runs in it. So
+/// under a deadline each device in use has a context of unstick's own, with a kernel that faults: the kernel
+/// killer.
 namespace unstick::deadline::kernel_killer {
 
-/// Makes one for each device that has an active context, and ends the others. Needs the door.
-/// Throws `driver::Failure`.
+/// Makes a killer for each device that has an active context, and ends the other killers. Call inside a
+/// `CallScope`. Throws `driver::Failure`.
 void keep_ready();
 
-/// Whether that would do nothing.
+/// Whether `keep_ready` would do nothing.
 bool is_ready();
 
-/// False if there is none to fire. It does nothing to an instance that has faulted already.
-/// Needs no door, since a switch may be waiting for the very kernel that it is to end.
+/// False if the device has no killer. Does nothing to an instance that has faulted already. Needs no
+/// `CallScope`, since a switch may be waiting for the very kernel that the killer is to end.
 bool fire(CUdevice device, driver::Generation generation);
 
-/// The sticky error of the instance of that generation, if it has a stopper for this device.
+/// The sticky error of the instance of that generation, if it has a killer for this device.
 CUresult probe(CUdevice device, driver::Generation generation);
 
-/// Whether one has been fired in the instance of that generation. Its fault is then no kernel's of the
-/// program.
+/// Whether a killer has been fired in the instance of that generation. The instance's fault is then not from
+/// a kernel of the program's.
 bool has_fired(driver::Generation generation);
 
-/// What the program is to be told when that instance returns `result`.
+/// The error to report to the program when that instance returns `result`.
 CUresult as_reported(CUresult result, driver::Generation generation);
 
-/// Gives them up, for the caller to destroy.
+/// Gives up the killers' contexts, for the caller to destroy.
 std::vector<CUcontext> evict();
 
 }  // namespace unstick::deadline::kernel_killer

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-/// How long a launch may run: what its thread has asked for, or else the least that any has asked for all
-/// threads, or else the setting.
+/// How long a launch may run: what its thread has asked for, or else the least that any thread has asked for
+/// all threads, or else the setting.
 namespace unstick::deadline::limits {
 
 using Length = std::chrono::microseconds;
@@ -12,7 +12,7 @@ inline constexpr Length none = Length::max();
 /// For the calling thread's next launch.
 Length current();
 
-/// The least that there has ever been.
+/// The shortest deadline that there has ever been.
 Length shortest();
 
 /// Until the matching `end`, or the end of the thread.

@@ -12,7 +12,8 @@ bool outranks(const Running& one, const Running& other) {
   return one.device == other.device && one.may_fill_gpu && one.priority < other.priority;
 }
 
-/// Two threads queued them at once, so either may lie between the other's marks in the legacy stream's order.
+/// Whether two threads queued the launches at once, so that either may lie between the other's marks in the
+/// legacy stream's order.
 bool were_interleaved(const Running& one, const Running& other) {
   return one.entry.begun_at < other.entry.queued_at && other.entry.begun_at < one.entry.queued_at;
 }
@@ -44,7 +45,7 @@ void Stopwatch::look(const std::vector<Running>& running, Duration elapsed) {
 
 bool Stopwatch::is_overdue(const Timed& launch) const {
   const Duration deadline = launch.entry.deadline;
-  // One that outranks it, or is ahead of it and allowed longer, answers to a deadline of its own.
+  // A launch that outranks this one, or is ahead of it and allowed longer, answers to a deadline of its own.
   return std::all_of(timed_.begin(), timed_.end(), [&](const Timed& other) {
     const bool excuses_it =
         outranks(other, launch) || (other.entry.deadline > deadline && may_keep_waiting(other, launch));

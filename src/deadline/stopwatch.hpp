@@ -11,11 +11,12 @@ struct Overrun {
   CUdevice device;
   std::chrono::microseconds deadline;
   std::vector<Running> running;   ///< All that was on that device.
-  std::optional<size_t> culprit;  ///< Unless each of those may only have been waiting for another.
+  std::optional<size_t> culprit;  ///< Empty if each may only have been waiting for another.
 };
 
 /// How long each running launch has run, by looking now and then. A launch that is free to run may still be
-/// waiting for room on the GPU. So it is given back its time whenever one that may have kept it waiting ends.
+/// waiting for room on the GPU. So its time doesn't count beside a launch that began no later and has since
+/// finished, an earlier large launch with a longer deadline, or a large launch of higher priority.
 class Stopwatch {
  public:
   using Duration = std::chrono::microseconds;

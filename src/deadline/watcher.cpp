@@ -125,7 +125,7 @@ bool Watcher::fire(const Overrun& overrun) {
 
 bool Watcher::without_killer() {
   const CUresult failure = failure_.exchange(CUDA_SUCCESS);
-  // The launch has not finished because it has faulted, and no call of the program has met that yet.
+  // The launch has not finished because it has faulted, and no call of the program has met the fault yet.
   if (driver::is_sticky(failure)) {
     process_.recover(generation_, failure);
   } else if (failure != CUDA_SUCCESS) {

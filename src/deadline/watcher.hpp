@@ -7,7 +7,13 @@
 
 namespace unstick::deadline {
 
-/// Under a deadline, one background thread times the running launches, and ends one that has run too long.
+/// Enforces deadlines, from one background thread.
+///
+/// Under a deadline every launch is traced, so the watcher can see which launches are running without calling
+/// the driver. It looks every 1 to 10 ms, and a `Stopwatch` adds up each launch's time. When a launch
+/// overruns, the watcher fires the kernel killer and then begins a recovery itself, since the program may be
+/// making no calls. The program gets `CUDA_ERROR_LAUNCH_TIMEOUT`. Deadlines are refused under MPS, where
+/// ending a kernel would fail the other clients too.
 class Watcher {
  public:
   /// What the watcher needs from the layers above it.
@@ -25,15 +31,15 @@ class Watcher {
 
   explicit Watcher(Process& process) : process_(process) {}
 
-  /// The program has made a context. The means to end its launches are made at once, before it can fill the
-  /// GPU's memory. Needs the door.
+  /// The program has made a context. The kernel killer for its device is made at once, before the program can
+  /// fill the GPU's memory. Call inside a `CallScope`.
   void record_context();
 
-  /// The program is about to give its launches a deadline. Needs the door, and the driver started. Throws
-  /// `driver::Failure`.
+  /// The program is about to give its launches a deadline. Call inside a `CallScope`, with the driver
+  /// started. Throws `driver::Failure`.
   void arm();
 
-  /// The launch for which a stopper was fired, if one has been in the current instance.
+  /// The launch for which a kernel killer was fired in the current instance, if any.
   std::optional<Overrun> verdict();
 
  private:
@@ -59,10 +65,10 @@ class Watcher {
   driver::BackgroundThread thread_;
   std::once_flag started_;
   const char* refusal_ = nullptr;
-  std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last stopper could not be made.
+  std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last killer could not be made.
   std::atomic<bool> has_complained_ = false;
 
-  // The thread's own.
+  // Only the watcher's thread touches these.
   Stopwatch stopwatch_;
   driver::Generation generation_ = 0;
   Clock::time_point next_try_;
