@@ -15,7 +15,7 @@ enum class Audience {
 
 Audience current_audience();
 
-/// Whether it is a framework's allocator, which only asks whether memory can be used again.
+/// Whether the caller is a framework's allocator, which only asks whether memory can be used again.
 bool is_called_by_allocator();
 
 /// For a call of the program's.

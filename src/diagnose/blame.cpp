@@ -38,7 +38,7 @@ struct Lineup {
       suspect.grid = each.grid;
       suspect.block = each.block;
       suspects.push_back(suspect);
-      // Those belong to the graph as a whole.
+      // The caller and the queue behind belong to the graph as a whole.
       suspect.caller.reset();
       suspect.queued_behind = 0;
     }
@@ -126,7 +126,7 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   Examiner examiner(overrun.device, false);
   Lineup lineup;
   for (const deadline::Running& each : overrun.running) lineup.add(accuse(each, examiner));
-  // The GPU has gone on while the driver was noticing the stopper's fault.
+  // The GPU has gone on while the driver was noticing the kernel killer's fault.
   const std::vector<deadline::Running> now = trace::running();
   for (const deadline::Running& each : now) {
     if (each.device == overrun.device && !is_among(overrun.running, each)) lineup.add(accuse(each, examiner));

@@ -15,7 +15,8 @@ extern "C" [[gnu::visibility("hidden")]] const char own_start[] asm("__ehdr_star
 extern "C" [[gnu::visibility("hidden")]] const char own_end[] asm("__etext");
 
 // Unwinding takes many times as long as a launch. So a thread remembers where on its stack it found each
-// return address. If it comes back at the same depth and they are all there again, so are the callers.
+// return address. If the thread comes back at the same depth and the addresses are all there again, so are
+// the callers.
 namespace unstick::diagnose {
 namespace {
 

@@ -35,7 +35,7 @@ class Markers {
   }
 
  private:
-  /// From streams that are gone, and will write no more.
+  /// Takes back the words of streams that are gone, and will write no more.
   void take_back() {
     std::erase_if(trails_, [&](const std::shared_ptr<objects::LaunchLog>& log) {
       if (log.use_count() > 1) return false;
@@ -48,7 +48,8 @@ class Markers {
     });
   }
 
-  /// Not from the heap of pinned memory, which ends with its context while another thread may be reading.
+  /// The words don't come from the heap of pinned memory, which ends with its context while another thread
+  /// may be reading.
   static void add_block(objects::Context& context, std::vector<Word>& words) {
     const auto pages = std::make_shared<Mapping>(Mapping::shared_memory(block_size));
     if (!*pages) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "there is no host memory");

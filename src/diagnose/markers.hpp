@@ -3,7 +3,7 @@
 #include "objects/core/thread.hpp"
 
 /// The words of pinned memory to which traced streams write. They can be read with no call to the driver,
-/// whatever has become of it.
+/// even after a fault.
 namespace unstick::diagnose::markers {
 
 /// Whether the marker's context and instance are still those in use.
@@ -17,10 +17,11 @@ inline bool has_come_to(const objects::Marker& marker, uint32_t mark) {
   return static_cast<int32_t>(marker.word->load(std::memory_order_acquire) - mark) >= 0;
 }
 
-/// Gives a stream's trail a current marker, and clears it. Needs its turn. Throws `driver::Failure`.
+/// Gives a stream's launch log a current marker, and clears the marker. The caller holds `LaunchLog::turn`.
+/// Throws `driver::Failure`.
 void renew(objects::Stream& stream);
 
-/// Every trail that has a marker.
+/// Every launch log that has a marker.
 std::vector<std::shared_ptr<objects::LaunchLog>> all_logs();
 
 }  // namespace unstick::diagnose::markers

@@ -130,7 +130,7 @@ class Checks {
     constexpr uint64_t most = 512 << 10;
     constexpr const char* fix = "make the kernel's local arrays smaller, or allocate them and pass a pointer";
     const uint64_t bytes = of_function(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
-    // The driver needs a little of it for itself.
+    // The driver needs a little of the local memory for itself.
     if (constexpr uint64_t reserved = 1024; bytes > most - reserved) {
       return Refusal{
           "local_memory",

@@ -17,7 +17,7 @@ constexpr bool means_no_code(CUresult result) {
   return result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
 }
 
-/// The most that each thread of such a block may have.
+/// The most registers that each thread of such a block may have.
 unsigned registers_for(uint64_t threads, CUdevice device);
 
 /// `function` is null for code that unstick never saw loaded.

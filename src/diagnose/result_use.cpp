@@ -95,14 +95,14 @@ using FrameSlot = std::pair<Register, int64_t>;  ///< A place in the frame, by i
 struct Path {
   uint64_t at;
   size_t frame = 0;
-  std::vector<uint64_t> entered = {};  ///< Where the calls that it has followed return to.
+  std::vector<uint64_t> entered = {};  ///< Where the calls that the path has followed return to.
   unsigned registers = bit(rax);
   std::set<FrameSlot> slots = {};
-  bool is_last_error = false;  ///< What it holds came from `cudaGetLastError`,
+  bool is_last_error = false;  ///< The value held came from `cudaGetLastError`,
   bool is_unsure = false;      ///< or from a function of the runtime that has no name.
-  bool has_taken = false;      ///< It has called `cudaGetLastError`, after which another call finds nothing.
-  bool has_called = false;     ///< While it held the result.
-  bool has_argument = false;   ///< It has set one since its last call.
+  bool has_taken = false;      ///< The path has called `cudaGetLastError`, so another call finds nothing.
+  bool has_called = false;     ///< While the path held the result.
+  bool has_argument = false;   ///< The path has set an argument since its last call.
 
   bool holds() const { return registers != 0 || !slots.empty(); }
   auto key() const { return std::tuple(at, frame, entered, registers, slots, is_last_error); }
@@ -283,7 +283,7 @@ class Search {
 
   struct Callee {
     std::string_view name = {};
-    uint64_t start = 0;  ///< 0 unless it is in the caller's own file.
+    uint64_t start = 0;  ///< 0 unless the callee is in the caller's own file.
     bool is_runtime = false;
   };
 

@@ -20,7 +20,7 @@ using report::Caller;
 
 constexpr std::array runtimes{"libcuda.", "libcudart"};
 
-// Each begins the name of its file, after "lib", and those of its functions.
+// Each prefix begins the name of a library's file, after "lib", and the names of its functions.
 constexpr std::array kernel_libraries{
     "cublas", "cudnn",  "cufft",   "curand", "cusolver", "cusparse", "cutensor",   "nccl",
     "npp",    "nvjpeg", "nvinfer", "nvcomp", "nvshmem",  "cudss",    "custatevec", "cudensitymat"};
@@ -46,7 +46,8 @@ bool is_nvidia_frame(const Caller& frame) {
          std::any_of(launch_functions.begin(), launch_functions.end(), is_named);
 }
 
-/// nvcc gives the host a function of the kernel's own name. If that is not exported, it has only a bare name.
+/// nvcc gives the host a function of the kernel's own name. If that function is not exported, it has only a
+/// bare name.
 bool is_stub_of(const std::string& kernel, const std::string& function) {
   const std::string name = report::demangled(kernel);
   if (function.empty() || kernel.empty()) return false;
@@ -59,7 +60,7 @@ bool is_stub_of(const std::string& kernel, const std::string& function) {
   return at != std::string::npos && is_edge(at - 1, ": ") && is_edge(at + bare.size(), "(<");
 }
 
-/// While it is set, libbacktrace is shown no library but this.
+/// While this is set, libbacktrace is shown no other library.
 thread_local const std::string* only_library = nullptr;
 
 /// The symbols and line numbers of one program or library. libbacktrace has no way to free them.

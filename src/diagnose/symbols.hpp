@@ -11,15 +11,15 @@ namespace unstick::diagnose {
 /// while.
 std::optional<report::Caller> find_caller(const objects::CallStack& stack, const std::string& kernel);
 
-/// Of NVIDIA's libraries of kernels.
+/// Whether `object` is one of NVIDIA's libraries of kernels.
 bool is_kernel_library(const driver::LoadedObject& object);
 bool is_library_function(std::string_view name);
 
-/// Whether the stack passes through one of NVIDIA's libraries of kernels. One that is linked statically is
-/// seen only `by_symbols`.
+/// Whether the stack passes through one of NVIDIA's libraries of kernels. A library that is linked statically
+/// is seen only `by_symbols`.
 bool is_in_library(const objects::CallStack& stack, bool by_symbols);
 
-/// Whether a kernel begins with the name of one, or is in its namespace.
+/// Whether a kernel's name begins with the name of such a library, or is in its namespace.
 bool is_named_for_library(const std::string& kernel);
 
 }  // namespace unstick::diagnose

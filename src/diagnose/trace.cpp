@@ -18,8 +18,8 @@ using objects::LaunchLog;
 std::atomic<driver::Generation> last_gap = 0;
 std::atomic<bool> has_told_of_gap = false;
 
-/// The other thread may be stuck in the driver, behind work that only this one can release. False if it seems
-/// so.
+/// The other thread may be stuck in the driver, behind work that only this one can release. False if that
+/// seems to be the case.
 bool wait_for_none(const std::atomic<int>& threads) {
   if (threads == 0) return true;
   const Clock::time_point end = Clock::now() + std::chrono::milliseconds(20);
@@ -71,7 +71,7 @@ bool write_mark(LaunchLog& log, CUstream stream, uint32_t mark) {
   return false;
 }
 
-/// Needs the trail's lock.
+/// The caller holds the launch log's lock.
 void drop_finished(LaunchLog& log) {
   while (!log.traced.empty() && markers::has_come_to(log.marker, log.traced.front().end_mark))
     log.traced.pop_front();
@@ -110,7 +110,7 @@ CUresult between_marks(objects::Stream& stream, objects::LaunchRecord& entry,
   entry.end_mark = entry.start_mark + 1;
   if (needs_start && !write_mark(log, real, entry.start_mark)) return submit();
 
-  // It is listed only once the call has returned, since that may first compile the kernel.
+  // The launch is listed only once the call has returned, since the call may first compile the kernel.
   const bool blocks = launches_block();
   if (blocks) add_traced(log, entry);
   const CUresult result = submit();
