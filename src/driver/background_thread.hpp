@@ -9,7 +9,7 @@
 namespace unstick::driver {
 
 /// A thread of unstick's own that calls the driver. No instance's exit handlers may run while such a thread
-/// is inside it, so exit asks the thread to end, and waits for a while.
+/// is inside the instance, so exit asks the thread to end, and waits for a while.
 class BackgroundThread {
  public:
   /// `body` must return soon after `is_exiting`. The caller holds `mutex`. False if no thread could be

@@ -23,7 +23,7 @@ class Symbol {
 
   const char* name() const { return name_; }
 
-  /// 0 if this driver lacks it.
+  /// 0 if this driver lacks the function.
   uintptr_t address_in(const Instance& instance) {
     uintptr_t offset = offset_.load(std::memory_order_relaxed);
     if (offset == 0) [[unlikely]] {
@@ -52,7 +52,7 @@ std::string error_name(CUresult result);
 template <class Signature>
 class Call;
 
-/// A driver function in one instance. It takes that instance's handles, never the program's.
+/// A driver function in one instance. The call takes that instance's driver handles, never app handles.
 template <class... Args>
 class Call<CUresult(Args...)> {
  public:

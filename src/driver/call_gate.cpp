@@ -58,7 +58,8 @@ bool run_if_gate_open(FunctionRef<void()> body) {
 ExclusiveScope::ExclusiveScope() {
   ++closer_.depth;
   detail::is_closed = true;
-  // A sandbox may have forbidden it since. No store stays unseen for as long as that sleep.
+  // A sandbox may have forbidden membarrier(2) since it was registered. No store stays unseen for as long as
+  // the sleep.
   if (!closer_.needs_fence && !call_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
 }

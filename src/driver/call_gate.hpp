@@ -6,7 +6,14 @@
 #include "support/function_ref.hpp"
 #include "support/per_thread.hpp"
 
-/// Keeps threads out of the driver during a switch. Passing through touches only the thread's own flag.
+/// The call gate keeps threads out of the driver during a switch.
+///
+/// Each of the program's calls runs inside a `CallScope`, which sets a flag of the calling thread's own and
+/// takes no lock. A switch runs under an `ExclusiveScope`, which closes the gate: new calls then block, and
+/// `wait_until_empty` waits for those that are under way. So the current instance never changes during a
+/// call, and a switch can use the program's objects without racing against one.
+///
+/// Call scopes nest. A thread must be outside any call to begin a switch.
 namespace unstick::driver {
 
 namespace detail {
@@ -19,8 +26,9 @@ struct GateThread {
   GateThread& operator=(const GateThread&) = delete;
   ~GateThread();
 
-  /// The closer must see this before the visitor looks at the door. Where the kernel lets the closer force
-  /// that, each call is spared a fence, which costs more than all the rest of passing through.
+  /// The closing thread must see `inside` set before this thread reads `is_closed`. Where membarrier(2) lets
+  /// the closing thread force that order, each call is spared a fence, which costs more than all the rest of
+  /// a `CallScope`.
   void step_in() {
     if (needs_fence) [[unlikely]] {
       inside = true;
@@ -39,7 +47,7 @@ struct GateThread {
 
 }  // namespace detail
 
-/// While it lives, the current instance stays current.
+/// One call through the gate. While the scope lives, the current instance stays current.
 class CallScope {
  public:
   CallScope() {
@@ -61,7 +69,7 @@ class CallScope {
   detail::GateThread& thread_ = PerThread<detail::GateThread>::get();
 };
 
-/// For a thread that the switch may be waiting for. False if the door is closed.
+/// For a thread that the switch may be waiting for, and that must not block. False if the gate is closed.
 bool run_if_gate_open(FunctionRef<void()> body);
 
 inline bool is_gate_closed() { return detail::is_closed; }
@@ -69,7 +77,8 @@ inline bool is_gate_closed() { return detail::is_closed; }
 /// Whether the calling thread is in the middle of another call, or of a switch.
 inline bool is_in_call() { return PerThread<detail::GateThread>::get().depth > 0; }
 
-/// Only one thread at a time may close the door, from outside it. That thread itself still gets in.
+/// Closes the gate. Only one thread at a time may have this scope, and must make it outside any call. That
+/// thread's own calls still pass.
 class ExclusiveScope {
  public:
   ExclusiveScope();
@@ -77,7 +86,7 @@ class ExclusiveScope {
   ExclusiveScope& operator=(const ExclusiveScope&) = delete;
   ~ExclusiveScope();
 
-  /// False if some thread is still inside at the end of `patience`.
+  /// False if another thread is still in a call at the end of `patience`.
   bool wait_until_empty(std::chrono::seconds patience) const;
 
  private:

@@ -6,13 +6,14 @@
 
 /// Undocumented: `cuInit` registers exit handlers, after which the driver refuses every call. The latest
 /// handler runs first, so a later instance would shut down before the destructors that the program has
-/// registered in the meantime. Its handlers are therefore put off until the first instance's are due.
+/// registered in the meantime. A later instance's handlers are therefore put off until the first instance's
+/// are due.
 namespace unstick::driver::exit_handlers {
 
 /// Once, when the first instance has been initialised.
 void mark_first_instance();
 
-/// Stands in for a later instance's `__cxa_atexit`.
+/// The hook for a later instance's `__cxa_atexit`.
 int add(void (*handler)(void*), void* argument, void* library);
 
 /// Has `notice` called when the process exits, before any instance's own handlers. The latest is first.

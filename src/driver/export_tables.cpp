@@ -20,12 +20,12 @@ using Kind = PrivateFunction::Kind;
 // Tables go by the first four bytes of their id.
 constexpr uint32_t context_storage = 0xc693336e;
 
-// The runtime proves to itself that it is talking to NVIDIA's driver through this table. It is left
+// The runtime proves to itself that it is talking to NVIDIA's driver through this table. The table is left
 // exactly as it is.
 constexpr uint32_t validity_check = 0xd4082055;
 
-// The cache of compiled code, which NVRTC shares with the driver. It needs no context, and a compiler holds
-// its keys from call to call, so it stays with the first instance.
+// The cache of compiled code, which NVRTC shares with the driver. The cache needs no context, and a compiler
+// holds its keys from call to call, so the cache stays with the first instance.
 constexpr uint32_t compiler_cache = 0xda9151d3;
 
 struct Observed {

@@ -8,15 +8,15 @@
 #include "support/function_ref.hpp"
 
 /// Undocumented: the tables of private functions that `cuGetExportTable` gives to NVIDIA's runtime and
-/// libraries. They keep the table's address, and check it, so it has to be the driver's own table, with
-/// its entries redirected in place.
+/// libraries. Those callers keep a table's address and check it, so they must be given the driver's own
+/// table, with its entries redirected in place.
 namespace unstick::driver {
 
 /// What has been observed of a private function.
 struct PrivateFunction {
   enum class Kind {
-    unknown,    ///< Whatever it does may be lost in a switch.
-    stateless,  ///< It leaves nothing behind, and any argument may be a handle.
+    unknown,    ///< What the function does may be lost in a switch.
+    stateless,  ///< Leaves nothing behind, and any argument may be a handle.
     no_handles,
     takes_context,   ///< (context, ...)
     gives_context,   ///< (&context, ...)

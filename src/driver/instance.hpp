@@ -43,7 +43,7 @@ inline std::atomic<Instance*> current = nullptr;
 inline std::atomic<Generation> generation = 0;
 }  // namespace detail
 
-/// It stays loaded for good, so the strings and tables that it hands out stay valid.
+/// The first instance stays loaded for good, so the strings and tables that it hands out stay valid.
 inline Instance& first() { return *detail::first.load(std::memory_order_acquire); }
 inline Instance& current() { return *detail::current.load(std::memory_order_acquire); }
 inline Generation generation() { return detail::generation.load(std::memory_order_acquire); }

@@ -5,10 +5,17 @@
 
 #include "driver/instance.hpp"
 
-/// An instance is loaded, started, used until a switch leaves it, and then retired.
+/// An instance is one loaded copy of the driver library. A sticky error lasts as long as its instance, so
+/// recovery means moving the program to a new one.
+///
+/// The first instance is the installed driver. Each later one is a private copy of that file, whose imports
+/// from the C library are hooked to list its threads, descriptors, mappings and heap blocks. An instance is
+/// loaded, started with `cuInit`, used until a switch leaves it, and then retired. Retirement unloads the
+/// copy and frees what was listed. The first instance stays loaded, as does any that one of NVIDIA's runtimes
+/// may still point into.
 namespace unstick::driver {
 
-/// Finds and loads the installed driver, and makes it current. Throws `Failure`.
+/// Finds and loads the installed driver, as the first and current instance. Throws `Failure`.
 void load_first(std::span<const char* const> symbols);
 
 /// Loads one more copy, which has yet to be started. Throws `Failure`.

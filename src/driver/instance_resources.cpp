@@ -26,13 +26,13 @@ using Destructor = void (*)(void*);
 
 thread_local int setting_up = 0;
 
-/// A thread may exit at any moment, so it reaches an instance's destructors only through one of these.
+/// A thread may exit at any moment, so it reaches an instance's destructors only through a relay.
 struct Relays {
   static constexpr size_t none = 128;
 
   SharedMutex<LockKind::thread_destructors> mutex;
   std::array<Destructor, none> targets{};
-  size_t next = 0;  // They take turns, so that one is long idle before it serves again.
+  size_t next = 0;  // Relays are used in rotation, so each is long idle before it serves again.
 
   size_t take(Destructor target) {
     const std::lock_guard lock(mutex);
@@ -77,7 +77,7 @@ InstanceResources::SettingUp::~SettingUp() { --setting_up; }
 
 void* InstanceResources::add_block(void* block) {
   const std::lock_guard lock(mutex_);
-  // Listed twice, it must have been freed by other code, and then so may any other.
+  // A block that is listed twice must have been freed by other code, and then so may any other block.
   if (block != nullptr && !blocks_.insert(block).second) blocks_are_certain_ = false;
   return block;
 }

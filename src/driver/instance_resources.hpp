@@ -14,11 +14,11 @@
 namespace unstick::driver {
 
 /// Undocumented: the driver expects to live as long as the process, so unloading it leaves a thread,
-/// descriptors, mappings and heap blocks behind. This lists them for one instance, as it makes them.
+/// descriptors, mappings and heap blocks behind. This class lists them for one instance, as they are made.
 class InstanceResources {
  public:
-  /// Descriptors are listed only while one of these lives. One that is opened at another time may be for
-  /// the program, which would close it unseen.
+  /// Descriptors are listed only while one of these lives. A descriptor that is opened at another time may be
+  /// for the program, which would close it unseen.
   class SettingUp {
    public:
     SettingUp();
@@ -38,7 +38,7 @@ class InstanceResources {
   void remove_mapping(Range range);
 
   void add_thread(pthread_t thread);
-  /// False if it has been joined already.
+  /// False if the thread has been joined already.
   bool remove_thread(pthread_t thread);
 
   int create_key(pthread_key_t* key, void (*destructor)(void*));
@@ -47,7 +47,7 @@ class InstanceResources {
   void begin_retirement(std::vector<uint64_t> handles);
   bool is_retiring() const { return is_retiring_; }
 
-  /// After this none of the instance's code runs unasked. False if that could not be achieved.
+  /// After this none of the instance's code runs unasked. False if some thread could not be stopped.
   bool stop_threads();
 
   /// Frees all that is listed, but for the pages of `kept`.

@@ -22,7 +22,7 @@
 namespace unstick::driver::libc_hooks {
 namespace {
 
-/// A stand-in knows its instance by the place for which it was compiled.
+/// A hook knows its instance by the place for which it was compiled.
 struct Places {
   static constexpr size_t count = 6;
 

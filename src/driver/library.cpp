@@ -63,7 +63,7 @@ Descriptor open_again() {
 
 std::string path_of(const Descriptor& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
-/// Nearly all of a copy is constant data. Mapped from the installed file instead, it costs no memory.
+/// Nearly all of a copy is constant data. Mapped from the installed file instead, that data costs no memory.
 void share_constants(const Copy& copy, const Descriptor& original) {
   const auto page = static_cast<size_t>(getpagesize());
   for (const Segment& each : segments_of(copy.handle)) {
@@ -149,7 +149,7 @@ bool unload(const Copy& copy) {
   return dlopen(path_of(copy.file).c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr;
 }
 
-// Another thread may have loaded it, under a lock of the loader's that TSan can't see.
+// Another thread may have loaded the library, under a lock of the loader's that TSan can't see.
 [[gnu::no_sanitize("thread")]] uintptr_t base_of(void* handle) {
   return static_cast<const link_map*>(handle)->l_addr;
 }

@@ -12,14 +12,15 @@
 /// The installed driver's file, and copies of it. Whatever can fail throws `Failure`.
 namespace unstick::driver::library {
 
-/// Finds and loads it, and looks up `symbols`. It holds no lock of its own while it needs the loader's, since
-/// the thread that has that one may be calling CUDA from a constructor. Any number of threads may call it.
+/// Finds and loads the driver, and looks up `symbols`. Any number of threads may call this. No lock of
+/// unstick's is held while the loader's is needed, since the loader's holder may be calling CUDA from a
+/// constructor.
 void* load(std::span<const char* const> symbols);
 
 /// The offset of one of those symbols in any copy, or 0 if this driver lacks it.
 uintptr_t offset_of(std::string_view symbol);
 
-/// Whether the program had already loaded it by its path, and so can call it behind unstick's back.
+/// Whether the program had already loaded the driver by its path, and so can call it behind unstick's back.
 bool is_also_used_directly();
 
 /// Whether the driver had its name before unstick's aliases were loaded, so that they stand in for nothing.
@@ -36,7 +37,7 @@ struct Copy {
 };
 Copy load_copy();
 
-/// False if something else keeps it loaded.
+/// False if something else keeps the copy loaded.
 bool unload(const Copy& copy);
 
 struct Segment {

@@ -9,7 +9,7 @@
 #include "support/free_ranges.hpp"
 
 /// The program and the libraries that are loaded. Nothing here takes the loader's lock, which may be held by
-/// a thread that is waiting at the door.
+/// a thread that is waiting at the call gate.
 namespace unstick::driver {
 
 /// Empty for the program.
@@ -22,8 +22,8 @@ struct LoadedObject {
 
   std::string_view file_name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
 
-  /// The mangled name of the function at `address`; empty if the file doesn't say. Like those that follow,
-  /// this searches the file's own tables.
+  /// The mangled name of the function at `address`; empty if the file doesn't say. These three methods search
+  /// the file's own tables.
   std::string_view function_at(uint64_t address) const;
   bool has_function(std::string_view mangled) const;
 
@@ -35,7 +35,7 @@ class LoadedCode {
  public:
   LoadedCode();
 
-  /// Null if the address is in none's code.
+  /// Null if the address is in no object's code.
   const LoadedObject* at(uint64_t address) const;
 
  private:

@@ -32,8 +32,8 @@ thread_local bool is_starting = false;
 thread_local int keeping_host_access = 0;
 
 std::string other_mappings(const char* path) {
-  // An instance may hold a lock of its own here that `make` needs once it is current. So only one that is
-  // starting waits, and it polls, or a checker of lock order would see a cycle.
+  // An instance may hold a lock of its own here that `make` needs once it is current. So only an instance
+  // that is starting waits, and it polls, or a checker of lock order would see a cycle.
   std::unique_lock no_making(immortal<Made>().making, std::defer_lock);
   while (is_starting && !no_making.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   std::istringstream lines(read_file(path));

@@ -8,12 +8,14 @@
 /// Ranges of device addresses that belong to the process for good, and that every instance can reserve.
 namespace unstick::driver::reservation {
 
-/// Makes a new one through the current instance; elsewhere if `wanted.start` is taken. Throws `Failure`.
+/// Makes a new reservation through the current instance; elsewhere if `wanted.start` is taken. Throws
+/// `Failure`.
 Range make(Range wanted);
 
 std::vector<Range> all();
 
-/// While it lives, this thread is starting another instance, which must not see one that is half made.
+/// While it lives, this thread is starting another instance, which must not see a reservation that is half
+/// made.
 class Starting {
  public:
   Starting();
@@ -23,7 +25,7 @@ class Starting {
 };
 
 /// While it lives, this thread is calling an instance that is not the program's. The CPU has only one view of
-/// the reservations, so that instance is not allowed to make any of it inaccessible.
+/// the reservations, so that instance is not allowed to make any part of them inaccessible.
 class KeepHostAccess {
  public:
   KeepHostAccess();
@@ -32,7 +34,7 @@ class KeepHostAccess {
   ~KeepHostAccess();
 };
 
-/// Reserves one in another instance too. Throws `Failure`.
+/// Reserves the range in another instance too. Throws `Failure`.
 void repeat_in(const Instance& instance, Range range);
 
 /// Ends an instance's reservation. The addresses stay the process's.

@@ -36,8 +36,8 @@ class RelaxedCapture {
   bool exchanged_;
 };
 
-/// Fails with the sticky error if the current context has one. It waits for nothing, unlike `cuCtxGetLimit`,
-/// which wants a lock that other threads' launches keep from it.
+/// Fails with the sticky error if the current context has one. The probe waits for nothing, unlike
+/// `cuCtxGetLimit`, which wants a lock that other threads' launches keep from it.
 inline CUresult probe() {
   int least = 0;
   int greatest = 0;

@@ -1,5 +1,5 @@
 // Undocumented: cuInit binds an abstract socket named after the process, and fails if the name is taken.
-// Every instance after the first would find it so. This lets the kernel choose a name for those.
+// Every instance after the first would find the name taken, so the kernel is left to choose a name for each.
 
 #include "driver/socket.hpp"
 

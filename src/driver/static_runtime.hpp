@@ -2,8 +2,9 @@
 
 #include "driver/loaded_code.hpp"
 
-/// Undocumented: where a CUDA runtime that is linked statically lies, even in a stripped file. It is one
-/// object file, so it is contiguous. Its public functions follow the code that asks for the private tables.
+/// Undocumented: where a CUDA runtime that is linked statically lies, even in a stripped file. The runtime is
+/// one object file, and so is contiguous. Its public functions follow the code that asks for the private
+/// tables.
 namespace unstick::driver::static_runtime {
 
 /// `caller` has called `cuGetExportTable`.

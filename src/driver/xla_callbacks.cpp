@@ -13,7 +13,7 @@ namespace {
 struct Invocable {
   std::array<uint64_t, 2> state;
   uint64_t manager;
-  uint64_t invoker;  ///< 0 if it is empty.
+  uint64_t invoker;  ///< 0 for an empty invocable.
 };
 
 struct Node {
@@ -26,7 +26,7 @@ struct Node {
 constexpr std::string_view node_call =
     "_ZN15stream_executor3gpu22StreamCallbackRegistry16HostCallbackNodeclEv";
 
-/// An `absl::Status` is returned through a pointer. One with no message is its code, shifted and tagged.
+/// An `absl::Status` is returned through a pointer. A status with no message is its code, shifted and tagged.
 uint64_t* return_data_loss(uint64_t* status) {
   constexpr uint64_t data_loss = 15;
   *status = data_loss << 2U | 1U;
