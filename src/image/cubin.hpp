@@ -28,7 +28,7 @@ class Block {
   size_t size = 0;
   size_t alignment = 1;
 
-  /// Sections, or 0. Code for sm_100 and later has a second set of tables, with its own name for the first.
+  /// Sections, or 0. Code for sm_100 and later has a second set of tables, with a twin of `initialised`.
   size_t initialised = 0;
   size_t initialised_twin = 0;
   size_t zeroed = 0;
@@ -44,15 +44,16 @@ struct CubinState {
   std::vector<Variable> constants;
   std::string managed;  ///< One of its `__managed__` variables, if it has any.
 
-  /// The words, by offset, that the loader fills with the address of a function or a constant. Those differ
-  /// from one load to the next.
+  /// The words, by offset, that the loader fills with the address of a function or a constant. Such addresses
+  /// differ from one load to the next.
   std::set<size_t> loaded_in_block;
   std::set<size_t> loaded_in_bank;
 
-  /// A function whose address its code takes, if any. Without `-rdc` a function pointer is only an index.
+  /// A function whose address the cubin's code takes, if any. Without `-rdc` a function pointer is only an
+  /// index.
   std::string taken_function;
 
-  /// The functions that can reach `malloc` or `free`. If one is called through a pointer, any may.
+  /// The functions that can reach `malloc` or `free`. If one is called through a pointer, any function may.
   std::set<std::string, std::less<>> heap_users;
   bool heap_is_used_indirectly = false;
 
@@ -68,7 +69,7 @@ inline bool is_heap_call(std::string_view callee) {
 /// Throws `Malformed`.
 CubinState read_state(std::string_view cubin);
 
-/// Whether the cubin compiled from this PTX might have any.
+/// Whether the cubin compiled from this PTX might have any state.
 bool may_keep_state(std::string_view text);
 
 }  // namespace unstick::ptx

@@ -7,13 +7,13 @@
 
 namespace unstick::ptx {
 
-/// The tables of a cubin. It holds a view of the bytes, and any member may throw `Malformed`.
+/// The tables of a cubin. An `Elf` holds a view of the bytes, and any member may throw `Malformed`.
 class Elf {
  public:
   struct Symbol {
     Elf64_Sym entry;
     std::string_view name;
-    size_t section;  ///< 0 if it lies in none.
+    size_t section;  ///< 0 if the symbol lies in no section.
 
     unsigned type() const { return ELF64_ST_TYPE(entry.st_info); }
   };
@@ -31,7 +31,7 @@ class Elf {
 
   std::vector<Symbol> symbols(size_t table) const;
 
-  /// Empty for a section that holds none. An entry without an addend is given 0.
+  /// Empty for a section that holds no relocations. An entry without an addend is given 0.
   std::vector<Elf64_Rela> relocations(size_t index) const;
 
  private:

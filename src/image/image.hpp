@@ -12,7 +12,7 @@ namespace unstick::ptx {
 /// Nothing is unpacked to more than this.
 inline constexpr size_t largest_unpacked_image = size_t{1} << 30;
 
-/// The driver's loading calls take no length, so it has to be read from the image's own headers. Only
+/// The driver's loading calls take no length, so the length has to be read from the image's own headers. Only
 /// for an image that the driver has accepted. PTX text includes its NUL.
 std::string_view image_at(const void* start);
 
@@ -30,7 +30,7 @@ std::optional<std::string> cubin_for(std::string_view image, unsigned architectu
 /// The PTX from which that GPU's code was or will be compiled, if the image has it. Throws `Malformed`.
 std::optional<std::string> ptx_for(std::string_view image, unsigned architecture);
 
-/// What ptxas was told for that PTX, as far as the image says. Throws `Malformed`.
+/// The options that ptxas was given for that PTX, as far as the image says. Throws `Malformed`.
 std::string_view ptxas_options_for(std::string_view image, unsigned architecture);
 
 }  // namespace unstick::ptx

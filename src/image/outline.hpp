@@ -43,7 +43,7 @@ struct Item {
   // The rest is for routines.
   std::string_view name;
   std::string_view results;     ///< With their round brackets.
-  std::string_view parameters;  ///< Likewise; empty if it has none.
+  std::string_view parameters;  ///< Likewise; empty if there are none.
   std::string_view directives;  ///< Between the parameters and the body.
   std::string_view body;        ///< Without its braces.
   bool has_body = false;

@@ -6,7 +6,7 @@
 /// What the making of some PTX means for compiling it again.
 namespace unstick::ptx {
 
-/// Whether its compiler may have relied on a grid's y and z fitting in 16 bits, which leaves no trace.
+/// Whether the PTX's compiler may have relied on a grid's y and z fitting in 16 bits, which leaves no trace.
 /// LLVM does, and nvcc does for sm_100 and later.
 bool may_assume_short_grid(std::string_view text);
 

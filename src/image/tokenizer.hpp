@@ -21,7 +21,7 @@ class Tokenizer {
 
   std::string_view peek() const { return Tokenizer(*this).next(); }
 
-  /// Takes the next token only if it is this one.
+  /// Takes the next token only if it is `token`.
   bool accept(std::string_view token);
 
   /// The text from the start of `first` to the end of the last token taken.
