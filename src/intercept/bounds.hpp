@@ -11,7 +11,7 @@ namespace unstick::intercept {
 
 /// One end of a transfer.
 struct Side {
-  /// Where the call says that it is. The driver goes by the address.
+  /// Where the call says that the memory is. The driver goes by the address.
   enum class Space { nowhere, host, device, either, array };
 
   Side() = default;
@@ -74,7 +74,7 @@ void check_bounds(const CUDA_MEMCPY3D& copy);
 void check_bounds(const CUDA_MEMSET_NODE_PARAMS& fill);
 void check_bounds(const CUDA_MEMSET_NODE_PARAMS_v2& fill);
 
-/// The place in a batch of the first copy that would. The arrays must be the current instance's.
+/// The place in a batch of the first copy that would overrun. The arrays must be the current instance's.
 std::optional<size_t> first_overrun(std::span<const CUdeviceptr> to, std::span<const CUdeviceptr> from,
                                     const size_t* sizes);
 std::optional<size_t> first_overrun(std::span<const CUDA_MEMCPY3D_BATCH_OP> copies);

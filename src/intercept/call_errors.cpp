@@ -31,7 +31,8 @@ report::Event event_for(report::Event::Kind kind, CUresult result, CUdevice devi
   return event;
 }
 
-/// These say nothing about the launch itself. A capture's errors come again from the call that ends it.
+/// These errors say nothing about the launch itself. A capture's errors come again from the call that ends
+/// it.
 bool is_beside_the_point(CUresult result) {
   return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_NOT_INITIALIZED ||
          (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&

@@ -86,7 +86,7 @@ bool make_room() {
 }
 
 [[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
-  // Other threads may fault each new instance before this one gets its turn.
+  // Other threads may fault each new instance before this thread can use it.
   constexpr int most_tries = 16;
   const auto has_cleared_the_way = [&] {
     if (last.result == CUDA_ERROR_OUT_OF_MEMORY) return make_room();

@@ -48,7 +48,7 @@ inline std::optional<CUresult> admit(Site& site, objects::Timeline& timeline) {
 }
 
 /// The same for work that calls the program back, which must not happen behind lost work. A program may be
-/// waiting for nothing else, so it gets the error at once. `function` is null for a graph.
+/// waiting for nothing else, and so gets the error at once. `function` is null for a graph.
 std::optional<CUresult> admit_host_work(Site& site, objects::Timeline& timeline, CUhostFn function,
                                         void* data);
 
@@ -61,7 +61,7 @@ inline void put_behind(objects::Timeline& timeline, lost_work::Cover source, boo
     lost_work::tracker().follow(timeline.marks, source, lost_work::Queuer::self().marks, is_only_order);
 }
 
-/// Runs any call once there has been a fault. It returns an error that an earlier call's caller ignored.
+/// Runs any call once there has been a fault. Returns an error that an earlier call's caller ignored.
 CUresult after_fault(Site& site, FunctionRef<CUresult()> body);
 
 }  // namespace unstick::intercept

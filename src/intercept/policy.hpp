@@ -4,18 +4,21 @@
 
 #include "intercept/translate.hpp"
 
-/// A policy says what the shim does for one row of `calls.def`. Its `run` is given the driver's function
-/// and the program's arguments, inside the door, and may be run again after a recovery.
+/// A policy says what the shim does for one row of `calls.def`. Its `run` is given the driver's function, as
+/// a `Target`, and the program's arguments. Calling the target translates those arguments by their types.
+///
+/// `run` is called inside a `CallScope`, and may be called again after a recovery, so a try that fails must
+/// leave nothing half done. The general policies are here, and those for one family of calls in `calls/`.
 namespace unstick::intercept {
 
 using Kind = objects::uncarried::Kind;
 
 struct Policy {
   static constexpr Needs needs = Needs::state;
-  static constexpr bool guards_itself = false;  ///< If so, `run` is called outside the door.
+  static constexpr bool guards_itself = false;  ///< If so, `run` is called outside any `CallScope`.
 };
 
-/// It has handles among its arguments, and leaves nothing behind.
+/// For a call that has handles among its arguments, and leaves nothing behind.
 struct Translated : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {
@@ -23,7 +26,7 @@ struct Translated : Policy {
   }
 };
 
-/// It has none.
+/// For a call that has no handles, and leaves nothing behind.
 struct Forwarded : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {
@@ -47,7 +50,7 @@ struct Recorded : Policy {
   }
 };
 
-/// Done by a function that passes the door itself, or needs no instance but the first.
+/// Done by a function that enters a `CallScope` itself, or needs no instance but the first.
 template <auto handler>
 struct Outside : Recorded<handler> {
   static constexpr bool guards_itself = true;

@@ -21,16 +21,16 @@ struct Site {
   bool per_thread;  ///< The null stream means the thread's own.
 
   CUresult result = CUDA_ERROR_UNKNOWN;  ///< The driver's, for arguments that carry results back.
-  size_t count = 0;                      ///< The length of its arrays of nodes,
-  size_t* count_out = nullptr;           ///< or of those that it fills.
+  size_t count = 0;                      ///< The length of the call's arrays of nodes,
+  size_t* count_out = nullptr;           ///< or of those that the call fills.
   bool names_graph = false;
-  bool is_work = false;       ///< It is a launch, a copy or the like.
-  bool is_reported = false;   ///< Its error is for lost work, and not from a faulted instance.
-  bool has_queued = false;    ///< Its work may have run, so is not to be repeated.
-  bool ends_context = false;  ///< It may be the last call of a program, and so is no reason for a restart.
-  bool waited = false;        ///< It was a wait, and succeeded.
+  bool is_work = false;       ///< The call is a launch, a copy or the like.
+  bool is_reported = false;   ///< The error is for lost work, and not from a faulted instance.
+  bool has_queued = false;    ///< The work may have run, so is not to be repeated.
+  bool ends_context = false;  ///< May be a program's last call, and so is no reason for a restart.
+  bool waited = false;        ///< The call was a wait, and succeeded.
   bool is_graph_launch = false;
-  bool only_reads = false;  ///< Its work only hands earlier results to the host.
+  bool only_reads = false;  ///< The work only hands earlier results to the host.
   objects::Tick began = objects::now();
 
   bool was_refused() const { return is_reported && !has_queued; }
@@ -42,7 +42,7 @@ struct Site {
 /// What a call needs of the current instance.
 enum class Needs {
   state,    ///< The program's memory and handles.
-  nothing,  ///< It may be made after a switch has failed halfway, as the way to a reset must be.
+  nothing,  ///< The call may be made after a switch has failed halfway, as the way to a reset must be.
 };
 
 }  // namespace unstick::intercept

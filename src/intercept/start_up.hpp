@@ -8,7 +8,7 @@ namespace unstick::intercept {
 
 Mode start();
 
-/// Loads the driver on first use. If that fails it says why, once, and the shim is `broken`.
+/// Loads the driver on first use. If that fails, the reason is printed once, and the shim is `broken`.
 inline Mode mode() {
   const Mode now = current_mode.load(std::memory_order_acquire);
   return now != Mode::starting ? now : start();

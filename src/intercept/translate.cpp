@@ -49,7 +49,7 @@ typename T::Handle own_or_drivers(typename T::Handle held) {
   return refuse_orphan(held), held;
 }
 
-/// For a launch that asks to become such a node of the graph that `stream` is capturing.
+/// For a launch that asks to become a device-updatable node of the graph that `stream` is capturing.
 void mark_device_updatable(CUstream stream, const Site& site) {
   objects::Stream* known = objects::find_stream({stream}, site.per_thread);
   if (known == nullptr) return;

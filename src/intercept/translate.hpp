@@ -30,7 +30,8 @@ inline CUkernel to_driver(CUkernel held) {
   return objects::as_kernel(registry<objects::Function>().driver_handle_for({objects::as_function(held)}));
 }
 
-/// An address for a call that doesn't say what it does there. A constant at it is taken to be written.
+/// An address for a call that doesn't say what it does there. A constant at the address is taken to be
+/// written.
 CUdeviceptr to_driver(CUdeviceptr address);
 
 /// An address that is only read, or asked about.
@@ -60,7 +61,7 @@ inline CUgraphExec to_driver(CUgraphExec held) {
 }
 inline CUlinkState to_driver(CUlinkState held) { return registry<objects::Link>().driver_handle_for({held}); }
 
-/// Each of these mends a result in place.
+/// Each of these turns the driver handles in a result into app handles, in place.
 void to_app(CUcontext& context);
 void to_app(CUevent& event);
 void to_app(CUgraphNode& node);
@@ -194,7 +195,7 @@ struct Argument<const CUgraphNode*> {
   std::vector<CUgraphNode> copy_;
 };
 
-/// It names the nodes at fault when the call fails.
+/// The structure names the nodes at fault when the call fails.
 template <>
 struct Argument<CUgraphExecUpdateResultInfo*> {
   Argument(CUgraphExecUpdateResultInfo* place, const Site& site) : real(place), site_(site) {}
@@ -248,7 +249,7 @@ class Target {
  public:
   explicit Target(Site& called) : site(called) {}
 
-  /// Takes the program's arguments.
+  /// Takes the program's arguments, with app handles.
   CUresult operator()(Args... args) const {
     site.result = CUDA_ERROR_UNKNOWN;
     // The graph inside a node is not listed, and so is as good as unnamed.
@@ -259,7 +260,7 @@ class Target {
     return site.result = raw(Argument<Args>(args, site).real...);
   }
 
-  /// Takes the current instance's.
+  /// Takes the current instance's arguments, with driver handles.
   CUresult raw(Args... args) const { return driver::Call<CUresult(Args...)>(site.symbol)(args...); }
 
   Site& site;

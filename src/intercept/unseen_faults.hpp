@@ -2,7 +2,7 @@
 
 namespace unstick::intercept {
 
-/// Arranges to say so if the process exits with a fault that it has not seen.
+/// Arranges for a report if the process exits with a fault that the program has not seen.
 void watch_exit();
 
 }  // namespace unstick::intercept

@@ -16,7 +16,7 @@ inline bool is_capturing(objects::Stream& stream) {
 }
 
 /// One piece of work on its way to a stream: `admit`, then the driver's call, then `record`. Nothing is kept
-/// of work that is captured, or whose stream is null because it is not tracked.
+/// of work that is captured, or whose stream is untracked and so null.
 class StreamWork {
  public:
   StreamWork(Site& site, objects::Stream* stream)
@@ -43,7 +43,7 @@ class StreamWork {
     return std::nullopt;
   }
 
-  /// Stamps the work if it may have run. A kernel or a graph has a `entry`, and is logged too.
+  /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too.
   void record(CUresult result, objects::LaunchRecord* entry = nullptr) {
     if (timeline_ == nullptr || (result != CUDA_SUCCESS && !driver::is_sticky(result))) return;
     if (result == CUDA_SUCCESS) objects::constants::follow_writes(*stream_, site_.is_graph_launch);
@@ -64,7 +64,7 @@ class StreamWork {
   objects::Tick begun_ = 0;
 };
 
-/// Those three steps, with `submit` as the driver's call.
+/// The three steps of `StreamWork`, with `submit` as the driver's call.
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,
                objects::LaunchRecord* entry = nullptr);
 
@@ -85,8 +85,8 @@ inline CUresult queue_launch(Site& site, objects::Stream* stream, objects::Launc
   return queue(site, stream, submit, &entry);
 }
 
-/// For queueing work that may take any time. It waits for its turn first, or it would hold up the slices'
-/// marks.
+/// For queueing work that may take any time. The stream lock comes first, or the `HoldUp` would delay the
+/// marks of another thread's slices.
 struct MayHoldUp {
   explicit MayHoldUp(objects::Stream* stream)
       : turn(stream != nullptr ? stream->timeline().get() : nullptr), hold_up(stream) {}
@@ -108,10 +108,11 @@ struct Queues : Policy {
   }
 };
 
-/// The context whose work a free of this waits for.
+/// The context whose work a free of `address` waits for.
 objects::Context* context_to_free(uint64_t address);
 
-/// In plain CUDA it waits for the context's work. Whatever it frees is freed even if it returns the error.
+/// A free, which in plain CUDA waits for the context's work. The memory is freed even if the call returns the
+/// error for lost work.
 template <class Base>
 struct Frees : Base {
   template <class What>

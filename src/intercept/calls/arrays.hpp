@@ -23,7 +23,7 @@ CUresult create_texture(
 CUresult create_surface(Target<CUsurfObject*, const CUDA_RESOURCE_DESC*> target, CUsurfObject* surface,
                         const CUDA_RESOURCE_DESC* resource);
 
-/// Or a surface.
+/// Also destroys surfaces.
 CUresult destroy_texture(Target<CUtexObject> target, CUtexObject texture);
 
 }  // namespace unstick::intercept

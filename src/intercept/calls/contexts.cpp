@@ -17,7 +17,8 @@ namespace {
 using objects::Context;
 using objects::Thread;
 
-/// Keeps a primary context's count and the driver's in step. Destructors run under it, and may call again.
+/// Keeps a primary context's count and the driver's in step. Destructors run under this lock, and may call
+/// again.
 RecursiveMutex<LockKind::context_lifetimes>& lifetimes() {
   struct Lifetimes : RecursiveMutex<LockKind::context_lifetimes> {};
   return immortal<Lifetimes>();
@@ -37,7 +38,7 @@ CUresult end_context(Site& site, FunctionRef<Context*()> doomed, FunctionRef<CUr
     if (context == nullptr || !context->is_active()) return CUDA_SUCCESS;
     const std::shared_lock no_new_captures(objects::captures::gate());
     if (!objects::captures::any_open()) return objects::finish_work(*context);
-    // A wait would spoil the capture, so an attempt can never learn whether its work here ran.
+    // A wait would invalidate the capture, so an attempt can never learn whether its work here ran.
     if (lost_work::AttemptScope* scope = lost_work::AttemptScope::current()) {
       for (const auto& each : scope->unfinished()) {
         if (&each->progress == &context->progress)
@@ -99,7 +100,7 @@ CUresult set_primary_flags(Target<CUdevice, unsigned> target, CUdevice device, u
   const CUresult result = target.raw(device, flags);
   if (result != CUDA_SUCCESS) return result;
   Context::record_primary_flags(device, flags);
-  // It overrides what cuCtxSetFlags may have set.
+  // This call overrides what cuCtxSetFlags may have set.
   if (Context* context = Context::find_primary(device); context != nullptr && context->is_active()) {
     context->settings.remember({&target.site.symbol}, [device, flags](const driver::Instance& next) {
       DRIVER(cuDevicePrimaryCtxSetFlags_v2).in(next).or_throw(device, flags);

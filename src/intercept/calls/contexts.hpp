@@ -22,7 +22,7 @@ CUresult get_context_id(Target<CUcontext, unsigned long long*> target, CUcontext
 
 CUresult set_peer_access(CUresult result, CUcontext peer, bool enabled);
 
-/// `is_special`: it was made with parameters that a successor would lack.
+/// `is_special`: the context was made with parameters that a successor would lack.
 void mark_created(const Site& site, CUcontext& context, unsigned flags, CUdevice device, bool is_special);
 
 struct CreatesContext : Policy {
@@ -41,7 +41,7 @@ struct CreatesContext : Policy {
   }
 };
 
-/// Sets a limit, the flags or a preference of the current context. It is made again as it was given.
+/// Sets a limit, the flags or a preference of the current context. The same call is replayed after a switch.
 struct ConfiguresContext : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {

@@ -38,7 +38,7 @@ void record_wait(objects::Timeline& waiter, Event& event) {
 void share_fate(Event& event, lost_work::Cover behind, objects::Stream* stream = nullptr,
                 bool may_not_be = false) {
   objects::captures::forget(event);
-  // A custody's loss leaves no mark on the stream for the event to inherit.
+  // An attempt scope's loss leaves no mark on the stream for the event to inherit.
   const CUresult lost_try = lost_work::AttemptScope::current_loss();
   tracker().record(event.progress.marks, behind, lost_work::Queuer::self().marks, lost_try, may_not_be);
   const bool is_dropped = stream != nullptr && tracker().dropping(stream->timeline()->marks) != 0;
@@ -121,7 +121,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   const slicing::StreamLock turn(queue != nullptr ? queue->timeline().get() : nullptr);
   event_times::stop_reading(*known);
   if (known->is_timed() && queue != nullptr && !is_capturing(*queue)) event_times::prepare(*queue);
-  // Unlike other work it is safe to do again, so a sticky error here loses nothing.
+  // Unlike other work a record is safe to do again, so a sticky error here loses nothing.
   const objects::Tick begun = lost_work::tick();
   if (const CUresult result = in_driver(); result != CUDA_SUCCESS) return result;
   if ((flags & CU_EVENT_RECORD_EXTERNAL) != 0) {

@@ -22,7 +22,7 @@ CUresult record_green_context(Target<CUgreenCtx, CUevent> target, CUgreenCtx con
 CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event);
 
 /// A kernel or a graph that records `event` has just been queued, captured, dropped or refused. `stream` is
-/// null if it is not tracked. If it `may_not_be` this event that is recorded, the event keeps its marks.
+/// null if untracked. With `may_not_be`, another event may be the one recorded, so the event keeps its marks.
 void mark_recorded_by_work(const Site& site, objects::Event& event, objects::Stream* stream,
                            bool may_not_be = false);
 
@@ -35,7 +35,7 @@ struct RecordsEvent : Policy {
   }
 };
 
-/// Arranges for its event to be recorded where unstick won't see it.
+/// For a call whose event will be recorded where unstick won't see it.
 struct RecordsUnseen : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {

@@ -19,7 +19,7 @@ void opt_in(objects::Function& function, objects::Context& context, int bytes) {
   kernel.settings.remember({&driver::symbol<"cuFuncSetAttribute">, attribute, &context}, set);
 }
 
-/// Adds to `actions` what it has done. Throws `slicing::NoVariant` or `driver::Failure`.
+/// Adds to `actions` what was done. Throws `slicing::NoVariant` or `driver::Failure`.
 CUresult fit(const Launching& launching, std::vector<std::string>& actions) {
   const auto& [site, given, function, stream, entry, as_given] = launching;
   objects::Context& context = stream.context();

@@ -13,7 +13,7 @@ using objects::Module;
 
 CUfunction hand_out(const Module& module, const char* name, CUfunction real) {
   Function& function = objects::KernelTable::of(module.code()).function(name, &module.context(), real);
-  // That gives a library's copy the attributes that were set on the kernel.
+  // The look-up gives a library's copy the attributes that were set on the kernel.
   if (module.code().has_copy_in(module.context())) function.kernel().look_up(&module.context());
   return function.app_handle().value;
 }

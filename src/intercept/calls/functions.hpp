@@ -28,7 +28,7 @@ struct GetsName : Policy {
   }
 };
 
-/// Sets an attribute or a preference. It is made again as it was given, with the successor's handle.
+/// Sets an attribute or a preference. The same call is replayed after a switch, with the new driver handle.
 struct ConfiguresFunction : Policy {
   template <class... Args>
   static CUresult run(Target<Args...> target, Args... args) {

@@ -46,7 +46,7 @@ CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node);
 /// `parameters` are as the program has just been given them.
 void mark_shown(CUgraphNode node, const CUgraphNodeParams& parameters);
 
-/// Its result points into the driver's memory.
+/// For a call whose result points into the driver's memory.
 struct DescribesNode : Policy {
   template <class Typed>
   static CUresult run(Target<CUgraphNode, Typed*> target, CUgraphNode node, Typed* parameters) {

@@ -46,7 +46,7 @@ void mark_launched(Executable& executable, objects::Stream* stream, const Site& 
   executable.events().for_each(Use::records, [&](objects::Event& event) {
     mark_recorded_by_work(site, event, stream, executable.events().is_guessed());
   });
-  // A custody answers for its own launch, and may make it again.
+  // An attempt scope answers for its own launch, and may make it again.
   if (stream == nullptr || lost_work::AttemptScope::current() != nullptr) return;
   if (site.has_queued) lost_work::record_latest_work(executable.last_launch, stream->timeline());
   // Later launches are not behind one that was refused.

@@ -5,7 +5,7 @@
 
 namespace unstick::intercept {
 
-/// Lists a graph that the driver has just made, and puts the program's handle in its place.
+/// Lists a graph that the driver has just made, and puts the app handle in its place.
 void record_graph(CUgraph& graph, CUgraph source = nullptr);
 
 CUresult create_graph(Target<CUgraph*, unsigned> target, CUgraph* graph, unsigned flags);

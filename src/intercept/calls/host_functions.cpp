@@ -7,7 +7,7 @@ namespace {
 
 namespace host_work = recovery::host_work;
 
-/// Unlike other work it is queued again after a recovery, since its ticket lets it run once at most.
+/// Unlike other work a host function is queued again after a recovery: its ticket lets it run only once.
 CUresult queue_host_work(objects::Stream& stream, host_work::Work work,
                          FunctionRef<CUresult(void*)> in_driver) {
   const objects::Tick begun = lost_work::tick();
@@ -16,7 +16,7 @@ CUresult queue_host_work(objects::Stream& stream, host_work::Work work,
   const CUresult result =
       host_work::submit(work, [&](void* given) { return ticket = address_of(given), in_driver(given); });
   if (result != CUDA_SUCCESS) return result;
-  // Stamped just before its own tick, so that it covers itself when it runs.
+  // Stamped just before its own tick, so that the host function's running confirms the function too.
   lost_work::record_work(*stream.timeline(), begun, begun - 1);
   lost_work::Queuer::self().ended_with = {work.function, ticket};
   return result;

@@ -19,7 +19,7 @@ void mark_launched(objects::Kernel& kernel, objects::Context& context) {
   if (is_new) recovery::runtime().worker.refresh_spare();
 }
 
-/// What only the first launch of a kernel needs. If it fails, so will the launch, and that says why.
+/// What only the first launch of a kernel needs. If this fails, so will the launch, whose error says why.
 void get_to_know(objects::Function& function) {
   caught([&] {
     function.kernel().parameters(function);
@@ -40,7 +40,7 @@ void mark_events_recorded(const Site& site, const KernelLaunch& launch) {
   }
 }
 
-/// A launch in unstick's terms. The stream or the function is null if it is not tracked.
+/// A launch in unstick's terms. The stream or the function is null if untracked.
 struct Translation {
   Translation(const Site& site, const KernelLaunch& launch)
       : stream(objects::find_stream({launch.stream}, site.per_thread)),
@@ -91,7 +91,7 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 }  // namespace
 
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
-  // Translate the program's handles.
+  // Translate the app handles.
   Translation known(site, launch);
   const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
   const auto for_slicing = [&] {

@@ -18,8 +18,8 @@ namespace allocations = objects::allocations;
 namespace uncarried = objects::uncarried;
 using objects::Context;
 
-/// As in the driver, a free waits for the work of every context that can reach the memory. It tells nobody of
-/// a fault.
+/// As in the driver, a free waits for the work of every context that can reach the memory. This wait reports
+/// no lost work to the program.
 CUresult reclaim(Context& owner) {
   const CUresult result = allocations::reclaim(owner, [&](bool any_pinned) {
     for (Context* each : Context::all_active()) {
@@ -34,7 +34,7 @@ CUresult reclaim(Context& owner) {
   return result;
 }
 
-/// From one of unstick's heaps if it can be, and otherwise by the driver.
+/// Allocates from one of unstick's heaps if possible, and otherwise from the driver.
 CUresult allocate(Site& site, Request request, CUdeviceptr& start,
                   FunctionRef<std::optional<uint64_t>(Context&)> from_heap,
                   FunctionRef<CUresult()> in_driver) {
@@ -65,7 +65,7 @@ CUresult free_allocation(const allocations::Allocation& allocation, bool waits) 
   return result != CUDA_SUCCESS && allocations::give_back(allocation) ? result : CUDA_SUCCESS;
 }
 
-/// Nothing if `start` is none of unstick's business. With a `stream`, it doesn't wait.
+/// Nothing if `start` is none of unstick's business. With a `stream`, the free doesn't wait.
 std::optional<CUresult> try_freeing(uint64_t start, bool on_device, objects::Stream* stream = nullptr) {
   const allocations::Place place = allocations::locate(start);
   if (!place.is_claimed) return std::nullopt;
@@ -89,7 +89,7 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, objects::Str
 }
 
 CUresult free_uncarried(uint64_t start, FunctionRef<CUresult()> in_driver) {
-  // Asked first: once it is free, the address may be that of another thread's memory, of another kind.
+  // Asked first: once the memory is free, its address may go to another thread's memory, of another kind.
   std::vector kinds{Kind::managed_memory, Kind::stream_ordered, Kind::graph_memory, Kind::driver_memory};
   std::erase_if(kinds, [&](Kind kind) { return !uncarried::is_held(kind, start); });
   const CUresult result = in_driver();

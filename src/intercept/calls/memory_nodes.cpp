@@ -84,7 +84,7 @@ class MemoryNode {
 
   objects::Graph* graph_ = nullptr;
   objects::Stream* stream_ = nullptr;
-  bool is_swallowed_ = false;  // By a capture that a fault has spoilt.
+  bool is_swallowed_ = false;  // By a capture that a fault has invalidated.
   std::vector<CUgraphNode> after_;
   std::vector<CUgraphEdgeData> edge_data_;
   std::shared_ptr<objects::GraphPart> part_;

@@ -14,7 +14,7 @@ struct NodePlace {
   size_t count;
 };
 
-/// Each has `in_driver` add the node if it is of a kind that unstick can't serve.
+/// Each has `in_driver` add the node if unstick can't serve that kind of memory.
 CUresult add_allocation_at(const Site& site, const NodePlace& place,
                            const CUDA_MEM_ALLOC_NODE_PARAMS& request, CUdeviceptr& start,
                            FunctionRef<CUresult()> in_driver);
@@ -31,7 +31,7 @@ CUresult add_free_node(Target<CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
 /// For a stream that is capturing. False if the allocation is left to the driver.
 bool capture_allocation(objects::Stream& stream, objects::Pool& pool, size_t size, CUdeviceptr& start);
 
-/// For an address in a block of graph memory. With no `stream` it is freed at once.
+/// For an address in a block of graph memory. With no `stream` the memory is freed at once.
 CUresult free_graph_memory(CUdeviceptr start, objects::Stream* stream);
 
 /// Does nothing for a node that is really empty.

@@ -136,7 +136,7 @@ CUresult unload_module(Target<CUmodule> target, CUmodule module) {
 
 CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
   Library* known = registry<Library>().find({library});
-  // Its copies go when the driver's library does.
+  // The library's copies go when the driver's library does.
   if (known != nullptr && !known->code().contexts_with_copies().empty()) known->driver_handle();
   return registry<Library>().destroy(
       {library},

@@ -18,8 +18,8 @@ CUgraph graph_as_held(CUgraph real) {
                           : static_cast<CUgraph>(objects::GraphPart::app_handle_for(real));
 }
 
-/// Puts the program's handles in the driver's description of a node. Throws `driver::Failure`, and says why,
-/// if they lie in the driver's own memory or the type is unknown.
+/// Puts app handles in the driver's description of a node. Throws `driver::Failure`, and says why, if the
+/// handles lie in the driver's own memory or the type is unknown.
 void describe_as_held(CUgraphNodeParams& node) {
   if (!objects::handles_differ()) return;
   switch (node.type) {
@@ -62,7 +62,7 @@ struct Recapture {
   void* data;
 };
 
-/// The latest of each graph, since the driver may call back at any time until the capture ends.
+/// The latest recapture of each graph, since the driver may call back at any time until the capture ends.
 struct Recaptures {
   Mutex<LockKind::recaptures> mutex;
   std::map<CUgraph, Recapture> by_graph;

@@ -17,9 +17,9 @@ struct Whole {
   uint64_t waves = 1;
   std::optional<Duration> forecast = std::nullopt;
   bool is_cooperative = false;
-  std::optional<Refusal> obstacle = std::nullopt;  ///< What a try at slicing it has met.
+  std::optional<Refusal> obstacle = std::nullopt;  ///< Why a try at slicing failed.
 
-  /// Nothing if it was only expected to be short; then the next will be sliced.
+  /// Nothing if the launch was only expected to be short; then the next will be sliced.
   std::optional<Refusal> why() const {
     constexpr const char* less = "giving each launch less to do";
     if (kernel == nullptr)
@@ -75,7 +75,7 @@ CUresult launch_paced(const Launching& launching, Pacer& pacer) {
     whole.forecast = job.forecast;
     whole.waves = slicing::waves_of(demand, job.occupancy);
     if (whole.waves == 1 || (job.forecast && *job.forecast * whole.waves <= pacer.budget)) return;
-    // A launch that the driver would refuse must go to it as it is.
+    // A launch that the driver would refuse must reach the driver unchanged.
     const CUdevice device = stream.context().device();
     job.occupancy = slicing::occupancy_of(function.driver_handle_in(stream.context()), demand, device);
     if (job.occupancy.wave == 0 || !has_good_grid(job, longest_in_y(device))) return;

@@ -15,7 +15,7 @@ std::optional<CUdevice> device_by_driver(uint64_t address) {
 
 /// Null for the host's memory.
 objects::Context* context_of(const Side& side, objects::Context& copier) {
-  if (side.space == Side::Space::array) return &copier;  // An array knows its own.
+  if (side.space == Side::Space::array) return &copier;  // An array knows its context.
   const auto allocation = objects::allocations::locate(side.address).allocation;
   if (allocation && allocation->context != nullptr)
     return allocation->on_device ? allocation->context : nullptr;

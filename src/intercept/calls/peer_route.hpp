@@ -6,7 +6,7 @@
 namespace unstick::intercept {
 
 /// The driver copies its own allocations between any two GPUs. For mapped memory, as unstick's is, a GPU
-/// without access to both sides needs the peer calls, which are told a context for each.
+/// without access to both sides needs the peer calls, which are given a context for each.
 struct PeerRoute {
   /// Nothing unless both sides are on devices. `stream` is the copy's.
   static std::optional<PeerRoute> between(const Side& to, const Side& from, objects::Stream& stream);

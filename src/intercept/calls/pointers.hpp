@@ -2,7 +2,8 @@
 
 #include "intercept/policy.hpp"
 
-/// Questions about addresses. For unstick's own allocations they are answered as the driver answers for its.
+/// Questions about addresses. The answers for unstick's allocations are what the driver would give for its
+/// own.
 namespace unstick::intercept {
 
 CUresult get_pointer_attribute(Target<void*, CUpointer_attribute, CUdeviceptr> target, void* value,

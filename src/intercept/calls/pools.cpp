@@ -26,7 +26,7 @@ objects::budget::Charge charge_or_free(CUdeviceptr& start, size_t size, objects:
   }
 }
 
-/// In a capture it becomes a node of the graph, whose memory is not the pool's.
+/// In a capture the allocation becomes a node of the graph, whose memory is not the pool's.
 CUresult allocate(Site& site, CUdeviceptr* start, size_t size, objects::Stream* stream, Pool* pool,
                   FunctionRef<CUresult()> in_driver) {
   site.request = {size, false, pool != nullptr ? pool->device() : -1};

@@ -66,7 +66,7 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
   CUgraph throwaway = nullptr;
   if (graph == nullptr && known != nullptr && captures::is_spoilt(*known)) graph = &throwaway;
   const CUresult result = target(stream, graph);
-  // An error may or may not have ended it.
+  // An error may or may not have ended the capture.
   if (known == nullptr || driver::is_sticky(result) || (result != CUDA_SUCCESS && is_capturing(*known)))
     return result;
 

@@ -53,7 +53,7 @@ struct DescribesCapture : Policy {
   }
 };
 
-/// Its array of nodes is only read, though the header doesn't say so.
+/// The call's array of nodes is only read, though the header doesn't say so.
 struct SetsDependencies : Policy {
   template <class... Rest>
   static CUresult run(Target<CUstream, CUgraphNode*, Rest...> target, CUstream stream, CUgraphNode* nodes,

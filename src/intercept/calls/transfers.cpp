@@ -18,7 +18,7 @@ struct Found {
   bool fits = true;
   bool is_host = false;
   bool is_pageable = false;
-  bool is_doubtful = false;  ///< The driver may or may not make a blocking call wait for it.
+  bool is_doubtful = false;  ///< The driver may or may not make a blocking call wait for this side.
 };
 
 void ask_driver(uint64_t address, Found& found) {
@@ -74,7 +74,7 @@ CUresult copy_to_pageable(Site& site, objects::Stream& stream, FunctionRef<CUres
     return is_reported;
   if (const CUresult result = queue(site, &stream, in_driver); result != CUDA_SUCCESS) return result;
   const lost_work::StreamWait wait(timeline);
-  // A query could spoil another thread's capture.
+  // A query could invalidate another thread's capture.
   const std::shared_lock no_new_captures(objects::captures::gate());
   if (!objects::captures::any_open() && DRIVER(cuStreamQuery)(stream.driver_handle()) == CUDA_SUCCESS)
     wait.succeeded();

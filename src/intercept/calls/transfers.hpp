@@ -11,7 +11,7 @@ struct Transfer {
   Side from;
   CUstream stream;
   bool is_async;
-  bool may_be_rerouted = false;             ///< It is a copy that a peer call could make instead.
+  bool may_be_rerouted = false;             ///< A peer call could make this copy instead.
   const CUDA_MEMCPY3D_PEER* box = nullptr;  ///< For that call, if the copy has rows.
 };
 

@@ -152,7 +152,8 @@ constinit driver::Symbol nameless("a function without a signature");
 
 std::atomic<uintptr_t> storage_get_offset = 0;
 
-/// The runtime calls this for nearly every call of its own, so it is spared the copying of registers.
+/// The runtime calls this for nearly every call of its own, so this function is spared the copying of
+/// registers.
 CUresult get_from_storage(void** value, CUcontext context, void* key) {
   const auto in_driver = [&](CUcontext real) {
     return as_pointer<decltype(&get_from_storage)>(
@@ -199,7 +200,7 @@ extern "C" [[gnu::used, gnu::no_sanitize("address", "thread")]] UntypedResult un
   const Reals reals{r0, r1, r2, r3, r4, r5, r6};
   if (mode() == Mode::forked) return invoke(destination.function.offset, call, reals);
 
-  // Outside the door, since naming the caller takes the loader's lock.
+  // Outside the `CallScope`, since naming the caller takes the loader's lock.
   if (destination.function.kind == Private::unknown && destination.unknown_name == nullptr) {
     const void* caller = __builtin_return_address(0);
     caught([&] { return record_private_call(caller), CUDA_SUCCESS; });
@@ -210,7 +211,7 @@ extern "C" [[gnu::used, gnu::no_sanitize("address", "thread")]] UntypedResult un
       guarded(site, destination.unknown_name != nullptr ? Needs::state : Needs::nothing, [&] {
         result.reset();
         result = call_inside(destination, call, reals);
-        // Not all of them return an error code, and only small values are one.
+        // Not every such function returns an error code, and only a small value can be one.
         const auto code = static_cast<uint32_t>(result->word);
         return code <= CUDA_ERROR_UNKNOWN ? static_cast<CUresult>(code) : CUDA_SUCCESS;
       });

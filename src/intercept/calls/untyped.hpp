@@ -3,12 +3,12 @@
 #include "driver/export_tables.hpp"
 #include "intercept/policy.hpp"
 
-/// Functions whose signatures unstick doesn't have: those of the export tables, those of a newer driver,
-/// and those declared only in the graphics headers. They are called with a copy of every register and
-/// stack word that could be an argument; a word that equals a handle of the program is translated.
+/// Functions whose signatures unstick doesn't have: those of the export tables, those of a newer driver, and
+/// those declared only in the graphics headers. They are called with a copy of every register and stack word
+/// that could be an argument; a word among the first six that equals an app handle is translated.
 namespace unstick::intercept {
 
-/// The arguments beyond the registers. As the last parameter, it lies over them.
+/// The arguments beyond the registers. As the last parameter, the structure lies over them.
 struct StackWords {
   std::array<uintptr_t, 32> words;
 };
@@ -42,10 +42,10 @@ struct Untyped : Base {
   }
 };
 
-/// An address that the program can call for a private function. Throws `driver::Failure` if they run out.
+/// An address that the program can call for a private function. Throws `driver::Failure` if thunks run out.
 uintptr_t thunk_for(driver::PrivateFunction function);
 
-/// The same for a public function that has no row in the table. Calling it blocks recovery, by `name`.
+/// The same for a public function that has no row in the table. Calling the thunk blocks recovery, by `name`.
 uintptr_t thunk_for_unknown(uintptr_t offset, const char* name);
 
 }  // namespace unstick::intercept

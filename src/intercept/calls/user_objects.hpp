@@ -7,7 +7,7 @@
 namespace unstick::intercept {
 
 /// For a call that may drop the last reference to a user object. As in the driver, the destructor runs before
-/// the call returns; but outside the door, so that the program may do anything in it.
+/// the call returns; but outside the `CallScope`, so that the destructor may do anything.
 template <class Base>
 struct EndsUserObjects : Base {
   static constexpr bool guards_itself = true;

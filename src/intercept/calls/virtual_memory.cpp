@@ -17,7 +17,7 @@ namespace reservations = objects::reservations;
 namespace uncarried = objects::uncarried;
 using objects::Physical;
 
-/// The program's handles, with a count each. A mapping keeps the memory after its last one has gone.
+/// The app handles, with a count each. A mapping keeps the memory after the last handle has gone.
 struct Handles : Mutex<LockKind::memory_handles> {};
 
 std::shared_ptr<Physical> find(MemoryHandle handle) {
@@ -123,7 +123,7 @@ CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Fl
     return target.raw(shared, real_handle(handle), type, flags);
   if (physical->properties.requestedHandleTypes != type) return CUDA_ERROR_INVALID_VALUE;
   *static_cast<int*>(shared) = physical->share().release();
-  // Another process would never be told of work that this one loses.
+  // Another process would get no error for work that this process loses.
   const uint64_t key = address_of(physical.get());
   if (!uncarried::is_held(Kind::virtual_memory, key))
     uncarried::hold(Kind::virtual_memory, key, target.site.symbol.name());

@@ -2,8 +2,8 @@
 
 #include "intercept/policy.hpp"
 
-/// The calls with which a program maps memory itself. Their handles are plain integers, so no type says
-/// which arguments to translate.
+/// The calls with which a program maps memory itself. The handles are plain integers, so no type says which
+/// arguments to translate.
 namespace unstick::intercept {
 
 using MemoryHandle = CUmemGenericAllocationHandle;
