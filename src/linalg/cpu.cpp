@@ -19,7 +19,7 @@
 namespace unstick::linalg {
 namespace {
 
-/// Those with a larger workspace gain little.
+/// LAPACK's routines gain little from the workspace of a larger block.
 constexpr Index lapack_block = 64;
 
 void check_lapack(lapack_int info, const char* routine) {

@@ -6,7 +6,7 @@
 
 namespace unstick::linalg {
 
-/// BLAS and LAPACK. Through the same tiles they too get 64-bit sizes, bounded memory and progress.
+/// BLAS and LAPACK. Through the same tiles the CPU too gets 64-bit sizes, bounded memory and progress.
 template <class T>
 class Cpu : public Device<T> {
  public:

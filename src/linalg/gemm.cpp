@@ -60,7 +60,7 @@ void Gemm<T>::bring_back(Device<T>& device, Matrix<const T> tile, Index columns,
 
 template <class T>
 void Gemm<T>::run(Device<T>& device, const Meter& meter) {
-  constexpr int tile_mark = 3;  // Those below are the panels'.
+  constexpr int tile_mark = 3;  // Lower marks are the panels'.
   cut_into_tiles();
   T* const tile_memory = device.reserve(tiles_.elements());
   T* const panel_memory = tile_memory + tiles_.tiles * tiles_.tile_size();
@@ -94,7 +94,8 @@ void Gemm<T>::run(Device<T>& device, const Meter& meter) {
           uploaded(device, b_.block(from, part.column, depth, part.width), place + a.size(), slot);
       multiply_in_parts<T>(device, alpha_, a, b, step == 0 ? 0 : 1, tile);
       device.set(slot);
-      // The host runs ahead by the panels. Any sooner, it would wait for the last tile with nothing queued.
+      // The host runs ahead by the panels. Any sooner, the host would wait for the last tile with nothing
+      // queued.
       if (step + 1 >= std::min(steps, tiles_.panels)) bring_back_share(steps - step);
       computed += static_cast<double>(tile.size()) / steps;
       meter(computed / c_.size());

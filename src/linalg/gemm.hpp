@@ -6,8 +6,8 @@
 
 namespace unstick::linalg {
 
-/// c = alpha a b + beta c, with no side of 0. The device never sees c. Each column of a tile is added to it
-/// once, as it comes back good, so a run can take up where a failed one stopped.
+/// c = alpha a b + beta c, with no side of 0. The device never sees c. Each column of a tile is added to c
+/// once, on the host, as it comes back good, so a run can take up where a failed one stopped.
 template <class T>
 class Gemm final : public Job<T> {
  public:

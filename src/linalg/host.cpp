@@ -55,8 +55,8 @@ void assign_column(T* to, const T* from, Index step, Index count, T scale, T kep
   }
 }
 
-/// The sum of `term(i)` for each i below `count`, in any order. The roundings of like terms add up, so it
-/// goes in short runs.
+/// The sum of `term(i)` for each i below `count`, in any order. The roundings of like terms add up, so the
+/// sum goes in short runs.
 template <class Term>
 double sum_of(Index count, const Term& term) {
   constexpr Index run = 512;

@@ -6,9 +6,9 @@
 
 namespace unstick::linalg {
 
-/// The elements of a device's memory that some work takes. If it doesn't fit, the least that would do.
+/// The elements of a device's memory that some work takes. If the work doesn't fit, the least that would do.
 struct Need {
-  Method method = Method::cpu;  ///< That if it doesn't fit.
+  Method method = Method::cpu;  ///< `cpu` if the work doesn't fit.
   std::optional<Index> elements = std::nullopt;
 };
 
@@ -25,10 +25,10 @@ inline Index greatest(Index least, Index most, const std::function<bool(Index)>&
   return least;
 }
 
-/// Is told what share of the work is done, and throws to cancel.
+/// Is given what share of the work is done, and throws to cancel.
 using Meter = std::function<void(double share)>;
 
-/// One call of the library. It may be planned and run again, on any device, after a run has failed.
+/// One call of the library. A job may be planned and run again, on any device, after a run has failed.
 template <class T>
 class Job {
  public:
@@ -55,7 +55,7 @@ class Job {
   /// For the run after a wrong result.
   virtual void set_cautious(bool /*is_cautious*/) {}
 
-  /// After a whole run. Throws `WrongResult`, and more readily if it can still be done another way.
+  /// After a whole run. Throws `WrongResult`, and more readily if the job can still be done another way.
   virtual void check(bool /*is_last_way*/) const {}
 };
 

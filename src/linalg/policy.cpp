@@ -38,8 +38,8 @@ Plan plan_within(size_t limit, Job<T>& job, Device<T>& device, const char* place
 /// Carries what the callback has asked for past all that would take it for a failure of the GPU.
 struct Stop : std::exception {};
 
-/// Tells the program's callback. A retry doesn't take the count back, and only the end brings it to the
-/// whole.
+/// Reports progress to the program's callback. A retry doesn't take the count back, and only the end brings
+/// the count to the whole.
 class Gauge {
  public:
   explicit Gauge(const Progress& progress) : progress_(progress) {}
@@ -203,7 +203,7 @@ class Undertaking {
   Plan plan_;
   Index finished_ = 0;
   unsigned losses_ = 0;             // Since `finished_` last rose.
-  std::optional<Event> last_loss_;  // After which it was not tried again.
+  std::optional<Event> last_loss_;  // The loss after which the job was not tried again.
 };
 
 }  // namespace

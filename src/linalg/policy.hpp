@@ -17,7 +17,7 @@ class Accelerator {
   /// from here is one that has left the GPU unusable.
   virtual void attempt(const std::function<void(const std::optional<Event>& loss)>& work) = 0;
 
-  /// Whether the host can't read that. This one doesn't throw.
+  /// Whether `memory` is where the host can't read it. Unlike the others, this doesn't throw.
   virtual bool holds(const void* memory) = 0;
 
   /// Within an attempt.

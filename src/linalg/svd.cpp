@@ -51,7 +51,7 @@ class SvdRun {
     }
   }
 
-  /// It leaves W in the square.
+  /// Leaves W in the square.
   void decompose() {
     const Index side = wanted_.has_vectors ? n_ : 0;
     const auto u = Matrix<T>::packed(memory_ + layout_.factors, side, side);
@@ -96,7 +96,7 @@ class SvdRun {
     std::vector<T> tau = {};
   };
 
-  static constexpr int now = 2;  // The marks below it are the strips'.
+  static constexpr int now = 2;  // Lower marks are the strips'.
 
   Matrix<T> block_of(const Band& band) const { return block_.row_range(0, band.top + band.height); }
   Matrix<T> own_rows(const Band& band) const { return block_.row_range(band.top, band.height); }

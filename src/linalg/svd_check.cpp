@@ -23,8 +23,8 @@ double distance(Vector x, const Vector& y) {
   return length_of(x);
 }
 
-/// No element is near 0, so no column can hide from it. It is the same each time, so a verdict can be
-/// repeated.
+/// No element is near 0, so no column can hide from the probe. The probe is the same each time, so a verdict
+/// can be repeated.
 Vector probe_of(Index size) {
   std::mt19937_64 random(size);
   std::uniform_real_distribution<double> magnitude(0.5, 1.5);

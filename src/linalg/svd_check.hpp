@@ -14,8 +14,8 @@ struct Decomposition {
   Matrix<T> vt = {};
 };
 
-/// Throws `WrongResult` unless it passes some tests that take a few passes over the matrices. They are made
-/// on the host, so they share nothing with what computed it. `a` is tall, and of moderate size once times
+/// Throws `WrongResult` unless `result` passes some tests that take a few passes over the matrices. The tests
+/// run on the host, and so share nothing with the computation. `a` is tall, and of moderate size once times
 /// `scale`.
 template <class T>
 void check_svd(const Decomposition<T>& result, double scale, bool is_lenient);

@@ -20,8 +20,8 @@ struct SvdLayout {
   Index elements = 0;
 };
 
-/// For m x n, with m >= n > 0: the best that fits in `room`, or else the smallest. Nothing if no room would
-/// do.
+/// For m x n, with m >= n > 0: the best layout that fits in `room`, or else the smallest. Nothing if no room
+/// would do.
 template <class T>
 std::optional<SvdLayout> choose_svd_layout(Device<T>& device, Index m, Index n, bool has_vectors,
                                            bool may_be_ample, Index room);

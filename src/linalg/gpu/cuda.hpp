@@ -51,7 +51,7 @@ using Signal = Owned<cudaEvent_t, cudaEventDestroy>;
 using Memory = Owned<void*, cudaFree>;
 using PinnedMemory = Owned<void*, cudaFreeHost>;
 
-/// It has no order with the program's own work.
+/// The stream has no order with the program's own work.
 inline Stream new_stream() { return make<Stream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking); }
 inline Signal new_signal() { return make<Signal>(cudaEventCreateWithFlags, cudaEventDisableTiming); }
 

@@ -12,13 +12,13 @@
 namespace unstick::linalg {
 namespace {
 
-/// What their handles allocate on Hopper, 64 and 160 MiB, and a little more.
+/// What the libraries' handles allocate on Hopper, 64 and 160 MiB, and a little more.
 constexpr size_t memory_for(Libraries libraries) {
   return size_t{libraries == Libraries::blas ? 72U : 168U} << 20;
 }
 
-/// All that one try holds on the GPU. A handle made in a lost try may have lost its set-up, so each has its
-/// own.
+/// All that one try holds on the GPU. A handle made in a lost try may have lost its set-up, so each try has
+/// its own handles.
 template <class T>
 class Gpu final : public Device<T> {
  public:
@@ -43,7 +43,7 @@ class Gpu final : public Device<T> {
 
   Index grain() const override { return 128; }
 
-  // With no room even to ask, the plan is to say what it needs without them.
+  // With no room even to ask, the plan is to say what the job needs without workspaces.
   std::optional<Index> qr_workspace(Index rows, Index columns) override {
     return free_ >= for_handles_ ? solver().qr_workspace(rows, columns) : 0;
   }
@@ -111,8 +111,8 @@ class Gpu final : public Device<T> {
  private:
   Solver<T>& solver() { return solver_ ? *solver_ : solver_.emplace(stream_); }
 
-  /// Operations a second, in a product that is brief on any GPU. A larger one goes faster, so this errs on
-  /// the safe side. The first run loads the kernel.
+  /// Operations a second, in a product that is brief on any GPU. A larger product goes faster, so this errs
+  /// on the safe side. The first run loads the kernel.
   double measure_rate() {
     using Clock = std::chrono::steady_clock;
     constexpr Index side = 768;

@@ -9,14 +9,14 @@ namespace unstick::linalg {
 enum class Libraries { blas, blas_and_solver };
 
 /// The calling thread's current GPU. Each try has a new thread, for two reasons. The libraries wait for the
-/// whole GPU and ignore the result, which would use up an error that the caller is owed. And after a fault
-/// they keep its error for that thread, and fail its next call.
+/// whole GPU and ignore the result, which would use up an error that is pending for the caller. And after a
+/// fault the libraries keep the error for that thread, and fail its next call.
 template <class T>
 class CurrentGpu final : public Accelerator<T> {
  public:
   CurrentGpu(const Options& options, Libraries libraries);
 
-  /// The caller's, with a progress callback that gets back to its thread.
+  /// The caller's options, with a progress callback that gets back to the caller's thread.
   const Options& options() const { return options_; }
 
   void attempt(const std::function<void(const std::optional<Event>& loss)>& work) override;

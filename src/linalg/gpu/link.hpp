@@ -19,7 +19,7 @@ class Link {
   Link& operator=(const Link&) = delete;
   ~Link() { cudaStreamSynchronize(stream_.get()); }
 
-  /// Returns the event that follows it.
+  /// Returns the event that follows the upload.
   cudaEvent_t upload(Matrix<T> to, Matrix<const T> from, T scale, cudaEvent_t after);
   void download(Matrix<const T> from, cudaEvent_t after, const typename Device<T>::Sink& sink);
 

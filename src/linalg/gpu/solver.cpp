@@ -17,7 +17,7 @@ bool is_accepted(cusolverStatus_t status) {
   return true;
 }
 
-/// What follows it is aligned.
+/// Rounded up, so that what follows the square is aligned.
 Index room_for_square(Index side) { return divide_up(side * side, 128) * 128; }
 
 }  // namespace
@@ -111,7 +111,7 @@ bool Solver<T>::decompose(Matrix<T> a, T* s, Matrix<T> u, Matrix<T> vt, Matrix<T
 
 template <class T>
 auto Solver<T>::gesvdp_workspace(Index side) const -> std::optional<Workspace> {
-  // Its workspace is to stay within 32-bit indexes.
+  // The routine's workspace is to stay within 32-bit indexes.
   constexpr Index largest_side = 16'384;
   if (side > largest_side) return std::nullopt;
   Workspace bytes;

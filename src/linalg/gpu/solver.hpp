@@ -18,8 +18,9 @@ class Solver {
   void expand(Matrix<T> a, const T* tau, Matrix<T> work) const;
   bool decompose(Matrix<T> a, T* s, Matrix<T> u, Matrix<T> vt, Matrix<T> work) const;
 
-  /// By the polar decomposition: several times as fast, but far off for a matrix that is nearly singular. It
-  /// leaves `a` as it is, gives V and not its transpose, and is false if its result is not to be used.
+  /// By the polar decomposition: several times as fast, but far off for a matrix that is nearly singular.
+  /// This method leaves `a` as it is, gives V and not its transpose, and is false if its result is not to be
+  /// used.
   std::optional<Index> polar_workspace(Index side) const;
   bool decompose_by_polar(Matrix<const T> a, T* s, Matrix<T> u, Matrix<T> v, Matrix<T> work) const;
 
