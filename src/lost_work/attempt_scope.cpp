@@ -44,7 +44,7 @@ void AttemptScope::record_work(objects::Timeline& timeline, objects::Tick stamp)
 
 void AttemptScope::mark_dropped(objects::Timeline& timeline, CUresult error) {
   record_work(timeline, ~objects::Tick{0});
-  // If its context ends first, there is no wait to be had.
+  // If the stream's context ends first, there is no wait to be had.
   record_call_error({"cuLaunchKernel or the like", error, nullptr});
 }
 
@@ -75,7 +75,7 @@ report::journal::Entry AttemptScope::cause() const {
 void AttemptScope::record_fault(CUresult error) {
   auto& scopes = immortal<AttemptScopes>();
   const std::lock_guard lock(scopes.mutex);
-  // An inner one's work may rest on the outer's, which is earlier in the list.
+  // An inner scope's work may rest on the outer's, which is earlier in the list.
   for (AttemptScope* each : scopes.all) {
     const bool is_within_loss = each->outer_ != nullptr && each->outer_->loss_ != CUDA_SUCCESS;
     if (each->loss_ == CUDA_SUCCESS && (is_within_loss || !each->unfinished().empty())) each->loss_ = error;

@@ -22,10 +22,10 @@ bool fails_bystanders(const Link& link, Moment began);
 /// The links that fail this thread's wait, and those to its own lost work that lies ahead of them.
 Links failing(const Links& links, const Thread& thread, Moment began);
 
-/// Some call has failed for it, so that new work anywhere in its context may lift it.
+/// Some call has failed for the mark, so new work anywhere in its context may lift it.
 void mark_reported(Mark& mark);
 
-/// The thread has seen the error from a wait that covered these, and so all that lies ahead of them.
+/// The thread has seen the error from a wait that covered these links, and so all that lies ahead of them.
 void mark_seen(const Links& links, Thread& thread);
 
 /// Finds the marks whose work, or any work ahead of it, belongs to a thread that has yet to have the error.

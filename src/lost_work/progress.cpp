@@ -21,13 +21,13 @@ void stamp(Timeline& timeline, Tick at) {
   }
 }
 
-/// A thread answers for more than its records, unless its custody does.
+/// For work other than an event's record. The thread answers for that work, unless an attempt scope does.
 void stamp_as_own(Timeline& timeline, Tick at) {
   stamp(timeline, at);
   if (AttemptScope::current() == nullptr) Queuer::self().record_work(timeline, at);
 }
 
-/// Whether it learnt anything.
+/// Returns whether anything was learnt.
 bool pass_back(const Timeline& waiter, const Timeline::Dependency& dependency) {
   const auto source = dependency.on.lock();
   if (!source || !dependency.is_proof || dependency.stamp >= finished_before(waiter) ||
@@ -38,7 +38,7 @@ bool pass_back(const Timeline& waiter, const Timeline::Dependency& dependency) {
   return true;
 }
 
-/// One of each kind for each stream is enough, once what the older one has shown is passed on.
+/// One dependency of each kind for each stream is enough, once what the older one has shown is passed on.
 void add_dependency(Timeline& waiter, const objects::Position& awaited, Tick at, bool is_proof) {
   if (!awaited.timeline || awaited.timeline.get() == &waiter) return;
   const auto is_alike = [&](const Timeline::Dependency& each) {

@@ -22,7 +22,7 @@ class Queuer {
   Queuer& operator=(const Queuer&) = delete;
   ~Queuer();
 
-  /// Inside the door.
+  /// Call inside a `CallScope`.
   void record_work(objects::Timeline& timeline, objects::Tick stamp) {
     if (latest_ == nullptr || latest_->timeline.get() != &timeline) [[unlikely]] {
       turn_to(timeline);
@@ -31,18 +31,18 @@ class Queuer {
     ended_with = {};
   }
 
-  /// Null for a thread that only works for another, which waits for it and so gets the error.
+  /// Null for a thread that only works for another, since the other thread waits and so gets the error.
   Thread* as_owner() { return is_delegate_ ? nullptr : &marks; }
 
   /// No thread ends during `use`.
   static void with_all(FunctionRef<void(const std::set<Queuer*>&)> use);
 
-  /// The streams on which it has unfinished work. The door must be closed.
+  /// The streams on which the thread has unfinished work. Call under an `ExclusiveScope`.
   std::vector<objects::Timeline*> unfinished() const;
 
   Thread marks;
 
-  /// Its latest work, if that was a host function.
+  /// The thread's latest work, if that was a host function.
   struct {
     CUhostFn function = nullptr;
     uint64_t ticket = 0;

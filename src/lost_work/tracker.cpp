@@ -10,11 +10,11 @@ namespace {
 using Course = Thread::Course;
 
 /// A mark may never be lifted by the rule: an owner may sleep for good, or every new thread may wait before
-/// it launches. And marks may go round a ring of streams. Each ends after this many errors.
+/// it launches. And marks may go round a ring of streams. Either case ends after this many errors.
 constexpr unsigned most_failures = 32;
 
-/// A producer that checks nothing can never see the error. It goes on once its work has failed this many
-/// waits of other threads, or callbacks of its own.
+/// A producer that checks nothing can never see the error. Such a thread goes on once its work has failed
+/// this many waits of other threads, or callbacks of its own.
 constexpr unsigned most_unheeded = 8;
 
 void publish(Thread& thread) {
@@ -71,8 +71,8 @@ void clear_errors(Thread& thread) {
   thread.others_failed = thread.callbacks_failed = 0;
 }
 
-/// A call that uses nothing up would fail for ever. So it is spared what it has been given before, once its
-/// thread has seen the error elsewhere.
+/// A call that uses nothing up would fail for ever. So such a call is spared what it has been given before,
+/// once its thread has seen the error elsewhere.
 void spare_repeats(Links& failed, const Thread& thread) {
   std::erase_if(failed, [&](const Link& each) {
     const auto given = each.mark->given.find(thread.id);
@@ -88,7 +88,8 @@ void mark_given(const Links& failed, const Thread& thread) {
   }
 }
 
-/// For an event whose own work did not run. It fails each thread once, whatever else that has seen.
+/// For an event whose own work did not run. The mark fails each thread once, whatever else the thread has
+/// seen.
 Link event_mark(const Links& behind, Context* context, Error error, Moment origin, Moment at) {
   auto mark = std::make_shared<Mark>();
   mark->error = error;
@@ -343,7 +344,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   const Links links = links_of(cover, until_now());
   Links failed = failing(links, thread, began);
   if (!settles) spare_repeats(failed, thread);
-  // A thread that is cleaning up is not waiting for other threads' work, once it or they have had the error.
+  // A thread that is cleaning up is not waiting for other threads' work, once either side has had the error.
   std::erase_if(failed, [&](const Link& each) {
     return call == Call::free && !thread.own.contains(each.mark) &&
            (thread.heard > each.mark->origin || is_handled(*each.mark));

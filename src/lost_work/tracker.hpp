@@ -5,7 +5,8 @@
 #include "lost_work/coverage.hpp"
 #include "support/mutex.hpp"
 
-/// Who must be given an error. Nothing here calls CUDA.
+/// Who must be given an error after a fault. The tracker calls no CUDA; `lost_work/progress.hpp` is what says
+/// which work was unfinished.
 ///
 /// A fault marks each stream and event whose work no good wait had covered. From then until a call returns
 /// the error, which is the cut, all work queued in those contexts is dropped, and marks its stream too.
@@ -25,7 +26,7 @@ enum class Heed { checked, doubtful, unchecked };
 
 enum class Call {
   wait,
-  free,  ///< Destructors swallow its errors, so it settles nothing for other kinds of wait.
+  free,  ///< Destructors swallow its errors, so a free settles nothing for other kinds of wait.
   work,
   other,
 };
@@ -49,7 +50,7 @@ struct Loss {
     Stream* stream;
     Moment as_of;
   };
-  /// The last time that one stream waited for another. It may have done so before.
+  /// The last time that one stream waited for another. There may have been earlier waits.
   struct Dependency {
     Position waiter;
     Position source;
@@ -57,10 +58,11 @@ struct Loss {
 
   std::vector<OnStream> streams;
   std::vector<Dependency> dependencies;
-  std::vector<std::pair<Event*, Position>> events;  ///< The stream is null if it is not known.
+  std::vector<std::pair<Event*, Position>> events;  ///< The stream is null if unknown.
 
-  /// Threads whose errors a framework delivers. One may have found its inputs good before that is done, so
-  /// its work is refused until `resume_paused`, or until it has had the error if it is `held_up`.
+  /// Threads whose errors a framework delivers. Such a thread may have found its inputs good before the
+  /// delivery. So a `paused` thread's work is refused until `resume_paused`, and a `held_up` thread's until
+  /// it has had the error.
   std::vector<Thread*> paused;
   std::vector<Thread*> held_up;
 };
@@ -74,15 +76,15 @@ class Tracker {
 
   void mark_lost(const Loss& loss, Error error);
 
-  /// The thread's work on this stream can't run, though it was not dropped or refused.
+  /// The thread's work on this stream can't run, though the work was not dropped or refused.
   void mark_lost(Stream& stream, Thread& thread, Error error);
 
-  /// Makes the cut, and has the thread's work refused until it has seen an error. If `error` is 0, that is
-  /// the last fault's.
+  /// Makes the cut, and has the thread's work refused until it has seen an error. If `error` is 0, the last
+  /// fault's error is used.
   void stop(Thread& thread, Error error);
 
   /// `owner` is null if the thread doesn't answer for its work. Work that is not run is marked as lost.
-  /// `is_new` unless it only reads results.
+  /// `is_new` is false for work that only reads results.
   Admission admit(Stream& stream, Thread* owner, bool is_new) {
     if (!needs_look(stream) && (owner == nullptr || !owner->has_news.load(std::memory_order_relaxed)))
       return {};
@@ -92,10 +94,10 @@ class Tracker {
   /// New work is about to be queued, by a call that waits first.
   void renew(Stream& stream, const Thread& thread);
 
-  /// The error with which work on this stream is being dropped, if it is.
+  /// The error with which work on this stream is being dropped, or 0.
   Error dropping(Stream& stream);
 
-  /// The error that a wait would return. It changes nothing that another thread can tell.
+  /// The error that a wait would return. Peeking changes nothing that another thread can tell.
   Error peek(Cover cover, Thread& thread, Moment began) {
     return is_clear(cover, thread, began) ? 0 : peek_slowly(cover, thread, began);
   }
@@ -103,10 +105,11 @@ class Tracker {
   /// The error that the call returns, if any.
   Error give(Cover cover, Thread& thread, Moment began, Call call, Heed heed);
 
-  /// The status for a callback, which is the cut. The thread has not seen it, unless many have failed.
+  /// The status for a callback, which is the cut. The thread doesn't count as having seen the error, unless
+  /// many callbacks have failed.
   Error give_to_callback(Stream& stream, Thread& thread, Moment began);
 
-  /// The program has been told of the fault in some other way.
+  /// The fault has been reported to the program in some other way.
   void cut();
 
   void resume_paused();
@@ -125,8 +128,8 @@ class Tracker {
   /// graph, passes on no mark that has been reported and handled.
   void follow(Stream& stream, Cover source, Thread& thread, bool is_only_order = false);
 
-  /// Work that waits for a value may be waiting for any lost work. If so it is marked as lost, and must not
-  /// run.
+  /// Work that waits for a value may be waiting for any lost work. If so the work is marked as lost, and must
+  /// not run.
   bool drops_wait_for_value(Stream& stream, Thread& thread, bool is_known_lost);
 
   /// `thread` has ended the context. Other threads that lost work there get the error from any call.

@@ -10,7 +10,7 @@ namespace {
 
 struct Writes {
   Mutex<LockKind::written_values> mutex;
-  std::unordered_map<uint64_t, objects::Position> by_address;  // A lost one has no timeline.
+  std::unordered_map<uint64_t, objects::Position> by_address;  // A lost write has no timeline.
   size_t next_sweep = 0;
 
   void forget_finished() {
