@@ -15,7 +15,7 @@ class GivenArguments {
   GivenArguments(const std::vector<Kernel::Parameter>& layout, void** parameters, void** extra)
       : layout_(layout), parameters_(parameters), packed_(parameters == nullptr ? packed_in(extra) : "") {}
 
-  /// Null if the program left that one out.
+  /// Null if the program left that argument out.
   void* at(size_t index) const {
     if (parameters_ != nullptr) return parameters_[index];
     const auto [offset, size] = layout_[index];
@@ -28,8 +28,8 @@ class GivenArguments {
   const std::string_view packed_;
 };
 
-/// A launch's arguments, with any addresses of constants among them noted and brought up to date.
-/// Unless there is such an address from an earlier instance, they stay the caller's own.
+/// A launch's arguments, with any addresses of constants among them noted and brought up to date. Unless
+/// there is such an address from an earlier instance, the arguments stay the caller's own.
 class Arguments {
  public:
   Arguments(Function* function, void** parameters, void** extra) : parameters_(parameters), extra_(extra) {

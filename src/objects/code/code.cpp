@@ -18,7 +18,8 @@ void add(const std::shared_ptr<Code>& code) {
   loaded.all[code.get()] = code;
 }
 
-/// If not, a library that has been cut down to one cubin could not answer questions about every device.
+/// If the devices differ, a library that has been cut down to one cubin could not answer questions about
+/// every device.
 bool are_devices_alike() {
   static const bool are_alike = [] {
     int count = 0;
@@ -32,7 +33,7 @@ bool are_devices_alike() {
 
 }  // namespace
 
-/// A library for a context other than the first. One with no state is never loaded.
+/// A library for a context other than the first. A copy with no state is never loaded.
 class Code::Copy final : public Object<CUlibrary> {
  public:
   Copy(Code& code, std::shared_ptr<const PreparedImage> prepared, Context& context)

@@ -30,7 +30,7 @@ class Module final : public Object<CUmodule> {
   Code& code() const { return code_; }
   Context& context() const { return context_; }
 
-  /// The last generation in which all its functions were taken on.
+  /// The last generation in which all the module's functions were taken on.
   std::atomic<driver::Generation> adopted_in = ~driver::Generation{0};
 
  private:
@@ -44,60 +44,61 @@ class Module final : public Object<CUmodule> {
 /// `driver::Failure`.
 ///
 /// A library is told where its variables lie only once, but each context has variables of its own. So the
-/// library that the program holds runs only in the context that was current when it was loaded. If it has any
-/// state, each other context gets a copy.
+/// library that the program holds runs only in the context that was current when it was loaded. If the
+/// library has any state, each other context gets a copy.
 class Code : public std::enable_shared_from_this<Code> {
  public:
   /// `home` is a module's context, and null for a library.
   Code(Image loaded, Context* home);
   ~Code();
 
-  /// Before it is loaded. Unless this is called and is true, it can't be loaded again, and is not placed.
+  /// Call before loading. Unless this is called and returns true, the code can't be loaded again, and is not
+  /// placed.
   bool set_options(const JitOptions& given) { return is_placed_ = image.set_options(given); }
 
-  /// Each loads it for the program, and lists it. `as_given` loads the image as the program asked.
+  /// Each loads the code for the program, and lists it. `as_given` loads the image as the program asked.
   Module& load_module(JitOptions& jit, FunctionRef<CUmodule()> as_given);
   Library& load_library(Context* current, JitOptions& jit, FunctionRef<CUlibrary()> as_given);
 
-  /// The driver has unloaded it. Ends this object.
+  /// The driver has unloaded the code. Ends this object.
   void remove();
 
   static std::vector<std::shared_ptr<Code>> all();
   /// The context has ended. So does this object, if it `belongs_to` the context.
   void forget(Context& context);
 
-  /// Only while the door is closed.
+  /// Only under an `ExclusiveScope`.
   static std::vector<const Placement*> all_placements();
 
-  /// Loads, in a new instance, the code whose variables hold addresses that the loader gave them.
+  /// Loads, in a new instance, the code whose variables hold addresses from the loader.
   static void restore_all();
 
   Library* library() const { return library_; }
 
-  /// Whether it was loaded as a module of `context`, and so ends with it.
+  /// Whether the code was loaded as a module of `context`, and so ends with it.
   bool belongs_to(const Context& context) const { return home_ == &context; }
 
   /// The module of a library in `context`, which the driver has just called `real`.
   Module& module_in(Context& context, CUmodule real);
 
-  /// Its module in `context`, which must be current, loaded if need be.
+  /// The code's module in `context`, loaded if need be. The context must be current.
   CUmodule driver_module(Context& context);
 
   /// The same for a library: the one whose kernels may run there.
   CUlibrary driver_library(Context& context);
 
-  /// Whether that is known, at no cost, to be the program's own.
+  /// Whether the library for `context` is known, at no cost, to be the program's own.
   bool runs_in(const Context* context) const { return context == first_context_ || !is_placed_; }
 
-  /// Whether it is a copy.
+  /// Whether the library for `context` is a copy.
   bool has_copy_in(Context& context);
   std::vector<Context*> contexts_with_copies();
   void unload_copies();
 
-  /// Null if it is not placed. The code is loaded there first.
+  /// Null if the code is not placed. The code is loaded in `context` first.
   const Placement* placement_in(Context& context);
 
-  /// A variable or constant of its module in `context`, which must be current. Nothing if it has none such.
+  /// A variable or constant of the module in `context`, which must be current. Nothing if there is none.
   std::optional<Range> find_variable(Context& context, const char* name);
 
   /// The context of a module; null for a library.
@@ -110,7 +111,8 @@ class Code : public std::enable_shared_from_this<Code> {
   /// Takes a library or a module that was loaded ahead of time in the instance that is now current.
   void move_to(CUlibrary library, CUmodule module);
 
-  /// For a thread outside the door: the image stays readable while `read` runs. False if it is gone already.
+  /// For a thread outside any call: the image stays readable while `read` runs. False if the code is
+  /// unloaded.
   bool while_loaded(FunctionRef<void()> read);
 
   Image image;
@@ -133,7 +135,7 @@ class Code : public std::enable_shared_from_this<Code> {
   Library* library_ = nullptr;
   bool is_placed_ = false;
   std::unique_ptr<Placement> first_;
-  std::atomic<const Context*> first_context_ = nullptr;  // Until it ends.
+  std::atomic<const Context*> first_context_ = nullptr;  // Until that context ends.
 
   std::once_flag has_kernels_;
   std::shared_ptr<KernelTable> kernels_;

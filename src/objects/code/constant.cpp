@@ -34,7 +34,7 @@ void Constant::mirror(Range written, CUstream driver_stream) {
   try {
     copy_out(written, driver_stream);
   } catch (const driver::Failure& failure) {
-    // After a fault the write counts as lost work, and so will be told of.
+    // After a fault the write counts as lost work, and so will be reported.
     if (!driver::is_sticky(failure.code())) is_lost_ = true;
   }
 }

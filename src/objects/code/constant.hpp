@@ -6,9 +6,9 @@
 
 namespace unstick::objects {
 
-/// A `__constant__` variable whose address the program has asked for. It lies in its module's bank, which
-/// can't be read after a fault and comes back elsewhere with its initial value. So each write to it is copied
-/// out again behind that write, and the addresses that it once had are translated.
+/// A `__constant__` variable whose address the program has asked for. The variable lies in its module's bank,
+/// which can't be read after a fault and comes back elsewhere with its initial value. So each write is
+/// followed by a copy to pinned memory, the mirror, from which a switch restores the value.
 class Constant {
  public:
   Constant(Code& code, Context& context, std::string name, Range range)
@@ -24,16 +24,16 @@ class Constant {
   const std::string& name() const { return name_; }
   Range range() const { return {address_, size_}; }
 
-  /// Queues a copy of what was just written to `written` behind that write. It never fails.
+  /// Queues a copy of what was just written to `written` behind that write. Never fails.
   void mirror(Range written, CUstream driver_stream);
 
-  /// Its value as last copied out; empty if it has never been written.
+  /// The value as last copied out; empty if the constant has never been written.
   std::string_view mirrored();
 
   /// Whether a write could not be copied out.
   bool is_lost() const { return is_lost_; }
 
-  /// Finds it in a new instance, and gives it the last value mirrored. Throws `driver::Failure`.
+  /// Finds the constant in a new instance, and gives it the last value mirrored. Throws `driver::Failure`.
   void restore();
 
   void release_mirror();
@@ -41,7 +41,7 @@ class Constant {
   /// The first address that the program was given, which stays good.
   const uint64_t lasting_address;
 
-  /// Its address has gone to a kernel or a call that may have been put in a graph.
+  /// The constant's address has gone to a kernel or a call that may have been put in a graph.
   std::atomic<bool> is_exposed = false;
 
  private:
@@ -57,7 +57,7 @@ class Constant {
   std::atomic<bool> is_lost_ = false;
 
   Mutex<LockKind::constant> mutex_;  // For what follows.
-  char* mirror_ = nullptr;  // Pinned: the value, then a word that the GPU sets once all of it is there.
+  char* mirror_ = nullptr;  // Pinned: the value, then a word that the GPU sets once the value is whole.
 };
 
 }  // namespace unstick::objects

@@ -12,7 +12,7 @@ namespace {
 struct Address {
   Range range;
   std::shared_ptr<Constant> constant;
-  bool is_held = false;  ///< By the program. Any other is forgotten with its instance.
+  bool is_held = false;  ///< By the program. Any other address is forgotten with its instance.
 };
 
 using Addresses = std::map<uint64_t, Address>;

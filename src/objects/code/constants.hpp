@@ -5,7 +5,11 @@
 #include "objects/core/thread.hpp"
 #include "support/bytes.hpp"
 
-/// All the constants whose addresses the program may hold, by those addresses.
+/// All the `__constant__` variables whose addresses the program may hold, by those addresses.
+///
+/// A constant moves at each switch, so every address that the program has had for one stays listed, and is
+/// translated in copies and in launch arguments. A kernel or a graph that is given such an address may write
+/// there, so the constant is mirrored behind that work too.
 namespace unstick::objects::constants {
 
 /// The driver has just given the program this constant's address.
@@ -51,13 +55,13 @@ inline void follow_writes(Stream& stream, bool is_graph) {
   }
 }
 
-/// If `address` points into a constant, the form of it that `resolve` will know after a switch.
+/// If `address` points into a constant, the form of the address that `resolve` will know after a switch.
 uint64_t lasting(uint64_t address);
 
-/// Adds every address that the program has had for them.
+/// Adds every address that the program has had for a constant.
 void list_stale(std::vector<StaleAddress>& into);
 
-/// Those whose values would be lost.
+/// The constants whose values would be lost.
 RecoveryBlockers blockers();
 
 std::vector<std::shared_ptr<Constant>> all();

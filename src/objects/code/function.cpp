@@ -120,6 +120,7 @@ const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
         asked_of.context() != nullptr
             ? DRIVER(cuFuncGetParamInfo)(real, found.size(), &next.offset, &next.size)
             : DRIVER(cuKernelGetParamInfo)(as_kernel(real), found.size(), &next.offset, &next.size);
+    // This error is how the driver says that there are no more parameters, so it shows in the driver's log.
     if (result == CUDA_ERROR_INVALID_VALUE) break;
     if (result != CUDA_SUCCESS) throw driver::Failure(result, "can't read a kernel's parameters");
   }

@@ -8,7 +8,7 @@ namespace unstick::objects {
 
 class Function;
 
-/// One entry point of loaded code. Attributes belong here and not to a handle, since one that is set
+/// One entry point of loaded code. Attributes belong here and not to a handle, since an attribute that is set
 /// through a `CUfunction` also holds for launches through the `CUkernel`, and the reverse.
 class Kernel {
  public:
@@ -24,49 +24,49 @@ class Kernel {
   /// Outlives the kernel, as the log of launches may.
   const std::string& name() const { return name_; }
 
-  /// Asks the current instance for its handle: in `context`, or the library's own if that is null.
+  /// Asks the current instance for the kernel's handle: in `context`, or the library's own if that is null.
   CUfunction look_up(Context* context);
 
-  /// Its function in `context`, which the driver has just called `real`. The runtime asks before most
-  /// launches.
+  /// The kernel's function in `context`, which the driver has just called `real`. The runtime asks before
+  /// most launches.
   Function& function_in(Context& context, CUfunction real);
 
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
 
-  /// The function that a launch of its `CUkernel` is to use in a context that has a copy of its library; null
+  /// The function that a launch of the `CUkernel` is to use in a context that has a copy of the library; null
   /// in any other.
   Function* function_of_copy(Context& context);
 
   bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
 
-  /// It has been queued in `context`, or put in a graph. Any state that it may leave, and that can't be
-  /// carried, blocks recovery from here on.
+  /// The kernel has been queued in `context`, or put in a graph. Any state that it may leave, and that can't
+  /// be carried, blocks recovery from here on.
   void mark_launched(Context& context) {
     if ((is_harmless_on_ & bit(context.device())) == 0) [[unlikely]] {
       check_state(context);
     }
   }
 
-  /// Once it is in a graph, it may run at times unknown. The number is how many had been put in graphs by
-  /// then, itself included, or 0 if it may be in any graph at all.
+  /// Once a kernel is in a graph, it may run at times unknown. `in_graphs_since` is how many kernels had been
+  /// put in graphs by then, this one included, or 0 if it may be in any graph at all.
   static constexpr uint64_t in_no_graph = ~uint64_t{0};
   static inline std::atomic<uint64_t> put_in_graphs = 0;
   std::atomic<uint64_t> in_graphs_since = in_no_graph;
 
   void forget(const Context& context);
 
-  /// `asked_of` is any of its handles.
+  /// `asked_of` is any of the kernel's handles.
   const std::vector<Parameter>& parameters(Function& asked_of);
 
-  /// Null if they have never been asked for. A faulted instance won't say.
+  /// Null if the parameters have never been asked for. A faulted instance won't say.
   const std::vector<Parameter>* known_parameters() const {
     return knows_parameters_ ? &parameters_ : nullptr;
   }
 
-  /// Those set through a `CUfunction` have its context as their scope.
+  /// Attributes set through a `CUfunction` have its context as their scope.
   Settings<> settings;
-  Settings<CUkernel> kernel_settings;  ///< They hold for each copy of its library too.
+  Settings<CUkernel> kernel_settings;  ///< These hold for each copy of the library too.
 
   const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
 
@@ -118,10 +118,10 @@ class Function final : public Object<CUfunction> {
     return own != nullptr ? *own : *this;
   }
 
-  /// It has been put in a graph, which is known if it is the last that the program named.
+  /// The function has been put in a graph. `is_graph_known` if that is the last graph that the program named.
   void mark_in_graph(bool is_graph_known = true);
 
-  /// Its `CUfunction` there, which a `CUkernel` has to look up.
+  /// The `CUfunction` in `context`, which a `CUkernel` has to look up.
   CUfunction driver_handle_in(Context& context) {
     return context_ != nullptr ? driver_handle() : kernel_.look_up(&context);
   }
@@ -133,22 +133,22 @@ class Function final : public Object<CUfunction> {
   Context* context_;
 };
 
-/// The kernels of one piece of code, and the program's handles for them.
+/// The kernels of one piece of code, and their app handles.
 class KernelTable {
  public:
   static KernelTable& of(Code& code);
   explicit KernelTable(Code& code) : code_(code) {}
 
-  /// The program's handle for a function that the driver has just called `real`. A null `context`
-  /// means a library's `CUkernel`.
+  /// The object for a function that the driver has just called `real`. A null `context` means a library's
+  /// `CUkernel`.
   Function& function(std::string_view name, Context* context, CUfunction real);
 
-  /// The same for a function that the program holds by the driver's own value. Null if that is taken.
+  /// The same for a function that the program holds by the driver's own value. Null if that value is taken.
   Function* function_held_as(std::string_view name, Context& context, CUfunction real);
 
   std::vector<Kernel*> all();
 
-  /// Each takes the program's handles off the registry: those in one context, or all.
+  /// Each takes the app handles off the registry: those in one context, or all.
   void forget(const Context& context);
   void remove();
 
@@ -159,7 +159,7 @@ class KernelTable {
   std::multimap<const Kernel*, Function*> functions_;
 };
 
-/// Of the current instance's function. Throws `driver::Failure`.
+/// `function` is a driver handle. Throws `driver::Failure`.
 inline unsigned function_attribute(CUfunction function, CUfunction_attribute attribute) {
   int value = 0;
   DRIVER(cuFuncGetAttribute).or_throw(&value, attribute, function);
@@ -172,8 +172,8 @@ const std::string& interned(std::string_view name);
 inline CUfunction as_function(CUkernel kernel) { return reinterpret_cast<CUfunction>(kernel); }
 inline CUkernel as_kernel(CUfunction function) { return reinterpret_cast<CUkernel>(function); }
 
-/// Takes on a function that the driver accepts, but that came from no call that unstick knows.
-/// Null if its code came from none either.
+/// Takes on a function that the driver accepts, but that came from no call that unstick knows. Null if its
+/// code came from no such call either.
 Function* adopt_function(CUfunction real);
 
 /// The same for all the functions of a module. cuFFT gets its own from a private call that lists them.

@@ -33,16 +33,16 @@ class Image {
   static Image from_memory(const void* start);
   static Image from_file(const char* path);
 
-  /// Keeps the options that shape the code. False if one of them can't be given again.
+  /// Keeps the options that shape the code. False if an option can't be given again.
   bool set_options(const JitOptions& given);
   const JitOptions& options() const { return options_; }
 
   const void* data() const { return embedded_ != nullptr ? embedded_ : copy_.data(); }
 
-  /// The image itself, then any that were linked into it.
+  /// The image itself, then any images that were linked into it.
   std::vector<std::string_view> parts() const;
 
-  /// Compiles other PTX with the options that this was given, and any `more`.
+  /// Compiles other PTX with the options that this image was given, and any `more`.
   CUresult load_alike(CUmodule& module, const std::string& text,
                       const std::map<CUjit_option, void*>& more) const;
 

@@ -6,7 +6,7 @@
 
 namespace unstick::objects {
 
-/// A run of the JIT linker. Only a finished one is carried, and of that only its result matters.
+/// A run of the JIT linker. Only a finished run is carried, and only its result matters.
 class Link final : public Object<CUlinkState> {
  public:
   explicit Link(CUlinkState real) : Object(real) {}

@@ -7,14 +7,15 @@
 #include "objects/code/stale_addresses.hpp"
 #include "objects/code/variable_memory.hpp"
 
-/// A module's own memory can't be read after a fault, and comes back elsewhere. So its `__device__` variables
-/// are made undefined symbols, and the driver is told at each load that they lie in memory of unstick's,
-/// where they keep their values and their addresses. Two things can't be placed: functions, and the bank of
-/// `__constant__` variables. Words that the loader fills with their addresses are filled again after each
-/// load.
+/// How a module's variables survive a switch. A module's own memory can't be read after a fault, and comes
+/// back elsewhere. So its `__device__` variables are made undefined symbols, and the driver is told at each
+/// load that they lie in memory of unstick's, where they keep their values and their addresses.
+///
+/// Two things can't be placed: functions, and the bank of `__constant__` variables. Words that the loader
+/// fills with their addresses are filled again after each load. For the values of constants, see `Constant`.
 namespace unstick::objects {
 
-/// A variable that lies in the current instance's own memory; nothing if it has none of this name.
+/// A variable that lies in the current instance's own memory; nothing if the code has none of this name.
 std::optional<Range> find_in_driver(CUmodule module, const char* name);
 std::optional<Range> find_in_driver(CUlibrary library, const char* name);
 
@@ -31,16 +32,16 @@ class Placement {
   template <class Handle>
   Handle load(JitOptions& jit, FunctionRef<Handle()> as_given);
 
-  /// Only loads it. For an instance that is not current yet, or once the context has ended.
+  /// Loads without settling. For an instance that is not current yet, or once the context has ended.
   template <class Handle>
   Handle load_unsettled(const Image& image, const driver::Instance& instance) const;
 
   /// Gives the variables their initial values after the first load, and mends the loader's words after any
-  /// other. It acts once in each instance.
+  /// other. Acts once in each instance.
   template <class Handle>
   void settle(Handle loaded);
 
-  /// Whether other modules could read something stale from its variables until it has been loaded again.
+  /// Whether other modules could read something stale from these variables until the image is loaded again.
   bool needs_settling_at_once() const { return !prepared_->state.loaded_in_block.empty() && memory_; }
 
   /// The context has ended.
@@ -49,10 +50,10 @@ class Placement {
   /// Nothing for a name that is the driver's to look up.
   std::optional<Range> find(std::string_view name) const;
 
-  /// Why its variables would be lost in a switch; empty if they would not.
+  /// Why the variables would be lost in a switch; empty if they would not.
   const std::string& why_unplaced() const { return why_unplaced_; }
 
-  /// Whether the variable of this name holds an address that the loader gave it.
+  /// Whether the variable of this name holds an address from the loader.
   bool holds_loaded_address(std::string_view name) const;
 
   /// Adds what will lie elsewhere in the next instance.
@@ -79,7 +80,7 @@ class Placement {
   bool loads_prepared_;
   std::string why_unplaced_;
 
-  // A library reads these whenever it is loaded into a context.
+  // A library reads these whenever the library is loaded into a context.
   std::vector<std::string> names_;
   std::vector<const char*> name_pointers_;
   std::vector<uint64_t> addresses_;

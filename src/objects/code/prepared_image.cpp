@@ -10,14 +10,14 @@
 namespace unstick::objects {
 namespace {
 
-/// The driver's own switch, under which it passes over a fat binary's machine code.
+/// The driver's own switch, under which the driver passes over a fat binary's machine code.
 bool is_compilation_forced() {
   const char* value = std::getenv("CUDA_FORCE_PTX_JIT");
   return value != nullptr && std::atoi(value) != 0;
 }
 
-/// The linker is the only way to have the driver's compiler give up a cubin. It uses the same cache as a
-/// load.
+/// The linker is the only way to have the driver's compiler give up a cubin. The linker uses the same cache
+/// as a load.
 std::string compile(const std::vector<std::string_view>& parts, JitOptions& jit) {
   CUlinkState linker = nullptr;
   DRIVER(cuLinkCreate_v2).or_throw(jit.options.size(), jit.options.data(), jit.values.data(), &linker);
@@ -38,7 +38,7 @@ std::string compile(const std::vector<std::string_view>& parts, JitOptions& jit)
   return {static_cast<const char*>(cubin), size};
 }
 
-/// Nothing if its PTX shows that it has no state.
+/// Nothing if the image's PTX shows that there is no state.
 std::optional<std::string> compile_if_stateful(const Image& image, unsigned architecture, JitOptions& jit) {
   const std::vector<Image::Source> sources = image.sources(architecture);
   if (sources.empty()) throw Malformed("it has neither a cubin nor PTX for this GPU");

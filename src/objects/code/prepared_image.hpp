@@ -11,13 +11,13 @@ struct PreparedImage {
   /// state. Throws `driver::Failure` only for a sticky error or a lack of memory.
   PreparedImage(const Image& image, unsigned gpu_architecture, JitOptions& jit);
 
-  /// Whether each context needs a load of its own. All contexts share a managed variable, so its code gets
-  /// one.
+  /// Whether each context needs a load of its own. All contexts share a managed variable, so code that has
+  /// one is loaded once.
   bool has_state() const { return state.managed.empty() && (!cubin.empty() || !state.constants.empty()); }
 
   const unsigned architecture;
   ptx::CubinState state;
-  std::string cubin;  ///< To be loaded in place of the image, unless it is empty.
+  std::string cubin;  ///< To be loaded in place of the image, unless empty.
   bool is_compiled = false;
   std::string why_unread;  ///< If this is set, the image may have any state at all.
 };

@@ -15,7 +15,7 @@ struct StaleAddress {
   std::string of;
 };
 
-/// It includes the address just past the end.
+/// The range includes the address just past the end.
 StaleAddress stale_constant(Range range, const std::string& name);
 
 }  // namespace unstick::objects

@@ -9,7 +9,7 @@ namespace {
 struct Entry {
   Texture texture;
   std::optional<std::weak_ptr<void>>
-      array;  ///< If it reads one of unstick's, which may be freed before it is.
+      array;  ///< Set if the texture reads an array of unstick's, which may be freed first.
 };
 
 struct Numbered {
@@ -67,12 +67,12 @@ class Filler {
   CUdeviceptr memory_ = 0;
 };
 
-/// Whether it is a surface, and its number.
+/// Returns whether the new object is a surface, and its number.
 std::pair<bool, uint64_t> make_again(const Entry& entry, Filler& filler) {
   try {
     if (!entry.array || !entry.array->expired()) return {!entry.texture.sampling, make(entry.texture)};
   } catch (const driver::Failure& failure) {
-    // Its memory has been freed.
+    // The texture's memory has been freed.
     if (entry.array || failure.code() != CUDA_ERROR_INVALID_VALUE) throw;
   }
   return {false, filler.take_a_number()};

@@ -5,11 +5,11 @@
 #include "objects/memory/array.hpp"
 
 /// Texture and surface objects. They are numbers that kernels and device memory hold, so each must get the
-/// same one again, and before anything runs. A context gives both kinds the lowest number that is free.
+/// same number again, and before anything runs. A context gives both kinds the lowest number that is free.
 namespace unstick::objects::textures {
 
 struct Texture {
-  CUDA_RESOURCE_DESC resource;                ///< With the program's handles.
+  CUDA_RESOURCE_DESC resource;                ///< With app handles.
   std::optional<CUDA_TEXTURE_DESC> sampling;  ///< A surface has none.
   std::optional<CUDA_RESOURCE_VIEW_DESC> view;
 };
@@ -17,7 +17,7 @@ struct Texture {
 /// Throws `driver::Failure`.
 uint64_t create(Context& context, const Texture& texture);
 
-/// `in_driver` is to destroy it.
+/// `in_driver` destroys the driver's object.
 CUresult destroy(Context& context, uint64_t number, FunctionRef<CUresult()> in_driver);
 
 void forget(const Context& context);

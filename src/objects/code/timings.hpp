@@ -22,7 +22,7 @@ struct Occupancy {
   uint64_t multiprocessors = 1;
 };
 
-/// What has been learnt of one kernel or graph by running it. These are only the records: `launch/` keeps
+/// What has been learnt of one kernel or graph by running it. These are only the records: `slicing/` keeps
 /// them.
 struct Timings {
   struct Sample {
@@ -32,12 +32,12 @@ struct Timings {
 
   std::atomic<unsigned> brief_launches = 0;
   std::atomic<int> unpaced_launches =
-      0;  ///< Still to come, since its slices stalled: it may wait for the host.
+      0;  ///< Still to come, since the slices stalled: the kernel may wait for the host.
   std::atomic<bool> was_reported = false;
 
   Mutex<LockKind::timings> mutex;  ///< For what follows.
   std::vector<Sample> samples;     ///< The latest last.
-  unsigned timeouts = 0;           ///< How many the process had had when they were taken.
+  unsigned timeouts = 0;           ///< The process's count when the samples were taken.
   std::array<uint64_t, 4> footing_key{};
   Occupancy occupancy;
 };

@@ -8,8 +8,8 @@
 
 namespace unstick::objects {
 
-/// The memory of one module's `__device__` variables in one context. It comes from a heap of its own, so that
-/// a small overrun of one of the program's buffers doesn't reach it.
+/// The memory of one module's `__device__` variables in one context. The memory comes from a heap of its own,
+/// so that a small overrun of one of the program's buffers doesn't reach it.
 class VariableMemory {
  public:
   /// Throws `driver::Failure`.
@@ -17,8 +17,8 @@ class VariableMemory {
   VariableMemory(const VariableMemory&) = delete;
   VariableMemory& operator=(const VariableMemory&) = delete;
 
-  /// Any thread may drop the last reference to a module, even outside the door. So this calls no driver, and
-  /// leaves the memory for `collect`.
+  /// Any thread may drop the last reference to a module, even outside any call. So the destructor calls no
+  /// driver, and leaves the memory for `collect`.
   ~VariableMemory();
 
   uint64_t start() const { return start_; }

@@ -15,7 +15,7 @@ struct Accounts {
   Mutex<LockKind::budget> mutex;
   std::map<CUdevice, size_t> used;
 
-  /// A whole number of the units in which memory is counted, so that all of it can be had.
+  /// A whole number of the units in which memory is counted, so that all that is left can be had.
   size_t left(CUdevice device) { return cap_total(~size_t{0}) / unit * unit - used[device]; }
 };
 

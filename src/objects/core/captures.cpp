@@ -9,7 +9,7 @@ namespace {
 struct Capture {
   AnyStream* origin = nullptr;
   Object<CUcontext>* context = nullptr;
-  cuuint64_t id = 0;  ///< 0 from a switch until it has been begun again.
+  cuuint64_t id = 0;  ///< 0 from a switch until the capture has been begun again.
   Ended outcome = {};
   std::set<const void*> members = {};  ///< Streams and events.
 };

@@ -12,11 +12,12 @@ class Context;
 class Graph;
 }  // namespace unstick::objects
 
-/// The stream captures that are open. A fault spoils them. The program's calls must go on being swallowed
-/// until it ends the capture, so its streams and events join a throwaway one as they are rebuilt.
+/// The stream captures that are open. A fault invalidates them. The program's calls must go on being
+/// swallowed until it ends the capture, so the capture's streams and events join a throwaway capture as they
+/// are rebuilt.
 namespace unstick::objects::captures {
 
-/// Streams and events call this code when they are rebuilt, so it knows them only as objects.
+/// Streams and events call this code when they are rebuilt, so this code knows them only as objects.
 using AnyStream = Object<CUstream>;
 
 namespace detail {
@@ -25,10 +26,11 @@ inline std::atomic<int> open = 0;
 
 inline bool any_open() { return detail::open.load(std::memory_order_relaxed) != 0; }
 
-/// Synchronising a context ends its captures. Hold this shared to do so, and alone to begin a capture.
+/// Synchronising a context ends its captures. Hold this lock shared to synchronise, and exclusively to begin
+/// a capture.
 SharedMutex<LockKind::capture_gate>& gate();
 
-/// Whether a fault has spoilt the capture that this stream is part of.
+/// Whether a fault has invalidated the capture that this stream is part of.
 bool is_spoilt(const AnyStream& stream);
 
 struct Ended {
@@ -57,7 +59,7 @@ void forget(const Object<CUcontext>& context);
 
 void spoil_all();
 
-/// Each takes a handle that has just been made for it. Throws `driver::Failure`.
+/// Each takes the driver handle that has just been made for the object. Throws `driver::Failure`.
 void rejoin(const AnyStream& stream, CUstream real);
 void rejoin(const Object<CUevent>& event, CUevent real);
 

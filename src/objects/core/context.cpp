@@ -50,7 +50,7 @@ Context& Context::primary(CUdevice device, CUcontext real) {
   const std::lock_guard lock(contexts.mutex);
   Context*& context = contexts.primaries[device];
   if (context == nullptr) {
-    // The program may have had its handle already, from a private call that unstick doesn't know.
+    // The program may have had the context's handle already, from a private call that unstick doesn't know.
     context = registry<Context>().find_by_driver_handle(real);
     if (context == nullptr || context->origin_ != Origin::foreign)
       context = &make(real, Origin::primary, device, 0);
@@ -139,7 +139,8 @@ CUresult Context::release(FunctionRef<CUresult()> in_driver) {
   }
   lock.unlock();
   const CUresult result = in_driver();
-  // It counts all the same, as the last one does. Made again after a recovery, it would count twice.
+  // The release counts despite a sticky error, as the last one does. Made again after a recovery, it would
+  // count twice.
   return has_others && driver::is_sticky(result) ? CUDA_SUCCESS : result;
 }
 
@@ -242,7 +243,7 @@ CUcontext Context::rebuild() {
   }
   if (origin_ != Origin::primary)
     throw driver::Failure(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is gone");
-  // The public API gives a primary context's handle only to one who retains it.
+  // The public API gives a primary context's handle only to a caller that retains it.
   CUcontext handle = nullptr;
   DRIVER(cuDevicePrimaryCtxRetain).or_throw(&handle, device_);
   DRIVER(cuDevicePrimaryCtxRelease_v2).or_throw(device_);

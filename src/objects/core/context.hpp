@@ -11,9 +11,9 @@
 
 namespace unstick::objects {
 
-/// A context is never freed, so whatever it owns may keep a plain pointer to it. A device's primary
-/// context is one object through all its resets, and the object of a destroyed context serves for a later one
-/// on its device. `lifetime` tells them apart.
+/// A context is never freed, so whatever it owns may keep a plain pointer to it. A device's primary context
+/// is one object through all its resets, and the object of a destroyed context serves for a later one on its
+/// device. `lifetime` tells these uses apart.
 class Context final : public Object<CUcontext> {
  public:
   enum class Origin { primary, created, foreign };
@@ -25,8 +25,8 @@ class Context final : public Object<CUcontext> {
   static Context* find_primary(CUdevice device);
   static Context& created(CUcontext real, CUdevice device, unsigned flags);
 
-  /// The context that the program means. One that unstick did not see made, such as a green context's
-  /// stand-in, is foreign: it is tracked on the threads' stacks and nowhere else.
+  /// The context that the program means. A context that unstick did not see made, such as one converted from
+  /// a green context, is foreign: it is tracked on the threads' stacks and nowhere else.
   static Context& of(AppHandle<CUcontext> held);
 
   static std::vector<Context*> all_active();
@@ -50,10 +50,11 @@ class Context final : public Object<CUcontext> {
   /// Gives up one of the program's references. A successor holds fewer than the program believes.
   CUresult release(FunctionRef<CUresult()> in_driver);
 
-  /// The driver has destroyed or reset it.
+  /// The driver has destroyed or reset the context.
   void mark_ended();
 
-  /// Nothing is left of what it owned. Unless it is primary, it may be reused once no thread's stack has it.
+  /// Nothing is left of what the context owned. Unless it is primary, the object may be reused once no
+  /// thread's stack has it.
   void retire() { is_retired_ = origin_ != Origin::primary; }
   void enter_stack() { ++places_on_stacks_; }
   void leave_stack() { --places_on_stacks_; }
@@ -62,14 +63,14 @@ class Context final : public Object<CUcontext> {
   std::set<Context*> peers() const;
   bool has_peer(Context& peer) const;
 
-  /// Changes whenever it ends or is reused.
+  /// Changes whenever the context ends or the object is reused.
   uint64_t lifetime() const { return lifetime_; }
 
-  /// Makes its like in an instance that need not be current, or destroys that.
+  /// Makes, or destroys, the context's counterpart in an instance that need not be current.
   CUcontext make_in(const driver::Instance& instance);
   void destroy_in(const driver::Instance& instance, CUcontext real) const;
 
-  /// A new instance is current, in which `real` was made for it. Null if it is not active.
+  /// A new instance is current, in which the context's handle is `real`; null if the context is not active.
   void move_to(CUcontext real);
   static std::vector<Context*> all_primary();
 

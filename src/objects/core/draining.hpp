@@ -4,7 +4,8 @@
 
 #include "objects/core/context.hpp"
 
-/// Waits for all of a context's work, for unstick's own sake. They give the program no error for lost work.
+/// Waits for all of a context's work, for unstick's own sake. These waits give the program no error for lost
+/// work.
 namespace unstick::objects {
 
 /// Blocks in the driver, as a free does.

@@ -4,7 +4,7 @@
 
 namespace unstick::objects {
 
-/// Its successor has never been recorded, so waits on it succeed unless it is marked.
+/// A rebuilt event has never been recorded, so waits on it succeed unless it is marked.
 class Event final : public Object<CUevent> {
  public:
   Event(CUevent real, Context& context, unsigned flags) : Object(real), context_(context), flags_(flags) {}

@@ -13,7 +13,7 @@
 namespace unstick::objects::event_times {
 namespace {
 
-/// The driver gives a distance as a float, so only that from a recent anchor is exact.
+/// The driver gives a distance as a float, so only the distance from a recent anchor is exact.
 constexpr double anchor_lasts_ms = 1000;
 
 double host_ms() {
@@ -41,7 +41,7 @@ struct GpuClock {
     return result;
   }
 
-  /// Takes over an event of unstick's own, unless that has yet to finish.
+  /// Takes over an event of unstick's own, unless the event has yet to finish.
   bool anchor_on(CUevent event, double recorded_at) {
     double time = 0;
     if (read(event, recorded_at, time) != CUDA_SUCCESS) return false;
@@ -62,13 +62,13 @@ struct Record {
   driver::Generation generation = driver::generation();
   double recorded_at = host_ms();
   bool ran = true;
-  std::shared_ptr<GpuClock> clock;  ///< Null until its time has been read.
+  std::shared_ptr<GpuClock> clock;  ///< Null until the event's time has been read.
   double time = 0;
   Queue* queue = nullptr;
   std::list<Event*>::iterator place;
 };
 
-/// Null if the driver refuses, in which case so it will the program's own record.
+/// Null if the driver refuses, in which case it will refuse the program's own record too.
 CUevent record_anchor(Context& context, CUstream stream) {
   const driver::RelaxedCapture relaxed;
   const InContext in_it(context);
@@ -135,7 +135,7 @@ struct Times {
     detail::any_unread = !queues.empty();
   }
 
-  /// The work of this context has ended; or of all, if it is null.
+  /// The work of `context` has ended, or of all contexts if it is null.
   void drop_queues(const Context* context) {
     const auto has_ended = [&](const Context* each) { return context == nullptr || each == context; };
     for (auto& [key, queue] : queues) {
@@ -240,7 +240,7 @@ CUresult elapsed(float* milliseconds, Event& start, Event& end, FunctionRef<CUre
   for (const auto& each : {first, last}) {
     if (each->second.clock) continue;
     if (!is_here(each)) return CUDA_ERROR_INVALID_HANDLE;
-    // One that is on no stream has no anchor before it.
+    // A record that is on no stream has no anchor before it.
     if (times.clock_of(each->first->context())->anchor == nullptr) {
       if (const CUresult result = DRIVER(cuEventQuery)(each->first->driver_handle()); result != CUDA_SUCCESS)
         return result;

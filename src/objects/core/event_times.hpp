@@ -13,7 +13,7 @@ void stop_reading(Event& event);
 /// With each record of a timed event on `stream`, which is not capturing.
 void prepare(Stream& stream);
 
-/// `stream` is null if the record is on no one stream. `ran` is false for one that was dropped.
+/// `stream` is null if the record is on no one stream. `ran` is false for a record that was dropped.
 void mark_recorded(Event& event, Stream* stream, bool ran);
 
 void forget(Event& event);
@@ -30,8 +30,7 @@ inline void after_good_wait() {
   if (detail::any_unread.load(std::memory_order_relaxed)) detail::read_finished();
 }
 
-/// Reads them all. All work must have finished. Throws
-/// `driver::Failure`.
+/// Reads all the times. All work must have finished. Throws `driver::Failure`.
 void read_all();
 
 /// The instance is being left, with whatever had not been read.

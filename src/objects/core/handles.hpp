@@ -2,8 +2,8 @@
 
 #include "driver/instance.hpp"
 
-/// The values of the program's handles. No two live objects share one, whatever their types, since a
-/// function without a signature has only the value to go by.
+/// The values of app handles. No two live objects share a value, whatever their types, since a function
+/// without a signature has only the value to go by.
 namespace unstick::objects {
 
 namespace handles {
@@ -20,7 +20,7 @@ inline std::atomic<uint64_t> minted = 0;
 
 }  // namespace handles
 
-/// Until this is true, every handle that the program holds is the driver's own.
+/// Until this is true, every app handle equals its driver handle.
 inline bool handles_differ() {
   return driver::generation() != 0 || handles::detail::minted.load(std::memory_order_relaxed) != 0;
 }

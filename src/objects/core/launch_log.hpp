@@ -12,7 +12,7 @@
 #include "support/mutex.hpp"
 #include "support/ring.hpp"
 
-/// What each stream remembers of its launches. These are only the records: `launch/` keeps and reads them.
+/// What each stream remembers of its launches. These are only the records: `diagnose/` keeps and reads them.
 namespace unstick::objects {
 
 class Context;
@@ -48,16 +48,16 @@ using CallStack = std::vector<uintptr_t>;
 struct LaunchRecord {
   Launch launch;
   Pointers pointers;
-  uint64_t entry = 0;  ///< The entry of the log that counts it.
+  uint64_t entry = 0;  ///< The entry of the log that counts the launch.
 
   bool has_begun = false;  ///< In slices, so a sticky error from the call may be its own.
 
   // The rest is for tracing.
   const CallStack* callers = nullptr;
   uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,
-  uint32_t end_mark = 0;    ///< and to this once it has finished.
+  uint32_t end_mark = 0;    ///< and to this once the launch has finished.
   bool was_ready = false;   ///< All the earlier work of its stream was known to have finished.
-  bool may_wait = false;    ///< Between its marks it may wait for the host, or for an event.
+  bool may_wait = false;    ///< Between its marks the launch may wait for the host, or for an event.
   std::chrono::microseconds deadline = std::chrono::microseconds::max();
   std::chrono::steady_clock::time_point begun_at = {};   ///< Before its first mark was queued,
   std::chrono::steady_clock::time_point queued_at = {};  ///< and after its last.
@@ -73,17 +73,17 @@ struct Marker {
   unsigned multiprocessors = 0;  ///< Of its device.
 };
 
-/// It may outlive its stream, as the work does.
+/// One stream's launch log, which may outlive the stream, as the work does.
 struct LaunchLog {
   Mutex<LockKind::traced_launch> turn;  ///< Keeps a traced launch and its marks together.
   uint32_t last_mark = 0;
-  std::atomic<bool> has_waited = true;  ///< For an event, since its last traced launch.
+  std::atomic<bool> has_waited = true;  ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.
   Ring<Launch> log;                   ///< Repeats of a launch are counted in one entry.
   uint64_t entries = 0;
   Ring<LaunchRecord> latest;
-  Ring<LaunchRecord> traced;  ///< All that have not been seen to finish.
+  Ring<LaunchRecord> traced;  ///< The launches that have not been seen to finish.
   Marker marker;
 };
 

@@ -45,7 +45,7 @@ struct Mark {
   Context* context = nullptr;
   Order order = Order::independent;
   bool is_event = false;
-  bool is_inherited = false;  ///< Its work ran, but behind an event whose work did not.
+  bool is_inherited = false;  ///< The mark's work ran, but behind an event whose work did not.
   ThreadId made_by = 0;       ///< For an event of a thread that is running on: see `Thread::Course`.
 
   Moment origin = 0;  ///< When its fault was.
@@ -53,24 +53,24 @@ struct Mark {
   Moment last = 0;    ///< Nor any after this, which is 0 for a mark that only leads to others.
   std::map<const Mark*, Ahead> ahead;
 
-  /// The threads that queued the work, until each has seen the error for it. No lift applies to them.
+  /// The threads that queued the work, until each has seen the error for it. No lift applies to an owner.
   std::set<Thread*> owners;
   std::map<ThreadId, Moment> seen;
   std::map<ThreadId, Moment> given;  ///< By calls that use nothing up.
 
   Moment lifted = 0;
   Moment lifted_if_implied = 0;
-  bool is_held = false;  ///< New work doesn't lift it until a wait or an event has taken it up.
+  bool is_held = false;  ///< New work doesn't lift the mark until a wait or an event has taken it up.
   bool is_reported = false;
   bool is_delivered = false;  ///< A framework has put the error in the results, so no wait need fail.
-  bool has_gone_on = false;   ///< New work has followed it, or an owner has seen it.
+  bool has_gone_on = false;   ///< New work has followed the mark, or an owner has seen it.
   unsigned bystanders_failed = 0;
 };
 
 struct Context {
-  std::vector<std::shared_ptr<Mark>> marks;  ///< Of its streams, while they can fail a wait for it.
+  std::vector<std::shared_ptr<Mark>> marks;  ///< Of its streams, while they can fail a context wait.
   std::vector<std::shared_ptr<Mark>>
-      lifted;  ///< For calls that began before that, and for what is ahead of them.
+      lifted;  ///< For calls that began before the lift, and for what is ahead of the marks.
   bool is_dropping = false;
   Moment last_legacy_work = 0;       ///< A blocking stream is behind what the others had queued by then.
   bool has_news_for_legacy = false;  ///< A blocking stream's mark has grown since.
@@ -85,7 +85,7 @@ struct Stream {
   Context& context;
   const Order order;
   std::shared_ptr<Mark> mark = nullptr;
-  std::atomic<bool> is_marked = false;  ///< It has a mark that is not lifted.
+  std::atomic<bool> is_marked = false;  ///< The stream has a mark that is not lifted.
 };
 
 /// An event's latest record, or an executable graph's latest launch.
@@ -96,24 +96,25 @@ struct Event {
 
 struct Thread {
   /// A thread that has the error from a launch may go on with the same job. So its events are marked until
-  /// one has failed another thread's wait, and after that it passes no older mark on, which ends any ring of
-  /// streams. A wait of its own makes it `usual` again.
+  /// one has failed another thread's wait, and after that the thread passes no older mark on, which ends any
+  /// ring of streams. A wait of its own makes the thread `usual` again.
   enum class Course { usual, running_on, excused };
 
   ThreadId id = 0;
   std::set<std::shared_ptr<Mark>> own;
   std::map<const Context*, Moment> saw_context;
 
-  Error pending_error = 0;  ///< It has lost work or been given an error, and has seen none since.
-  bool is_stopped = false;  ///< Its work is refused.
+  Error pending_error = 0;  ///< Set from lost work or a given error until the thread sees an error.
+  bool is_stopped = false;  ///< The thread's work is refused.
   bool is_paused = false;   ///< But only until a framework has put the error in its results.
   bool has_ignored_wait = false;
   bool had_doubt = false;
-  unsigned others_failed = 0;  ///< On its work, since it ignored a refusal.
+  unsigned others_failed = 0;  ///< On this thread's work, since it ignored a refusal.
   unsigned callbacks_failed = 0;
   Course course = Course::usual;
   Moment heard = 0;
-  /// Its work has run behind a mark, so its events there are marked. It is stopped when one fails a wait.
+  /// The thread's work has run behind a mark, so its events there are marked. The thread is stopped when such
+  /// an event fails a wait.
   bool has_built_on_loss = false;
 
   bool is_unaware() const { return is_stopped || has_built_on_loss; }

@@ -5,9 +5,18 @@
 #include "driver/scopes.hpp"
 #include "support/mutex.hpp"
 
+/// Objects are what the program owns: contexts, streams, events, modules, graphs and so on.
+///
+/// Each has two handles. The app handle is the value that the program was given, and never changes. The
+/// driver handle belongs to one instance. The two are normally equal until the first switch; after that each
+/// call translates its arguments, through the `Registry` of each type.
+///
+/// An object keeps what is needed to make it again. A switch advances the generation, which makes all driver
+/// handles stale at once, and `driver_handle` then rebuilds each object on first use. Contexts, and whatever
+/// a kernel can use without a call naming it, are rebuilt during the switch.
 namespace unstick::objects {
 
-/// A handle as the program holds it. It outlives instances, so the driver must never be given one.
+/// A handle as the program holds it. An app handle outlives instances, so the driver must never be given one.
 template <class Handle>
 struct AppHandle {
   Handle value{};
@@ -80,13 +89,13 @@ class Object {
   /// For an object that has no handle in any instance yet.
   Object() : real_(nullptr), generation_(never) {}
 
-  /// For an object that is listed no more, and is to stand for a new one.
+  /// For an object that has left the registry, and is to stand for a new one.
   void reuse_for(Handle real) {
     held_ = {real};
     set_driver_handle(real);
   }
 
-  /// Gives up the current instance's handle, for the caller to destroy. Null if it has none.
+  /// Gives up the current instance's handle, for the caller to destroy. Null if there is none.
   Handle take_driver_handle() {
     return generation_.exchange(never) == driver::generation() ? real_.load() : nullptr;
   }

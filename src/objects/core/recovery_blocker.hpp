@@ -8,7 +8,7 @@ namespace unstick::objects {
 /// Live state that a switch would lose.
 struct RecoveryBlocker {
   std::string what;
-  bool resettable = false;  ///< `--allow-reset` gives it up.
+  bool resettable = false;  ///< `--allow-reset` gives the state up.
   bool outlasts_reset = false;
 };
 

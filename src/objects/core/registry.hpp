@@ -14,13 +14,17 @@
 
 namespace unstick::objects {
 
-/// The live objects of one type, by the handle that the program holds.
+/// The live objects of one type, by app handle. The registry owns them, and translates handles both ways.
+///
+/// Nearly every call looks a handle up, so each thread caches its answers, and any removal empties all the
+/// caches. A handle that is not listed passes through unchanged, for the driver to judge. Going from a driver
+/// handle to an app handle takes a search, but few calls need that.
 template <class T>
 class Registry {
  public:
   using Handle = typename T::Handle;
 
-  /// Null for a handle that unstick never saw made. It takes no lock once the thread has asked before.
+  /// Null for a handle that unstick never saw made. A repeated look-up by one thread takes no lock.
   T* find(AppHandle<Handle> held) {
     Cached& cached = PerThread<Cache>::get()[(address_of(held.value) * 0x9e3779b97f4a7c15) >> 56];
     const uint64_t removals = removals_.load(std::memory_order_acquire);
@@ -43,7 +47,7 @@ class Registry {
     return object != nullptr ? object->driver_handle() : held.value;
   }
 
-  /// Searches them all.
+  /// Searches all the objects.
   T* find_by_driver_handle(Handle real) {
     const std::shared_lock lock(mutex_);
     for (const auto& each : objects_) {
@@ -86,8 +90,8 @@ class Registry {
                    FunctionRef<void(T&)> then) {
     T* object = find(held);
     if (object == nullptr) return in_driver(held.value);
-    // If the driver refuses, the program still holds the value. Unless that is the driver's own for this
-    // object, another thread could have been given it meanwhile, so it stays claimed.
+    // If the driver refuses, the program still holds the value. Unless the value is the driver's own for this
+    // object, another thread could have been given it meanwhile, so the value stays claimed.
     const bool stays_claimed = !object->is_built_as(held.value);
     std::shared_ptr<T> owner = stays_claimed ? unlist(*object) : remove(*object);
     const CUresult result = object->is_built() ? in_driver(object->driver_handle()) : CUDA_SUCCESS;

@@ -3,8 +3,9 @@
 #include "driver/export_tables.hpp"
 #include "objects/core/context.hpp"
 
-/// The values that NVIDIA's runtime and libraries keep in a context. Their destructors take the runtime's
-/// own state down, so they must run when the program ends the context, and not when it is retired.
+/// The values that NVIDIA's runtime and libraries keep in a context. The values' destructors take the
+/// runtime's own state down, so they must run when the program ends the context, and not when its instance is
+/// retired.
 namespace unstick::objects::storage {
 
 CUresult put(Context& context, void* key, void* value, driver::StorageDestructor destructor);

@@ -23,7 +23,7 @@ class Stream final : public Object<CUstream> {
   int priority() const { return priority_; }
   const std::shared_ptr<Timeline>& timeline() const { return timeline_; }
 
-  /// No more work will be queued on it.
+  /// No more work will be queued on the stream.
   void close();
 
   Settings<CUstream> settings;

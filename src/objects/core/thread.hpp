@@ -17,7 +17,7 @@ class Thread {
   Thread& operator=(const Thread&) = delete;
   ~Thread();
 
-  /// Tells a new instance what the thread had told the last one. Throws `driver::Failure`.
+  /// Gives a new instance the thread's context stack and capture mode. Throws `driver::Failure`.
   void catch_up() {
     if (generation_ != driver::generation()) [[unlikely]] {
       replay();
@@ -59,7 +59,7 @@ class Thread {
   std::vector<DefaultStream> default_streams_;
 };
 
-/// Makes a context current for a while, unless it is already.
+/// Makes a context current for a while, unless it is current already.
 class InContext {
  public:
   explicit InContext(Context& context) : has_pushed_(Thread::self().context() != &context) {
@@ -93,7 +93,7 @@ inline CUstream driver_stream(AppHandle<CUstream> held, bool per_thread) {
 }
 
 /// The context whose code runs on a stream that unstick doesn't track: a green context shares its device's
-/// primary one's. Null if there is none.
+/// primary context's code. Null if there is none.
 Context* context_of_code_on(CUstream untracked);
 
 /// The same for the calling thread's current context, whether or not that is tracked.

@@ -13,8 +13,8 @@
 #include "objects/core/marks.hpp"
 #include "support/mutex.hpp"
 
-/// How far the work of each stream, event and context has come. These are only the records: `launch/`
-/// keeps the progress, and `lost_work/` the marks.
+/// How far the work of each stream, event and context has come. These are only the records: `lost_work/`
+/// keeps the progress and the marks.
 namespace unstick::objects {
 
 class Watermark {
@@ -36,9 +36,9 @@ struct ContextProgress;
 /// A point in a stream's work.
 struct Position {
   std::shared_ptr<Timeline> timeline;
-  Tick begun = 0;  ///< Read before the call that queued it, and `ended` after.
+  Tick begun = 0;  ///< Read before the call that queued the work, and `ended` after.
   Tick ended = 0;
-  bool is_within = false;  ///< It is somewhere inside the last launch before `begun`.
+  bool is_within = false;  ///< The point is somewhere inside the last launch before `begun`.
 };
 
 /// One stream's work.
@@ -59,16 +59,17 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
   const Order order;
 
   Watermark last_work;
-  Watermark last_effect;  ///< The last that was more than the record of an event, or a wait for one.
-  Watermark last_public;  ///< The last that was in no `lost_work::AttemptScope`.
+  Watermark last_effect;  ///< The last work that was more than the record of an event, or a wait for one.
+  Watermark last_public;  ///< The last work that was in no `lost_work::AttemptScope`.
   Watermark last_begun;
   Watermark finished;
   Watermark unlogged;  ///< The last work that may have held kernels which the log lacks.
 
-  /// Work that came back with a sticky error. Whatever a wait says, it is unfinished until it is marked lost.
+  /// Work that came back with a sticky error. Whatever a wait says, such work is unfinished until marked
+  /// lost.
   Watermark met_fault;
   marks::Stream marks;
-  std::atomic<bool> is_listed = true;  ///< Not once it was destroyed long ago.
+  std::atomic<bool> is_listed = true;  ///< False for a stream that was destroyed long ago.
 
   const std::shared_ptr<LaunchLog> log = std::make_shared<LaunchLog>();
 
@@ -81,7 +82,7 @@ struct EventProgress {
   Mutex<LockKind::event_progress> mutex;  ///< For `position` and `pending`.
   Position position;
   bool pending = false;
-  std::atomic<bool> recorded_unseen = false;  ///< A graph or a launch records it, partway through its work.
+  std::atomic<bool> recorded_unseen = false;  ///< A graph or a launch records the event partway through.
   std::atomic<bool> lost = false;
   marks::Event marks;
 };

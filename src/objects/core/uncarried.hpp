@@ -4,8 +4,8 @@
 #include "objects/core/context.hpp"
 #include "objects/core/recovery_blocker.hpp"
 
-/// The program's state that a new instance can't be given. It is only counted, so that recovery is
-/// declined while any of it lives.
+/// The program's state that a new instance can't be given. Such state is only counted, so that recovery is
+/// declined while any lives.
 namespace unstick::objects::uncarried {
 
 enum class Kind {
@@ -37,13 +37,13 @@ enum class Kind {
   unknown,
 };
 
-/// `key` is the handle or address by which it will be released; `call` is what made it.
+/// `key` is the handle or address by which the state will be released; `call` is what made the state.
 void hold(Kind kind, uint64_t key, const char* call, budget::Charge charge = nullptr);
 void hold_once(Kind kind, uint64_t key, const std::string& detail);
 void release(Kind kind, uint64_t key);
 bool is_held(Kind kind, uint64_t key);
 
-/// For state whose end can't be seen: it counts until the current context ends.
+/// For state whose end can't be seen, and which counts until the current context ends.
 void taint(Kind kind, const char* call);
 
 /// This context is about to be left behind, and a switch forgets the state that kept it from being carried.

@@ -11,8 +11,7 @@ void begin(Stream& origin, AppHandle<CUgraph> into);
 void join(Stream& stream);
 void mark_recorded(Event& event, Stream& stream);
 
-/// The program's handle for the graph that this stream is capturing into, which the driver has just called
-/// `real`.
+/// The app handle for the graph that this stream is capturing into, which the driver has just called `real`.
 CUgraph app_graph(Stream& stream, CUgraph real);
 
 }  // namespace unstick::objects::captures

@@ -6,15 +6,15 @@
 
 namespace unstick::objects {
 
-/// An executable graph. It can't be read, and the graph that it came from may since have changed or gone. So
-/// it keeps a copy of that graph, one of the last that updated it, and the changes to single nodes since.
-/// Whatever can fail throws `driver::Failure`.
+/// An executable graph. The driver's executable can't be read, and its source graph may since have changed or
+/// gone. So this object keeps a copy of the source, a copy of the last graph that updated it, and the changes
+/// to single nodes since. Whatever can fail throws `driver::Failure`.
 class Executable final : public Object<CUgraphExec> {
  public:
   Executable(CUgraphExec real, AppHandle<CUgraph> source, CUgraph real_source, GraphContents contents,
              cuuint64_t flags, Context* context);
 
-  /// The handle by which the driver knows one of the nodes of the graph that it came from.
+  /// The driver handle of a node of the source graph.
   CUgraphNode real_node(AppHandle<CUgraphNode> node);
 
   void mark_updated(AppHandle<CUgraph> graph, CUgraph real_graph, GraphContents contents);
@@ -24,24 +24,25 @@ class Executable final : public Object<CUgraphExec> {
 
   const GraphEvents& events() const { return events_; }
 
-  /// Whether it is the one executable that may use the addresses of this layout.
+  /// Whether this is the one executable that may use the addresses of this layout.
   bool uses(const GraphLayout& layout) const { return layout.user.lock() == layout_use_; }
 
-  /// False while graph memory that it allocates is still allocated, or some that it frees is not. After a
-  /// launch that was lost, the program may go on as if that had run or as if it had not.
+  /// False while graph memory that the executable allocates is still allocated, or some that it frees is not.
+  /// After a lost launch, the program may go on as if the launch had run or as if it had not.
   bool may_launch() const;
 
-  /// Before a launch. The driver doesn't know that an earlier executable may still be running in its
+  /// Before a launch. The driver doesn't know that an earlier executable may still be running in the same
   /// addresses.
   void follow_earlier_user(Stream& stream);
 
   /// `may_be_lost`: in a way that `last_launch` will not be marked for.
   void mark_launched(Stream* stream, bool may_be_lost);
 
-  /// No other graph ever has it, nor this one once it may launch other kernels.
+  /// No other graph ever has this revision, nor this graph once it may launch other kernels.
   uint64_t revision() const { return revision_; }
 
-  /// What the graph of that revision may launch, after `read_all`. One with no name stands for any others.
+  /// What the graph of that revision may launch, after `read_all`. A launch with no name stands for any
+  /// others.
   static std::vector<Launch> launches_of(uint64_t revision);
 
   /// Reads every graph, the program's own first.
@@ -52,7 +53,7 @@ class Executable final : public Object<CUgraphExec> {
 
   const std::shared_ptr<Timings> timings = std::make_shared<Timings>();
   const graph_shape::Traits traits;
-  EventProgress last_launch;  ///< The driver puts each launch behind it, on whatever stream.
+  EventProgress last_launch;  ///< The driver puts each launch behind the last, on whatever stream.
 
  private:
   struct Change {
@@ -79,7 +80,7 @@ class Executable final : public Object<CUgraphExec> {
   const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.
   std::shared_ptr<Graph> origin_, latest_;
   GraphBlockers obstacles_;
-  GraphContents contents_;            // Of the graph that it was last made or updated from.
+  GraphContents contents_;            // Of the graph that this was last made or updated from.
   GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
   std::shared_ptr<void> layout_use_;
   std::shared_ptr<Position> last_use_;

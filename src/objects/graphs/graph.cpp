@@ -7,7 +7,7 @@
 namespace unstick::objects {
 namespace {
 
-/// Which of them a node has depends on the driver and the GPU, so all are tried.
+/// Which attributes a node has depends on the driver and the GPU, so all are tried.
 constexpr int most_attributes = 24;
 
 struct Graphs {

@@ -5,15 +5,19 @@
 
 namespace unstick::objects {
 
-/// A graph is followed by no record of calls, except for its notes. It is read at each switch, and built
-/// again from that reading. Whatever can fail throws `driver::Failure`.
+/// One of the program's graphs, or unstick's copy of one.
+///
+/// The calls that build a graph are not recorded, since even a faulted instance answers questions about its
+/// nodes. Before a switch the graph is read into a `GraphPlan`, and on first use afterwards it is built again
+/// from that plan. What the driver can't be asked is kept in `GraphNotes`. Nodes and inner graphs are
+/// `GraphPart`s, so that their app handles stay good. Whatever can fail throws `driver::Failure`.
 class Graph final : public Object<CUgraph> {
  public:
   /// A copy that only unstick knows of, and that owns no user object or graph memory. Where the driver can't
   /// clone the graph, the copy is only a reading until it is needed.
   static std::shared_ptr<Graph> copy_of(CUgraph real, AppHandle<CUgraph> source = {});
 
-  /// The outermost graph around one of the program's, which may be that one. Null if it is not known.
+  /// The outermost graph around `graph`, which may be `graph` itself. Null if that is not known.
   static Graph* around(AppHandle<CUgraph> graph);
 
   /// For any graph of the program's, at any depth.
@@ -25,51 +29,51 @@ class Graph final : public Object<CUgraph> {
   /// `child` now lies in a node of `parent`, and the driver calls it `real`.
   static void mark_moved(AppHandle<CUgraph> child, CUgraph real, AppHandle<CUgraph> parent);
 
-  /// `source` is what it is a clone of, if anything.
+  /// `source` is the graph that this one was cloned from, if any.
   Graph(CUgraph real, bool is_public, AppHandle<CUgraph> source = {});
   ~Graph() override;
 
-  /// Does nothing unless it was used in the current instance. Returns what it has that can't be carried.
+  /// Does nothing unless the graph was used in the current instance. Returns what can't be carried.
   std::vector<std::string> read(Owners& owners);
 
   /// By the last reading.
   const std::vector<std::string>& uncarried() const { return uncarried_; }
 
-  /// Whether the driver has it, and may be asked about its nodes.
+  /// Whether the driver has the graph, and may be asked about its nodes.
   bool can_be_asked() const { return is_built() && !is_forgotten_; }
 
-  /// The program has just passed it to a call, which may have given it work of the current context, or any
-  /// kernel that has been put in a graph so far.
+  /// The program has just passed the graph to a call, which may have given it work of the current context, or
+  /// any kernel that has been put in a graph so far.
   void mark_used();
   void record_context(const Context* context);
 
   /// By the last reading. The driver would refuse to make such a node again.
   bool names_freed_memory() const;
 
-  /// By the last reading too. A launch with no name stands for what that lacks.
+  /// By the last reading too. A launch with no name stands for what the reading lacks.
   void list_launches(std::vector<Launch>& into) const;
 
-  /// Builds it, and says whether that worked.
+  /// Builds the graph, and says whether that worked.
   bool can_be_built();
 
-  /// Those that unstick knows of.
+  /// The parts that unstick knows of.
   const GraphPart::Set& parts() const { return parts_; }
 
-  /// Its node that is a clone of this one, if any.
+  /// This graph's clone of `node`, if any.
   std::shared_ptr<GraphPart> twin_of(AppHandle<CUgraphNode> node);
 
-  /// Whether the driver still knows what it was cloned from.
+  /// Whether the driver still knows what the graph was cloned from.
   bool is_original() const { return is_clone_ && first_generation_ == driver::generation(); }
   bool has_source() const { return !source_.expired(); }
 
-  /// Finds the twins of all its source's nodes, while the driver can say. The source must have been read.
+  /// Finds the twins of all the source's nodes, while the driver can say. The source must have been read.
   void find_twins();
 
   /// For a graph that has yet to be built again: gives a node other parameters, or another child.
   void replace(const GraphPart& node, const NodePlan& parameters, const Graph* child);
 
-  /// The driver would crash if asked about a node of a context that has ended, so a graph that may have one
-  /// is neither read nor carried. With `abandon` that goes for any that can't be carried.
+  /// The driver would crash if asked about a node of a context that has ended, so a graph that may have such
+  /// a node is neither read nor carried. With `abandon` the same goes for any graph that can't be carried.
   void forget(const Context& context, bool abandon);
 
   /// The driver would crash, too, if asked about a node whose kernel has been unloaded. So if any graph may
@@ -77,7 +81,7 @@ class Graph final : public Object<CUgraph> {
   static bool put_off_unloading(Code& code, const std::function<void()>& unload);
 
   GraphNotes notes;
-  std::optional<GraphLayout> layout;  ///< Once it has a node that allocates or frees.
+  std::optional<GraphLayout> layout;  ///< Once the graph has a node that allocates or frees.
 
  private:
   struct Reading {

@@ -14,7 +14,7 @@ class GraphBlockers {
   static constexpr const char* semaphore = "a graph with a node for an external semaphore";
   static constexpr const char* device_updatable = "a graph with a node that the device can update";
 
-  /// Those of all live objects. Any thread may ask.
+  /// The blockers of all live objects. Any thread may ask.
   static RecoveryBlockers all();
 
   void add(const std::string& what);

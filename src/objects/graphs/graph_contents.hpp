@@ -5,7 +5,7 @@
 
 namespace unstick::objects {
 
-/// What a graph of the program's owns, with the graphs inside it. Its executables and clones own that too.
+/// What a graph of the program's owns, with the graphs inside it. Its executables and clones own the same.
 struct GraphContents {
   GraphContents() = default;
 

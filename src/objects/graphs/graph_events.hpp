@@ -8,7 +8,7 @@ namespace unstick::objects {
 /// so each change is followed as it is made. Whatever reads a graph throws `driver::Failure`.
 class GraphEvents {
  public:
-  /// For a graph that has none, and so can never get any.
+  /// For a graph that has no event nodes, and so can never get any.
   GraphEvents() = default;
   explicit GraphEvents(CUgraph real_source);
 
@@ -21,8 +21,8 @@ class GraphEvents {
   enum class Use { waits, records };
   void for_each(Use use, FunctionRef<void(Event&)> visit) const;
 
-  /// An update pairs exit nodes in an order that the driver doesn't show. So if a node is changed after one,
-  /// it is not known which event that replaced, and `for_each` visits all that a launch might use.
+  /// An update pairs exit nodes in an order that the driver doesn't show. So if a node is changed after an
+  /// update, the event that it replaced is not known, and `for_each` visits all that a launch might use.
   bool is_guessed() const { return !displaced_.empty(); }
 
  private:
@@ -39,7 +39,7 @@ class GraphEvents {
 
   /// One for each event node, in the order of pairing, with a child graph's together.
   std::vector<Slot> slots_;
-  /// The first slot of each of the source's nodes that has any, by the program's handle.
+  /// The first slot of each of the source's nodes that has any, by app handle.
   Places places_;
   bool is_pairing_unknown_ = false;
   std::vector<Slot> displaced_;

@@ -6,7 +6,7 @@
 
 namespace unstick::objects {
 
-/// Places one graph's allocations. Each may have the addresses of those whose free it depends on.
+/// Places one graph's allocations. Each may reuse the addresses of allocations whose free it depends on.
 /// Whatever can fail throws `driver::Failure`, and then changes nothing.
 class GraphLayout {
  public:
@@ -19,10 +19,10 @@ class GraphLayout {
                                             AddNode add);
   std::shared_ptr<GraphAllocation> free(uint64_t start, Nodes after, AddNode add);
 
-  /// Only one executable at a time may use these addresses, and that one owns this.
+  /// Only one executable at a time may use these addresses, and that executable owns `user`.
   std::weak_ptr<void> user;
 
-  /// Its latest launch, which may outlive that executable.
+  /// The user's latest launch, which may outlive the executable.
   std::shared_ptr<Position> last_use = std::make_shared<Position>();
 
  private:
@@ -47,8 +47,8 @@ class GraphLayout {
   std::map<uint64_t, std::shared_ptr<GraphAllocation>> unfreed_;
   std::set<std::shared_ptr<GraphAllocation>> freed_for_others_;
 
-  /// Each gap is listed at one node, by which it is certain to be free. The first node that allocates or
-  /// frees behind that one takes its gaps over, so no part of the graph needs searching twice.
+  /// Each gap is listed at one node, by which the gap is certain to be free. The first node that allocates or
+  /// frees behind that node takes its gaps over, so no part of the graph needs searching twice.
   std::unordered_map<CUgraphNode, Gaps> gaps_;
   std::unordered_set<CUgraphNode> searched_;
   driver::Generation generation_ = driver::generation();

@@ -26,7 +26,8 @@ struct Draining {
   CUevent end;
 };
 
-/// A block may lose its last owner in a callback of the driver's, which may make no call. So it waits here.
+/// A block may lose its last owner in a callback of the driver's, which may make no call. So the block waits
+/// here.
 struct Unowned {
   Mutex<LockKind::unowned_graph_memory> mutex;
   std::vector<GraphBlock> blocks;

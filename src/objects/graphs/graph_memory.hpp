@@ -7,10 +7,10 @@
 
 namespace unstick::objects {
 
-/// Memory of unstick's, in which one graph places its allocations. It is given back once no graph,
+/// Memory of unstick's, in which one graph places its allocations. A block is given back once no graph,
 /// executable, unfinished work or unfreed allocation owns it.
 struct GraphBlock {
-  Range range;  ///< Empty if it was given back when its context ended.
+  Range range;  ///< Empty if the block was given back when its context ended.
   CUdevice device;
   const Context* context;
   std::vector<budget::Charge> charges = {};
@@ -29,8 +29,9 @@ using GraphAllocations = std::vector<std::shared_ptr<GraphAllocation>>;
 
 }  // namespace unstick::objects
 
-/// The memory of allocation nodes. The driver's own can't keep its address in another instance.
-/// Whatever can fail throws `driver::Failure`.
+/// The memory of allocation nodes. The driver's own can't keep its address in another instance. An allocation
+/// is backed for as long as its block lives, so unlike the driver's it can be reached before the launch and
+/// after the free. Whatever can fail throws `driver::Failure`.
 namespace unstick::objects::graph_memory {
 
 /// False for memory that has to be left to the driver.
@@ -38,7 +39,7 @@ bool serves(const CUmemPoolProps& properties);
 
 std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size);
 
-/// False if the addresses behind it are taken.
+/// False if the addresses behind the block are taken.
 bool grow(GraphBlock& block, size_t more);
 
 void grant(CUdevice device, std::span<const CUmemAccessDesc> access);
@@ -73,7 +74,7 @@ void forget(const Context& context);
 /// Gives back the blocks that have no owner. False if there were none.
 bool collect();
 
-/// The work of this context has ended; or of all, if it is null.
+/// The work of `context` has ended, or of all contexts if it is null.
 void forget_work(const Context* context);
 
 uint64_t usage(CUdevice device, CUgraphMem_attribute attribute);

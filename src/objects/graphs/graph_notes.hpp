@@ -14,7 +14,7 @@ struct GraphAllocation;
 
 /// What the driver can't be asked about a graph or a node, and so is recorded when the program says it.
 struct GraphNotes {
-  /// A conditional handle. Kernels hold its value, so a rebuilt graph must be given the same one.
+  /// A conditional handle. Kernels hold its value, so a rebuilt graph must be given the same value.
   struct Condition {
     CUgraphConditionalHandle handle;
     Context* context;
@@ -39,7 +39,7 @@ struct GraphNotes {
   std::vector<Condition> conditions;
   References references;
 
-  // Of a node. To the driver, one that allocates or frees is empty.
+  // Of a node. To the driver, a node that allocates or frees is empty.
   std::optional<Conditional> conditional;
   std::shared_ptr<GraphAllocation> allocates;
   std::shared_ptr<GraphAllocation> frees;

@@ -7,24 +7,24 @@
 
 namespace unstick::objects {
 
-/// A node, or the graph inside one. It is made again with the graph that it belongs to. The program holds the
-/// driver's own values for these, and unstick learns of most only when it reads the graph at a switch.
+/// A node, or the graph inside one. A part is made again with its graph. The program holds the driver's own
+/// values for these, and unstick learns of most only when it reads the graph at a switch.
 class GraphPart final : public Object<void*> {
  public:
   using Owner = Object<CUgraph>;  ///< Always a `Graph`.
   using Set = std::set<std::shared_ptr<GraphPart>>;
 
-  /// The part that the current instance calls `real`. It is listed for the program only if `is_public`.
+  /// The part that the current instance calls `real`. The part is listed for the program only if `is_public`.
   static std::shared_ptr<GraphPart> of(void* real, Owner* owner, bool is_public);
 
-  /// Null if unstick has not learnt of it.
+  /// Null if unstick has not learnt of the part.
   static std::shared_ptr<GraphPart> find(void* real);
 
-  /// As `of`, for a part of the program's that is about to be given notes. With no owner it is a stray, which
-  /// has to be looked for when a graph is destroyed.
+  /// As `of`, for a part of the program's that is about to be given notes. A part with no owner is a stray,
+  /// which has to be looked for when a graph is destroyed.
   static std::shared_ptr<GraphPart> for_notes(void* real, Owner* owner);
 
-  /// Each stays true once it is.
+  /// Neither goes back to false.
   static bool any_have_notes() { return any_have_notes_; }
   static bool any_strays() { return any_strays_; }
 
@@ -32,18 +32,18 @@ class GraphPart final : public Object<void*> {
   static void* driver_handle_for(void* held) { return registry<GraphPart>().driver_handle_for({held}); }
   static void* app_handle_for(void* real);
 
-  /// Those that belong to no graph have ended with the instance.
+  /// The parts that belong to no graph have ended with the instance.
   static void forget_instance();
 
-  /// Runs a call that frees these, whose values the driver may give to another thread's new nodes at once.
+  /// Runs a call that frees `parts`, whose values the driver may give to another thread's new nodes at once.
   static CUresult while_freeing(const Set& parts, FunctionRef<CUresult()> in_driver);
 
   explicit GraphPart(void* real) : Object(real) {}
 
-  /// One that no instance has yet.
+  /// A part that no instance has yet.
   explicit GraphPart(Owner& owner) : owner_(&owner) {}
 
-  /// The outermost graph around it, if that is known.
+  /// The outermost graph around the part, if that is known.
   Owner* owner() const { return owner_; }
   void set_owner(Owner* owner);
 

@@ -12,7 +12,7 @@ struct PlannedCondition {
   GraphNotes::Condition condition;
 };
 
-/// By the order in which the program made them.
+/// By the order in which the program made the handles.
 std::map<uint64_t, PlannedCondition> conditions_of(const GraphPlan& outermost) {
   std::map<uint64_t, PlannedCondition> all;
   outermost.for_each_plan([&](const GraphPlan& plan) {
@@ -49,7 +49,7 @@ class GraphBuilder {
  private:
   struct Site {
     const GraphPlan* parent = nullptr;
-    size_t holder = 0;  ///< Which of the parent's nodes it lies in.
+    size_t holder = 0;  ///< Which of the parent's nodes the graph lies in.
     bool has_own_parts = true;
     CUgraph real = nullptr;
     std::vector<CUgraphNode> made = {};
@@ -100,7 +100,8 @@ class GraphBuilder {
     return made;
   }
 
-  /// The child starts empty, and is filled where it lies: what the driver is given here it would only clone.
+  /// The child starts empty, and is filled where it lies: the driver would only clone a graph that it is
+  /// given here.
   static CUgraphNode add_child(CUgraph graph, std::vector<CUgraph>& inner) {
     CUgraph empty = nullptr;
     DRIVER(cuGraphCreate).or_throw(&empty, 0);

@@ -20,13 +20,14 @@ struct GraphPlan {
   /// Null if there is none at any depth.
   Node* find(const GraphPart& node);
 
-  /// Whether its conditional handles have the values that making them again in order can give.
+  /// Whether the plan's conditional handles have the values that making them again in order can give.
   bool has_counted_conditions() const;
 
   /// Fills an empty graph of the current instance. Throws `driver::Failure`.
   void build_in(CUgraph real) const;
 
-  /// Null for the outermost graph, and for a child that was taken from another, whose nodes stay that one's.
+  /// Null for the outermost graph, and for a child that was taken from another, whose nodes stay the other
+  /// graph's.
   std::shared_ptr<GraphPart> part;
   std::vector<GraphNotes::Condition> conditions;
   std::vector<Node> nodes;

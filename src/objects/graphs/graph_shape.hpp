@@ -36,16 +36,16 @@ struct Dependencies {
 Dependencies dependencies_of(CUgraphNode node);
 
 /// An update pairs the exit nodes of two graphs in order, and from there each node's dependencies in order.
-/// So nodes that it pairs have the same place here. Exit nodes are taken in the order that the driver lists
-/// them in, since it shows no other.
+/// So paired nodes have the same place here. Exit nodes are taken in the order that the driver lists them in,
+/// since it shows no other.
 std::vector<CUgraphNode> in_pairing_order(CUgraph graph);
 
-/// In it, or in any graph within it.
+/// In `graph`, or in any graph within it.
 bool has_several_exits(CUgraph graph);
 
-/// What follows from the types of its nodes at any depth, which no update of an executable can change.
+/// What follows from the types of a graph's nodes at any depth, which no update of an executable can change.
 struct Traits {
-  bool may_wait = false;  ///< For the host, or for work outside it.
+  bool may_wait = false;  ///< For the host, or for work outside the graph.
   bool has_events = false;
   bool has_host_nodes = false;
   bool has_semaphores = false;

@@ -10,8 +10,8 @@ namespace unstick::objects {
 using Owned = std::vector<std::shared_ptr<void>>;
 
 /// An executable graph that is made or updated from a graph during the life of this object keeps `owned`
-/// alive: until it is updated again or destroyed, and its launches have finished. Only the driver knows when
-/// that is, and it says so by ending a user object. The graph itself keeps nothing.
+/// alive: until the executable is updated again or destroyed, and its launches have finished. Only the driver
+/// knows when that is, and says so by ending a user object. The graph itself keeps nothing.
 class LaunchHold {
  public:
   /// Makes no call if `owned` is empty. Throws `driver::Failure`.

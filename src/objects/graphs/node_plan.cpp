@@ -20,7 +20,7 @@ CUgraphNodeParams read_as(Getter getter, CUgraphNode node) {
   return general(typed);
 }
 
-/// The driver doesn't say which context a copy or a fill belongs to. One that owns its memory will do.
+/// The driver doesn't say which context a copy or a fill belongs to. A context that owns the memory will do.
 Context* context_for(uint64_t address) {
   const auto allocation = allocations::locate(address).allocation;
   if (allocation && allocation->context != nullptr && allocation->on_device) return allocation->context;
@@ -45,8 +45,8 @@ Context* any_context() {
   return active.empty() ? nullptr : active.front();
 }
 
-/// A node outlives its event, and must keep its type so that it can be updated or given another. The stand-in
-/// lasts as long as the current context does.
+/// A node outlives its event, and must keep its type so that it can be updated or given another. The
+/// placeholder event lasts as long as the current context does.
 CUevent real_or_stand_in(const std::weak_ptr<Event>& event) {
   if (const std::shared_ptr<Event> alive = event.lock()) return alive->driver_handle();
   CUevent made = nullptr;
@@ -243,7 +243,8 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
 
 void NodePlan::with_kernel(CUgraphNodeParams& parameters, FunctionRef<void(CUgraphNodeParams&)> use) const {
   const std::shared_ptr<Function> function = still_there(function_);
-  // The driver names both when it is asked about the node, so both must be known by their new handles.
+  // The driver names the function and the kernel when asked about the node, so both must be known by their
+  // new handles.
   if (const std::shared_ptr<Function> kernel = kernel_.lock()) kernel->driver_handle();
   function->mark_in_graph();
 

@@ -6,13 +6,13 @@
 
 namespace unstick::objects {
 
-/// Finds the objects behind handles: the program's handles, or the current instance's.
+/// Finds the objects behind handles: app handles, or the current instance's driver handles.
 class Owners {
  public:
   enum class Handles { held, real };
   explicit Owners(Handles handles) : handles_(handles) {}
 
-  /// To find an object by the driver's handle takes an index of them all, which this spares where it can.
+  /// To find an object by its driver handle takes an index of all objects, which this spares where it can.
   static Owners of_current_instance() { return Owners(handles_differ() ? Handles::real : Handles::held); }
 
   template <class T>
@@ -38,7 +38,7 @@ class Owners {
   std::tuple<Index<Context>, Index<Function>, Index<Event>, Index<Array>> indexes_;
 };
 
-/// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node it
+/// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node the plan
 /// holds only the type.
 class NodePlan {
  public:
@@ -53,7 +53,7 @@ class NodePlan {
   const std::weak_ptr<Event>& event() const { return event_; }
   bool names_freed_memory() const;
 
-  /// Adds a kernel node's launch. It has no name if its kernel is not known.
+  /// Adds a kernel node's launch, which has no name if the kernel is not known.
   void list_launch(std::vector<Launch>& into) const;
 
   /// Gives `use` the parameters for the current instance. Throws `driver::Failure`.

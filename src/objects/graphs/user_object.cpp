@@ -20,7 +20,7 @@ struct DueDestructor {
 
 thread_local std::vector<DueDestructor>* due_in_this_call = nullptr;
 
-/// Runs destructors one at a time, as the driver does. Its thread lasts only while there are any.
+/// Runs destructors one at a time, as the driver does. The thread lasts only while some are queued.
 class DestructorQueue {
  public:
   void add(DueDestructor destructor) {
@@ -97,7 +97,7 @@ void UserObject::retain(CUuserObject handle, unsigned count) {
 }
 
 void UserObject::release(CUuserObject handle, unsigned count) {
-  // The object's destructor takes the lock, so this owner outlasts that.
+  // The object's destructor takes the lock, so this reference must outlast the lock guard.
   const std::shared_ptr<UserObject> object = of(handle);
   auto& objects = immortal<UserObjects>();
   const std::lock_guard lock(objects.mutex);

@@ -110,7 +110,7 @@ CUresult reclaim(Context& context, FunctionRef<CUresult(bool any_pinned)> finish
   if (captures::any_open()) return CUDA_SUCCESS;
 
   std::unique_lock lock(index.mutex);
-  // Not those withdrawn during the wait, whose work may be later still.
+  // Allocations withdrawn during the wait are not covered: their work may be later still.
   const uint64_t covered = index.withdrawals;
   const auto& withdrawn = index.withdrawn[&context];
   const bool any_pinned =

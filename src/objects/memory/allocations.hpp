@@ -6,8 +6,11 @@
 #include "objects/core/context.hpp"
 #include "objects/memory/heap.hpp"
 
-/// The program's allocations from unstick's heaps. The driver knows only the pages behind them, so
-/// questions about one allocation are answered from here.
+/// The index of the program's allocations from unstick's heaps and pools, by address. The driver knows only
+/// the pages behind them, so questions about one allocation are answered from here.
+///
+/// A free that must wait for the GPU has two steps: `withdraw` takes the allocation from the program, and
+/// `reclaim` returns the memory to its heap once the context's work has finished.
 namespace unstick::objects {
 class Pool;
 }
@@ -17,7 +20,7 @@ namespace unstick::objects::allocations {
 struct Allocation {
   Range range;
   Context* context = nullptr;  ///< Null for a pool's, and for graph memory.
-  Heap* heap = nullptr;        ///< Null for those too, and if it is borrowed.
+  Heap* heap = nullptr;        ///< Null in those cases too, and for borrowed memory.
   std::shared_ptr<Pool> pool = nullptr;
   CUdevice pool_device = 0;
   budget::Charge charge = nullptr;
@@ -48,17 +51,17 @@ Place locate(uint64_t address);
 /// Allocates `wanted.range.size` bytes from `wanted.heap`, within the budget if that is on a device.
 uint64_t make(Allocation wanted);
 
-/// For those whose memory is found, and given back, by the caller. It replaces any that has the same start.
+/// For an allocation whose memory the caller finds and gives back. Replaces any that has the same start.
 void add(Allocation made);
 std::optional<Allocation> remove(uint64_t start);
 
-/// For one that no work can be using.
+/// For an allocation that no work can be using.
 void free_now(uint64_t start);
 
 /// Takes the allocation back from the program. Its memory is kept until `reclaim`.
 void withdraw(uint64_t start);
 
-/// Undoes that. False if another thread has reclaimed it in the meantime.
+/// Undoes `withdraw`. False if another thread has reclaimed the memory in the meantime.
 bool give_back(const Allocation& withdrawn);
 
 /// Frees what was withdrawn from a context, if that is safe now: `finish` must wait for its work.
@@ -73,10 +76,11 @@ namespace detail {
 inline std::atomic<uint64_t> frees = 0;
 }
 
-/// How many the program has freed so far.
+/// How many allocations the program has freed so far.
 inline uint64_t frees() { return detail::frees.load(std::memory_order_relaxed); }
 
-/// Whether `address` was in freed memory when there had been so many. Only the last few thousand are known.
+/// Whether `address` was in freed memory when `frees` returned `frees_by_then`. Only the last few thousand
+/// frees are known.
 bool was_freed(uint64_t address, uint64_t frees_by_then);
 
 /// In order of address.

@@ -24,7 +24,8 @@ size_t usual_size() {
 
 }  // namespace
 
-// All begin far from the heap and from where mmap puts things, so that nothing else will want to be there.
+// All arenas begin far from the heap and from where mmap puts things, so that nothing else will want to be
+// there.
 
 Arena& Arena::own() {
   static auto* const arena = new Arena(0x2000'0000'0000, true);

@@ -7,8 +7,8 @@
 
 namespace unstick::objects {
 
-/// Device addresses, carved from a few large reservations. Each instance repeats those whole, since the
-/// driver grants a small reservation no say in its address.
+/// Device addresses, carved from a few large reservations. Each instance repeats the reservations whole,
+/// since the driver grants a small reservation no say in its address.
 class Arena {
  public:
   static constexpr size_t step = size_t{2} << 20;
@@ -17,7 +17,7 @@ class Arena {
   static Arena& own();
   /// For the program's `cuMemAddressReserve`.
   static Arena& lent();
-  /// For the vault.
+  /// For snapshot memory.
   static Arena& remote();
 
   /// At `hint` if that is free. Throws `driver::Failure`.

@@ -83,7 +83,7 @@ CUmipmappedArray Mipmap::rebuild() {
   source.handle.fd = descriptor.get();
   source.size = slab.physical->size;
   DRIVER(cuImportExternalMemory).or_throw(&import_, &source);
-  descriptor.release();  // The driver has taken it.
+  descriptor.release();  // The driver has taken the descriptor.
 
   const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC layout{memory - slab.range.start, shape_, levels_, {}};
   CUmipmappedArray made = nullptr;

@@ -4,13 +4,13 @@
 #include "support/free_ranges.hpp"
 #include "support/mutex.hpp"
 
-/// An array's own memory can't be passed to another instance. So each is laid over memory that can, the way
-/// one that is shared with a graphics API is. Whatever can fail throws `driver::Failure`.
+/// An array's own memory can't be passed to another instance. So each array is laid over memory that can, the
+/// way an array that is shared with a graphics API is. Whatever can fail throws `driver::Failure`.
 namespace unstick::objects {
 
 class Array;
 
-/// An array with no memory, since the driver tells the size only of such a one. Destroying any array waits
+/// An array with no memory, since the driver tells the size only of such an array. Destroying any array waits
 /// for running kernels, so a model lives as long as the array that it was made for, or else its context.
 class ArrayModel {
  public:
@@ -34,10 +34,10 @@ class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_
          const ArrayModel& model)
       : context(owner), memory(start), shape_(shape), levels_(levels), model_(model) {}
 
-  /// The program's handle for one level, which the driver has just called `real`.
+  /// The object for one level, which the driver has just called `real`.
   Array& level(unsigned index, CUarray real);
 
-  /// Ends it and its levels. Its memory is for the caller to free.
+  /// Ends the mipmap and its levels. The caller frees the memory.
   void destroy();
 
   static void forget(const Context& context);

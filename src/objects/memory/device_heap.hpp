@@ -23,7 +23,7 @@ class DeviceHeap final : public Heap {
   DeviceHeap(const CUmemAllocationProp& properties, Sizes sizes, Ground ground);
   ~DeviceHeap() override;
 
-  /// For all its memory, present and future.
+  /// For all the heap's memory, present and future.
   void set_access(CUdevice peer, CUmemAccess_flags flags);
 
  private:

@@ -8,7 +8,12 @@
 
 namespace unstick::objects {
 
-/// Lets small allocations share slabs, and gives each large one a slab of its own, as the driver does.
+/// Memory from the driver's own allocator ends with its instance. So unstick serves `cuMemAlloc` and pinned
+/// allocations from heaps, whose memory can pass to the next instance and keep its addresses there.
+///
+/// A heap gets memory in slabs, from a subclass. Small allocations share slabs, and each large one has a slab
+/// of its own, as in the driver. A device slab costs a file descriptor, so large allocations share slabs too
+/// once descriptors run short. A write to freed memory in a shared slab doesn't fault.
 class Heap {
  public:
   static constexpr size_t alignment = budget::unit;
@@ -18,7 +23,7 @@ class Heap {
     size_t shared_slab = page;
     size_t kept_idle = 0;     ///< So many bytes of empty slabs wait to be used again.
     size_t unit = alignment;  ///< Every allocation is a multiple of this, and aligned to it.
-    bool hides_idle = false;  ///< The empty slab of a large allocation is hidden while it waits.
+    bool hides_idle = false;  ///< The empty slab of a large allocation is hidden while idle.
   };
 
   Heap(const Heap&) = delete;
@@ -45,7 +50,7 @@ class Heap {
   virtual void hide(uint64_t) {}
   virtual void show(uint64_t) {}
 
-  /// If so, large allocations share slabs too, and slabs grow with the heap so that they stay few.
+  /// In a crowded heap large allocations share slabs too, and slabs grow with the heap so that they stay few.
   virtual bool is_crowded() { return false; }
 
   struct Slab {
@@ -63,7 +68,7 @@ class Heap {
   void release_largest_idle();
 
   const Sizes sizes_;
-  std::map<uint64_t, Slab> slabs_;  // Those in use.
+  std::map<uint64_t, Slab> slabs_;  // The slabs in use.
   std::multimap<size_t, Idle> idle_;
   FreeRanges free_;
   size_t reserved_ = 0;

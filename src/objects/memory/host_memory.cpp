@@ -69,7 +69,8 @@ struct Registration {
 
 struct Registrations {
   Mutex<LockKind::host_registrations> mutex;
-  // Several for a moment, if one thread registers pages that another has only just unregistered.
+  // An address has several for a moment, if one thread registers pages that another has only just
+  // unregistered.
   std::multimap<uint64_t, Registration> by_start;
 };
 

@@ -10,7 +10,7 @@ namespace unstick::objects::host_memory {
 /// `cuMemHostAlloc`. Nothing if this device would see registered pages at another address than the host's.
 std::optional<uint64_t> allocate(Context& context, size_t size, unsigned flags);
 
-/// The same kind of memory, for unstick's own use. It lasts until `free_own`, or the context's end.
+/// The same kind of memory, for unstick's own use. The memory lasts until `free_own`, or the context's end.
 void* allocate_own(Context& context, size_t size);
 void free_own(Context& context, void* start, size_t size);
 
@@ -20,7 +20,7 @@ void mark_unregistered(uint64_t start);
 
 bool is_registered(uint64_t address);
 
-/// Those of them that are memory, and still mapped.
+/// The registered ranges that are memory, and still mapped.
 std::vector<Range> registered();
 
 void forget(Context& context);

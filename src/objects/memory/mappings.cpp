@@ -20,7 +20,7 @@ void update(std::vector<CUmemAccessDesc>& access, const CUmemAccessDesc& change)
   if (change.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) access.push_back(change);
 }
 
-/// Any other is an obstacle, and goes only with a reset.
+/// Any other mapping is a recovery blocker, and goes only with a reset.
 bool is_carried(const Mapping& mapping) {
   return mapping.physical && driver::reservation::overlaps_any(mapping.range);
 }
@@ -116,7 +116,7 @@ void Replica::add_all() { add_missing(all(), ~size_t{0}); }
 bool Replica::add_missing(std::vector<Mapping> missing, size_t most) {
   std::erase_if(missing,
                 [&](const Mapping& each) { return !is_carried(each) || by_version_.contains(each.version); });
-  // After that list is made, so that nothing in it can overlap what stays.
+  // After that list is made, so that nothing in the list can overlap what stays.
   drop_stale();
   const std::vector<Range> reserved = driver::reservation::all();
   while (reservations_.size() < reserved.size()) {

@@ -15,7 +15,7 @@ struct Mapping {
   std::shared_ptr<Physical> physical;  ///< Null for memory that can't be carried.
   size_t offset = 0;
   std::vector<CUmemAccessDesc> access = {};
-  uint64_t version = 0;  ///< No other mapping ever has it, nor this one once its access has changed.
+  uint64_t version = 0;  ///< Unique to this mapping, and changes with its access.
 
   bool is_on_host() const {
     const CUmemLocationType type =
@@ -38,21 +38,21 @@ std::optional<Mapping> at(uint64_t address);
 bool any_in(Range range);
 std::vector<Mapping> all();
 
-/// Rises with every change to any of them.
+/// Rises with every change to any mapping.
 uint64_t changes();
 
 /// Returns what the current instance has mapped, for the caller to unmap.
 std::vector<Range> evict();
 
-/// Repeats the mappings in an instance that need not be current. Those that it has already stay.
+/// Repeats the mappings in an instance that need not be current. What the instance has mapped already stays.
 class Replica {
  public:
   explicit Replica(const driver::Instance& instance) : instance_(instance) {}
 
-  /// Needs the door. False once it has all those of device memory.
+  /// Call inside a `CallScope`. False once the replica has all the mappings of device memory.
   bool add_some(size_t most);
 
-  /// Needs the door to be closed.
+  /// Call under an `ExclusiveScope`.
   void add_all();
 
   /// Lets go of the memory that the program has unmapped since. False if there was none.

@@ -15,8 +15,8 @@ struct Physicals {
   std::set<Physical*> all;
   rlim_t first_spare_number = 0;
 
-  /// Once they would take a noticeable share of the soft limit, it is raised, and they go above the old one.
-  /// The program keeps the low numbers, which `select` needs.
+  /// Once these descriptors would take a noticeable share of the soft limit, the limit is raised, and they go
+  /// above the old one. The program keeps the low numbers, which `select` needs.
   PrivateDescriptor put_away(Descriptor exported) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
@@ -60,7 +60,7 @@ Physical::Physical(CUmemGenericAllocationHandle handle, size_t bytes, const CUme
 }
 
 Physical::~Physical() {
-  // If it was exported, it has been an obstacle until now.
+  // Memory that was exported has been a recovery blocker until now.
   uncarried::release(uncarried::Kind::virtual_memory, address_of(this));
   if (Handle own = take_driver_handle()) DRIVER(cuMemRelease)(address_of(own));
   auto& physicals = immortal<Physicals>();

@@ -8,7 +8,7 @@
 
 namespace unstick::objects {
 
-/// Memory from `cuMemCreate`. It passes from one instance to the next by descriptor. Whatever can fail
+/// Memory from `cuMemCreate`, which passes from one instance to the next by descriptor. Whatever can fail
 /// throws `driver::Failure`.
 class Physical final : public Object<struct PhysicalHandle*> {
  public:
@@ -26,10 +26,10 @@ class Physical final : public Object<struct PhysicalHandle*> {
   /// Open for as long as this object lives.
   int descriptor();
 
-  /// A new one, for the caller to keep.
+  /// A new descriptor, for the caller to keep.
   Descriptor share();
 
-  /// Whether there are so many that their descriptors would crowd the process's limit.
+  /// Whether there are so many of these objects that their descriptors would crowd the process's limit.
   static bool are_crowded();
 
   /// The steps of a switch. `secure_all` harms nothing. `evict_all` leaves the handles for the caller to
@@ -40,7 +40,7 @@ class Physical final : public Object<struct PhysicalHandle*> {
   const size_t size;
   const CUmemAllocationProp properties;  ///< As they were asked for.
   int references = 0;                    ///< By handles of the program.
-  budget::Charge charge;                 ///< If the program made it itself.
+  budget::Charge charge;                 ///< If the program made the memory itself.
 
  private:
   PhysicalHandle* rebuild() override;

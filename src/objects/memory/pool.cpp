@@ -121,7 +121,7 @@ uint64_t Pool::allocate(size_t size, Stream& stream) {
       if (waits || failure.code() != CUDA_ERROR_OUT_OF_MEMORY) throw;
     }
   }
-  // Whatever its threshold, it keeps no idle memory past the limit.
+  // Whatever its threshold, a pool keeps no idle memory past the limit.
   if (charge && budget::cap_total(memory_.reserved()) < memory_.reserved()) memory_.trim(0);
   allocations::add({.range = {*start, size},
                     .pool = shared_from_this(),

@@ -8,19 +8,22 @@
 
 namespace unstick::objects {
 
-/// A pool for stream-ordered allocation. The driver's own memory of this kind can't keep its address in
-/// another instance, so it is unstick's own; the driver's pool only checks and holds settings.
-/// Whatever can fail throws `driver::Failure`.
+/// A pool for stream-ordered allocation. The driver's memory of this kind can't keep its address in another
+/// instance, so the memory is unstick's (see `PoolMemory`). The driver's pool only checks and holds settings.
+///
+/// A free on a stream records an event there. The same stream may reuse the block at once, and other streams
+/// once that event has finished. A successful wait releases idle memory beyond the pool's threshold. Whatever
+/// can fail throws `driver::Failure`.
 class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_this<Pool> {
  public:
-  /// Takes on a pool that the driver has just made, unless it is of a kind that can't be carried.
+  /// Takes on a pool that the driver has just made, unless the pool is of a kind that can't be carried.
   static Pool* adopt(CUmemoryPool real, const CUmemPoolProps& properties);
 
   /// Each is null where the driver's own pool is in use.
   static Pool* default_of(CUdevice device);
   static std::shared_ptr<Pool> current_of(CUdevice device);
   static void set_current(CUdevice device, AppHandle<CUmemoryPool> pool);
-  /// Returns the devices whose current pool it was.
+  /// Returns the devices that had `pool` as their current pool.
   static std::vector<CUdevice> unset_current(AppHandle<CUmemoryPool> pool);
 
   Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
@@ -31,14 +34,14 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
 
   uint64_t allocate(size_t size, Stream& stream);
 
-  /// Before a free that names no stream: the block's last owner may still be using it on the stream that it
-  /// was allocated on.
+  /// Before a free that names no stream: the block's last owner may still be using it on the stream of the
+  /// allocation.
   void wait_until_allocated(uint64_t start);
 
-  /// With no stream, at once.
+  /// With no stream, the block is free at once.
   void free(Range allocation, Stream* stream);
 
-  /// The program has destroyed it. It lives on until its allocations are freed.
+  /// The program has destroyed the pool, which lives on until its allocations are freed.
   void mark_destroyed();
 
   void trim(size_t least);
@@ -56,7 +59,7 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   /// False if there was nothing to release.
   static bool release_all(bool despite_threshold);
 
-  /// The work of this context has ended; or of all, if it is null.
+  /// The work of `context` has ended, or of all contexts if it is null.
   static void forget_work(const Context* context);
 
   Settings<CUmemoryPool> settings;

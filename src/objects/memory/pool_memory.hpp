@@ -35,7 +35,7 @@ class PoolMemory {
   /// From what is backed already. `stream` may be null.
   std::optional<uint64_t> reuse(size_t size, const Progress* stream);
 
-  /// Backs more addresses if it must.
+  /// Backs more addresses if need be.
   uint64_t allocate(size_t size, const Progress* stream);
 
   /// False if that place is not free.

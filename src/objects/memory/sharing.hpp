@@ -9,7 +9,7 @@ namespace unstick::objects::sharing {
 
 CUipcMemHandle offer(const allocations::Allocation& allocation);
 
-/// It is being freed.
+/// The allocation at `start` is being freed.
 void withdraw(uint64_t start);
 
 bool is_ours(const CUipcMemHandle& handle);

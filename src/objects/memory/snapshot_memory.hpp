@@ -7,7 +7,7 @@
 /// program's buffers, and with nothing mapped beside it.
 namespace unstick::objects::snapshot_memory {
 
-/// It counts towards the memory limit. Making one and ending it need the door, and the first throws
+/// A block counts towards the memory limit. Make and destroy it inside a `CallScope`. The constructor throws
 /// `driver::Failure`.
 class Block {
  public:
@@ -27,7 +27,7 @@ class Block {
 /// Gives back what was kept for reuse. False if there was nothing.
 bool trim();
 
-/// The same, but false, and nothing is done, until it has been kept for a few seconds.
+/// The same, but does nothing and returns false until the memory has been kept for a few seconds.
 bool trim_if_due();
 
 }  // namespace unstick::objects::snapshot_memory
