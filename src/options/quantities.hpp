@@ -8,7 +8,7 @@
 /// Values as people type them. Each throws a `BadValue` that says what was expected.
 namespace unstick::options {
 
-/// Its text is one line, fit to show to the user.
+/// The text is one line, fit to show to the user.
 struct BadValue : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -16,7 +16,7 @@ struct BadValue : std::runtime_error {
 uint64_t parse_count(std::string_view text, uint64_t least);
 bool parse_switch(std::string_view text);
 
-/// `2s`, `500 ms`, `1m30s`. A bare number is refused: it could be seconds or milliseconds.
+/// `2s`, `500 ms`, `1m30s`. A bare number is refused: the unit could be seconds or milliseconds.
 std::chrono::microseconds parse_duration(std::string_view text);
 
 /// `off` is 0.
