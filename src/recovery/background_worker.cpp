@@ -33,7 +33,7 @@ std::unique_ptr<Successor> BackgroundWorker::pause() {
   is_paused_ = true;
   quiet_until_ = {};
   thread_.changed.notify_all();
-  // Each set of remains holds a context's worth of the GPU's memory.
+  // Each retired instance holds a context's worth of the GPU's memory.
   thread_.changed.wait_for(lock, longest_wait,
                            [&] { return thread_.is_exiting || (job_ != Job::preparing && unretired_ <= 1); });
   return job_ != Job::preparing ? std::move(successor_) : nullptr;
@@ -106,7 +106,7 @@ bool BackgroundWorker::work(Lock& lock, Job job, FunctionRef<bool()> step) {
   try {
     result = step();
   } catch (const std::exception& failure) {
-    // The switch will try again, and is the one to say if it can't be done.
+    // The switch will try again, and is the one to say if the work can't be done.
     if (job == Job::preparing && options::settings().spare)
       report::say(std::string("no spare is ready: ") + failure.what());
   }

@@ -7,24 +7,27 @@
 
 namespace unstick::recovery {
 
-/// One background thread does all of a switch that need not stop the program: it prepares the next instance,
-/// and ends the instances that have been left.
+/// One background thread does all of a switch that need not stop the program: the worker prepares the next
+/// instance, and ends the instances that have been left.
 class BackgroundWorker {
  public:
   /// The program has made a context, or launched a kernel for the first time.
   void refresh_spare();
 
-  /// The program has freed device memory, which a heap may be keeping. Other processes are soon to have it.
+  /// The program has freed device memory, which a heap may be keeping. Other processes are soon to have that
+  /// memory.
   void mark_freed();
 
-  /// As far as it has got, or a new one. No other is prepared until `resume`. Throws `driver::Failure`.
+  /// The successor as far as it has been prepared, or a new one. No other is prepared until `resume`. Throws
+  /// `driver::Failure`.
   std::unique_ptr<Successor> take_successor();
   void resume();
 
-  /// It is ended a little later, so that the program's first steps don't wait for the driver's locks.
+  /// The instance is ended a little later, so that the program's first steps don't wait for the driver's
+  /// locks.
   void retire(RetiredInstance retired);
 
-  /// Has any remains ended now, and the spare let go of freed memory. False if there was neither.
+  /// Has any retired instances ended now, and the spare let go of freed memory. False if there was neither.
   bool release_memory();
 
  private:

@@ -7,10 +7,10 @@
 /// The program's state that a switch would lose, and how to tell the user of it.
 namespace unstick::recovery {
 
-/// This also reads the graphs, which the switch relies on. It needs the door closed.
+/// This also reads the graphs, which the switch relies on. Call under an `ExclusiveScope`.
 objects::RecoveryBlockers find_blockers();
 
-/// Those that are known without asking the driver. Any thread may ask, at any time.
+/// The blockers that are known without asking the driver. Any thread may ask, at any time.
 objects::RecoveryBlockers known_blockers();
 
 std::string as_reason(const objects::RecoveryBlockers& blockers);

@@ -40,7 +40,8 @@ std::vector<Context*> drain_healthy_contexts() {
   return faulted;
 }
 
-/// The driver doesn't say which context faulted. One with work in flight did, likeliest this thread's.
+/// The driver doesn't say which context faulted. The culprit has work in flight, and is likeliest to be this
+/// thread's.
 Context* likely_culprit(std::vector<Context*> faulted) {
   const Context* own = objects::Thread::self().context();
   std::stable_partition(faulted.begin(), faulted.end(), [&](const Context* each) { return each == own; });
@@ -83,7 +84,7 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   const Losses losses;
   if (Context* culprit = likely_culprit(faulted); culprit != nullptr && !overrun) {
     event.device = culprit->device();
-    // Something ran that unstick never saw queued, and somebody has to be told.
+    // Something ran that unstick never saw queued, and some thread has to get the error.
     if (objects::Timeline& legacy = *culprit->progress.legacy; !culprit->progress.has_unfinished_work()) {
       const objects::Tick now = lost_work::tick();
       for (objects::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public})
@@ -136,7 +137,7 @@ void Handover::after_reset(CUresult error) {
 void Handover::as_drill() {
   event.kind = report::Event::Kind::drill;
   wait_for_other_threads(patience_in_drill);
-  // Draining would end a capture, so that one obstacle is looked for first.
+  // Draining would end a capture, so this one blocker is looked for first.
   if (objects::captures::any_open()) throw Declined("it would end an open stream capture");
   for (Context* context : Context::all_active()) {
     const CUresult result = objects::drain(*context, patience_in_drill);

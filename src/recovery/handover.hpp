@@ -12,8 +12,8 @@ namespace unstick::recovery {
 /// Empty if one more recovery is allowed.
 std::string why_no_more(uint64_t recoveries_so_far);
 
-/// One try at a switch, with the door closed for as long as it lives. Each way to begin it fills in
-/// `event`, and throws the reason if it does not succeed.
+/// One try at a switch, which holds an `ExclusiveScope` for as long as it lives. Each of the three methods
+/// fills in `event`, and throws the reason if the switch is not made.
 class Handover {
  public:
   /// `stranded` is the error that stands in for the driver's own, if any.

@@ -7,7 +7,7 @@
 #include "support/function_ref.hpp"
 
 /// Host functions and stream callbacks that have yet to run. The driver is given a number for each, so that
-/// whichever instance comes to it, it runs at most once.
+/// each runs at most once, whichever instance comes to it.
 namespace unstick::recovery::host_work {
 
 struct Work {
@@ -16,7 +16,7 @@ struct Work {
   void* data = nullptr;
   CUstream held = nullptr;
   CUresult status = CUDA_SUCCESS;
-  objects::Position position = {};  ///< When it runs, all before that has finished.
+  objects::Position position = {};  ///< When the work runs, all before this has finished.
   driver::Generation generation = driver::generation();
 };
 
@@ -30,18 +30,19 @@ struct Waiting {
   driver::xla::Callback kind;
 };
 
-/// Those that have not begun, by their tickets.
+/// The host work that has not begun, by ticket.
 std::map<uint64_t, Waiting> waiting();
 
 /// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks
 /// are given `error`.
 void abandon(CUresult error);
 
-/// That happens on another thread, since this one may hold a lock that they need. `before_last` is called
-/// even if there are none.
+/// Runs the abandoned work on another thread, since the caller may hold a lock that the callbacks need.
+/// `before_last` is called even if there is no such work.
 void run_abandoned(void (*before_last)());
 
-/// For a wait that is about to return the error, after which the program may free what they use.
+/// For a wait that is about to return the error, after which the program may free what the abandoned
+/// callbacks use.
 void wait_for_abandoned();
 
 }  // namespace unstick::recovery::host_work

@@ -68,7 +68,7 @@ class Dependencies {
   std::set<Timeline*> lost_;
 };
 
-/// A custody answers for its own work.
+/// An attempt scope answers for its own work.
 bool needs_mark(const Timeline& stream) { return objects::is_unfinished(stream, stream.last_public.get()); }
 
 Loss::OnStream unfinished_work(Timeline& stream) {
@@ -100,7 +100,7 @@ Losses::Losses() {
     streams_.insert(streams_.end(), timelines.begin(), timelines.end());
   }
   for (const auto& [ticket, each] : host_work::waiting()) {
-    // Whatever a wait has said, it has not run.
+    // Whatever a wait has said, the host function has not run.
     Timeline& stream = *each.position.timeline;
     if (!objects::is_unfinished(stream, each.position.begun - 1) && stream.met_fault.get() == 0)
       stream.met_fault.raise(each.position.begun - 1);
@@ -157,7 +157,7 @@ void Losses::mark(CUresult error) const {
     lost_work::tracker().mark_lost(loss, error);
   });
 
-  // It is accounted for, and is not to be lost again by the next fault.
+  // The lost work is accounted for, and is not to be lost again by the next fault.
   const Tick end = lost_work::tick();
   for (const auto& stream : streams_) {
     stream->met_fault.clear();

@@ -4,7 +4,8 @@
 
 namespace unstick::recovery {
 
-/// An instance that the program has left, or never reached. Ending it takes long, and needs no closed door.
+/// An instance that the program has left, or never reached. Ending it takes long, and needs no
+/// `ExclusiveScope`.
 struct RetiredInstance {
   driver::Instance* instance = nullptr;
   std::vector<std::pair<const objects::Context*, CUcontext>> contexts = {};
@@ -15,7 +16,7 @@ struct RetiredInstance {
   std::vector<Range> kept_addresses = {};
   std::vector<uint64_t> shown_arrays = {};
 
-  /// Whatever it may read from for as long as it is loaded.
+  /// Whatever the instance may read from for as long as it is loaded.
   std::vector<std::shared_ptr<void>> images = {};
 
   /// Ends the program's contexts, and with them any kernel that is still running.
@@ -27,7 +28,7 @@ struct RetiredInstance {
   /// Gives all the rest back, too.
   void end();
 
-  /// Each of those does this first.
+  /// Each of the three methods above calls this first.
   void begin();
   bool is_retiring = false;
 };

@@ -21,7 +21,8 @@
 namespace unstick::recovery {
 namespace {
 
-/// Some calls return such an error about themselves alone, and some private ones return no error code at all.
+/// Some calls return a sticky error's code about themselves alone, and some private ones return no error code
+/// at all.
 bool is_faulted() {
   const std::vector<objects::Context*> contexts = objects::Context::all_active();
   for (objects::Context* context : contexts) {
@@ -88,7 +89,7 @@ bool Runtime::recover(driver::Generation seen, CUresult error) {
   Handover handover(worker, stranded_);
   const report::Event event =
       conclude(handover, error, [&] { handover.after_fault(error, overrun, recoveries_); });
-  // The journal first, so that a thread which sees that it is stuck finds why.
+  // The journal first, so that a thread which sees that the GPU is stuck finds why.
   lost_work::AttemptScope::set_cause(report::journal::add(event));
   report::publish(event);
   if (event.recovered) {

@@ -12,11 +12,17 @@ class Handover;
 
 enum class Restart { none, due, unannounced };
 
-/// The process as a whole: whether its GPU works, when to switch instance and what to tell the user, and the
-/// two background threads. A method that may switch is for a thread that is outside the door.
+/// The process as a whole: whether its GPU works, when to switch instance, and what to tell the user. The one
+/// `Runtime` also owns the background worker and the deadline watcher.
+///
+/// A switch has three causes: a sticky error (`recover`), the end of a context while the GPU is stuck
+/// (`restart`), and a drill. Each runs one `Handover`, under a lock, so that threads which meet the same
+/// fault share one recovery. If a recovery is declined or fails, the GPU is stuck, and the error stays as in
+/// plain CUDA. A method that may switch must be called outside any call.
 class Runtime final : deadline::Watcher::Process {
  public:
-  /// A call to the instance of generation `seen` returned a sticky error. True if it is worth making again.
+  /// A call to the instance of generation `seen` returned a sticky error. True if the call is worth making
+  /// again.
   bool recover(driver::Generation seen, CUresult error) override;
 
   /// Whether a fault has been left sticky.
@@ -24,11 +30,12 @@ class Runtime final : deadline::Watcher::Process {
 
   uint64_t recoveries() const { return recoveries_; }
 
-  /// Why a fault would be left sticky, as far as that is known without asking the driver; empty if it is not.
+  /// Why a fault would be left sticky, as far as that is known without asking the driver; empty if no reason
+  /// is known.
   std::string known_reason_to_decline() const;
 
   /// The program has ended a context of a stuck instance: to get the GPU back, or because it is about to
-  /// exit. If no context is left, the switch is put off until a call needs it.
+  /// exit. If no context is left, the switch is put off until a call needs the GPU.
   void ask_for_restart();
 
   /// Makes that switch, if one is due and the process is not exiting. True if the GPU is not stuck
@@ -38,7 +45,7 @@ class Runtime final : deadline::Watcher::Process {
   /// The program has queued work. If a restart has made that possible, the user is told.
   void announce_restart();
 
-  /// How often that has been tried. It rises before the GPU stops being stuck.
+  /// How many restarts have been tried. The count rises before the GPU stops being stuck.
   uint64_t restarts() const { return restarts_; }
 
   /// Rehearses a switch, if one is due.
@@ -49,7 +56,7 @@ class Runtime final : deadline::Watcher::Process {
   /// The error that stands in for the driver's own, after a switch that failed halfway.
   CUresult stranded_error() const { return stranded_.load(std::memory_order_relaxed); }
 
-  /// Both are for a thread inside the door. The second throws `driver::Failure` if no deadline can be kept.
+  /// Call both inside a `CallScope`. The second throws `driver::Failure` if no deadline can be kept.
   void add_context();
   void arm_deadline();
 

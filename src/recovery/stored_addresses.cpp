@@ -33,7 +33,7 @@ class Search {
  public:
   Search(std::vector<objects::StaleAddress> stale, FunctionRef<bool(uint64_t, uint64_t)> is_mended)
       : stale_(std::move(stale)), is_mended_(is_mended) {
-    // The longer of two that start together comes first, and so gives the name.
+    // The longer of two ranges that start together comes first, and so gives the name.
     std::sort(stale_.begin(), stale_.end(),
               [](const objects::StaleAddress& one, const objects::StaleAddress& other) {
                 return std::pair(one.range.start, other.range.size) <
@@ -64,7 +64,8 @@ class Search {
     in_bytes({as_pointer<const char*>(start), memory.end() - start}, start);
   }
 
-  /// `place` is where the program has these bytes. Its threads may be writing pinned memory meanwhile.
+  /// `place` is where the program has these bytes. The program's threads may be writing pinned memory
+  /// meanwhile.
   [[gnu::no_sanitize("thread", "address")]] void in_bytes(std::string_view bytes, uint64_t place) {
     const auto* words = reinterpret_cast<const uint64_t*>(bytes.data());
     const auto [lowest, span] = span_;

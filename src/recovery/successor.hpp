@@ -9,34 +9,34 @@
 namespace unstick::recovery {
 
 /// The next instance, and what has been made in it so far. All but `hand_over` may be done by a thread
-/// outside the door. Whatever can fail throws `driver::Failure`.
+/// outside any call. Whatever can fail throws `driver::Failure`.
 class Successor {
  public:
   Successor() : instance_(driver::load_another()) {}
 
-  /// Gives it the program's contexts, as they are now.
+  /// Gives the successor the program's contexts, as they are now.
   void make_contexts();
 
-  /// The first part of that. Contexts that it lacks at the handover are made afterwards.
+  /// The first part of `make_contexts`. Contexts that are missing at the handover are made afterwards.
   void start();
 
-  /// Loads one more kernel that the program has launched. False if it has them all.
+  /// Loads one more kernel that the program has launched. False if all are loaded.
   bool load_more();
 
   objects::mappings::Replica& memory() { return memory_; }
 
-  /// Nothing unless it has a context on each device in use.
+  /// Nothing unless the successor has a context on each device in use.
   std::optional<Reader> reader() const;
 
-  /// A context that it has a copy of has ended, so it is fit only to be abandoned.
+  /// Whether a context that the successor has copied has ended. A stale successor can only be abandoned.
   bool is_stale() const;
 
-  /// Makes it the current instance. It must have all the memory.
+  /// Makes the successor the current instance. All the memory must be mapped in it.
   void hand_over();
 
   RetiredInstance abandon();
 
-  /// Whether `cuInit` has succeeded in it.
+  /// Whether `cuInit` has succeeded in the instance.
   bool has_started() const { return has_started_; }
 
  private:

@@ -17,7 +17,7 @@
 namespace unstick::recovery {
 namespace {
 
-/// A stopper's fault wakes those who wait for a kernel, but doesn't end the kernel.
+/// A kernel killer's fault wakes the threads that wait for a hung kernel, but doesn't end that kernel.
 bool is_hung() { return deadline::kernel_killer::has_fired(driver::generation()); }
 
 class Switch {
@@ -31,7 +31,7 @@ class Switch {
     if (retired_) worker_.retire(std::move(*retired_));
   }
 
-  /// The phases that the program can't see. A failure here leaves it as plain CUDA would.
+  /// The phases that the program can't see. A failure here leaves the program as plain CUDA would.
   void prepare() {
     // A descriptor for each piece of memory is all that the next instance takes from this one.
     objects::Physical::secure_all();
