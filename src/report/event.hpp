@@ -11,7 +11,7 @@ namespace unstick::report {
 
 using Shape = std::array<unsigned, 3>;
 
-/// `UINT64_MAX` if it would be more.
+/// `UINT64_MAX` if the volume would be more.
 inline uint64_t volume_of(const Shape& shape) {
   uint64_t volume = 0;
   return __builtin_mul_overflow(uint64_t{shape[0]} * shape[1], shape[2], &volume) ? UINT64_MAX : volume;
@@ -30,7 +30,7 @@ struct Evidence {
   enum class Memory { freed, host };
 
   unsigned parameter = 0;  ///< Counted from 0.
-  bool is_whole = true;    ///< If not, it is one word of a structure.
+  bool is_whole = true;    ///< If not, the address is one word of a structure.
   uint64_t address = 0;
   Memory memory = Memory::freed;
 };
@@ -63,7 +63,7 @@ struct Demand {
 
 struct Shortage {
   struct Buffer {
-    uint64_t address = 0;  ///< 0 if it is not mapped.
+    uint64_t address = 0;  ///< 0 if the buffer is not mapped.
     uint64_t bytes = 0;
   };
 
@@ -102,12 +102,12 @@ struct Event {
   uint64_t buffers_kept = 0;
   uint64_t bytes_kept = 0;
   std::vector<std::string> reset;  ///< What `--allow-reset` gave up.
-  std::string reason;              ///< Why it was not recovered.
+  std::string reason;              ///< Why the fault was not recovered.
   std::string advice;
 
   Refusal refusal;
   std::optional<Demand> demand;
-  std::string action;  ///< What was done to fit it.
+  std::string action;  ///< What was done to fit the launch.
   double ran_ms = 0;
   double slice_ms = 0;
   Shortage shortage;

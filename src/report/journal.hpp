@@ -9,14 +9,14 @@ namespace unstick::report::journal {
 
 using Entry = std::shared_ptr<const Event>;
 
-/// Gives it its number.
+/// Gives the event its number.
 Entry add(Event event);
 
 /// Null if there has been none.
 Entry latest();
 Entry latest_fault_or_deadline();
 
-/// `notice` is given each later entry, in order, by the thread that adds it. It must not wait.
+/// `notice` is given each later entry, in order, by the thread that adds it. `notice` must not wait.
 void forward_to(void (*notice)(const Entry&));
 
 }  // namespace unstick::report::journal

@@ -35,7 +35,7 @@ class WithoutWriteSignals {
   WithoutWriteSignals& operator=(const WithoutWriteSignals&) = delete;
   ~WithoutWriteSignals() { pthread_sigmask(SIG_SETMASK, &mask_, nullptr); }
 
-  /// For after a write that has failed. It keeps `errno`.
+  /// For after a write that has failed. Keeps `errno`.
   void discard() const {
     const int error = errno;
     const timespec no_time{};
@@ -46,7 +46,7 @@ class WithoutWriteSignals {
  private:
   static constexpr std::array signals{SIGPIPE, SIGXFSZ};
 
-  sigset_t own_{};  // Those that were not already pending for the program.
+  sigset_t own_{};  // The signals that were not already pending for the program.
   sigset_t mask_{};
 };
 

@@ -10,7 +10,7 @@ namespace unstick::report {
 /// Writes the event to stderr, and to the report file if there is one.
 void publish(const Event& event);
 
-/// Writes it to the report file alone.
+/// Writes the event to the report file alone.
 void record(const Event& event);
 
 /// One line on stderr.

@@ -60,7 +60,7 @@ std::string suspect_rows(const Event& event) {
   const auto add = [&](std::string_view label, const std::string& text) {
     rows += row(std::exchange(last_label, label) == label ? "" : label, text);
   };
-  // An early launch is shown if there is something against it.
+  // An early launch is shown if there is evidence against it.
   size_t hidden = 0;
   size_t shown_early = 0;
   std::vector<const Suspect*> shown;
