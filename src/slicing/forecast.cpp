@@ -10,7 +10,7 @@ constexpr size_t most_samples = 8;
 
 std::atomic<unsigned> timeouts = 0;
 
-/// Needs its lock.
+/// The caller holds `timings.mutex`.
 void drop_distrusted(objects::Timings& timings) {
   if (const unsigned now = timeouts; std::exchange(timings.timeouts, now) != now) timings.samples.clear();
 }

@@ -7,8 +7,8 @@
 /// How long a wave of a launch will take, from the last few launches of its kernel.
 namespace unstick::slicing {
 
-/// It goes by the most alike of those, and errs on the long side: the time may grow with any of the sizes.
-/// Nothing if the kernel has never been timed.
+/// The forecast goes by the most alike of those launches, and errs on the long side: the time may grow with
+/// any of the sizes. Nothing if the kernel has never been timed.
 std::optional<objects::Duration> forecast(objects::Timings& timings, const objects::Sizes& sizes);
 
 /// A launch has timed out, and its time will never be known. So no earlier time can be trusted.

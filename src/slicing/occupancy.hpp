@@ -3,11 +3,11 @@
 #include "diagnose/refusal.hpp"
 #include "objects/code/timings.hpp"
 
-/// How much of a launch the GPU can hold at once. These need its context to be current, and throw
+/// How much of a launch the GPU can hold at once. These need the launch's context to be current, and throw
 /// `driver::Failure`.
 namespace unstick::slicing {
 
-/// It looks at the block, and not at the size of the grid.
+/// Depends on the block, and not on the size of the grid.
 objects::Occupancy occupancy_of(CUfunction function, const diagnose::Attempted& launch, CUdevice device);
 
 /// The same, remembered from one launch to the next.

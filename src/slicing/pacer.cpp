@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 /// Far below the shortest watchdog, of 2 s, even with a queue of twice as much.
 constexpr Duration budget_under_watchdog = 500ms;
 
-/// The events take room in the driver's own queue, and a launch that finds that full waits for good.
+/// The events take room in the driver's own queue, and a launch that finds the queue full waits for good.
 constexpr size_t most_entries_of_a_stream = 64;
 
 struct Pacers {

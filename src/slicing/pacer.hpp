@@ -8,6 +8,13 @@
 #include "objects/core/thread.hpp"
 #include "support/mutex.hpp"
 
+/// Pacing and slicing keep the GPU's queued work within a budget of time, so that a watchdog has no cause to
+/// fire. The budget comes from `--slice`, or from the device having a watchdog.
+///
+/// Pacing holds a launch back until the work that is queued is expected to fit in the budget. Slicing is for
+/// a launch of several waves that may not fit by itself: its kernel is compiled again from PTX as a
+/// `Variant`, and run over consecutive ranges of the grid, which a `SlicePlan` sizes. A timeout discards all
+/// forecasts, so such launches are then sliced until they have been timed again.
 namespace unstick::slicing {
 
 using objects::Duration;
@@ -19,10 +26,10 @@ class Pacer {
  public:
   static std::optional<Duration> budget_for(CUdevice device);
 
-  /// The program has made a context. It gets a pacer if its device has a budget.
+  /// The program has made a context. The context gets a pacer if its device has a budget.
   static void record_context(objects::Context& context);
 
-  /// The driver is about to end it, and its events with it.
+  /// The driver is about to end the context, and its events with it.
   static void forget(const objects::Context& context);
 
   static Pacer* of(const objects::Context& context) {
@@ -36,7 +43,7 @@ class Pacer {
 
   Pacer(objects::Context& context, Duration allowed) : budget(allowed), context_(context) {}
 
-  /// What a launch counts for. Any two fit, so that the GPU always has its next.
+  /// What a launch counts for. Any two launches fit, so that the GPU always has its next.
   Duration weight_of(std::optional<Duration> expected) const {
     return std::min(expected.value_or(budget), budget / 2);
   }
@@ -47,12 +54,12 @@ class Pacer {
   bool wait_until(FunctionRef<bool()> is_done, Duration patience);
   bool is_stalled();
 
-  /// Whether some work that has stalled it is still unfinished.
+  /// Whether some work that has stalled the pacer is still unfinished.
   bool is_any_stuck();
   void mark_stalled();
 
-  /// Has `submit` queue some work between two events. If it `is_timed`, `finished` is given the time later,
-  /// by any thread. That is done under the pacer's lock, as is the asking of `is_done`.
+  /// Has `submit` queue some work between two events. If the work `is_timed`, `finished` is given the time
+  /// later, by any thread. Both `finished` and `is_done` are called under the pacer's lock.
   using Finished = std::function<void(Duration)>;
   struct Timed {
     CUresult result;
@@ -72,7 +79,7 @@ class Pacer {
   struct Queue {
     std::deque<Entry> entries;
     Duration weight{};
-    bool is_excused = false;  ///< Its first entry has stalled the pacer, so none of them counts.
+    bool is_excused = false;  ///< The first entry has stalled the pacer, so no entry counts.
   };
 
   static Pacer* find(const objects::Context& context);
@@ -97,11 +104,11 @@ class Pacer {
 };
 
 /// How long a launch may keep the program waiting with nothing to show. Work that is waiting for the program
-/// is running all that time, so it is well within any deadline.
+/// is running all that time, so the patience is well within any deadline.
 Duration patience_for(const objects::Context& context);
 
-/// Each is false if the work has not finished by then. Loading a module waits for all of a context's, for
-/// good.
+/// Each is false if the work has not finished within the patience. Loading a module would wait for all of a
+/// context's work without limit.
 bool wait_for_event(const objects::Context& context, CUevent event);
 bool wait_until_idle(objects::Context& context);
 

@@ -7,8 +7,8 @@
 
 namespace unstick::slicing {
 
-/// Cuts a launch into whole waves, by the times of the slices so far. Two are queued at once, so each is
-/// aimed at half the budget.
+/// Cuts a launch into whole waves, by the times of the slices so far. The first slice is one wave, and each
+/// is at most twice the last. Two are queued at once, so each is aimed at half the budget.
 class SlicePlan {
  public:
   /// `most` is the most waves that one launch can have. `forecast` is for one wave.
@@ -20,7 +20,7 @@ class SlicePlan {
   /// The waves of the next slice.
   uint64_t take();
 
-  /// What a slice of so many is expected to take.
+  /// What a slice of so many waves is expected to take.
   std::optional<objects::Duration> expected(uint64_t waves) const;
 
   void mark_finished(uint64_t waves, objects::Duration time);
@@ -29,7 +29,7 @@ class SlicePlan {
   /// `slices`.
   void settle(uint64_t slices);
 
-  /// Once it is settled.
+  /// Only after `settle`.
   uint64_t slices_left() const { return (left_ - 1) / std::min(settled_, most_) + 1; }
 
  private:

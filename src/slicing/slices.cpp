@@ -18,7 +18,7 @@ namespace {
 
 constexpr uint64_t longest_grid = INT32_MAX;
 
-/// The attributes that each slice is to have. One that only lets a launch start early is left out.
+/// The attributes that each slice is to have. An attribute that only lets a launch start early is left out.
 std::vector<CUlaunchAttribute> attributes_of(const Job& job) {
   std::vector<CUlaunchAttribute> kept;
   for (const CUlaunchAttribute& each : job.launch.attributes) {
@@ -51,7 +51,7 @@ std::vector<CUlaunchAttribute> attributes_of(const Job& job) {
   return kept;
 }
 
-/// What the slices' times have shown. It outlives the call, and is guarded by the pacer's lock.
+/// What the slices' times have shown. The tally outlives the call, and is guarded by the pacer's lock.
 struct Tally {
   std::vector<std::pair<uint64_t, Duration>> news;  ///< The waves and the time of each.
   uint64_t slices = 0;
@@ -81,7 +81,7 @@ class Slicer {
                             [&](CUevent earlier) { return wait_for_event(job_.stream.context(), earlier); });
     const bool is_brief =
         pacer_ == nullptr || (job_.forecast && *job_.forecast * plan_.waves_left() <= pacer_->budget);
-    // The driver's own queue is short, and a launch that finds it full waits for good.
+    // The driver's own queue is short, and a launch that finds the queue full waits for good.
     if (is_brief) return queue_rest(1);
     if (pacer_->is_stalled()) return queue_rest(16);
     if (timings().unpaced_launches > 0) return --timings().unpaced_launches, queue_rest(64);
@@ -207,7 +207,7 @@ std::shared_ptr<const Variant> variant_for(const Job& job, std::optional<unsigne
     return callers == nullptr || diagnose::is_named_for_library(kernel.name()) ||
            diagnose::is_in_library(*callers, has_ptx);
   });
-  // As many as leave room for the same blocks.
+  // As many registers as leave room for the same blocks.
   CUfunction original = job.function.driver_handle_in(context);
   const unsigned registers = objects::function_attribute(original, CU_FUNC_ATTRIBUTE_NUM_REGS);
   const unsigned usual = std::clamp<unsigned>(round_up(registers, 8), 32, 255);

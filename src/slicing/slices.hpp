@@ -4,7 +4,7 @@
 #include "slicing/pacer.hpp"
 #include "slicing/variants.hpp"
 
-/// Running a launch as consecutive ranges of its grid. These need its context to be current.
+/// Running a launch as consecutive ranges of its grid. These need the launch's context to be current.
 namespace unstick::slicing {
 
 /// A launch, in the current instance's terms.
@@ -22,12 +22,13 @@ struct Job {
 /// Throws `NoVariant` or `driver::Failure`.
 std::shared_ptr<const Variant> variant_for(const Job& job, std::optional<unsigned> most_registers);
 
-/// What the program is told if a later slice is refused. After the driver's own error, it might be tried
-/// again.
+/// What the program gets if a later slice is refused. Given the driver's own error, the program might try the
+/// launch again.
 inline constexpr CUresult ran_in_part = CUDA_ERROR_UNKNOWN;
 
-/// Queues them all, within a `StreamLock` alone. With a `pacer` it returns only when the last is nearly due;
-/// with none they are as long as can be. Nothing if the driver refuses the first, so that none has run.
+/// Queues all the slices; the caller holds a `StreamLock` alone. With a `pacer` this returns only when the
+/// last slice is nearly due; without, the slices are as long as can be. Nothing if the driver refuses the
+/// first, so that none has run.
 std::optional<CUresult> queue_slices(const Job& job, const Variant& variant, Pacer* pacer,
                                      objects::LaunchRecord& entry);
 

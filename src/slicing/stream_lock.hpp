@@ -5,11 +5,11 @@
 namespace unstick::slicing {
 
 /// The right to queue work on a stream. A kernel runs as a whole before the next work of its stream begins,
-/// so no other thread's may get between its slices: neither on that stream, nor on one that is ordered with
-/// it.
+/// so no other thread's work may get between its slices: neither on that stream, nor on one that is ordered
+/// with it.
 class StreamLock {
  public:
-  /// Until this is called, turns cost nothing.
+  /// Until this is called, stream locks cost nothing.
   static void begin_to_count() { are_counted = true; }
 
   /// For one call, which may overlap others like it. `timeline` may be null.
@@ -19,7 +19,7 @@ class StreamLock {
     }
   }
 
-  /// For the slices of a launch. It may not be `is_held`, if another thread stays in a blocking call.
+  /// For the slices of a launch. `is_held` may be false, if another thread stays in a blocking call.
   struct Alone {};
   StreamLock(const objects::Timeline& timeline, Alone) { take(timeline, true); }
 

@@ -45,7 +45,7 @@ Variants::Text text_of(objects::Kernel& kernel, CUdevice device, FunctionRef<boo
                    "building it with -arch=sm_" + std::to_string(architecture) + ", which keeps the PTX"}};
 }
 
-/// Nothing for one of the compiler's own that it has left out of the original.
+/// Nothing for a variable that the compiler made, and left out of the original.
 std::optional<Range> original_of(objects::Code& code, objects::Context& context, const std::string& name) {
   const std::optional<Range> found = code.find_variable(context, name.c_str());
   if (!found && !name.starts_with('$') && !name.starts_with("__"))
@@ -119,7 +119,7 @@ void Variant::take_attributes(CUfunction original, unsigned shared_bytes) const 
       DRIVER(cuFuncSetAttribute).or_throw(function, each, static_cast<int>(wanted));
   }
   constexpr CUfunction_attribute most_shared = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-  // It is only ever raised, since another thread may be launching with more.
+  // The limit is only ever raised, since another thread may be launching with more.
   static Mutex<LockKind::variant_attributes> raising;
   if (const std::lock_guard lock(raising); objects::function_attribute(function, most_shared) < shared_bytes)
     DRIVER(cuFuncSetAttribute).or_throw(function, most_shared, static_cast<int>(shared_bytes));

@@ -15,8 +15,10 @@ struct NoVariant {
   report::Refusal why;
 };
 
-/// A kernel compiled again from its PTX, to run any range of its grid, perhaps with fewer registers. It is in
-/// a module of its own, but uses the variables of the original's. Whatever can fail throws `driver::Failure`.
+/// A kernel compiled again from its PTX, to run any range of its grid, perhaps with fewer registers. A
+/// variant is compiled once in each instance, when the context is idle. It has a module of its own, which
+/// shares the original's `__device__` variables; constants are copied in stream order before each launch.
+/// Whatever can fail throws `driver::Failure`.
 struct Variant {
   struct Constant {
     CUdeviceptr own;
@@ -24,7 +26,7 @@ struct Variant {
     size_t size;
   };
 
-  /// Each gives it what the original has now.
+  /// Each gives the variant what the original has now.
   void take_attributes(CUfunction original, unsigned shared_bytes) const;
   void take_constants(objects::Stream& stream, FunctionRef<bool(CUevent)> wait_for) const;
 
@@ -32,7 +34,7 @@ struct Variant {
   CUfunction function = nullptr;
   std::vector<Constant> constants;  ///< Constant memory can't be shared between modules.
 
-  /// The latest copying of them.
+  /// The latest copying of the constants.
   struct Copying {
     Mutex<LockKind::variant_constants> mutex;
     CUevent end = nullptr;
@@ -41,7 +43,8 @@ struct Variant {
   std::shared_ptr<Copying> copying = std::make_shared<Copying>();
 };
 
-/// Those of one kernel. Each needs its context to be current. They throw `NoVariant` too.
+/// The variants of one kernel. The context must be current for each method, and any may throw `NoVariant`
+/// too.
 class Variants final : public objects::Kernel::Derived {
  public:
   static Variants& of(objects::Kernel& kernel);

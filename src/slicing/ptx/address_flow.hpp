@@ -11,10 +11,10 @@ namespace unstick::ptx {
 
 using Names = std::set<std::string, std::less<>>;
 
-/// Where the addresses that one routine starts from can end up. It errs on the side of "stored".
+/// Where the addresses that one routine starts from can end up. The analysis errs on the side of "stored".
 struct AddressFlow {
-  Names handed_on;  ///< The symbols whose address it may give to a function.
-  Names stored;     ///< Those whose address it may leave in memory that outlives the launch.
+  Names handed_on;  ///< The symbols whose address the routine may give to a function.
+  Names stored;     ///< Symbols whose address the routine may leave in memory that outlives the launch.
   bool stores_what_it_is_given = false;  ///< As a parameter, or as the result of a call.
 };
 

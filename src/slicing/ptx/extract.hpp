@@ -15,7 +15,7 @@ struct Extract {
   std::vector<std::string> globals;
   /// Must be copied from the original module's. `cuModuleGetGlobal` finds each in the new one.
   std::vector<std::string> constants;
-  bool is_debug = false;  ///< It was built with -G. The new text doesn't say so.
+  bool is_debug = false;  ///< The original was built with -G. The new text doesn't say so.
 };
 
 /// A module with only this kernel and what it can reach, and no debug information; nothing if there is no

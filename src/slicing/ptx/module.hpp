@@ -13,8 +13,8 @@ namespace unstick::ptx {
 /// No pass reads or writes more text than this.
 inline constexpr size_t largest_text = size_t{256} << 20;
 
-/// A module's items, and which of them each name in its code means. It holds views of the text.
-/// Any member may throw `Malformed`, or `Unsliceable` if a name is ambiguous.
+/// A module's items, and which of them each name in its code means. A `Module` holds views of the text. Any
+/// member may throw `Malformed`, or `Unsliceable` if a name is ambiguous.
 class Module {
  public:
   /// The tokens of a statement that name the module's variables and routines.
@@ -30,7 +30,7 @@ class Module {
   /// The item that defines the name, or else one that declares it, or null.
   const Item* find(std::string_view name) const;
 
-  /// Null unless it is a kernel with a body.
+  /// Null unless `name` is a kernel with a body.
   const Item* find_kernel(std::string_view name) const;
 
   /// Throws `Malformed` where `find_kernel` gives null.

@@ -16,8 +16,8 @@ namespace {
 
 using Shape = std::array<unsigned, 3>;
 
-// Each word of each has a stand-in, `%unstick_ctaid_x` and so on. They are not vectors: ptxas would take
-// those, but the compiler of driver 580 crashes on one in a device function.
+// Each word of each special register has a replacement, `%unstick_ctaid_x` and so on. The replacements are
+// not vectors: ptxas would take those, but the compiler of driver 580 crashes on one in a device function.
 constexpr std::array<std::string_view, 4> specials{"ctaid", "nctaid", "clusterid", "nclusterid"};
 constexpr std::string_view axes = "xyz";
 using Specials = std::bitset<specials.size()>;
