@@ -10,8 +10,8 @@
 
 namespace unstick {
 
-/// Gives copies of descriptors to any process that shows a secret. It listens on a local socket from the
-/// first offer on, and so must never be destroyed.
+/// Gives copies of descriptors to any process that shows a secret. The service listens on a local socket from
+/// the first offer on, and so must never be destroyed.
 class DescriptorService {
  public:
   using Random = std::array<uint64_t, 2>;
@@ -27,7 +27,7 @@ class DescriptorService {
   void withdraw(const Claim& claim);
   bool is_own(const Claim& claim);
 
-  /// Empty if it is not on offer.
+  /// Empty if the descriptor is not on offer.
   static Descriptor fetch(const Claim& claim);
 
  private:

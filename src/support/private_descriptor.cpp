@@ -22,7 +22,7 @@ struct PrivateNumbers {
                    });
   }
 
-  /// A fork takes this among the driver's own locks, so no thread may call the driver while holding it.
+  /// A fork takes this lock among the driver's own locks, so no thread may call the driver while holding it.
   Mutex<LockKind::private_descriptors> mutex;
   std::set<int> open;
 };

@@ -36,7 +36,7 @@ class Ring {
  private:
   size_t place_of(size_t index) const { return (first_ + index) & (slots_.size() - 1); }
 
-  std::vector<T> slots_;  // A power of two of them.
+  std::vector<T> slots_;  // A power of two in length.
   size_t first_ = 0;
   size_t size_ = 0;
 };
