@@ -8,15 +8,15 @@
 namespace unstick::api {
 namespace {
 
-using Setback = AttemptStream::Setback;
+using PieceFailure = AttemptStream::PieceFailure;
 
 constexpr unsigned most_retries = 1000;
 constexpr size_t most_buffers = 100'000;
 
-std::optional<Setback> save(const AttemptStream& work_stream, const SavedCopy& copy) {
+std::optional<PieceFailure> save(const AttemptStream& work_stream, const SavedCopy& copy) {
   if (copy.is_empty()) return std::nullopt;
   CUresult queued = CUDA_SUCCESS;
-  std::optional<Setback> setback = work_stream.run([&] { return queued = copy.save(); });
+  std::optional<PieceFailure> setback = work_stream.run([&] { return queued = copy.save(); });
   if (queued == CUDA_ERROR_INVALID_VALUE && !setback->failure.is_loss())
     throw invalid("a buffer runs past the end of its memory");
   return setback;
@@ -29,7 +29,7 @@ std::string roll_back(const AttemptStream& work_stream, const SavedCopy& copy) {
   constexpr int most_tries = 100;
   if (work_stream.has_ended() || !copy.is_all_there()) return "one of them has been freed";
   for (int tries = 1;; ++tries) {
-    const std::optional<Setback> setback = work_stream.run([&] { return copy.restore(); });
+    const std::optional<PieceFailure> setback = work_stream.run([&] { return copy.restore(); });
     if (!setback) return "";
     if (recovery::runtime().is_stuck()) return "the GPU is not usable";
     if (!setback->failure.is_loss() || tries == most_tries) return setback->failure.message;
@@ -39,7 +39,7 @@ std::string roll_back(const AttemptStream& work_stream, const SavedCopy& copy) {
 void run_attempt(const AttemptStream& work_stream, const SavedCopy& copy, unsigned retries,
                  FunctionRef<int()> work) {
   for (bool is_saved = false;; --retries) {
-    std::optional<Setback> setback = is_saved ? std::nullopt : save(work_stream, copy);
+    std::optional<PieceFailure> setback = is_saved ? std::nullopt : save(work_stream, copy);
     is_saved = !setback;
     if (is_saved) setback = work_stream.run_work(work);
     if (!setback) return;
@@ -47,7 +47,7 @@ void run_attempt(const AttemptStream& work_stream, const SavedCopy& copy, unsign
     const std::string obstacle = !is_saved             ? ""
                                  : setback->may_run_on ? "the work can't be waited for"
                                                        : roll_back(work_stream, copy);
-    const std::optional<Failure> other = work_stream.told_of_other_work();
+    const std::optional<Failure> other = work_stream.other_lost_work();
     Failure failure = other && !setback->failure.is_loss() ? *other : setback->failure;
     if (!obstacle.empty() && !copy.is_empty()) {
       failure.status = UNSTICK_NOT_ROLLED_BACK;

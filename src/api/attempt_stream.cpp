@@ -98,17 +98,17 @@ AttemptStream::AttemptStream(CUstream stream) : stream_(stream) {
   if (is_capturing) throw invalid("the stream is being captured, so its work can't be waited for");
   lifetime_ = context_->lifetime();
   check(synchronise(stream), "nothing was started, since earlier work on the stream failed");
-  told_ = errors_so_far().errors_given;
+  errors_given_ = errors_so_far().errors_given;
 }
 
-std::optional<Failure> AttemptStream::told_of_other_work() const {
-  if (errors_so_far().errors_given == told_) return std::nullopt;
+std::optional<Failure> AttemptStream::other_lost_work() const {
+  if (errors_so_far().errors_given == errors_given_) return std::nullopt;
   return failure_of(static_cast<CUresult>(errors_so_far().last_given),
                     "other work that it waited for was lost");
 }
 
-std::optional<AttemptStream::Setback> AttemptStream::run(FunctionRef<int()> piece) const {
-  const uint64_t told_before = errors_so_far().errors_given;
+std::optional<AttemptStream::PieceFailure> AttemptStream::run(FunctionRef<int()> piece) const {
+  const uint64_t errors_before = errors_so_far().errors_given;
   const uint64_t restarts_before = recovery::runtime().restarts();
   const lost_work::AttemptScope scope;
   const int returned = [&]() noexcept { return piece(); }();
@@ -116,32 +116,33 @@ std::optional<AttemptStream::Setback> AttemptStream::run(FunctionRef<int()> piec
   const CUresult elsewhere = wait_for_strays(scope);
 
   if (const CUresult loss = scope.loss(); loss != CUDA_SUCCESS)
-    return Setback{failure_of(loss, "the work was lost", scope.cause()), loss};
+    return PieceFailure{failure_of(loss, "the work was lost", scope.cause()), loss};
   // The piece may have ignored the wait that reported the loss.
-  if (errors_so_far().errors_given != told_before) return Setback{told_of_other_work().value()};
+  if (errors_so_far().errors_given != errors_before) return PieceFailure{other_lost_work().value()};
   if (const CUresult waited = on_stream != CUDA_SUCCESS ? on_stream : elsewhere; waited != CUDA_SUCCESS)
-    return Setback{.failure = failure_of(waited, "the work failed"),
-                   .may_run_on = !scope.unfinished().empty()};
-  if (has_ended()) return Setback{{UNSTICK_FAILED, "the context was ended during the work"}};
+    return PieceFailure{.failure = failure_of(waited, "the work failed"),
+                        .may_run_on = !scope.unfinished().empty()};
+  if (has_ended()) return PieceFailure{{UNSTICK_FAILED, "the context was ended during the work"}};
   // Ending a context wipes out the record of the work that it had lost.
   if (recovery::runtime().is_stuck() || recovery::runtime().restarts() != restarts_before)
-    return Setback{{UNSTICK_FAULT, "a fault during the work was not recovered",
-                    report::journal::latest_fault_or_deadline()}};
+    return PieceFailure{{UNSTICK_FAULT, "a fault during the work was not recovered",
+                         report::journal::latest_fault_or_deadline()}};
   if (scope.call_error())
-    return Setback{.failure = failure_for(*scope.call_error()), .call_error = scope.call_error()};
-  if (returned != 0) return Setback{{UNSTICK_FAILED, fmt::format("the work failed with error {}", returned)}};
+    return PieceFailure{.failure = failure_for(*scope.call_error()), .call_error = scope.call_error()};
+  if (returned != 0)
+    return PieceFailure{{UNSTICK_FAILED, fmt::format("the work failed with error {}", returned)}};
   return std::nullopt;
 }
 
-std::optional<AttemptStream::Setback> AttemptStream::run_work(FunctionRef<int()> piece) const {
+std::optional<AttemptStream::PieceFailure> AttemptStream::run_work(FunctionRef<int()> piece) const {
   using lost_work::AttemptScope;
   // Asked within the new attempt scope, which a fault from then on will reach.
-  std::optional<Setback> setback =
+  std::optional<PieceFailure> setback =
       run([&] { return AttemptScope::innermost_lost() == nullptr ? piece() : 0; });
   const AttemptScope* outer = AttemptScope::innermost_lost();
   if (outer == nullptr) return setback;
-  return Setback{.failure = failure_of(outer->loss(), "the work around it was lost", outer->cause()),
-                 .may_run_on = setback && setback->may_run_on};
+  return PieceFailure{.failure = failure_of(outer->loss(), "the work around it was lost", outer->cause()),
+                      .may_run_on = setback && setback->may_run_on};
 }
 
 }  // namespace unstick::api

@@ -26,9 +26,9 @@ class AttemptStream {
 
   /// Set if a wait has since reported to this thread lost work that was not a piece's own. The program must
   /// then get a loss too, or it would take that work for done.
-  std::optional<Failure> told_of_other_work() const;
+  std::optional<Failure> other_lost_work() const;
 
-  struct Setback {
+  struct PieceFailure {
     Failure failure;
     CUresult loss = CUDA_SUCCESS;  ///< Set if the piece's own work was lost.
     std::optional<lost_work::AttemptScope::CallError> call_error = std::nullopt;
@@ -36,17 +36,17 @@ class AttemptStream {
   };
 
   /// Runs `piece`, which returns 0 unless it fails, and waits for all that it has queued, on any stream.
-  std::optional<Setback> run(FunctionRef<int()> piece) const;
+  std::optional<PieceFailure> run(FunctionRef<int()> piece) const;
 
   /// The same for the program's own work, which may rest on the work of an outer attempt, and so fails with
   /// it.
-  std::optional<Setback> run_work(FunctionRef<int()> piece) const;
+  std::optional<PieceFailure> run_work(FunctionRef<int()> piece) const;
 
  private:
   CUstream stream_;
   objects::Context* context_ = nullptr;
   uint64_t lifetime_ = 0;
-  uint64_t told_ = 0;
+  uint64_t errors_given_ = 0;
 };
 
 }  // namespace unstick::api

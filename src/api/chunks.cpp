@@ -10,7 +10,7 @@ namespace unstick::api {
 namespace {
 
 /// There is nothing to roll back to, so a lost or refused chunk fails an attempt around it too.
-Failure passed_on(AttemptStream::Setback setback) {
+Failure passed_on(AttemptStream::PieceFailure setback) {
   lost_work::AttemptScope* outer = lost_work::AttemptScope::current();
   if (outer != nullptr && setback.loss != CUDA_SUCCESS)
     outer->record_loss(setback.loss, setback.failure.event);

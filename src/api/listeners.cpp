@@ -97,9 +97,9 @@ class ListenerThread {
   void deliver(const report::journal::Entry& entry, Lock& lock) {
     EventView view;
     view.show(entry);
-    const auto is_owed = [&](const Subscriber& each) { return each.last_number < entry->number; };
+    const auto is_pending = [&](const Subscriber& each) { return each.last_number < entry->number; };
     while (!is_exiting_) {
-      const auto next = std::find_if(subscribers_.begin(), subscribers_.end(), is_owed);
+      const auto next = std::find_if(subscribers_.begin(), subscribers_.end(), is_pending);
       if (next == subscribers_.end()) return;
       next->last_number = entry->number;
       const auto [listener, user] = calling_ = next->listener;

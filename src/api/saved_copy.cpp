@@ -66,7 +66,7 @@ SavedCopy::SavedCopy(std::span<const unstick_buffer> buffers, const AttemptStrea
 SavedCopy::~SavedCopy() {
   if (!block_) return;
   {
-    const driver::CallScope visit;
+    const driver::CallScope scope;
     block_.reset();
   }
   recovery::runtime().worker.mark_freed();

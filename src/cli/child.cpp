@@ -52,7 +52,7 @@ std::optional<int> wait_for(pid_t child, std::chrono::seconds patience) {
   return std::nullopt;
 }
 
-std::string mishap_of(pid_t child, std::chrono::seconds patience) {
+std::string failure_of(pid_t child, std::chrono::seconds patience) {
   const std::optional<int> status = wait_for(child, patience);
   if (!status) {
     kill(child, SIGKILL);
@@ -88,7 +88,7 @@ ChildOutcome run_self(std::vector<std::string> arguments, std::chrono::seconds p
   const ScratchFile output;
   const ScratchFile errors;
   const pid_t child = spawn_self(std::move(arguments), output, errors);
-  return {mishap_of(child, patience), output.lines(), errors.lines()};
+  return {failure_of(child, patience), output.lines(), errors.lines()};
 }
 
 }  // namespace unstick::cli

@@ -22,7 +22,7 @@ class ScratchFile {
 };
 
 struct ChildOutcome {
-  std::string mishap;  ///< Such as "exited with status 3". Empty if it exited with 0.
+  std::string failure;  ///< Such as "exited with status 3". Empty if it exited with 0.
   std::vector<std::string> output;
   std::vector<std::string> errors;
 };

@@ -57,7 +57,7 @@ Examination examine(const Trial& trial) {
   for (const std::string& line : child.output) {
     if (const std::optional<Finding> finding = read_finding(line)) findings.push_back(*finding);
   }
-  if (!child.mishap.empty()) findings.push_back({false, "the trial's process " + child.mishap});
+  if (!child.failure.empty()) findings.push_back({false, "the trial's process " + child.failure});
   if (findings.empty()) findings.push_back({false, "the trial's process ended without a result"});
 
   // A trial that failed before its bad launch has nothing to report, and has said why.

@@ -38,9 +38,9 @@ CUresult launch_and_wait(CUfunction kernel, Arguments... arguments) {
 }
 
 /// What a program holds when things go wrong, and expects to use afterwards.
-class Patient {
+class TrialProgram {
  public:
-  Patient() {
+  TrialProgram() {
     CUmodule module = nullptr;
     DRIVER(cuModuleLoadData)(&module, trial_kernels);
     DRIVER(cuModuleGetFunction)(&store_, module, "doctor_store");
@@ -76,10 +76,10 @@ class Patient {
   Words expected_ = Words(bytes / sizeof(uint32_t));
 };
 
-void provoke(const Patient& patient, Trial::Kind kind) {
+void provoke(const TrialProgram& program, Trial::Kind kind) {
   const bool is_fault = kind == Trial::Kind::fault;
   const auto start = std::chrono::steady_clock::now();
-  const CUresult result = is_fault ? patient.fault() : patient.hang();
+  const CUresult result = is_fault ? program.fault() : program.hang();
   const auto taken = std::chrono::round<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
 
   const CUresult expected = is_fault ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_LAUNCH_TIMEOUT;
@@ -91,15 +91,15 @@ void provoke(const Patient& patient, Trial::Kind kind) {
   tell(result == expected && !ran_to_its_end, text);
 }
 
-void check_afterwards(Patient& patient) {
+void check_afterwards(TrialProgram& program) {
   if (const CUresult again = DRIVER(cuCtxSynchronize).attempt(); again != CUDA_SUCCESS) {
     tell(false, "the error is sticky: the next wait returned " + driver::name_of(again));
     return;
   }
   tell(true, "the next wait succeeded");
-  const bool is_intact = patient.memory_is_right();
+  const bool is_intact = program.memory_is_right();
   tell(is_intact, is_intact ? "memory is intact" : "memory has changed");
-  const std::string trouble = patient.try_good_launch();
+  const std::string trouble = program.try_good_launch();
   tell(trouble.empty(), "the next launch " + (trouble.empty() ? "gave the right result" : trouble));
 }
 
@@ -112,12 +112,12 @@ void perform(const Trial& trial) {
     driver::start();
     if (uses_mps(trial.device).value_or(true)) throw Failure("not tried: this GPU may be shared by MPS");
     enter_device(trial.device);
-    Patient patient;
-    if (const std::string trouble = patient.try_good_launch(); !trouble.empty()) {
+    TrialProgram program;
+    if (const std::string trouble = program.try_good_launch(); !trouble.empty()) {
       throw Failure("not tried: even a correct launch " + trouble);
     }
-    provoke(patient, trial.kind);
-    check_afterwards(patient);
+    provoke(program, trial.kind);
+    check_afterwards(program);
   } catch (const Failure& failure) {
     tell(false, failure.what());
   }

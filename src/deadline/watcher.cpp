@@ -25,7 +25,7 @@ bool is_under_mps() {
 
 void Watcher::record_context() {
   std::call_once(started_, [&] { start(); });
-  if (refusal_ == nullptr && !make_ready()) complain_of(failure_);
+  if (refusal_ == nullptr && !make_ready()) warn_of(failure_);
 }
 
 void Watcher::arm() {
@@ -70,7 +70,7 @@ void Watcher::run() {
     try {
       if (!process_.is_stuck()) look(elapsed > interval() + 250ms ? interval() : elapsed);
     } catch (const std::exception& failure) {
-      complain(failure.what());
+      warn(failure.what());
     }
   }
 }
@@ -95,7 +95,7 @@ void Watcher::look(Duration elapsed) {
 bool Watcher::make_ready() {
   try {
     kernel_killer::keep_ready();
-    has_complained_ = false;
+    has_warned_ = false;
     return true;
   } catch (const driver::Failure& failure) {
     failure_ = failure.code();
@@ -129,17 +129,17 @@ bool Watcher::without_killer() {
   if (driver::is_sticky(failure)) {
     process_.recover(generation_, failure);
   } else if (failure != CUDA_SUCCESS) {
-    complain_of(failure);
+    warn_of(failure);
   }
   return false;
 }
 
-void Watcher::complain_of(CUresult failure) {
-  complain("making the context that ends a hung kernel returned " + driver::error_name(failure));
+void Watcher::warn_of(CUresult failure) {
+  warn("making the context that ends a hung kernel returned " + driver::error_name(failure));
 }
 
-void Watcher::complain(const std::string& why) {
-  if (!has_complained_.exchange(true)) report::say("the deadline can't be kept for now: " + why);
+void Watcher::warn(const std::string& why) {
+  if (!has_warned_.exchange(true)) report::say("the deadline can't be kept for now: " + why);
 }
 
 }  // namespace unstick::deadline

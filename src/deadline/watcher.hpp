@@ -58,15 +58,15 @@ class Watcher {
   /// False if the launch can't be ended yet.
   bool fire(const Overrun& overrun);
   bool without_killer();
-  void complain_of(CUresult failure);
-  void complain(const std::string& why);
+  void warn_of(CUresult failure);
+  void warn(const std::string& why);
 
   Process& process_;
   driver::BackgroundThread thread_;
   std::once_flag started_;
   const char* refusal_ = nullptr;
   std::atomic<CUresult> failure_ = CUDA_SUCCESS;  // Why the last killer could not be made.
-  std::atomic<bool> has_complained_ = false;
+  std::atomic<bool> has_warned_ = false;
 
   // Only the watcher's thread touches these.
   Stopwatch stopwatch_;

@@ -16,16 +16,16 @@ namespace {
 using objects::Launch;
 
 /// A launch that may be at fault, with what is known against it.
-struct Accused {
+struct Candidate {
   Launch launch;
   report::Suspect details = {};
 };
 
-struct Lineup {
+struct SuspectList {
   std::vector<report::Suspect> suspects;
   bool is_complete = true;
 
-  void add(const Accused& accused) {
+  void add(const Candidate& accused) {
     report::Suspect suspect = accused.details;
     suspect.in_graph = accused.launch.graph != 0;
     suspect.count = accused.launch.count;
@@ -60,9 +60,9 @@ struct Lineup {
   }
 };
 
-Accused accuse(const deadline::Running& running, Examiner& examiner) {
+Candidate candidate_for(const deadline::Running& running, Examiner& examiner) {
   const objects::LaunchRecord& entry = running.entry;
-  Accused accused{entry.launch};
+  Candidate accused{entry.launch};
   accused.details.queued_behind = running.queued_behind;
   examiner.add_evidence(entry.pointers, accused.details.evidence);
   if (entry.callers != nullptr) {
@@ -72,16 +72,16 @@ Accused accuse(const deadline::Running& running, Examiner& examiner) {
   return accused;
 }
 
-void accuse_unfinished(Timeline& timeline, Tick finished, Examiner& examiner, std::vector<Accused>& into) {
+void add_unfinished(Timeline& timeline, Tick finished, Examiner& examiner, std::vector<Candidate>& into) {
   objects::LaunchLog& log = *timeline.log;
   const std::lock_guard lock(log.mutex);
-  for (size_t i = 0; i < log.log.size(); ++i) {
-    if (log.log[i].stamp < finished) continue;
-    Accused& accused = into.emplace_back(Accused{log.log[i]});
-    const uint64_t entry = log.entries - log.log.size() + i + 1;
+  for (size_t i = 0; i < log.launches.size(); ++i) {
+    if (log.launches[i].stamp < finished) continue;
+    Candidate& accused = into.emplace_back(Candidate{log.launches[i]});
+    const uint64_t entry = log.entries - log.launches.size() + i + 1;
     for (size_t k = 0; k < log.latest.size(); ++k) {
       const objects::LaunchRecord& each = log.latest[k];
-      if (each.entry == entry && each.launch.stamp >= finished)
+      if (each.log_index == entry && each.launch.stamp >= finished)
         examiner.add_evidence(each.pointers, accused.details.evidence);
     }
   }
@@ -94,8 +94,8 @@ bool is_among(const std::vector<deadline::Running>& all, const deadline::Running
 }
 
 /// A launch that returns a sticky error is reporting an earlier one's fault, unless launches block.
-void keep_likely(std::vector<Accused>& all) {
-  const auto is_likely = [&](const Accused& each) { return each.launch.refused == launches_block(); };
+void keep_likely(std::vector<Candidate>& all) {
+  const auto is_likely = [&](const Candidate& each) { return each.launch.refused == launches_block(); };
   if (std::any_of(all.begin(), all.end(), is_likely)) std::erase_if(all, std::not_fn(is_likely));
 }
 
@@ -103,41 +103,42 @@ void keep_likely(std::vector<Accused>& all) {
 
 void blame(CUresult fault, const std::vector<std::shared_ptr<Timeline>>& timelines, report::Event& event) {
   Examiner examiner(event.device, fault == CUDA_ERROR_ILLEGAL_ADDRESS);
-  Lineup lineup;
+  SuspectList suspects;
   event.traced = trace::is_whole();
   if (event.traced) {
-    for (const deadline::Running& each : trace::running()) lineup.add(accuse(each, examiner));
+    for (const deadline::Running& each : trace::running()) suspects.add(candidate_for(each, examiner));
   } else {
-    std::vector<Accused> unfinished;
+    std::vector<Candidate> unfinished;
     for (const auto& timeline : timelines) {
       const Tick finished = std::max<Tick>(objects::finished_before(*timeline), 1);
-      lineup.is_complete &= timeline->unlogged.get() < finished;
-      accuse_unfinished(*timeline, finished, examiner, unfinished);
+      suspects.is_complete &= timeline->unlogged.get() < finished;
+      add_unfinished(*timeline, finished, examiner, unfinished);
     }
     keep_likely(unfinished);
     std::stable_sort(unfinished.begin(), unfinished.end(),
                      [](auto& one, auto& other) { return one.launch.stamp < other.launch.stamp; });
-    for (const Accused& each : unfinished) lineup.add(each);
+    for (const Candidate& each : unfinished) suspects.add(each);
   }
-  lineup.put_in(event);
+  suspects.put_in(event);
 }
 
 void blame(const deadline::Overrun& overrun, report::Event& event) {
   Examiner examiner(overrun.device, false);
-  Lineup lineup;
-  for (const deadline::Running& each : overrun.running) lineup.add(accuse(each, examiner));
+  SuspectList suspects;
+  for (const deadline::Running& each : overrun.running) suspects.add(candidate_for(each, examiner));
   // The GPU has gone on while the driver was noticing the kernel killer's fault.
   const std::vector<deadline::Running> now = trace::running();
   for (const deadline::Running& each : now) {
-    if (each.device == overrun.device && !is_among(overrun.running, each)) lineup.add(accuse(each, examiner));
+    if (each.device == overrun.device && !is_among(overrun.running, each))
+      suspects.add(candidate_for(each, examiner));
   }
-  lineup.put_in(event);
+  suspects.put_in(event);
   event.traced = true;
   if (!overrun.culprit) return;
   if (!is_among(now, overrun.running[*overrun.culprit]))
     event.advice =
         "a longer deadline: that launch finished just after it, too late to spare the work that followed";
-  Lineup culprit;
+  SuspectList culprit;
   culprit.add({overrun.running[*overrun.culprit].entry.launch});
   event.kernel = culprit.only_kernel();
 }

@@ -21,17 +21,17 @@ bool is_repeat(const Launch& one, const Launch& other) {
 
 void count(Timeline& timeline, const Launch& launch) {
   objects::LaunchLog& log = *timeline.log;
-  if (!log.log.empty() && is_repeat(log.log.back(), launch)) {
-    Launch& last = log.log.back();
+  if (!log.launches.empty() && is_repeat(log.launches.back(), launch)) {
+    Launch& last = log.launches.back();
     last.count = last.stamp < objects::finished_before(timeline) ? 1 : last.count + 1;
     last.stamp = std::max(last.stamp, launch.stamp);
     return;
   }
-  if (log.log.size() == log_length) {
-    timeline.unlogged.raise(log.log.front().stamp);
-    log.log.pop_front();
+  if (log.launches.size() == log_length) {
+    timeline.unlogged.raise(log.launches.front().stamp);
+    log.launches.pop_front();
   }
-  log.log.push_back(launch);
+  log.launches.push_back(launch);
   ++log.entries;
 }
 
@@ -44,7 +44,7 @@ void log(Timeline& timeline, const objects::LaunchRecord& entry) {
   if (entry.pointers.count == 0) return;
   if (log.latest.size() == entries_kept) log.latest.pop_front();
   log.latest.push_back(entry);
-  log.latest.back().entry = log.entries;
+  log.latest.back().log_index = log.entries;
 }
 
 bool launches_block() {

@@ -23,7 +23,7 @@ class Markers {
     std::vector<Word>& words = unused_[{&context, context.lifetime()}];
     if (words.empty()) take_back();
     if (words.empty()) add_block(context, words);
-    if (std::find(trails_.begin(), trails_.end(), log) == trails_.end()) trails_.push_back(log);
+    if (std::find(logs_.begin(), logs_.end(), log) == logs_.end()) logs_.push_back(log);
     Word taken = std::move(words.back());
     words.pop_back();
     return taken;
@@ -31,13 +31,13 @@ class Markers {
 
   std::vector<std::shared_ptr<objects::LaunchLog>> logs() {
     const std::lock_guard lock(mutex_);
-    return trails_;
+    return logs_;
   }
 
  private:
   /// Takes back the words of streams that are gone, and will write no more.
   void take_back() {
-    std::erase_if(trails_, [&](const std::shared_ptr<objects::LaunchLog>& log) {
+    std::erase_if(logs_, [&](const std::shared_ptr<objects::LaunchLog>& log) {
       if (log.use_count() > 1) return false;
       const std::lock_guard lock(log->mutex);
       const objects::Marker& marker = log->marker;
@@ -65,7 +65,7 @@ class Markers {
   }
 
   Mutex<LockKind::markers> mutex_;
-  std::vector<std::shared_ptr<objects::LaunchLog>> trails_;
+  std::vector<std::shared_ptr<objects::LaunchLog>> logs_;
   std::map<std::pair<const objects::Context*, uint64_t>, std::vector<Word>> unused_;  // By lifetime.
 };
 

@@ -17,8 +17,8 @@ inline bool has_come_to(const objects::Marker& marker, uint32_t mark) {
   return static_cast<int32_t>(marker.word->load(std::memory_order_acquire) - mark) >= 0;
 }
 
-/// Gives a stream's launch log a current marker, and clears the marker. The caller holds `LaunchLog::turn`.
-/// Throws `driver::Failure`.
+/// Gives a stream's launch log a current marker, and clears the marker. The caller holds
+/// `LaunchLog::marking_mutex`. Throws `driver::Failure`.
 void renew(objects::Stream& stream);
 
 /// Every launch log that has a marker.

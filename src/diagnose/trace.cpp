@@ -16,7 +16,7 @@ using objects::LaunchLog;
 
 /// One more than the generation, so that 0 is none.
 std::atomic<driver::Generation> last_gap = 0;
-std::atomic<bool> has_told_of_gap = false;
+std::atomic<bool> has_reported_gap = false;
 
 /// The other thread may be stuck in the driver, behind work that only this one can release. False if that
 /// seems to be the case.
@@ -30,7 +30,7 @@ bool wait_for_none(const std::atomic<int>& threads) {
 /// The other side of a `HoldUp`.
 class Marking {
  public:
-  explicit Marking(objects::ContextProgress& progress) : schedule_(progress) {
+  explicit Marking(objects::ContextProgress& progress) : progress_(progress) {
     for (bool is_patient = true; ++progress.marking, progress.holding_up != 0;) {
       is_crowded_ = !is_patient;
       if (is_crowded_) break;
@@ -40,13 +40,13 @@ class Marking {
   }
   Marking(const Marking&) = delete;
   Marking& operator=(const Marking&) = delete;
-  ~Marking() { --schedule_.marking; }
+  ~Marking() { --progress_.marking; }
 
-  bool was_intruded_on() const { return is_crowded_ || schedule_.intrusions != intrusions_; }
+  bool was_intruded_on() const { return is_crowded_ || progress_.intrusions != intrusions_; }
 
  private:
-  objects::ContextProgress& schedule_;
-  const uint64_t intrusions_ = schedule_.intrusions;
+  objects::ContextProgress& progress_;
+  const uint64_t intrusions_ = progress_.intrusions;
   bool is_crowded_ = false;
 };
 
@@ -126,7 +126,7 @@ CUresult between_marks(objects::Stream& stream, objects::LaunchRecord& entry,
 
 void report_gap(const std::string& why) {
   last_gap = driver::generation() + 1;
-  if (!has_told_of_gap.exchange(true))
+  if (!has_reported_gap.exchange(true))
     report::say("a launch can't be traced, and no deadline applies to it: " + why);
 }
 
@@ -142,7 +142,7 @@ CUresult mark(objects::Stream& stream, objects::LaunchRecord& entry, FunctionRef
   LaunchLog& log = *stream.timeline()->log;
   entry.callers = current_callers(entry.launch.kernel);
   const objects::InContext in_its_context(stream.context());
-  const std::lock_guard turn(log.turn);
+  const std::lock_guard marking_mutex(log.marking_mutex);
   try {
     if (!markers::is_current(log.marker)) markers::renew(stream);
   } catch (const driver::Failure& failure) {
@@ -155,9 +155,9 @@ CUresult mark(objects::Stream& stream, objects::LaunchRecord& entry, FunctionRef
 void HoldUp::begin(Timeline& timeline) {
   timeline.log->has_waited = true;
   if (timeline.order == Timeline::Order::legacy) timeline.progress.last_ordered_launch = nullptr;
-  schedule_ = &timeline.progress;
-  ++schedule_->holding_up;
-  if (!wait_for_none(schedule_->marking)) ++schedule_->intrusions;
+  progress_ = &timeline.progress;
+  ++progress_->holding_up;
+  if (!wait_for_none(progress_->marking)) ++progress_->intrusions;
 }
 
 std::vector<deadline::Running> running() {

@@ -49,13 +49,13 @@ class HoldUp {
   HoldUp(const HoldUp&) = delete;
   HoldUp& operator=(const HoldUp&) = delete;
   ~HoldUp() {
-    if (schedule_ != nullptr) --schedule_->holding_up;
+    if (progress_ != nullptr) --progress_->holding_up;
   }
 
  private:
   void begin(objects::Timeline& timeline);
 
-  objects::ContextProgress* schedule_ = nullptr;
+  objects::ContextProgress* progress_ = nullptr;
 };
 
 /// One launch for each busy stream, the first queued first. Any thread may ask, at any time.

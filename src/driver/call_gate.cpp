@@ -46,26 +46,26 @@ void detail::GateThread::wait_outside() {
 }
 
 bool run_if_gate_open(FunctionRef<void()> body) {
-  detail::GateThread& visitor = PerThread<detail::GateThread>::get();
-  visitor.inside = true;
+  detail::GateThread& thread = PerThread<detail::GateThread>::get();
+  thread.inside = true;
   const bool is_open = !detail::is_closed;
   const std::unique_ptr<detail::GateThread, void (*)(detail::GateThread*)> leaves(
-      &visitor, [](detail::GateThread* own) { own->inside = false; });
+      &thread, [](detail::GateThread* own) { own->inside = false; });
   if (is_open) body();
   return is_open;
 }
 
 ExclusiveScope::ExclusiveScope() {
-  ++closer_.depth;
+  ++owner_.depth;
   detail::is_closed = true;
   // A sandbox may have forbidden membarrier(2) since it was registered. No store stays unseen for as long as
   // the sleep.
-  if (!closer_.needs_fence && !call_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+  if (!owner_.needs_fence && !call_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
 }
 
 ExclusiveScope::~ExclusiveScope() {
-  --closer_.depth;
+  --owner_.depth;
   detail::is_closed = false;
   detail::is_closed.notify_all();
 }
@@ -75,7 +75,7 @@ bool ExclusiveScope::wait_until_empty(std::chrono::seconds patience) const {
     auto& threads = immortal<GateThreads>();
     const std::lock_guard lock(threads.mutex);
     return std::none_of(threads.all.begin(), threads.all.end(),
-                        [&](const detail::GateThread* each) { return each != &closer_ && each->inside; });
+                        [&](const detail::GateThread* each) { return each != &owner_ && each->inside; });
   });
 }
 

@@ -90,7 +90,7 @@ class ExclusiveScope {
   bool wait_until_empty(std::chrono::seconds patience) const;
 
  private:
-  detail::GateThread& closer_ = PerThread<detail::GateThread>::get();
+  detail::GateThread& owner_ = PerThread<detail::GateThread>::get();
 };
 
 }  // namespace unstick::driver

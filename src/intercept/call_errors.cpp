@@ -47,7 +47,7 @@ bool is_called_by_library() {
 }
 
 report::Event out_of_memory(const Site& site) {
-  const driver::CallScope visit;
+  const driver::CallScope scope;
   const Request& request = site.request;
   report::Event event = event_for(report::Event::Kind::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY,
                                   request.device >= 0 ? request.device : device_in_use());
@@ -83,7 +83,7 @@ void record_no_code(Site& site, CUresult result, const objects::Image* image, co
   site.refusal->refusal = diagnose::explain_no_code(result, image, device_in_use());
 }
 
-void complain(Site& site, CUresult result) {
+void report_call_error(Site& site, CUresult result) {
   // A private function's 2 need not be an error code.
   const bool is_public = std::string_view(site.symbol.name()).starts_with("cu");
   report::journal::Entry event;

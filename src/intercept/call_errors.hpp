@@ -16,6 +16,6 @@ void mark_refused(Site& site, CUresult result, const diagnose::Attempted& launch
 void record_no_code(Site& site, CUresult result, const objects::Image* image, const char* kernel);
 
 /// Reports the error of a call that has failed for good. Call outside any `CallScope`.
-void complain(Site& site, CUresult result);
+void report_call_error(Site& site, CUresult result);
 
 }  // namespace unstick::intercept

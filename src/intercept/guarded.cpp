@@ -54,10 +54,10 @@ struct Attempt {
 };
 
 [[gnu::always_inline]] inline Attempt attempt(Site& site, Needs needs, FunctionRef<CUresult()> body) {
-  const driver::CallScope visit;
+  const driver::CallScope scope;
   Attempt made{.seen = driver::generation()};
   try {
-    if (visit.is_nested()) [[unlikely]] {
+    if (scope.is_nested()) [[unlikely]] {
       made.result = body();
     } else if (recovery::runtime().stranded_error() != CUDA_SUCCESS) [[unlikely]] {
       made.result = run_stranded(needs, body);
@@ -68,7 +68,7 @@ struct Attempt {
   } catch (const std::exception&) {
     made.result = code_of_exception();
   }
-  made.is_final = visit.is_nested() || site.is_reported;
+  made.is_final = scope.is_nested() || site.is_lost_work_error;
   if (site.waited && !made.is_final) caught([] { return after_good_wait(), CUDA_SUCCESS; });
   return made;
 }
@@ -77,7 +77,7 @@ struct Attempt {
 bool make_room() {
   bool has_released = false;
   {
-    const driver::CallScope visit;
+    const driver::CallScope scope;
     objects::Thread::self().catch_up();
     has_released = recovery::runtime().stranded_error() == CUDA_SUCCESS && reclaim_all();
     has_released |= objects::release_idle_memory();
@@ -102,12 +102,12 @@ bool make_room() {
       break;
     site.refusal = nullptr;
   }
-  if (last.result == CUDA_SUCCESS || site.is_reported) return last.result;
+  if (last.result == CUDA_SUCCESS || site.is_lost_work_error) return last.result;
   if (driver::is_sticky(last.result)) {
     last.result = deadline::kernel_killer::as_reported(last.result, last.seen);
     site.refusal = nullptr;
   }
-  if (!last.is_final) caught([&] { return complain(site, last.result), CUDA_SUCCESS; });
+  if (!last.is_final) caught([&] { return report_call_error(site, last.result), CUDA_SUCCESS; });
   return last.result;
 }
 

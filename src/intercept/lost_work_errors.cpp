@@ -15,9 +15,9 @@ using lost_work::tracker;
 lost_work::Thread& this_thread() { return lost_work::Queuer::self().marks; }
 
 CUresult returned(Site& site, lost_work::Error error) {
-  site.is_reported = error != 0;
+  site.is_lost_work_error = error != 0;
   // The program may now free what its callbacks use.
-  if (site.is_reported) recovery::host_work::wait_for_abandoned();
+  if (site.is_lost_work_error) recovery::host_work::wait_for_abandoned();
   return static_cast<CUresult>(error);
 }
 
@@ -80,7 +80,7 @@ std::optional<CUresult> detail::admit_in_attempt(Site& site, objects::Timeline& 
   return CUDA_SUCCESS;
 }
 
-CUresult detail::turn_away(Site& site, objects::Timeline& timeline, lost_work::Admission admission) {
+CUresult detail::reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission) {
   const Audience audience = diagnose::current_audience();
   if (audience == Audience::library_set_up) return give(site, timeline.marks, Call::wait, Heed::unchecked);
   if (admission.kind == lost_work::Admission::drop) return CUDA_SUCCESS;
@@ -105,8 +105,8 @@ std::optional<CUresult> admit_host_work(Site& site, objects::Timeline& timeline,
     tracker().stop(this_thread(), error);
     return returned(site, error);
   }
-  const CUresult is_reported = detail::error_for_wait(site, timeline.marks, Wait::copy);
-  return is_reported != CUDA_SUCCESS ? std::optional(is_reported) : std::nullopt;
+  const CUresult result = detail::error_for_wait(site, timeline.marks, Wait::copy);
+  return result != CUDA_SUCCESS ? std::optional(result) : std::nullopt;
 }
 
 void lose_work(objects::Timeline& timeline, CUresult error) {

@@ -22,7 +22,7 @@ enum class Wait {
 namespace detail {
 CUresult error_for_wait(Site& site, lost_work::Cover cover, Wait wait);
 std::optional<CUresult> admit_in_attempt(Site& site, objects::Timeline& timeline);
-CUresult turn_away(Site& site, objects::Timeline& timeline, lost_work::Admission admission);
+CUresult reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission);
 }  // namespace detail
 
 /// The error that a wait for `cover` must return, if any.
@@ -44,7 +44,7 @@ inline std::optional<CUresult> admit(Site& site, objects::Timeline& timeline) {
   if (admission.kind == lost_work::Admission::run) [[likely]] {
     return std::nullopt;
   }
-  return detail::turn_away(site, timeline, admission);
+  return detail::reject_work(site, timeline, admission);
 }
 
 /// The same for work that calls the program back, which must not happen behind lost work. A program may be

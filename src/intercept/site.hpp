@@ -24,16 +24,16 @@ struct Site {
   size_t count = 0;                      ///< The length of the call's arrays of nodes,
   size_t* count_out = nullptr;           ///< or of those that the call fills.
   bool names_graph = false;
-  bool is_work = false;       ///< The call is a launch, a copy or the like.
-  bool is_reported = false;   ///< The error is for lost work, and not from a faulted instance.
-  bool has_queued = false;    ///< The work may have run, so is not to be repeated.
-  bool ends_context = false;  ///< May be a program's last call, and so is no reason for a restart.
-  bool waited = false;        ///< The call was a wait, and succeeded.
+  bool is_work = false;             ///< The call is a launch, a copy or the like.
+  bool is_lost_work_error = false;  ///< The error is for lost work, and not from a faulted instance.
+  bool has_queued = false;          ///< The work may have run, so is not to be repeated.
+  bool ends_context = false;        ///< May be a program's last call, and so is no reason for a restart.
+  bool waited = false;              ///< The call was a wait, and succeeded.
   bool is_graph_launch = false;
   bool only_reads = false;  ///< The work only hands earlier results to the host.
   objects::Tick began = objects::now();
 
-  bool was_refused() const { return is_reported && !has_queued; }
+  bool was_refused() const { return is_lost_work_error && !has_queued; }
 
   Request request = {};
   std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.

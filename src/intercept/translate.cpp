@@ -62,7 +62,7 @@ void mark_device_updatable(CUstream stream, const Site& site) {
       .blockers.add(objects::GraphBlockers::device_updatable);
 }
 
-CUfunction held_function(CUfunction real) { return registry<objects::Function>().app_handle_for(real).value; }
+CUfunction app_function(CUfunction real) { return registry<objects::Function>().app_handle_for(real).value; }
 
 }  // namespace
 
@@ -114,7 +114,7 @@ void to_app(CUDA_RESOURCE_DESC& resource) {
 
 Argument<CUgraph>::~Argument() {
   if (site_.result != CUDA_SUCCESS) return;
-  if (objects::Graph* known = objects::Graph::around({held_})) known->mark_used();
+  if (objects::Graph* known = objects::Graph::around({app_handle_})) known->mark_used();
 }
 
 Argument<CUgraphNode*>::~Argument() {
@@ -156,11 +156,11 @@ void to_app(CUcontext& context) {
 
 void to_app(CUevent& event) { event = registry<objects::Event>().app_handle_for(event).value; }
 
-void to_app(CUDA_KERNEL_NODE_PARAMS_v1& node) { node.func = held_function(node.func); }
+void to_app(CUDA_KERNEL_NODE_PARAMS_v1& node) { node.func = app_function(node.func); }
 
 void to_app(CUDA_KERNEL_NODE_PARAMS_v2& node) {
-  node.func = held_function(node.func);
-  node.kern = objects::as_kernel(held_function(objects::as_function(node.kern)));
+  node.func = app_function(node.func);
+  node.kern = objects::as_kernel(app_function(objects::as_function(node.kern)));
   to_app(node.ctx);
 }
 

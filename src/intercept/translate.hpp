@@ -164,12 +164,12 @@ struct Argument<T*> {
 
 template <>
 struct Argument<CUgraph> {
-  Argument(CUgraph held, const Site& site) : real(to_driver(held)), held_(held), site_(site) {}
+  Argument(CUgraph held, const Site& site) : real(to_driver(held)), app_handle_(held), site_(site) {}
   ~Argument();
   CUgraph real;
 
  private:
-  CUgraph held_;
+  CUgraph app_handle_;
   const Site& site_;
 };
 

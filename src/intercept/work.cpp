@@ -25,7 +25,7 @@ bool driver_says_capturing(objects::Stream& stream) {
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,
                objects::LaunchRecord* entry) {
   StreamWork work(site, stream);
-  if (const std::optional<CUresult> turned_away = work.admit()) return *turned_away;
+  if (const std::optional<CUresult> rejected = work.admit()) return *rejected;
   const CUresult result = submit();
   work.record(result, entry);
   return result;

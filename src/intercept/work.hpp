@@ -31,8 +31,8 @@ class StreamWork {
   std::optional<CUresult> admit() {
     if (timeline_ == nullptr) return std::nullopt;
     if (site_.has_queued) return CUDA_SUCCESS;
-    if (const std::optional<CUresult> turned_away = intercept::admit(site_, *timeline_)) [[unlikely]] {
-      return turned_away;
+    if (const std::optional<CUresult> rejected = intercept::admit(site_, *timeline_)) [[unlikely]] {
+      return rejected;
     }
     // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
     // Asking first spares an idle stream that fate when the fault is another's.
@@ -89,9 +89,9 @@ inline CUresult queue_launch(Site& site, objects::Stream* stream, objects::Launc
 /// marks of another thread's slices.
 struct MayHoldUp {
   explicit MayHoldUp(objects::Stream* stream)
-      : turn(stream != nullptr ? stream->timeline().get() : nullptr), hold_up(stream) {}
+      : stream_lock(stream != nullptr ? stream->timeline().get() : nullptr), hold_up(stream) {}
 
-  slicing::StreamLock turn;
+  slicing::StreamLock stream_lock;
   diagnose::trace::HoldUp hold_up;
 };
 

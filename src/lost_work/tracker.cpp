@@ -305,9 +305,9 @@ void Tracker::close_loss() {
   }
 }
 
-void Tracker::hear(Thread& thread, Call call) {
+void Tracker::mark_error_seen(Thread& thread, Call call) {
   clear_errors(thread);
-  thread.heard = last_seen_ = tick();
+  thread.last_seen = last_seen_ = tick();
   thread.course = call == Call::work || call == Call::other ? Course::running_on : Course::usual;
 }
 
@@ -330,7 +330,7 @@ void Tracker::count_failure(const Link& link, Thread& thread) {
     const bool is_deaf = each != &thread && each->is_stopped && each->carried != 0 && !each->has_ignored_wait;
     if (!is_deaf || ++each->others_failed < most_unheeded) continue;
     each->is_stopped = false;
-    each->heard = now();
+    each->last_seen = now();
     each->course = Course::running_on;
     for (const auto& own : each->own) own->is_held = own->lifted == 0 && !own->is_event;
     publish(*each);
@@ -347,7 +347,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   // A thread that is cleaning up is not waiting for other threads' work, once either side has had the error.
   std::erase_if(failed, [&](const Link& each) {
     return call == Call::free && !thread.own.contains(each.mark) &&
-           (thread.heard > each.mark->origin || is_handled(*each.mark));
+           (thread.last_seen > each.mark->origin || is_handled(*each.mark));
   });
   const Error error = !failed.empty() ? failed.back().mark->error : thread.carried.load();
   if (error == 0) return 0;
@@ -363,7 +363,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
     if (settles) mark_seen(links, thread);
     if (settles && cover.context != nullptr && cover.stream == nullptr)
       thread.saw_context[cover.context] = now();
-    hear(thread, call);
+    mark_error_seen(thread, call);
   } else {
     thread.had_doubt |= heed == Heed::doubtful;
     thread.has_ignored_wait |= call != Call::work;
@@ -385,7 +385,7 @@ Error Tracker::give_to_callback(Stream& stream, Thread& thread, Moment began) {
   last_seen_ = tick();
   if (++thread.callbacks_failed >= most_unheeded) {
     mark_seen(links, thread);
-    hear(thread, Call::wait);
+    mark_error_seen(thread, Call::wait);
     publish(thread);
   }
   return failed.back().mark->error;
@@ -417,7 +417,7 @@ void Tracker::deliver(Cover cover, Thread& thread) {
     each->is_delivered = each->owners.empty();
     if (each->is_delivered && !each->is_event) lift(*each, false);
   }
-  hear(thread, Call::wait);
+  mark_error_seen(thread, Call::wait);
   publish(thread);
 }
 
@@ -485,7 +485,7 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
     const Mark& mark = *each.mark;
     if (stream.context.is_dropping) return true;
     if (is_echo) return false;
-    if (thread.course == Course::excused && mark.origin <= thread.heard) return false;
+    if (thread.course == Course::excused && mark.origin <= thread.last_seen) return false;
     if (mark.is_inherited && inherited_failures_ >= (is_only_order ? 1 : most_failures)) return false;
     if (is_only_order &&
         (mark.is_event || (mark.is_reported && (is_handled(mark) || inherited_failures_ > 0))))

@@ -162,7 +162,7 @@ class Tracker {
   void lift(Mark& mark, bool only_if_implied);
   void count_failure(const Link& link, Thread& thread);
   void close_loss();
-  void hear(Thread& thread, Call call);
+  void mark_error_seen(Thread& thread, Call call);
 
   Mutex<LockKind::tracker> mutex_;
   std::atomic<Moment> last_fault_ = 0;

@@ -102,7 +102,7 @@ class Switch {
     }
     objects::Pool::forget_work(nullptr);
     objects::event_times::evict();
-    objects::captures::spoil_all();
+    objects::captures::invalidate_all();
     objects::GraphPart::forget_instance();
     objects::graph_memory::forget_work(nullptr);
     old.shown_arrays = objects::shown_arrays::evict();

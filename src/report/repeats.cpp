@@ -46,11 +46,11 @@ class Repeats {
     if (const auto known = tallies_.find(identity); known != tallies_.end()) {
       event.count = known->second.latest.count + 1;
       known->second.latest = event;
-    } else if (told_apart_[event.kind] >=
+    } else if (distinct_[event.kind] >=
                (shown_by_group_.contains(group_of(event)) ? 1 : 2) * most_told_apart) {
-      ++untold_others_;
+      ++unreported_others_;
     } else {
-      ++told_apart_[event.kind];
+      ++distinct_[event.kind];
       const bool is_shown = has_room_to_show(event);
       (is_shown ? publish : record)(event);
       tallies_.emplace(identity, Tally{event, is_shown ? 1U : 0U, 1});
@@ -97,13 +97,13 @@ class Repeats {
       if (i < most_summary_lines && news[i]->latest.count > 1) {
         say(to_summary(news[i]->latest));
       } else {
-        untold_others_ += unshown;
+        unreported_others_ += unshown;
       }
     }
-    if (untold_others_ == 0) return;
+    if (unreported_others_ == 0) return;
     say(fmt::format(
         "{} more like those were not shown; --report lists the first {} different ones of each kind",
-        with_commas(std::exchange(untold_others_, 0)), with_commas(most_told_apart)));
+        with_commas(std::exchange(unreported_others_, 0)), with_commas(most_told_apart)));
   }
 
   const pid_t process_ = getpid();
@@ -111,8 +111,8 @@ class Repeats {
   std::map<std::string, Tally> tallies_;
   std::map<std::string, size_t> shown_by_group_;
   std::map<Event::Kind, size_t> shown_by_kind_;
-  std::map<Event::Kind, size_t> told_apart_;  // There is room beyond the limit for the first of a group.
-  uint64_t untold_others_ = 0;
+  std::map<Event::Kind, size_t> distinct_;  // There is room beyond the limit for the first of a group.
+  uint64_t unreported_others_ = 0;
   std::chrono::steady_clock::time_point next_summary_ = std::chrono::steady_clock::now() + between_summaries;
 };
 

@@ -40,13 +40,13 @@ objects::Occupancy usual_occupancy(objects::Function& function, const diagnose::
   const std::array<uint64_t, 4> key{
       report::volume_of(launch.block), launch.shared_bytes, address_of(&context),
       launch.cluster[0] + (uint64_t{launch.cluster[1]} << 16) + (uint64_t{launch.cluster[2]} << 32)};
-  if (const std::lock_guard lock(timings.mutex); timings.footing_key == key && timings.occupancy.wave != 0)
+  if (const std::lock_guard lock(timings.mutex); timings.occupancy_key == key && timings.occupancy.wave != 0)
     return timings.occupancy;
   const driver::RelaxedCapture relaxed;
   const objects::Occupancy occupancy =
       occupancy_of(function.driver_handle_in(context), launch, context.device());
   const std::lock_guard lock(timings.mutex);
-  timings.footing_key = key;
+  timings.occupancy_key = key;
   return timings.occupancy = occupancy;
 }
 

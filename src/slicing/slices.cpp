@@ -65,7 +65,7 @@ class Slicer {
       : job_(job),
         variant_(variant),
         pacer_(pacer),
-        footprint_(entry),
+        record_(entry),
         grid_(grid_of(job.launch, job.occupancy)),
         clusters_(report::volume_of(grid_)),
         plan_(waves_of(job.launch, job.occupancy),
@@ -175,7 +175,7 @@ class Slicer {
       return DRIVER(cuLaunchKernelEx)(&config, variant_.function, arguments_.data(), nullptr);
     };
     const CUresult result =
-        diagnose::trace::is_on() ? diagnose::trace::mark(job_.stream, footprint_, submit) : submit();
+        diagnose::trace::is_on() ? diagnose::trace::mark(job_.stream, record_, submit) : submit();
     if (result == CUDA_SUCCESS) next_ += count;
     return result;
   }
@@ -183,7 +183,7 @@ class Slicer {
   const Job& job_;
   const Variant& variant_;
   Pacer* const pacer_;
-  objects::LaunchRecord& footprint_;
+  objects::LaunchRecord& record_;
   const report::Shape grid_;
   const uint64_t clusters_;
   SlicePlan plan_;

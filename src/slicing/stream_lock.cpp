@@ -12,7 +12,7 @@ struct StreamLocks {
   std::vector<const StreamLock*> all;  // In the order in which they were asked for.
 };
 
-thread_local bool has_turn = false;
+thread_local bool holds_lock = false;
 
 }  // namespace
 
@@ -28,13 +28,13 @@ bool StreamLock::clashes_with(const StreamLock& other) const {
 
 void StreamLock::take(const objects::Timeline& timeline, bool is_alone) {
   constexpr std::chrono::seconds patience{2};
-  if (has_turn) return;
+  if (holds_lock) return;
   auto& locks = immortal<StreamLocks>();
   std::unique_lock lock(locks.mutex);
   locks.all.push_back(this);
   timeline_ = &timeline;
   is_alone_ = is_alone;
-  has_turn = true;
+  holds_lock = true;
   const auto is_behind = [&](bool only_slices) {
     return std::any_of(
         locks.all.begin(), std::find(locks.all.begin(), locks.all.end(), this),
@@ -52,7 +52,7 @@ void StreamLock::give_up() {
   const std::lock_guard lock(locks.mutex);
   std::erase(locks.all, this);
   timeline_ = nullptr;
-  has_turn = false;
+  holds_lock = false;
   locks.ended.notify_all();
 }
 

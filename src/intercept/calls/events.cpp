@@ -108,8 +108,8 @@ CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* millisecon
   if (first == nullptr || last == nullptr) return in_driver();
   const CUresult result = event_times::elapsed(milliseconds, *first, *last, in_driver);
   if (driver::is_sticky(result)) return result;
-  const CUresult is_reported = error_for_wait(target.site, last->progress.marks, Wait::event);
-  return is_reported != CUDA_SUCCESS ? is_reported : result;
+  const CUresult error = error_for_wait(target.site, last->progress.marks, Wait::event);
+  return error != CUDA_SUCCESS ? error : result;
 }
 
 CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned flags,
@@ -118,7 +118,7 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
   objects::Stream* queue = objects::find_stream({stream}, site.per_thread);
   if (known == nullptr) return in_driver();
 
-  const slicing::StreamLock turn(queue != nullptr ? queue->timeline().get() : nullptr);
+  const slicing::StreamLock stream_lock(queue != nullptr ? queue->timeline().get() : nullptr);
   event_times::stop_reading(*known);
   if (known->is_timed() && queue != nullptr && !is_capturing(*queue)) event_times::prepare(*queue);
   // Unlike other work a record is safe to do again, so a sticky error here loses nothing.

@@ -52,9 +52,9 @@ void record_conditional(const NodePlace& place, CUDA_CONDITIONAL_NODE_PARAMS& pa
                                                                        context_of_condition(parameters.ctx)});
   for (CUgraph each : std::span(parameters.phGraph_out, parameters.size)) {
     noted.bodies.push_back(Graph::part_in({place.graph}, each));
-    noted.held_bodies.push_back(static_cast<CUgraph>(noted.bodies.back()->app_handle().value));
+    noted.app_bodies.push_back(static_cast<CUgraph>(noted.bodies.back()->app_handle().value));
   }
-  parameters.phGraph_out = noted.held_bodies.data();
+  parameters.phGraph_out = noted.app_bodies.data();
 }
 
 std::vector<const void*> arrays_of_kernel(const CUDA_KERNEL_NODE_PARAMS_v3& kernel) {

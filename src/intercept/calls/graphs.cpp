@@ -164,16 +164,16 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const auto in_driver = [&] { return target(graph, stream); };
   slicing::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
   const bool calls_back = runs && known != nullptr && executable->traits.has_host_nodes && !met_fault;
-  const std::optional<CUresult> turned_away =
+  const std::optional<CUresult> rejected =
       calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
   const CUresult result =
-      turned_away ? *turned_away
+      rejected ? *rejected
       : pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
           : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
   if (runs && known != nullptr && may_be_refused && !target.site.was_refused())
     record_waits(*executable, *known->timeline());
-  if ((result == CUDA_SUCCESS || target.site.is_reported) && runs)
+  if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)
     mark_launched(*executable, known, target.site, met_fault);
   return result;
 }

@@ -30,8 +30,8 @@ CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, 
     return target(stream, function, data, mode...);
   const MayHoldUp may_hold_up(known);
   target.site.is_work = target.site.only_reads = true;
-  if (const auto turned_away = admit_host_work(target.site, *known->timeline(), function, data))
-    return *turned_away;
+  if (const auto rejected = admit_host_work(target.site, *known->timeline(), function, data))
+    return *rejected;
   CUstream real = Argument<CUstream>(stream, target.site).real;
   return queue_host_work(*known, {.function = function, .data = data}, [&](void* ticket) {
     return target.raw(real, host_work::run_function, ticket, mode...);

@@ -104,9 +104,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
     // Pace or slice. Waiting for room takes time, so the steps below come afterwards, for the whole or the
     // slices.
     result = launch_paced(for_slicing(), *pacer);
-  } else if (StreamWork work(site, known.stream); const std::optional<CUresult> turned_away = work.admit()) {
+  } else if (StreamWork work(site, known.stream); const std::optional<CUresult> rejected = work.admit()) {
     // Admit: no launch runs behind its thread's lost work.
-    result = *turned_away;
+    result = *rejected;
   } else {
     // Submit, between markers if tracing is on, and record where the launch lies on its stream.
     result = traced(known.stream, known.entry, submit);
@@ -144,7 +144,7 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
       launch_kernel(target.site, launch, [&](CUfunction real, void** values, void** packed) {
         return target.raw(Argument<const CUlaunchConfig*>(config, target.site).real, real, values, packed);
       });
-  if (result == CUDA_SUCCESS || target.site.is_reported) mark_events_recorded(target.site, launch);
+  if (result == CUDA_SUCCESS || target.site.is_lost_work_error) mark_events_recorded(target.site, launch);
   return result;
 }
 

@@ -30,7 +30,7 @@ class MemoryNode {
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
       throw driver::Failure(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has failed");
     graph_ = registry<objects::Graph>().find({objects::captures::app_graph(capturing, real)});
-    is_swallowed_ = objects::captures::is_spoilt(capturing);
+    is_swallowed_ = objects::captures::is_invalidated(capturing);
     if (is_swallowed_) return;
     after_.assign(after, after + count);
     if (edge_data != nullptr) edge_data_.assign(edge_data, edge_data + count);

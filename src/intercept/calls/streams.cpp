@@ -53,7 +53,7 @@ CUresult copy_stream_attributes(Target<CUstream, CUstream> target, CUstream to, 
 
 CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, FunctionRef<CUresult()> in_driver) {
   Stream* known = objects::find_stream({stream}, site.per_thread);
-  const slicing::StreamLock turn(known != nullptr ? known->timeline().get() : nullptr);
+  const slicing::StreamLock stream_lock(known != nullptr ? known->timeline().get() : nullptr);
   const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
   if (result == CUDA_SUCCESS && known != nullptr) captures::begin(*known, {into});
@@ -64,7 +64,7 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
   Stream* known = objects::find_stream({stream}, target.site.per_thread);
   // A capture into a given graph needs no place for its result, but the throwaway that replaces it does.
   CUgraph throwaway = nullptr;
-  if (graph == nullptr && known != nullptr && captures::is_spoilt(*known)) graph = &throwaway;
+  if (graph == nullptr && known != nullptr && captures::is_invalidated(*known)) graph = &throwaway;
   const CUresult result = target(stream, graph);
   // An error may or may not have ended the capture.
   if (known == nullptr || driver::is_sticky(result) || (result != CUDA_SUCCESS && is_capturing(*known)))
@@ -73,10 +73,10 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
   const captures::Ended ended = captures::mark_ended(*known);
   const bool has_graph = result == CUDA_SUCCESS && graph != nullptr && *graph != nullptr;
   const bool is_kept = has_graph || (result == CUDA_SUCCESS && ended.is_programs_own());
-  if (!is_kept || ended.was_spoilt) {
+  if (!is_kept || ended.was_invalidated) {
     if (has_graph) DRIVER(cuGraphDestroy)(std::exchange(*graph, nullptr));
     captures::discard(ended);
-    return ended.was_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : result;
+    return ended.was_invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : result;
   }
   CUgraph held = ended.graph ? ended.graph->app_handle().value : ended.inner.value;
   if (held == nullptr) record_graph(held = *graph);

@@ -69,9 +69,8 @@ void follow_write(objects::Constant& constant, Range written, objects::Stream* s
 /// that.
 CUresult copy_to_pageable(Site& site, objects::Stream& stream, FunctionRef<CUresult()> in_driver) {
   objects::Timeline& timeline = *stream.timeline();
-  if (const CUresult is_reported = error_for_wait(site, timeline.marks, Wait::copy);
-      is_reported != CUDA_SUCCESS)
-    return is_reported;
+  if (const CUresult error = error_for_wait(site, timeline.marks, Wait::copy); error != CUDA_SUCCESS)
+    return error;
   if (const CUresult result = queue(site, &stream, in_driver); result != CUDA_SUCCESS) return result;
   const lost_work::StreamWait wait(timeline);
   // A query could invalidate another thread's capture.
@@ -114,11 +113,11 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
   if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
 
-  const slicing::StreamLock turn(stream->timeline().get());
+  const slicing::StreamLock stream_lock(stream->timeline().get());
   if (!to.is_host) lost_work::tracker().renew(stream->timeline()->marks, lost_work::Queuer::self().marks);
-  if (const CUresult is_reported = error_for_wait(site, stream->timeline()->marks, Wait::copy);
-      is_reported != CUDA_SUCCESS)
-    return is_reported;
+  if (const CUresult error = error_for_wait(site, stream->timeline()->marks, Wait::copy);
+      error != CUDA_SUCCESS)
+    return error;
   const lost_work::StreamWait earlier_work(*stream->timeline());
   bool ran = false;
   // A copy to the host has ended when it returns; one from the host may only have been staged.

@@ -16,7 +16,7 @@ CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awa
           timeline.marks, lost_work::Queuer::self().marks,
           std::count_if(awaited.begin(), awaited.end(), lost_work::written_values::take_lost) > 0);
   const CUresult result = is_dropped ? CUDA_SUCCESS : queue_it();
-  if (result != CUDA_SUCCESS && !site.is_reported) return result;
+  if (result != CUDA_SUCCESS && !site.is_lost_work_error) return result;
   for (const uint64_t each : written)
     lost_work::written_values::note(each, timeline, site.has_queued && !met_fault);
   return result;

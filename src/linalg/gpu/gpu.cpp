@@ -151,7 +151,7 @@ CurrentGpu<T>::CurrentGpu(const Options& options, Libraries libraries)
   if (!options.progress) return;
   options_.progress = [this, &options](uint64_t done, uint64_t count) {
     bool goes_on = true;
-    errand_.call_home([&] { goes_on = options.progress(done, count); });
+    helper_.call_home([&] { goes_on = options.progress(done, count); });
     return goes_on;
   };
 }
@@ -166,7 +166,7 @@ void CurrentGpu<T>::attempt(const std::function<void(const std::optional<Event>&
 
   for (std::optional<Event> loss;;) {
     try {
-      return errand_.run([&] {
+      return helper_.run([&] {
         if (context != nullptr) cuCtxSetCurrent(context);
         // Work that was lost before now is not this try's, though the libraries' waits would cover it.
         if (cudaDeviceSynchronize() != cudaSuccess) cudaGetLastError();

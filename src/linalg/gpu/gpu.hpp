@@ -26,7 +26,7 @@ class CurrentGpu final : public Accelerator<T> {
  private:
   Options options_;
   const Libraries libraries_;
-  HelperThread errand_;
+  HelperThread helper_;
   cudaStream_t stream_ = nullptr;  // The current try's.
 };
 

@@ -167,7 +167,7 @@ Function& KernelTable::function(std::string_view name, Context* context, CUfunct
   return made;
 }
 
-Function* KernelTable::function_held_as(std::string_view name, Context& context, CUfunction real) {
+Function* KernelTable::function_known_as(std::string_view name, Context& context, CUfunction real) {
   Function& usual = function(name, &context, real);
   if (usual.app_handle().value == real) return &usual;
   const std::lock_guard lock(mutex_);
@@ -202,7 +202,7 @@ Function* adopt_function(CUfunction real) {
   if (DRIVER(cuFuncGetModule)(&driver_module, real) == CUDA_SUCCESS) {
     Module* module = registry<Module>().find_by_driver_handle(driver_module);
     if (module == nullptr || DRIVER(cuFuncGetName)(&name, real) != CUDA_SUCCESS) return nullptr;
-    return KernelTable::of(module->code()).function_held_as(name, module->context(), real);
+    return KernelTable::of(module->code()).function_known_as(name, module->context(), real);
   }
   return nullptr;
 }
@@ -217,7 +217,7 @@ void adopt_functions(Module& module) {
   for (CUfunction each : functions) {
     const char* name = nullptr;
     if (DRIVER(cuFuncGetName)(&name, each) == CUDA_SUCCESS)
-      KernelTable::of(module.code()).function_held_as(name, module.context(), each);
+      KernelTable::of(module.code()).function_known_as(name, module.context(), each);
   }
 }
 

@@ -144,7 +144,7 @@ class KernelTable {
   Function& function(std::string_view name, Context* context, CUfunction real);
 
   /// The same for a function that the program holds by the driver's own value. Null if that value is taken.
-  Function* function_held_as(std::string_view name, Context& context, CUfunction real);
+  Function* function_known_as(std::string_view name, Context& context, CUfunction real);
 
   std::vector<Kernel*> all();
 

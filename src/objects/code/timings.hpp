@@ -38,7 +38,7 @@ struct Timings {
   Mutex<LockKind::timings> mutex;  ///< For what follows.
   std::vector<Sample> samples;     ///< The latest last.
   unsigned timeouts = 0;           ///< The process's count when the samples were taken.
-  std::array<uint64_t, 4> footing_key{};
+  std::array<uint64_t, 4> occupancy_key{};
   Occupancy occupancy;
 };
 

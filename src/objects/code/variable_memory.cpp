@@ -15,15 +15,15 @@ struct VariableMemory::Dropped {
 };
 
 VariableMemory::VariableMemory(Context& context, const ptx::CubinState& state)
-    : held_{&context, context.lifetime(), {}, {}} {
+    : app_handle_{&context, context.lifetime(), {}, {}} {
   collect();
   Heap* heap = device_memory::heap_for_variables(context);
   if (heap == nullptr)
     throw driver::Failure(CUDA_ERROR_NOT_SUPPORTED, "this GPU has no memory that can outlive a fault");
   // The room to spare also keeps a pointer to just past the last variable inside the block.
-  held_.block.size = state.block.size + state.block.alignment;
-  held_.block.start = heap->allocate(held_.block.size);
-  start_ = round_up(held_.block.start, state.block.alignment);
+  app_handle_.block.size = state.block.size + state.block.alignment;
+  app_handle_.block.start = heap->allocate(app_handle_.block.size);
+  start_ = round_up(app_handle_.block.start, state.block.alignment);
 
   // Copies are checked against the bounds of one variable, as the driver checks them.
   std::map<size_t, size_t> sizes;
@@ -32,14 +32,14 @@ VariableMemory::VariableMemory(Context& context, const ptx::CubinState& state)
   for (const auto& [offset, size] : sizes) {
     if (size == 0) continue;
     allocations::add({.range = {start_ + offset, size}, .context = &context, .is_variable = true});
-    held_.listed.push_back(start_ + offset);
+    app_handle_.listed.push_back(start_ + offset);
   }
 }
 
 VariableMemory::~VariableMemory() {
   auto& dropped = immortal<Dropped>();
   const std::lock_guard lock(dropped.mutex);
-  dropped.all.push_back(std::move(held_));
+  dropped.all.push_back(std::move(app_handle_));
 }
 
 void VariableMemory::collect() {

@@ -34,7 +34,7 @@ class VariableMemory {
   };
   struct Dropped;
 
-  Owned held_;
+  Owned app_handle_;
   uint64_t start_ = 0;
 };
 

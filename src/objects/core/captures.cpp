@@ -53,12 +53,12 @@ struct Origin {
   Object<CUcontext>* context = nullptr;
 };
 
-Origin spoilt_origin(const void* member) {
+Origin invalidated_origin(const void* member) {
   if (!any_open()) return {};
   auto& open = immortal<Open>();
   const std::lock_guard lock(open.mutex);
   for (const Capture& each : open.all) {
-    if (each.outcome.was_spoilt && (each.origin == member || each.members.contains(member)))
+    if (each.outcome.was_invalidated && (each.origin == member || each.members.contains(member)))
       return {each.origin, each.context};
   }
   return {};
@@ -90,7 +90,7 @@ void change_outcome(AnyStream& stream, FunctionRef<void(Ended&)> how) {
   change(stream, [&](Capture& capture) { how(capture.outcome); });
 }
 
-bool is_spoilt(const AnyStream& stream) { return spoilt_origin(&stream).stream != nullptr; }
+bool is_invalidated(const AnyStream& stream) { return invalidated_origin(&stream).stream != nullptr; }
 
 Ended mark_ended(const AnyStream& origin) {
   auto& open = immortal<Open>();
@@ -123,17 +123,17 @@ void forget(const Object<CUcontext>& context) {
   });
 }
 
-void spoil_all() {
+void invalidate_all() {
   auto& open = immortal<Open>();
   const std::lock_guard lock(open.mutex);
   for (Capture& each : open.all) {
-    each.outcome.was_spoilt = true;
+    each.outcome.was_invalidated = true;
     each.id = 0;
   }
 }
 
 void rejoin(const AnyStream& stream, CUstream real) {
-  const auto [origin, context] = spoilt_origin(&stream);
+  const auto [origin, context] = invalidated_origin(&stream);
   if (origin == nullptr) return;
   if (origin == &stream) {
     DRIVER(cuStreamBeginCapture_v2).or_throw(real, CU_STREAM_CAPTURE_MODE_RELAXED);
@@ -154,7 +154,7 @@ void rejoin(const AnyStream& stream, CUstream real) {
 }
 
 void rejoin(const Object<CUevent>& event, CUevent real) {
-  if (AnyStream* origin = spoilt_origin(&event).stream)
+  if (AnyStream* origin = invalidated_origin(&event).stream)
     DRIVER(cuEventRecord).or_throw(real, origin->driver_handle());
 }
 

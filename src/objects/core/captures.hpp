@@ -31,10 +31,10 @@ inline bool any_open() { return detail::open.load(std::memory_order_relaxed) != 
 SharedMutex<LockKind::capture_gate>& gate();
 
 /// Whether a fault has invalidated the capture that this stream is part of.
-bool is_spoilt(const AnyStream& stream);
+bool is_invalidated(const AnyStream& stream);
 
 struct Ended {
-  bool was_spoilt = false;
+  bool was_invalidated = false;
   std::shared_ptr<Graph> graph;  ///< If the program has had its handle.
   std::set<const Context*> contexts = {};
   void (*unlist_graph)(Graph&) = nullptr;  ///< Null if the program made the graph before the capture began.
@@ -57,7 +57,7 @@ void forget(const AnyStream& stream);
 void forget(const Object<CUevent>& event);
 void forget(const Object<CUcontext>& context);
 
-void spoil_all();
+void invalidate_all();
 
 /// Each takes the driver handle that has just been made for the object. Throws `driver::Failure`.
 void rejoin(const AnyStream& stream, CUstream real);

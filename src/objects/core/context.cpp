@@ -120,7 +120,7 @@ void Context::apply_primary_flags(const driver::Instance& instance) {
 void Context::mark_retained() {
   const std::lock_guard lock(mutex_);
   ++references_;
-  ++real_references_;
+  ++driver_references_;
   active_ = true;
 }
 
@@ -134,8 +134,8 @@ CUresult Context::release(FunctionRef<CUresult()> in_driver) {
   const bool has_others = references_ > 1;
   if (references_ > 0) {
     --references_;
-    if ((has_others && real_references_ == 1) || real_references_ == 0) return CUDA_SUCCESS;
-    --real_references_;
+    if ((has_others && driver_references_ == 1) || driver_references_ == 0) return CUDA_SUCCESS;
+    --driver_references_;
   }
   lock.unlock();
   const CUresult result = in_driver();
@@ -215,7 +215,7 @@ CUcontext Context::make_in(const driver::Instance& instance) {
 void Context::move_to(CUcontext real) {
   if (real != nullptr) set_driver_handle(real);
   const std::lock_guard lock(mutex_);
-  real_references_ = real != nullptr ? 1 : 0;
+  driver_references_ = real != nullptr ? 1 : 0;
   side_stream_ = nullptr;
 }
 

@@ -98,7 +98,7 @@ class Context final : public Object<CUcontext> {
 
   mutable Mutex<LockKind::context> mutex_;  // For what follows.
   int references_ = 0;
-  int real_references_ = 0;
+  int driver_references_ = 0;
   std::set<Context*> peers_;
   CUstream side_stream_ = nullptr;
 };

@@ -48,7 +48,7 @@ using CallStack = std::vector<uintptr_t>;
 struct LaunchRecord {
   Launch launch;
   Pointers pointers;
-  uint64_t entry = 0;  ///< The entry of the log that counts the launch.
+  uint64_t log_index = 0;  ///< The entry of the log that counts the launch.
 
   bool has_begun = false;  ///< In slices, so a sticky error from the call may be its own.
 
@@ -75,12 +75,12 @@ struct Marker {
 
 /// One stream's launch log, which may outlive the stream, as the work does.
 struct LaunchLog {
-  Mutex<LockKind::traced_launch> turn;  ///< Keeps a traced launch and its marks together.
+  Mutex<LockKind::traced_launch> marking_mutex;  ///< Keeps a traced launch and its marks together.
   uint32_t last_mark = 0;
   std::atomic<bool> has_waited = true;  ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.
-  Ring<Launch> log;                   ///< Repeats of a launch are counted in one entry.
+  Ring<Launch> launches;              ///< Repeats of a launch are counted in one entry.
   uint64_t entries = 0;
   Ring<LaunchRecord> latest;
   Ring<LaunchRecord> traced;  ///< The launches that have not been seen to finish.

@@ -112,7 +112,7 @@ struct Thread {
   unsigned others_failed = 0;  ///< On this thread's work, since it ignored a refusal.
   unsigned callbacks_failed = 0;
   Course course = Course::usual;
-  Moment heard = 0;
+  Moment last_seen = 0;
   /// The thread's work has run behind a mark, so its events there are marked. The thread is stopped when such
   /// an event fails a wait.
   bool has_built_on_loss = false;

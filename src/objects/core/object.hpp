@@ -55,49 +55,49 @@ template <class T>
 class Registry;
 
 /// Something that the program owns, and that can be made again in each new instance.
-template <class RealHandle>
+template <class DriverHandle>
 class Object {
  public:
-  using Handle = RealHandle;
+  using Handle = DriverHandle;
 
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
 
-  AppHandle<Handle> app_handle() const { return held_; }
+  AppHandle<Handle> app_handle() const { return app_handle_; }
 
   /// The current instance's handle, made now if need be. Throws `driver::Failure`.
   Handle driver_handle() {
     if (!is_built()) [[unlikely]] {
       build();
     }
-    return real_.load(std::memory_order_relaxed);
+    return driver_handle_.load(std::memory_order_relaxed);
   }
 
   bool is_built() const { return generation_.load(std::memory_order_acquire) == driver::generation(); }
-  bool is_built_as(Handle handle) const { return is_built() && real_ == handle; }
+  bool is_built_as(Handle handle) const { return is_built() && driver_handle_ == handle; }
 
   /// Takes a handle that the current instance already has.
   void set_driver_handle(Handle real) {
-    real_ = real;
+    driver_handle_ = real;
     generation_ = driver::generation();
   }
 
  protected:
-  explicit Object(Handle real) : held_{real}, real_(real) {}
+  explicit Object(Handle real) : app_handle_{real}, driver_handle_(real) {}
 
   /// For an object that has no handle in any instance yet.
-  Object() : real_(nullptr), generation_(never) {}
+  Object() : driver_handle_(nullptr), generation_(never) {}
 
   /// For an object that has left the registry, and is to stand for a new one.
   void reuse_for(Handle real) {
-    held_ = {real};
+    app_handle_ = {real};
     set_driver_handle(real);
   }
 
   /// Gives up the current instance's handle, for the caller to destroy. Null if there is none.
   Handle take_driver_handle() {
-    return generation_.exchange(never) == driver::generation() ? real_.load() : nullptr;
+    return generation_.exchange(never) == driver::generation() ? driver_handle_.load() : nullptr;
   }
 
  private:
@@ -115,10 +115,10 @@ class Object {
     set_driver_handle(rebuild());
   }
 
-  AppHandle<Handle> held_;
-  std::atomic<Handle> real_;
+  AppHandle<Handle> app_handle_;
+  std::atomic<Handle> driver_handle_;
   std::atomic<driver::Generation> generation_ = driver::generation();
-  Mutex<building_lock<RealHandle>> building_;
+  Mutex<building_lock<DriverHandle>> building_;
 };
 
 }  // namespace unstick::objects

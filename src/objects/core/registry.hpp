@@ -62,7 +62,7 @@ class Registry {
   }
 
   T& add(std::shared_ptr<T> object) {
-    Handle& handle = object->held_.value;
+    Handle& handle = object->app_handle_.value;
     handle =
         as_pointer<Handle>(handles::claim(address_of(handle != nullptr ? handle : object->driver_handle())));
     return list(std::move(object));

@@ -17,14 +17,14 @@ Executable::Executable(CUgraphExec real, AppHandle<CUgraph> source, CUgraph real
       events_(traits.has_events ? GraphEvents(real_source) : GraphEvents()) {
   origin_ = copy_of(real_source, source);
   take_contents(source, std::move(contents));
-  if (traits.has_semaphores) obstacles_.add(GraphBlockers::semaphore);
+  if (traits.has_semaphores) blockers_.add(GraphBlockers::semaphore);
   if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
-    obstacles_.add("a graph that the device can launch");
+    blockers_.add("a graph that the device can launch");
 }
 
 std::shared_ptr<Graph> Executable::copy_of(CUgraph real, AppHandle<CUgraph> source) {
   std::shared_ptr<Graph> copy = Graph::copy_of(real, source);
-  for (const std::string& each : copy->uncarried()) obstacles_.add(each);
+  for (const std::string& each : copy->uncarried()) blockers_.add(each);
   return copy;
 }
 
@@ -93,7 +93,7 @@ CUgraphNode Executable::real_node(AppHandle<CUgraphNode> node) {
 }
 
 Executable::Change& Executable::change_of(AppHandle<CUgraphNode> node) {
-  if (!origin_->twin_of(node)) obstacles_.add("an executable graph that was changed inside a child graph");
+  if (!origin_->twin_of(node)) blockers_.add("an executable graph that was changed inside a child graph");
   return changes_[node.value];
 }
 
@@ -117,7 +117,7 @@ void Executable::record_parameters(AppHandle<CUgraphNode> node, const CUgraphNod
   change.parameters.emplace(parameters, owners);
   if (graph_shape::is_event(parameters.type)) events_.record_event(node, change.parameters->event());
   if (parameters.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
-    obstacles_.add("an executable graph whose conditional node was changed");
+    blockers_.add("an executable graph whose conditional node was changed");
 }
 
 void Executable::record_child(AppHandle<CUgraphNode> node, CUgraph real_child, Owned of_child) {
@@ -134,7 +134,7 @@ void Executable::mark_enabled(AppHandle<CUgraphNode> node, unsigned is_enabled) 
 
 std::vector<std::string> Executable::read(Owners& owners) {
   if (is_forgotten_) return {};
-  std::vector<std::string> uncarried = obstacles_.list();
+  std::vector<std::string> uncarried = blockers_.list();
   const auto read_copy = [&](const std::shared_ptr<Graph>& copy) {
     for (std::string& each : copy ? copy->read(owners) : std::vector<std::string>())
       uncarried.push_back(std::move(each));
@@ -149,7 +149,7 @@ std::vector<std::string> Executable::read(Owners& owners) {
 
 std::vector<Launch> Executable::launches_of(uint64_t revision) {
   for (const auto& each : registry<Executable>().all()) {
-    if (each->revision_ != revision || !each->obstacles_.empty() || each->is_forgotten_) continue;
+    if (each->revision_ != revision || !each->blockers_.empty() || each->is_forgotten_) continue;
     std::vector<Launch> launches;
     (each->latest_ ? each->latest_ : each->origin_)->list_launches(launches);
     for (const auto& [node, change] : each->changes_) {
@@ -182,7 +182,7 @@ void Executable::forget(const Context& context, bool abandon) {
   for (const auto& executable : registry<Executable>().all()) {
     executable->is_forgotten_ |=
         executable->context_ == &context || (abandon && executable->context_ == nullptr);
-    if (executable->is_forgotten_) executable->obstacles_ = {};
+    if (executable->is_forgotten_) executable->blockers_ = {};
     executable->origin_->forget(context, abandon);
     if (executable->latest_) executable->latest_->forget(context, abandon);
   }
@@ -196,7 +196,7 @@ CUgraphExec Executable::instantiate(Graph& graph) const {
 }
 
 CUgraphExec Executable::rebuild() {
-  if (!obstacles_.empty() || is_forgotten_)
+  if (!blockers_.empty() || is_forgotten_)
     throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "the graph ended with its instance");
   std::optional<driver::ScopedContext> scope;
   if (context_ != nullptr && context_->is_active()) scope.emplace(context_->driver_handle());

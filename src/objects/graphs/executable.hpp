@@ -79,7 +79,7 @@ class Executable final : public Object<CUgraphExec> {
   Context* const context_;
   const cuuint64_t flags_;  // As they were given: the driver doesn't report them all.
   std::shared_ptr<Graph> origin_, latest_;
-  GraphBlockers obstacles_;
+  GraphBlockers blockers_;
   GraphContents contents_;            // Of the graph that this was last made or updated from.
   GraphAllocations named_by_origin_;  // The driver would refuse to build a copy from memory that is gone.
   std::shared_ptr<void> layout_use_;

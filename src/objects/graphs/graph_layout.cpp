@@ -96,7 +96,7 @@ std::shared_ptr<GraphAllocation> GraphLayout::allocate(const CUDA_MEM_ALLOC_NODE
   made->access.assign(request.accessDescs, request.accessDescs + request.accessDescCount);
   graph_memory::grant(place.block->device, made->access);
   pass_on(std::move(ancestry), add());
-  graph_memory::track_descriptor(made);
+  graph_memory::mark_open(made);
   return unfreed_[place.range.start] = made;
 }
 

@@ -33,7 +33,7 @@ struct Unowned {
   std::vector<GraphBlock> blocks;
 };
 
-struct Books {
+struct GraphMemoryState {
   OnDevice& on(CUdevice device) {
     if (const auto found = devices.find(device); found != devices.end()) return found->second;
     const auto properties = DevicePages::properties_for(device, {});
@@ -107,96 +107,96 @@ bool serves(const CUmemPoolProps& properties) {
       location.type != CU_MEM_LOCATION_TYPE_DEVICE || location.id < 0 || location.id >= devices) {
     return false;
   }
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  return books.on(location.id).memory != nullptr;
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  return state.on(location.id).memory != nullptr;
 }
 
 std::shared_ptr<GraphBlock> new_block(CUdevice device, size_t size) {
   collect();
   const driver::RelaxedCapture relaxed;
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
   budget::Charge charge = budget::charge(device, size);
-  const uint64_t start = books.on(device).memory->allocate(size, nullptr);
+  const uint64_t start = state.on(device).memory->allocate(size, nullptr);
   std::shared_ptr<GraphBlock> block(new GraphBlock{{start, 0}, device, Thread::self().active_context()},
                                     disown);
-  books.mark_grown(*block, size, std::move(charge));
-  books.blocks[start] = block;
+  state.mark_grown(*block, size, std::move(charge));
+  state.blocks[start] = block;
   return block;
 }
 
 bool grow(GraphBlock& block, size_t more) {
   const driver::RelaxedCapture relaxed;
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
   budget::Charge charge = budget::charge(block.device, more);
-  if (!books.on(block.device).memory->allocate_at({block.range.end(), more})) return false;
-  books.mark_grown(block, more, std::move(charge));
+  if (!state.on(block.device).memory->allocate_at({block.range.end(), more})) return false;
+  state.mark_grown(block, more, std::move(charge));
   return true;
 }
 
 void grant(CUdevice device, std::span<const CUmemAccessDesc> access) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
   for (const CUmemAccessDesc& each : access) {
     // Allocations share pages, so access is only ever widened.
     if (each.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
     const driver::RelaxedCapture relaxed;
-    books.on(device).memory->set_access(each.location.id, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    state.on(device).memory->set_access(each.location.id, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
   }
 }
 
-void track_descriptor(const std::shared_ptr<GraphAllocation>& allocation) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  books.open[allocation->range.start] = allocation;
+void mark_open(const std::shared_ptr<GraphAllocation>& allocation) {
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  state.open[allocation->range.start] = allocation;
 }
 
 void mark_closed(const GraphAllocation& allocation) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  books.open.erase(allocation.range.start);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  state.open.erase(allocation.range.start);
 }
 
 std::shared_ptr<GraphAllocation> open_at(uint64_t start) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  const auto found = books.open.find(start);
-  return found != books.open.end() ? found->second.lock() : nullptr;
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  const auto found = state.open.find(start);
+  return found != state.open.end() ? found->second.lock() : nullptr;
 }
 
 bool may_launch(const Effects& effects, bool frees_first) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  const auto is_live = [&](const auto& each) { return books.live.contains(each->range.start); };
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  const auto is_live = [&](const auto& each) { return state.live.contains(each->range.start); };
   return std::all_of(effects.freed.begin(), effects.freed.end(), is_live) &&
          (frees_first || std::none_of(effects.left_allocated.begin(), effects.left_allocated.end(), is_live));
 }
 
 void mark_launched(const Effects& effects) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  for (const auto& each : effects.freed) books.live.erase(each->range.start);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  for (const auto& each : effects.freed) state.live.erase(each->range.start);
   for (const auto& each : effects.left_allocated)
-    books.live.try_emplace(each->range.start, Live{each->range, each});
+    state.live.try_emplace(each->range.start, Live{each->range, each});
 }
 
 void free(uint64_t start, Stream* stream) {
   collect();
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  const auto found = books.live.find(start);
-  if (found == books.live.end()) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "it is not allocated");
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  const auto found = state.live.find(start);
+  if (found == state.live.end()) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "it is not allocated");
   if (stream != nullptr)
-    books.draining.push_back({found->second.allocation->block, &stream->context(), record_end(*stream)});
-  books.live.erase(found);
+    state.draining.push_back({found->second.allocation->block, &stream->context(), record_end(*stream)});
+  state.live.erase(found);
 }
 
 std::optional<allocations::Allocation> as_shown(allocations::Allocation block, uint64_t address) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  const Live* found = entry_at(books.live, address);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  const Live* found = entry_at(state.live, address);
   // A library that is being captured may check that its workspace is device memory.
   if (found == nullptr) return captures::any_open() ? std::optional(block) : std::nullopt;
   block.range = found->range;
@@ -204,52 +204,52 @@ std::optional<allocations::Allocation> as_shown(allocations::Allocation block, u
 }
 
 Range bounds_at(Range block, uint64_t address) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  if (const Live* found = entry_at(books.live, address)) return found->range;
-  const auto next = books.open.upper_bound(address);
-  const auto open = next != books.open.begin() ? std::prev(next)->second.lock() : nullptr;
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  if (const Live* found = entry_at(state.live, address)) return found->range;
+  const auto next = state.open.upper_bound(address);
+  const auto open = next != state.open.begin() ? std::prev(next)->second.lock() : nullptr;
   return open && open->range.contains(address) ? open->range : block;
 }
 
 void forget(const Context& context) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  for (const auto& [start, weak] : std::map(books.blocks)) {
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  for (const auto& [start, weak] : std::map(state.blocks)) {
     const std::shared_ptr<GraphBlock> block = weak.lock();
     if (block && block->context == &context &&
-        books.live.lower_bound(start) == books.live.lower_bound(block->range.end()))
-      books.release(*block);
+        state.live.lower_bound(start) == state.live.lower_bound(block->range.end()))
+      state.release(*block);
   }
 }
 
 bool collect() {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  if (books.devices.empty()) return false;
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  if (state.devices.empty()) return false;
   const driver::RelaxedCapture relaxed;
-  std::erase_if(books.draining, [](const Draining& each) {
+  std::erase_if(state.draining, [](const Draining& each) {
     if (DRIVER(cuEventQuery)(each.end) != CUDA_SUCCESS) return false;
     DRIVER(cuEventDestroy_v2)(each.end);
     return true;
   });
   std::vector<GraphBlock> blocks = take_unowned();
-  for (GraphBlock& each : blocks) books.release(each);
+  for (GraphBlock& each : blocks) state.release(each);
   return !blocks.empty();
 }
 
 void forget_work(const Context* context) {
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  std::erase_if(books.draining,
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  std::erase_if(state.draining,
                 [&](const Draining& each) { return context == nullptr || each.context == context; });
 }
 
 uint64_t usage(CUdevice device, CUgraphMem_attribute attribute) {
   collect();
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  const OnDevice& own = books.on(device);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  const OnDevice& own = state.on(device);
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT) return own.used;
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) return own.most_used;
   if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH) return own.most_reserved;
@@ -258,9 +258,9 @@ uint64_t usage(CUdevice device, CUgraphMem_attribute attribute) {
 
 void reset_peak(CUdevice device, CUgraphMem_attribute attribute) {
   collect();
-  auto& books = immortal<Books>();
-  const std::lock_guard lock(books.mutex);
-  OnDevice& own = books.on(device);
+  auto& state = immortal<GraphMemoryState>();
+  const std::lock_guard lock(state.mutex);
+  OnDevice& own = state.on(device);
   if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) own.most_used = own.used;
   if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH && own.memory)
     own.most_reserved = own.memory->reserved();

@@ -45,7 +45,7 @@ bool grow(GraphBlock& block, size_t more);
 void grant(CUdevice device, std::span<const CUmemAccessDesc> access);
 
 /// An allocation is open, and can be found by its address, until its own graph has a node that frees it.
-void track_descriptor(const std::shared_ptr<GraphAllocation>& allocation);
+void mark_open(const std::shared_ptr<GraphAllocation>& allocation);
 void mark_closed(const GraphAllocation& allocation);
 std::shared_ptr<GraphAllocation> open_at(uint64_t start);
 

@@ -28,7 +28,7 @@ struct GraphNotes {
     CUgraphConditionalNodeType type;
     Context* context;
     std::vector<std::shared_ptr<GraphPart>> bodies = {};
-    std::vector<CUgraph> held_bodies = {};  ///< The array that the program was given.
+    std::vector<CUgraph> app_bodies = {};  ///< The array that the program was given.
   };
 
   using References = std::map<std::shared_ptr<UserObject>, uint64_t>;

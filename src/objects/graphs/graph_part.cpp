@@ -9,11 +9,12 @@ namespace {
 
 struct Made {
   Mutex<LockKind::graph_parts> mutex;
-  std::unordered_map<void*, std::shared_ptr<GraphPart>> by_real;
+  std::unordered_map<void*, std::shared_ptr<GraphPart>> by_driver_handle;
 
   void unlist(void* real, const GraphPart* part) {
-    if (const auto found = by_real.find(real); found != by_real.end() && found->second.get() == part)
-      by_real.erase(found);
+    if (const auto found = by_driver_handle.find(real);
+        found != by_driver_handle.end() && found->second.get() == part)
+      by_driver_handle.erase(found);
   }
 };
 
@@ -22,7 +23,7 @@ struct Made {
 std::shared_ptr<GraphPart> GraphPart::of(void* real, Owner* owner, bool is_public) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  std::shared_ptr<GraphPart>& part = made.by_real[real];
+  std::shared_ptr<GraphPart>& part = made.by_driver_handle[real];
   if (!part) {
     part = std::make_shared<GraphPart>(real);
     if (is_public) registry<GraphPart>().add(part);
@@ -34,8 +35,8 @@ std::shared_ptr<GraphPart> GraphPart::of(void* real, Owner* owner, bool is_publi
 std::shared_ptr<GraphPart> GraphPart::find(void* real) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  const auto found = made.by_real.find(real);
-  return found != made.by_real.end() ? found->second : nullptr;
+  const auto found = made.by_driver_handle.find(real);
+  return found != made.by_driver_handle.end() ? found->second : nullptr;
 }
 
 std::shared_ptr<GraphPart> GraphPart::for_notes(void* real, Owner* owner) {
@@ -54,7 +55,7 @@ void* GraphPart::app_handle_for(void* real) {
   if (real == nullptr || !handles_differ()) return real;
   auto& made = immortal<Made>();
   std::unique_lock lock(made.mutex);
-  const bool is_known = made.by_real.contains(real);
+  const bool is_known = made.by_driver_handle.contains(real);
   lock.unlock();
   return is_known || handles::is_taken(address_of(real)) ? of(real, nullptr, true)->app_handle().value : real;
 }
@@ -62,7 +63,7 @@ void* GraphPart::app_handle_for(void* real) {
 void GraphPart::forget_instance() {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  made.by_real.clear();
+  made.by_driver_handle.clear();
   registry<GraphPart>().remove_if([](const GraphPart& each) { return each.owner_ == nullptr; });
 }
 
@@ -85,7 +86,7 @@ void GraphPart::mark_made(const std::shared_ptr<GraphPart>& part, void* real) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
   part->set_driver_handle(real);
-  made.by_real[real] = part;
+  made.by_driver_handle[real] = part;
 }
 
 void GraphPart::mark_unmade() {

@@ -47,7 +47,7 @@ Context* any_context() {
 
 /// A node outlives its event, and must keep its type so that it can be updated or given another. The
 /// placeholder event lasts as long as the current context does.
-CUevent real_or_stand_in(const std::weak_ptr<Event>& event) {
+CUevent event_or_placeholder(const std::weak_ptr<Event>& event) {
   if (const std::shared_ptr<Event> alive = event.lock()) return alive->driver_handle();
   CUevent made = nullptr;
   DRIVER(cuEventCreate).or_throw(&made, CU_EVENT_DISABLE_TIMING);
@@ -236,7 +236,7 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
     node.memOp.ctx = real_context;
     node.memOp.paramArray = operations.data();
   } else if (graph_shape::is_event(node.type)) {
-    node.eventWait.event = real_or_stand_in(event_);
+    node.eventWait.event = event_or_placeholder(event_);
   }
   use(node);
 }

@@ -25,18 +25,20 @@ bool is_ordinary(const CUDA_ARRAY3D_DESCRIPTOR& shape) {
 
 ArrayModel::ArrayModel(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels) {
   shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
-  if (DRIVER(cuMipmappedArrayCreate)(&real_, &shape, levels) != CUDA_SUCCESS) real_ = nullptr;
+  if (DRIVER(cuMipmappedArrayCreate)(&driver_handle_, &shape, levels) != CUDA_SUCCESS)
+    driver_handle_ = nullptr;
 }
 
 std::optional<size_t> ArrayModel::size_on(CUdevice device) const {
   CUDA_ARRAY_MEMORY_REQUIREMENTS needs{};
-  const bool is_known = real_ != nullptr &&
-                        DRIVER(cuMipmappedArrayGetMemoryRequirements)(&needs, real_, device) == CUDA_SUCCESS;
+  const bool is_known = driver_handle_ != nullptr && DRIVER(cuMipmappedArrayGetMemoryRequirements)(
+                                                         &needs, driver_handle_, device) == CUDA_SUCCESS;
   return is_known && needs.alignment <= alignment ? std::optional(needs.size) : std::nullopt;
 }
 
 void ArrayModel::destroy() const {
-  if (real_ != nullptr && generation_ == driver::generation()) DRIVER(cuMipmappedArrayDestroy)(real_);
+  if (driver_handle_ != nullptr && generation_ == driver::generation())
+    DRIVER(cuMipmappedArrayDestroy)(driver_handle_);
 }
 
 std::shared_ptr<Mipmap> Mipmap::make(Context& context, const CUDA_ARRAY3D_DESCRIPTOR& shape,

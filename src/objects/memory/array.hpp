@@ -20,7 +20,7 @@ class ArrayModel {
   void destroy() const;
 
  private:
-  CUmipmappedArray real_ = nullptr;
+  CUmipmappedArray driver_handle_ = nullptr;
   driver::Generation generation_ = driver::generation();
 };
 
