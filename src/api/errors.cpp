@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "api/event_view.hpp"
+#include "driver/call.hpp"
 #include "report/words.hpp"
 #include "support/per_thread.hpp"
 

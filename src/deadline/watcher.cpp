@@ -2,6 +2,7 @@
 
 #include "deadline/kernel_killer.hpp"
 #include "deadline/limits.hpp"
+#include "driver/call.hpp"
 #include "driver/call_gate.hpp"
 #include "report/publish.hpp"
 

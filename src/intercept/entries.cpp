@@ -5,6 +5,7 @@
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/functions.hpp"
 #include "intercept/calls/graphs.hpp"
+#include "intercept/calls/host_functions.hpp"
 #include "intercept/calls/launches.hpp"
 #include "intercept/calls/lookup.hpp"
 #include "intercept/calls/memory.hpp"
@@ -17,6 +18,8 @@
 #include "intercept/calls/untyped.hpp"
 #include "intercept/calls/values.hpp"
 #include "intercept/calls/virtual_memory.hpp"
+#include "intercept/guarded.hpp"
+#include "intercept/start_up.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -90,9 +93,6 @@ asm(R"(
   .endm
 )"
 #include "intercept/calls.def"
-#include "intercept/calls/host_functions.hpp"
-#include "intercept/guarded.hpp"
-#include "intercept/start_up.hpp"
     ".popsection");
 
 /// Tells a shim that is looking for the driver that this library is not it.
