@@ -21,6 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Their tests build these against an installation, so the build directory has no flags for them.
 CONSUMERS = ROOT / "tests/packages"
+PROGRAM_DIRECTORIES = (ROOT / "examples", ROOT / "bench", ROOT / "tests/gpu", CONSUMERS)
 
 
 class Unit(Enum):
@@ -35,7 +36,7 @@ class Unit(Enum):
 def unit_of(path: Path) -> Unit:
     if path.suffix == ".c":
         return Unit.C
-    if path.suffix == ".cu" or any(map(path.is_relative_to, (ROOT / "examples", ROOT / "bench", CONSUMERS))):
+    if path.suffix == ".cu" or any(map(path.is_relative_to, PROGRAM_DIRECTORIES)):
         return Unit.PROGRAMS
     if path.name == "names_gpu.cpp":  # It has a main() of its own.
         return Unit.PROGRAMS
@@ -92,6 +93,9 @@ def side_by_side(programs: list[Path], scratch: Path) -> str:
     """Gives each program its own namespace and macros. Headers must stay outside, so they all come first."""
     headers, bodies = [], []
     for number, path in enumerate(programs):
+        if path.suffix == ".cpp" and path.with_suffix(".hpp").exists():  # It defines what that declares.
+            headers.append(f'#include "{path}"')
+            continue
         text = path.read_text()
         preamble = scratch / f"{number}.inc"
         directives = "".join(re.findall(r"^#(?:include|if|elif|else|endif).*\n", text, re.MULTILINE))

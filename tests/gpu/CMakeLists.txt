@@ -5,33 +5,27 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 # CMake takes it that the loader searches the toolkit, since nvcc does.
 list(APPEND CMAKE_BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
-set(all_architectures ${CMAKE_CUDA_ARCHITECTURES})
-if(gpu_test_architectures)
-  set(CMAKE_CUDA_ARCHITECTURES ${gpu_test_architectures})
-endif()
+include(programs.cmake)
 
-foreach(program
-    arrays bad_launches deadlines declines graphs libraries memory modules soak streams ten_faults
-    thrust_and_strings variables)
-  add_executable(gpu_${program} ${program}.cu)
-  target_link_libraries(gpu_${program} PRIVATE Threads::Threads)
+foreach(program arrays deadlines declines memory streams thrust_and_strings variables)
+  gpu_program(${program})
 endforeach()
-target_link_libraries(gpu_bad_launches PRIVATE CUDA::cublas)
+gpu_program(graphs LIBRARIES CUDA::cublas)
+gpu_program(ten_faults LIBRARIES CUDA::cublas)
+gpu_program(modules LIBRARIES CUDA::nvrtc)
+gpu_program(soak KERNELS common)
+gpu_program(libraries KERNELS common
+  LIBRARIES CUDA::cublas CUDA::cublasLt CUDA::cufft CUDA::curand CUDA::cusolver CUDA::cusparse)
+# Its reports must give the line of a launch in optimised code.
+gpu_program(bad_launches LIBRARIES CUDA::cublas HOST_OPTIONS -O3 -g)
 target_compile_options(gpu_bad_launches PRIVATE -g)
-target_link_libraries(gpu_graphs PRIVATE CUDA::cublas)
-# Its code depends on the architecture.
-set_target_properties(gpu_graphs PROPERTIES CUDA_ARCHITECTURES "${all_architectures}")
-target_link_libraries(gpu_libraries PRIVATE
-  CUDA::cublas CUDA::cublasLt CUDA::cufft CUDA::curand CUDA::cusolver CUDA::cusparse)
-target_link_libraries(gpu_modules PRIVATE CUDA::nvrtc)
-target_link_libraries(gpu_ten_faults PRIVATE CUDA::cublas)
 
 # cuDNN is not part of the toolkit.
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
-  target_compile_definitions(gpu_libraries PRIVATE HAVE_CUDNN)
-  target_include_directories(gpu_libraries SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+  target_compile_definitions(gpu_libraries_cases PRIVATE HAVE_CUDNN)
+  target_include_directories(gpu_libraries_cases SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
   target_link_libraries(gpu_libraries PRIVATE ${CUDNN_LIBRARY})
 else()
   set(without_cudnn --lacks cuDNN)
@@ -46,9 +40,9 @@ target_link_libraries(gpu_shared_runtime PRIVATE CUDA::cudart)
 add_executable(gpu_per_thread_stream shipped.cu)
 target_compile_options(gpu_per_thread_stream PRIVATE --default-stream=per-thread)
 
-add_executable(gpu_variables_ptx variables.cu)
+gpu_program(variables_ptx CASES_OF variables)
 set_target_properties(gpu_variables_ptx PROPERTIES CUDA_ARCHITECTURES 75-virtual)
-add_executable(gpu_variables_relocatable variables.cu)
+gpu_program(variables_relocatable CASES_OF variables)
 set_target_properties(gpu_variables_relocatable PROPERTIES CUDA_SEPARABLE_COMPILATION ON)
 
 add_executable(gpu_no_code no_code.cu)
@@ -64,7 +58,7 @@ function(gpu_test name)
   gpu_script_test(${name} run.py --unstick $<TARGET_FILE:unstick_cli> ${ARGN})
 endfunction()
 
-# Runs one case of a program that is built on harness.cuh.
+# Runs one case of a program that is made by gpu_program.
 function(gpu_case program case)
   gpu_test(${program}.${case} ${ARGN} -- $<TARGET_FILE:gpu_${program}> ${case})
 endfunction()
@@ -90,15 +84,12 @@ gpu_case(ten_faults mixed --recovered 10)
 gpu_case(streams unchecked_launches ${one_fault})
 gpu_case(streams second_thread ${one_fault})
 
-# The stripped one is made from the optimised one's object.
-add_library(gpu_lost_work_code OBJECT lost_work.cu)
-add_executable(gpu_lost_work $<TARGET_OBJECTS:gpu_lost_work_code>)
-add_executable(gpu_lost_work_stripped $<TARGET_OBJECTS:gpu_lost_work_code>)
+gpu_program(lost_work KERNELS common HOST_OPTIONS -O3)
+gpu_program(lost_work_stripped KERNELS common CASES_OF lost_work)
 target_link_options(gpu_lost_work_stripped PRIVATE -s)
-add_executable(gpu_lost_work_unoptimised lost_work.cu)
-target_compile_options(gpu_lost_work_unoptimised PRIVATE -Xcompiler=-O0)
+gpu_program(lost_work_unoptimised KERNELS common SOURCE lost_work_test.cpp)
 foreach(program lost_work lost_work_stripped lost_work_unoptimised)
-  target_link_libraries(gpu_${program} PRIVATE CUDA::cufft Threads::Threads)
+  target_link_libraries(gpu_${program} PRIVATE CUDA::cufft)
   foreach(case ignored_wait overwritten_result checked_wait last_error refused_launch)
     gpu_case(${program} ${case} ${one_fault})
   endforeach()
@@ -229,9 +220,11 @@ gpu_test(python.shared_tensor --needs torch --same-output
 
 set(UNSTICK_SOAK_DRILLS 1000 CACHE STRING "The number of drills in the long soak")
 math(EXPR soak_seconds "60 + 2 * ${UNSTICK_SOAK_DRILLS}")
-gpu_test(soak.short --drill 1 --min-drills 30 -- $<TARGET_FILE:gpu_soak> 30)
+gpu_test(soak.short --drill 1 --min-drills 30 -- $<TARGET_FILE:gpu_soak> steady)
 gpu_test(soak.long --drill 1 --min-drills ${UNSTICK_SOAK_DRILLS} --time-limit ${soak_seconds}
-  -- $<TARGET_FILE:gpu_soak> ${UNSTICK_SOAK_DRILLS})
+  -- $<TARGET_FILE:gpu_soak> steady)
+set_tests_properties(gpu.soak.short PROPERTIES ENVIRONMENT SOAK_DRILLS=30)
+set_tests_properties(gpu.soak.long PROPERTIES ENVIRONMENT SOAK_DRILLS=${UNSTICK_SOAK_DRILLS})
 math(EXPR soak_seconds "${soak_seconds} + 60")
 set_tests_properties(gpu.soak.long PROPERTIES LABELS soak TIMEOUT ${soak_seconds})
 # They read the free memory of the whole GPU.

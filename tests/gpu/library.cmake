@@ -1,7 +1,6 @@
 # The tests of programs that link the library. CMakeLists.txt includes this after its functions.
 
-add_executable(gpu_library library.cu)
-target_link_libraries(gpu_library PRIVATE unstick::unstick CUDA::cublas Threads::Threads)
+gpu_program(library LIBRARIES unstick::unstick CUDA::cublas)
 add_executable(gpu_linked_only $<TARGET_OBJECTS:gpu_shipped>)
 target_link_libraries(gpu_linked_only PRIVATE unstick::unstick)
 

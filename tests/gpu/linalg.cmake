@@ -1,7 +1,7 @@
 # The tests of unstick::linalg. CMakeLists.txt includes this after its functions.
 
-add_executable(gpu_linalg linalg.cu)
-target_link_libraries(gpu_linalg PRIVATE unstick::linalg PkgConfig::lapack Threads::Threads)
+# Its checks go over gigabytes.
+gpu_program(linalg KERNELS common LIBRARIES unstick::linalg PkgConfig::lapack HOST_OPTIONS -O2)
 
 foreach(case gemm svd_float svd_double past_32_bits within_deadline)
   gpu_case(linalg ${case} --linked)

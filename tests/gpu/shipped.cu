@@ -1,19 +1,49 @@
-// One short program, built in each of the ways that programs are shipped.
+// One short program, built in each of the ways that programs are shipped. nvcc compiles all of it and it
+// links nothing but the runtime, as a user's would, so its verdict is its exit status.
 
+#include <cstdio>
+#include <cstdlib>
 #include <thread>
 
-#include "harness.cuh"
+#include "kernels/ramps.cuh"
+
+namespace {
+
+void check(cudaError_t seen, cudaError_t expected = cudaSuccess, int line = __builtin_LINE()) {
+  if (seen == expected) return;
+  std::fprintf(stderr, "line %d: expected %s, saw %s\n", line, cudaGetErrorName(expected),
+               cudaGetErrorName(seen));
+  std::_Exit(1);
+}
+
+void add_one(int* data, int first_afterwards) {
+  int seen[count] = {};
+  add<<<1, count>>>(data, 1);
+  check(cudaGetLastError());
+  check(cudaMemcpy(seen, data, bytes, cudaMemcpyDeviceToHost));
+  for (int i = 0; i < count; ++i) {
+    if (seen[i] == first_afterwards + i) continue;
+    std::fprintf(stderr, "element %d: expected %d, saw %d\n", i, first_afterwards + i, seen[i]);
+    std::_Exit(1);
+  }
+}
+
+}  // namespace
 
 extern "C" int carry_on() {
-  int* data = device_ramp(0);
-  fault();
-  add<<<1, count>>>(data, 1);
-  expect_ramp(data, 1);
-  std::thread([&] {
-    add<<<1, count>>>(data, 1);
-    expect_ramp(data, 2);
-  }).join();
-  OK(cudaFree(data));
+  int* data = nullptr;
+  check(cudaMalloc(&data, bytes));
+  fill<<<1, count>>>(data, 0);
+  check(cudaGetLastError());
+  check(cudaDeviceSynchronize());
+
+  store_at<<<1, 1>>>(nowhere);
+  check(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+  cudaGetLastError();
+
+  add_one(data, 1);
+  std::thread(add_one, data, 2).join();
+  check(cudaFree(data));
   return 0;
 }
 

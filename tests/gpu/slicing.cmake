@@ -1,15 +1,12 @@
 # The tests of --slice and --fit. CMakeLists.txt includes this after its functions.
 
-add_executable(gpu_slicing slicing.cu)
-add_executable(gpu_slicing_debug slicing.cu)
+gpu_program(slicing)
+gpu_program(slicing_debug CASES_OF slicing)
 target_compile_options(gpu_slicing_debug PRIVATE -G)
-add_executable(gpu_specific_target specific_target.cu)
+gpu_program(specific_target)
 set_target_properties(gpu_specific_target PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(gpu_specific_target PRIVATE -arch=sm_90a)
-add_executable(gpu_long_library_calls long_library_calls.cu)
-target_link_libraries(gpu_slicing PRIVATE Threads::Threads)
-target_link_libraries(gpu_slicing_debug PRIVATE Threads::Threads)
-target_link_libraries(gpu_long_library_calls PRIVATE CUDA::cublas)
+gpu_program(long_library_calls LIBRARIES CUDA::cublas)
 
 get_property(earlier_tests DIRECTORY PROPERTY TESTS)
 

@@ -1,0 +1,5 @@
+// The module of the programs that have no kernels of their own.
+
+#include "../clock.cuh"
+#include "fetch.cuh"
+#include "ramps.cuh"

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "common.hpp"
+
+__global__ void mark_blocks(Pieces* pieces, unsigned* marks);
