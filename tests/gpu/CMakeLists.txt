@@ -48,9 +48,22 @@ set_target_properties(gpu_variables_relocatable PROPERTIES CUDA_SEPARABLE_COMPIL
 add_executable(gpu_no_code no_code.cu)
 set_target_properties(gpu_no_code PROPERTIES CUDA_ARCHITECTURES 75-real)
 
+# `python3` may be a script that looks for the interpreter each time, as pyenv's is.
+execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sys; print(sys.executable, end='')"
+  OUTPUT_VARIABLE interpreter COMMAND_ERROR_IS_FATAL ANY)
+set_property(GLOBAL PROPERTY gpu_test_interpreter ${interpreter})
+
+# Asking for a GPU starts the driver, so ctest does it once, ahead of whichever tests are chosen.
+add_test(NAME gpu.probe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/probe ${PROJECT_BINARY_DIR}/no-gpu)
+set_tests_properties(gpu.probe PROPERTIES FIXTURES_SETUP gpu_probe)
+
 function(gpu_script_test name script)
-  add_test(NAME gpu.${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${script} ${ARGN})
-  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 360)
+  get_property(interpreter GLOBAL PROPERTY gpu_test_interpreter)
+  set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  add_test(NAME gpu.${name}
+    COMMAND ${here}/with-gpu ${PROJECT_BINARY_DIR}/no-gpu ${interpreter} ${here}/${script} ${ARGN})
+  set_tests_properties(gpu.${name} PROPERTIES
+    LABELS gpu FIXTURES_REQUIRED gpu_probe SKIP_RETURN_CODE 77 TIMEOUT 360)
 endfunction()
 
 # The arguments after the name are those of run.py.

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from programs import expect, gpu_name, run, skip_without
+from programs import expect, gpu_name, run
 
 TIME_LIMIT_S = 60
 
@@ -20,10 +20,10 @@ def doctor(unstick: str) -> None:
 
 def limits(unstick: str) -> None:
     parsed = json.loads(output_of(unstick, "limits", "--json"))
-    expect(json.dumps(gpu_name()) in json.dumps(parsed), f"the limits of {gpu_name()}", parsed)
+    name = gpu_name()
+    expect(name is not None and json.dumps(name) in json.dumps(parsed), f"the limits of {name}", parsed)
 
 
 if __name__ == "__main__":
     unstick, command = sys.argv[1:]
-    skip_without([] if gpu_name() else ["a GPU"])
     {"doctor": doctor, "limits": limits}[command](unstick)

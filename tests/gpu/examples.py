@@ -7,7 +7,7 @@ import re
 import sys
 from dataclasses import dataclass, replace
 
-from programs import Outcome, expect, gpu_name, run, run_reported, skip_without
+from programs import Outcome, expect, run, run_reported
 from reports import Event, expect_explained, expect_fields, of_kind
 
 TIME_LIMIT_S = 60
@@ -108,5 +108,4 @@ CASES = {
 
 if __name__ == "__main__":
     unstick, name, *programs = sys.argv[1:]
-    skip_without([] if gpu_name() else ["a GPU"])
     CASES[name](*(Example(unstick, program) for program in programs))

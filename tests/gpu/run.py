@@ -4,7 +4,7 @@ import argparse
 import difflib
 import importlib.util
 
-from programs import Outcome, expect, gpu_name, run, run_reported, skip_without
+from programs import Outcome, expect, run, run_reported, skip_without
 from reports import (
     Event,
     add_expectations,
@@ -79,8 +79,8 @@ def check_fit(size: int, arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    missing = arguments.lacks + ([] if gpu_name() else ["a GPU"])
-    skip_without(missing + [module for module in arguments.needs if importlib.util.find_spec(module) is None])
+    missing = [module for module in arguments.needs if importlib.util.find_spec(module) is None]
+    skip_without(arguments.lacks + missing)
 
     if arguments.fails_alone:
         outcome = run(arguments.command, arguments.time_limit)
