@@ -1,9 +1,10 @@
 // One short program, built in each of the ways that programs are shipped. nvcc compiles all of it and it
 // links nothing but the runtime, as a user's would, so its verdict is its exit status.
 
+#include <pthread.h>  // <thread> would double the time that nvcc takes.
+
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
 
 #include "kernels/ramps.cuh"
 
@@ -28,6 +29,11 @@ void add_one(int* data, int first_afterwards) {
   }
 }
 
+void* add_second(void* data) {
+  add_one(static_cast<int*>(data), 2);
+  return nullptr;
+}
+
 }  // namespace
 
 extern "C" int carry_on() {
@@ -42,7 +48,8 @@ extern "C" int carry_on() {
   cudaGetLastError();
 
   add_one(data, 1);
-  std::thread(add_one, data, 2).join();
+  pthread_t other;
+  if (pthread_create(&other, nullptr, add_second, data) != 0 || pthread_join(other, nullptr) != 0) return 1;
   check(cudaFree(data));
   return 0;
 }
