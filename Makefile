@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 # Many of the simulator's tests sleep.
 TEST_JOBS ?= $(shell expr 2 \* $(JOBS))
 # The driver makes contexts one at a time, so more processes gain little.
-REAL_JOBS ?= 4
+GPU_JOBS ?= 4
 DRILLS ?= 1000
 # For bench/run.py, such as `--only launch_1 start --rounds 5`.
 BENCH_FLAGS ?=
@@ -46,14 +46,14 @@ test-system: all
 gpu-test: setup
 	@scripts/has-gpu || { echo "gpu-test: no GPU that CUDA can use; 'make test' needs none" >&2; exit 1; }
 	@$(MAKE) --no-print-directory all
-	ctest --preset release -L gpu -LE real
+	ctest --preset release -j $(GPU_JOBS) -L gpu -LE real
 	@$(MAKE) --no-print-directory real-test
 
 real-test:
 	@scripts/has-gpu || { echo "real-test: no GPU that CUDA can use" >&2; exit 1; }
 	@$(MAKE) --no-print-directory configure-release
 	$(BUILD_RELEASE) --target real_thrust unstick_cli
-	ctest --preset release -j $(REAL_JOBS) -L real
+	ctest --preset release -j $(GPU_JOBS) -L real
 
 soak:
 	@scripts/has-gpu || { echo "soak: no GPU that CUDA can use" >&2; exit 1; }

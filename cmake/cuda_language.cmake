@@ -8,8 +8,8 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/has-gpu RESULT_VARIABLE no_gpu)
   if(no_gpu)
-    # nvcc parses a file again for each architecture, and here no older GPU will run the programs.
-    set(CMAKE_CUDA_ARCHITECTURES 90)
+    # nvcc parses a file again for each architecture, and here no older GPU will run the tests.
+    set(gpu_test_architectures 90)
   endif()
 endif()
 enable_language(CUDA)

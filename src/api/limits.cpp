@@ -68,9 +68,9 @@ UNSTICK_EXPORT unstick_status unstick_largest_block(CUfunction kernel, size_t sh
     const auto ask = [&] {
       objects::Function* function = objects::registry<objects::Function>().find({kernel});
       if (is_known = function != nullptr; !is_known) return;
-      CUfunction real = function->driver_handle_in(*objects::Thread::self().context());
-      most = objects::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-      shared = objects::function_attribute(real, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+      CUfunction driver_side = function->driver_handle_in(*objects::Thread::self().context());
+      most = objects::function_attribute(driver_side, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+      shared = objects::function_attribute(driver_side, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
     };
     check(as_driver_call(ask), "the kernel can't be examined");
     if (!is_known) throw invalid("that is no loaded kernel's handle");

@@ -5,7 +5,7 @@
 
 #include "diagnose/callers.hpp"
 #include "diagnose/result_use.hpp"
-#include "diagnose/symbols.hpp"
+#include "driver/known_libraries.hpp"
 #include "driver/static_runtime.hpp"
 #include "driver/xla_callbacks.hpp"
 #include "support/immortal.hpp"
@@ -14,18 +14,9 @@
 namespace unstick::diagnose {
 namespace {
 
+namespace known_libraries = driver::known_libraries;
 using lost_work::Heed;
 using Frames = std::span<const uintptr_t>;
-
-bool mentions(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::any_of(parts.begin(), parts.end(), [&](auto each) { return text.find(each) != text.npos; });
-}
-
-/// These return the error of the wait that they end with.
-bool passes_errors_on(std::string_view function) {
-  return function.starts_with("cublas") &&
-         mentions(function, {"etVector", "etMatrix", "dot", "Dot", "nrm2", "Nrm2", "asum", "amax", "amin"});
-}
 
 class Callers {
  public:
@@ -42,8 +33,8 @@ class Callers {
     for (size_t i = frames.size(); i-- > 0 && !library_entry_;) {
       const driver::LoadedObject* object = code_.at(frames[i]);
       if (object == nullptr) continue;
-      if (!is_kernel_library(*object) &&
-          !(may_be_static && object == first && is_library_function(name_at(frames[i]))))
+      if (!known_libraries::is_kernel_library(*object) &&
+          !(may_be_static && object == first && known_libraries::is_library_function(name_at(frames[i]))))
         continue;
       library_entry_ = name_at(frames[i]);
       own_frames_ = frames.subspan(i + 1);
@@ -51,16 +42,18 @@ class Callers {
   }
 
   Audience audience() const {
-    if (library_entry_ && !passes_errors_on(*library_entry_))
-      return mentions(*library_entry_, {"Plan", "Create", "Seeds"}) ? Audience::library_set_up
-                                                                    : Audience::library;
+    if (library_entry_ && !known_libraries::passes_errors_on(*library_entry_))
+      return known_libraries::sets_up(*library_entry_) ? Audience::library_set_up : Audience::library;
     return is_xla_ ? Audience::xla : Audience::program;
   }
 
   bool is_allocator() const {
     constexpr size_t depth = 8;
     const Frames near = own_frames_.first(std::min(own_frames_.size(), depth));
-    return std::any_of(near.begin(), near.end(), [&](auto each) { return is_in_allocator(each); });
+    return std::any_of(near.begin(), near.end(), [&](uintptr_t each) {
+      const driver::LoadedObject* object = code_.at(each);
+      return object != nullptr && known_libraries::is_in_allocator(*object, each);
+    });
   }
 
   bool is_cublas() const {
@@ -88,15 +81,6 @@ class Callers {
         count = i + 1;
     }
     return count;
-  }
-
-  bool is_in_allocator(uintptr_t returns_to) const {
-    const driver::LoadedObject* object = code_.at(returns_to);
-    if (object == nullptr) return false;
-    if (mentions(object->path, {"/cupy/cuda/memory.", "/cupy/cuda/pinned_memory."})) return true;
-    const std::string_view file = object->file_name();
-    return (file == "libc10_cuda.so" || file == "libtorch_cuda.so") &&
-           mentions(name_at(returns_to), {"CachingAllocator", "CachingHostAllocator"});
   }
 
   const driver::LoadedCode code_;

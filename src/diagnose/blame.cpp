@@ -95,7 +95,7 @@ bool is_among(const std::vector<deadline::Running>& all, const deadline::Running
 
 /// A launch that returns a sticky error is reporting an earlier one's fault, unless launches block.
 void keep_likely(std::vector<Candidate>& all) {
-  const auto is_likely = [&](const Candidate& each) { return each.launch.refused == launches_block(); };
+  const auto is_likely = [&](const Candidate& each) { return each.launch.met_fault == launches_block(); };
   if (std::any_of(all.begin(), all.end(), is_likely)) std::erase_if(all, std::not_fn(is_likely));
 }
 

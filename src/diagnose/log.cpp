@@ -16,7 +16,7 @@ bool is_same(const std::array<unsigned, 3>& one, const std::array<unsigned, 3>& 
 
 bool is_repeat(const Launch& one, const Launch& other) {
   return one.kernel == other.kernel && one.graph == other.graph && is_same(one.grid, other.grid) &&
-         is_same(one.block, other.block) && one.refused == other.refused;
+         is_same(one.block, other.block) && one.met_fault == other.met_fault;
 }
 
 void count(Timeline& timeline, const Launch& launch) {

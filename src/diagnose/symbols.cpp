@@ -8,6 +8,7 @@
 #include <map>
 #include <span>
 
+#include "driver/known_libraries.hpp"
 #include "report/words.hpp"
 #include "support/free_ranges.hpp"
 #include "support/immortal.hpp"
@@ -16,14 +17,8 @@
 namespace unstick::diagnose {
 namespace {
 
+namespace known_libraries = driver::known_libraries;
 using report::Caller;
-
-constexpr std::array runtimes{"libcuda.", "libcudart"};
-
-// Each prefix begins the name of a library's file, after "lib", and the names of its functions.
-constexpr std::array kernel_libraries{
-    "cublas", "cudnn",  "cufft",   "curand", "cusolver", "cusparse", "cutensor",   "nccl",
-    "npp",    "nvjpeg", "nvinfer", "nvcomp", "nvshmem",  "cudss",    "custatevec", "cudensitymat"};
 
 constexpr std::array template_libraries{"_ZN3cub", "_ZNK3cub", "_ZN6thrust", "_ZNK6thrust"};
 constexpr std::array launch_functions{"cudaLaunch", "cudaGraphLaunch", "__device_stub_"};
@@ -35,13 +30,9 @@ bool begins_with_any(std::string_view text, std::span<const char* const> prefixe
                      [&](const char* each) { return text.starts_with(each); });
 }
 
-bool is_nvidia_library(const LoadedObject& object) {
-  return is_kernel_library(object) || begins_with_any(object.file_name(), runtimes);
-}
-
 bool is_nvidia_frame(const Caller& frame) {
   const auto is_named = [&](const char* each) { return frame.function.find(each) != std::string::npos; };
-  return begins_with_any(frame.function, kernel_libraries) ||
+  return known_libraries::is_library_function(frame.function) ||
          begins_with_any(frame.function, template_libraries) ||
          std::any_of(launch_functions.begin(), launch_functions.end(), is_named);
 }
@@ -111,17 +102,11 @@ struct AllSymbols {
 
 }  // namespace
 
-bool is_library_function(std::string_view name) { return begins_with_any(name, kernel_libraries); }
-
-bool is_kernel_library(const LoadedObject& object) {
-  return object.file_name().starts_with("lib") && is_library_function(object.file_name().substr(3));
-}
-
 std::optional<Caller> find_caller(const objects::CallStack& stack, const std::string& kernel) {
   const driver::LoadedCode code;
   const auto is_nvidias = [&](uintptr_t address) {
     const LoadedObject* object = code.at(address);
-    return object != nullptr && is_nvidia_library(*object);
+    return object != nullptr && known_libraries::is_nvidias(*object);
   };
   // Both searches are from the outside, since most frames within NVIDIA's code have no names to know them by.
   for (auto next = std::find_if(stack.rbegin(), stack.rend(), is_nvidias).base(); next != stack.end();) {
@@ -145,16 +130,16 @@ bool is_in_library(const objects::CallStack& stack, bool by_symbols) {
   const driver::LoadedCode code;
   return std::any_of(stack.begin(), stack.end(), [&](uintptr_t each) {
     const LoadedObject* object = code.at(each);
-    return object != nullptr &&
-           (is_kernel_library(*object) || (by_symbols && !is_nvidia_library(*object) &&
-                                           is_library_function(object->function_at(each - 1))));
+    if (object == nullptr) return false;
+    if (known_libraries::is_nvidias(*object)) return known_libraries::is_kernel_library(*object);
+    return by_symbols && known_libraries::is_library_function(object->function_at(each - 1));
   });
 }
 
 bool is_named_for_library(const std::string& kernel) {
   const std::string name = report::demangled(kernel);
   const std::string_view bare = std::string_view(name).substr(0, name.find_first_of("<("));
-  return begins_with_any(bare.substr(bare.rfind(' ') + 1), kernel_libraries) || bare.ends_with("_cublas");
+  return known_libraries::is_library_function(bare.substr(bare.rfind(' ') + 1)) || bare.ends_with("_cublas");
 }
 
 // libbacktrace reads every loaded library before it answers, which takes a second in PyTorch. So the linker

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "driver/loaded_code.hpp"
 #include "objects/core/launch_log.hpp"
 #include "report/event.hpp"
 
@@ -10,10 +9,6 @@ namespace unstick::diagnose {
 /// `kernel` is as the driver names it. The first call for each library reads its symbols, which may take a
 /// while.
 std::optional<report::Caller> find_caller(const objects::CallStack& stack, const std::string& kernel);
-
-/// Whether `object` is one of NVIDIA's libraries of kernels.
-bool is_kernel_library(const driver::LoadedObject& object);
-bool is_library_function(std::string_view name);
 
 /// Whether the stack passes through one of NVIDIA's libraries of kernels. A library that is linked statically
 /// is seen only `by_symbols`.

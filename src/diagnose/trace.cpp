@@ -95,7 +95,7 @@ CUresult between_marks(objects::Stream& stream, objects::LaunchRecord& entry,
                        FunctionRef<CUresult()> submit) {
   Timeline& timeline = *stream.timeline();
   LaunchLog& log = *timeline.log;
-  CUstream real = stream.driver_handle();
+  CUstream driver_side = stream.driver_handle();
   std::optional<Marking> marking;
   if (is_timing()) {
     entry.deadline = deadline::limits::current();
@@ -108,14 +108,14 @@ CUresult between_marks(objects::Stream& stream, objects::LaunchRecord& entry,
   entry.was_ready = !objects::is_unfinished(timeline);
   entry.start_mark = log.last_mark + (needs_start ? 1 : 0);
   entry.end_mark = entry.start_mark + 1;
-  if (needs_start && !write_mark(log, real, entry.start_mark)) return submit();
+  if (needs_start && !write_mark(log, driver_side, entry.start_mark)) return submit();
 
   // The launch is listed only once the call has returned, since the call may first compile the kernel.
   const bool blocks = launches_block();
   if (blocks) add_traced(log, entry);
   const CUresult result = submit();
   const bool may_have_run = result == CUDA_SUCCESS || (blocks && driver::is_sticky(result));
-  const bool is_marked = may_have_run && write_mark(log, real, entry.end_mark);
+  const bool is_marked = may_have_run && write_mark(log, driver_side, entry.end_mark);
   entry.may_wait |= marking && marking->was_intruded_on();
   if (is_marked && !blocks) add_traced(log, entry);
   if (!is_marked && blocks) take_back_traced(log);

@@ -1,7 +1,5 @@
 #include "intercept/call_errors.hpp"
 
-#include <unistd.h>
-
 #include "diagnose/callers.hpp"
 #include "diagnose/symbols.hpp"
 #include "driver/call_gate.hpp"
@@ -25,7 +23,6 @@ CUdevice device_in_use() {
 report::Event event_for(report::Event::Kind kind, CUresult result, CUdevice device) {
   report::Event event;
   event.kind = kind;
-  event.pid = getpid();
   event.device = device;
   event.error = driver::error_name(result);
   return event;

@@ -9,9 +9,10 @@
 /// error or runs out of memory, `guarded` leaves the scope, recovers or makes room, and runs the policy
 /// again. Only a call that fails for good is reported.
 ///
-/// The shim is a guest in the program's process. Code in it may not: run before the program first calls CUDA
-/// or the library; install a signal handler; let an exception out; have a static object with a destructor;
-/// or, on the way to a launch, allocate or take a lock that all threads share.
+/// The shim is a guest in the program's process. Code in it may not: do more than look for the driver
+/// before the program first calls CUDA or the library; install a signal handler; let an exception out; have a
+/// static object with a destructor; or, on the way to a launch, allocate or take a lock that all threads
+/// share.
 namespace unstick::intercept {
 
 /// Runs `body` inside a `CallScope`. If `body` meets a sticky error, recovers and runs it again.

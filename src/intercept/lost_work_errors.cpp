@@ -43,6 +43,8 @@ bool is_checked_by_program() {
 }  // namespace
 
 CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
+  if (site.symbol.name() == std::string_view("cuEventQuery") && diagnose::is_called_by_cublas())
+    return CUDA_SUCCESS;
   if (const CUresult own = AttemptScope::current_loss(); own != CUDA_SUCCESS) {
     tracker().cut();
     return wait != Wait::free ? returned(site, own) : CUDA_SUCCESS;
@@ -57,8 +59,6 @@ CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
     return CUDA_SUCCESS;
   }
   if ((wait == Wait::event || wait == Wait::free) && diagnose::is_called_by_allocator()) return CUDA_SUCCESS;
-  if (site.symbol.name() == std::string_view("cuEventQuery") && diagnose::is_called_by_cublas())
-    return CUDA_SUCCESS;
   return give(site, cover, wait == Wait::free ? Call::free : Call::wait,
               audience == Audience::program ? diagnose::current_heed() : Heed::unchecked);
 }

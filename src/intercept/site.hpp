@@ -33,7 +33,7 @@ struct Site {
   bool only_reads = false;  ///< The work only hands earlier results to the host.
   objects::Tick began = objects::now();
 
-  bool was_refused() const { return is_lost_work_error && !has_queued; }
+  bool was_blocked() const { return is_lost_work_error && !has_queued; }
 
   Request request = {};
   std::shared_ptr<report::Event> refusal = nullptr;  ///< To be reported if the call is not made again.

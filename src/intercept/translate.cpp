@@ -44,9 +44,10 @@ void translate_operations(Node& node, Scratch& scratch) {
 
 /// For the kinds of which unstick carries some, and leaves others to the driver.
 template <class T>
-typename T::Handle own_or_drivers(typename T::Handle held) {
-  if (T* own = objects::handles_differ() ? registry<T>().find({held}) : nullptr) return own->driver_handle();
-  return refuse_orphan(held), held;
+typename T::Handle own_or_drivers(typename T::Handle app_side) {
+  if (T* own = objects::handles_differ() ? registry<T>().find({app_side}) : nullptr)
+    return own->driver_handle();
+  return refuse_orphan(app_side), app_side;
 }
 
 /// For a launch that asks to become a device-updatable node of the graph that `stream` is capturing.
@@ -54,21 +55,23 @@ void mark_device_updatable(CUstream stream, const Site& site) {
   objects::Stream* known = objects::find_stream({stream}, site.per_thread);
   if (known == nullptr) return;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  CUgraph real = nullptr;
+  CUgraph driver_side = nullptr;
   DRIVER(cuStreamGetCaptureInfo_v3)
-  (known->driver_handle(), &status, nullptr, &real, nullptr, nullptr, nullptr);
+  (known->driver_handle(), &status, nullptr, &driver_side, nullptr, nullptr, nullptr);
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
-  objects::Graph::notes_of({objects::captures::app_graph(*known, real)})
+  objects::Graph::notes_of({objects::captures::app_graph(*known, driver_side)})
       .blockers.add(objects::GraphBlockers::device_updatable);
 }
 
-CUfunction app_function(CUfunction real) { return registry<objects::Function>().app_handle_for(real).value; }
+CUfunction app_function(CUfunction driver_side) {
+  return registry<objects::Function>().app_handle_for(driver_side).value;
+}
 
 }  // namespace
 
-CUfunction to_driver(CUfunction held) {
-  objects::Function* known = registry<objects::Function>().find({held});
-  return known != nullptr ? known->as_run_in(objects::context_of_code()).driver_handle() : held;
+CUfunction to_driver(CUfunction app_side) {
+  objects::Function* known = registry<objects::Function>().find({app_side});
+  return known != nullptr ? known->as_run_in(objects::context_of_code()).driver_handle() : app_side;
 }
 
 CUdeviceptr to_driver(CUdeviceptr address) { return objects::constants::resolve_written(address); }
@@ -84,14 +87,14 @@ void refuse_orphan(const void* handle) {
     throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "it ended with its instance");
 }
 
-CUarray to_driver(CUarray held) { return own_or_drivers<objects::Array>(held); }
-CUmipmappedArray to_driver(CUmipmappedArray held) { return own_or_drivers<objects::Mipmap>(held); }
-CUmemoryPool to_driver(CUmemoryPool held) { return own_or_drivers<objects::Pool>(held); }
+CUarray to_driver(CUarray app_side) { return own_or_drivers<objects::Array>(app_side); }
+CUmipmappedArray to_driver(CUmipmappedArray app_side) { return own_or_drivers<objects::Mipmap>(app_side); }
+CUmemoryPool to_driver(CUmemoryPool app_side) { return own_or_drivers<objects::Pool>(app_side); }
 
-CUgraph to_driver(CUgraph held) {
-  objects::Graph* graph = objects::handles_differ() ? registry<objects::Graph>().find({held}) : nullptr;
+CUgraph to_driver(CUgraph app_side) {
+  objects::Graph* graph = objects::handles_differ() ? registry<objects::Graph>().find({app_side}) : nullptr;
   return graph != nullptr ? graph->driver_handle()
-                          : static_cast<CUgraph>(objects::GraphPart::driver_handle_for(held));
+                          : static_cast<CUgraph>(objects::GraphPart::driver_handle_for(app_side));
 }
 
 void to_app(CUgraphNode& node) { node = static_cast<CUgraphNode>(objects::GraphPart::app_handle_for(node)); }
@@ -118,22 +121,22 @@ Argument<CUgraph>::~Argument() {
 }
 
 Argument<CUgraphNode*>::~Argument() {
-  if (site_.result != CUDA_SUCCESS || real == nullptr || !objects::handles_differ()) return;
+  if (site_.result != CUDA_SUCCESS || driver_side == nullptr || !objects::handles_differ()) return;
   for (CUgraphNode& each :
-       std::span(real, site_.count_out != nullptr ? std::min(room_, *site_.count_out) : 1))
+       std::span(driver_side, site_.count_out != nullptr ? std::min(room_, *site_.count_out) : 1))
     to_app(each);
 }
 
-Argument<const CUgraphNode*>::Argument(const CUgraphNode* given, const Site& site) : real(given) {
+Argument<const CUgraphNode*>::Argument(const CUgraphNode* given, const Site& site) : driver_side(given) {
   if (given == nullptr || site.count == 0 || !objects::handles_differ()) return;
   for (CUgraphNode each : std::span(given, site.count)) copy_.push_back(to_driver(each));
-  real = copy_.data();
+  driver_side = copy_.data();
 }
 
 Argument<CUgraphExecUpdateResultInfo*>::~Argument() {
-  if (site_.result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE || real == nullptr) return;
-  to_app(real->errorNode);
-  to_app(real->errorFromNode);
+  if (site_.result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE || driver_side == nullptr) return;
+  to_app(driver_side->errorNode);
+  to_app(driver_side->errorFromNode);
 }
 
 CUevent* event_in(CUlaunchAttribute& attribute) {
@@ -143,9 +146,10 @@ CUevent* event_in(CUlaunchAttribute& attribute) {
   return nullptr;
 }
 
-CUevent to_driver_unseen(CUevent held) {
-  if (objects::Event* event = registry<objects::Event>().find({held})) event->progress.recorded_unseen = true;
-  return to_driver(held);
+CUevent to_driver_unseen(CUevent app_side) {
+  if (objects::Event* event = registry<objects::Event>().find({app_side}))
+    event->progress.recorded_unseen = true;
+  return to_driver(app_side);
 }
 
 void to_app(CUcontext& context) {

@@ -21,13 +21,22 @@ using objects::registry;
 template <class T, class... Options>
 concept OneOf = (std::is_same_v<T, Options> || ...);
 
-inline CUcontext to_driver(CUcontext held) { return registry<objects::Context>().driver_handle_for({held}); }
-inline CUevent to_driver(CUevent held) { return registry<objects::Event>().driver_handle_for({held}); }
-inline CUmodule to_driver(CUmodule held) { return registry<objects::Module>().driver_handle_for({held}); }
-inline CUlibrary to_driver(CUlibrary held) { return registry<objects::Library>().driver_handle_for({held}); }
-CUfunction to_driver(CUfunction held);
-inline CUkernel to_driver(CUkernel held) {
-  return objects::as_kernel(registry<objects::Function>().driver_handle_for({objects::as_function(held)}));
+inline CUcontext to_driver(CUcontext app_side) {
+  return registry<objects::Context>().driver_handle_for({app_side});
+}
+inline CUevent to_driver(CUevent app_side) {
+  return registry<objects::Event>().driver_handle_for({app_side});
+}
+inline CUmodule to_driver(CUmodule app_side) {
+  return registry<objects::Module>().driver_handle_for({app_side});
+}
+inline CUlibrary to_driver(CUlibrary app_side) {
+  return registry<objects::Library>().driver_handle_for({app_side});
+}
+CUfunction to_driver(CUfunction app_side);
+inline CUkernel to_driver(CUkernel app_side) {
+  return objects::as_kernel(
+      registry<objects::Function>().driver_handle_for({objects::as_function(app_side)}));
 }
 
 /// An address for a call that doesn't say what it does there. A constant at the address is taken to be
@@ -49,17 +58,19 @@ T to_driver(T handle) {
   return refuse_orphan(handle), handle;
 }
 
-CUarray to_driver(CUarray held);
-CUmipmappedArray to_driver(CUmipmappedArray held);
-CUmemoryPool to_driver(CUmemoryPool held);
-CUgraph to_driver(CUgraph held);
-inline CUgraphNode to_driver(CUgraphNode held) {
-  return static_cast<CUgraphNode>(objects::GraphPart::driver_handle_for(held));
+CUarray to_driver(CUarray app_side);
+CUmipmappedArray to_driver(CUmipmappedArray app_side);
+CUmemoryPool to_driver(CUmemoryPool app_side);
+CUgraph to_driver(CUgraph app_side);
+inline CUgraphNode to_driver(CUgraphNode app_side) {
+  return static_cast<CUgraphNode>(objects::GraphPart::driver_handle_for(app_side));
 }
-inline CUgraphExec to_driver(CUgraphExec held) {
-  return registry<objects::Executable>().driver_handle_for({held});
+inline CUgraphExec to_driver(CUgraphExec app_side) {
+  return registry<objects::Executable>().driver_handle_for({app_side});
 }
-inline CUlinkState to_driver(CUlinkState held) { return registry<objects::Link>().driver_handle_for({held}); }
+inline CUlinkState to_driver(CUlinkState app_side) {
+  return registry<objects::Link>().driver_handle_for({app_side});
+}
 
 /// Each of these turns the driver handles in a result into app handles, in place.
 void to_app(CUcontext& context);
@@ -108,7 +119,7 @@ inline bool makes_device_updatable(CUlaunchAttributeID id, const CUlaunchAttribu
 }
 
 /// A graph or a launch will record this event, and unstick won't see when.
-CUevent to_driver_unseen(CUevent held);
+CUevent to_driver_unseen(CUevent app_side);
 
 template <class T>
 concept Handle = OneOf<T, CUcontext, CUevent, CUmodule, CUlibrary, CUfunction, CUkernel, CUdeviceptr, CUarray,
@@ -134,29 +145,31 @@ concept TwoWayStructure = requires(T& structure) {
 template <class T>
 struct Argument {
   static constexpr bool is_plain = true;
-  Argument(T given, const Site&) : real(given) {}
-  T real;
+  Argument(T given, const Site&) : driver_side(given) {}
+  T driver_side;
 };
 
 template <Handle T>
 struct Argument<T> {
-  Argument(T held, const Site&) : real(to_driver(held)) {}
-  T real;
+  Argument(T app_side, const Site&) : driver_side(to_driver(app_side)) {}
+  T driver_side;
 };
 
 template <>
 struct Argument<CUstream> {
-  Argument(CUstream held, const Site& site) : real(objects::driver_stream({held}, site.per_thread)) {}
-  CUstream real;
+  Argument(CUstream app_side, const Site& site)
+      : driver_side(objects::driver_stream({app_side}, site.per_thread)) {}
+  CUstream driver_side;
 };
 
 template <Result T>
 struct Argument<T*> {
-  Argument(T* place, const Site& site) : real(place), site_(site) {}
+  Argument(T* place, const Site& site) : driver_side(place), site_(site) {}
   ~Argument() {
-    if (site_.result == CUDA_SUCCESS && real != nullptr && objects::handles_differ()) to_app(*real);
+    if (site_.result == CUDA_SUCCESS && driver_side != nullptr && objects::handles_differ())
+      to_app(*driver_side);
   }
-  T* real;
+  T* driver_side;
 
  private:
   const Site& site_;
@@ -164,9 +177,10 @@ struct Argument<T*> {
 
 template <>
 struct Argument<CUgraph> {
-  Argument(CUgraph held, const Site& site) : real(to_driver(held)), app_handle_(held), site_(site) {}
+  Argument(CUgraph app_side, const Site& site)
+      : driver_side(to_driver(app_side)), app_handle_(app_side), site_(site) {}
   ~Argument();
-  CUgraph real;
+  CUgraph driver_side;
 
  private:
   CUgraph app_handle_;
@@ -177,9 +191,9 @@ struct Argument<CUgraph> {
 template <>
 struct Argument<CUgraphNode*> {
   Argument(CUgraphNode* place, const Site& site)
-      : real(place), site_(site), room_(site.count_out != nullptr ? *site.count_out : 1) {}
+      : driver_side(place), site_(site), room_(site.count_out != nullptr ? *site.count_out : 1) {}
   ~Argument();
-  CUgraphNode* real;
+  CUgraphNode* driver_side;
 
  private:
   const Site& site_;
@@ -189,7 +203,7 @@ struct Argument<CUgraphNode*> {
 template <>
 struct Argument<const CUgraphNode*> {
   Argument(const CUgraphNode* given, const Site& site);
-  const CUgraphNode* real;
+  const CUgraphNode* driver_side;
 
  private:
   std::vector<CUgraphNode> copy_;
@@ -198,9 +212,9 @@ struct Argument<const CUgraphNode*> {
 /// The structure names the nodes at fault when the call fails.
 template <>
 struct Argument<CUgraphExecUpdateResultInfo*> {
-  Argument(CUgraphExecUpdateResultInfo* place, const Site& site) : real(place), site_(site) {}
+  Argument(CUgraphExecUpdateResultInfo* place, const Site& site) : driver_side(place), site_(site) {}
   ~Argument();
-  CUgraphExecUpdateResultInfo* real;
+  CUgraphExecUpdateResultInfo* driver_side;
 
  private:
   const Site& site_;
@@ -210,10 +224,10 @@ template <Structure T>
 struct Argument<const T*> {
   Argument(const T* given, const Site& site) {
     if (given == nullptr) return;
-    real = &copy_.emplace(*given);
-    translate(*real, site, scratch_);
+    driver_side = &copy_.emplace(*given);
+    translate(*driver_side, site, scratch_);
   }
-  T* real = nullptr;
+  T* driver_side = nullptr;
 
  private:
   std::optional<T> copy_;
@@ -224,7 +238,7 @@ template <TwoWayStructure T>
 struct Argument<T*> : Argument<const T*> {
   Argument(T* given, const Site& site) : Argument<const T*>(given, site), given_(given) {}
   ~Argument() {
-    if (given_ != nullptr) copy_back(*this->real, *given_);
+    if (given_ != nullptr) copy_back(*this->driver_side, *given_);
   }
 
  private:
@@ -257,7 +271,7 @@ class Target {
       site.names_graph = registry<objects::Graph>().find({first_of<CUgraph>(args...)}) != nullptr;
     if constexpr (OneOf<const CUgraphNode*, Args...>) site.count = first_of<size_t>(args...);
     if constexpr (OneOf<CUgraphNode*, Args...>) site.count_out = first_of<size_t*>(args...);
-    return site.result = raw(Argument<Args>(args, site).real...);
+    return site.result = raw(Argument<Args>(args, site).driver_side...);
   }
 
   /// Takes the current instance's arguments, with driver handles.

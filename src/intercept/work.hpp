@@ -52,7 +52,7 @@ class StreamWork {
     if (result != CUDA_SUCCESS) timeline_->met_fault.raise(stamp);
     if (entry == nullptr) return;
     entry->launch.stamp = stamp;
-    entry->launch.refused = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
+    entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
     diagnose::log(*timeline_, *entry);
   }
 

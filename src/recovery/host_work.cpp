@@ -55,7 +55,7 @@ void run_callback(CUstream, CUresult status, void* ticket) {
   } else {
     status = work.status != CUDA_SUCCESS ? work.status
                                          : deadline::kernel_killer::as_reported(status, work.generation);
-    work.callback(work.held, status, work.data);
+    work.callback(work.app_side, status, work.data);
   }
   immortal<Pending>().mark_returned(ticket);
 }

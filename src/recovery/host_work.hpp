@@ -14,7 +14,7 @@ struct Work {
   CUhostFn function = nullptr;
   CUstreamCallback callback = nullptr;
   void* data = nullptr;
-  CUstream held = nullptr;
+  CUstream app_side = nullptr;
   CUresult status = CUDA_SUCCESS;
   objects::Position position = {};  ///< When the work runs, all before this has finished.
   driver::Generation generation = driver::generation();
@@ -23,7 +23,7 @@ struct Work {
 /// `in_driver` must queue one of the two functions below, with the ticket that it is given.
 CUresult submit(const Work& work, FunctionRef<CUresult(void* ticket)> in_driver);
 void run_function(void* ticket);
-void run_callback(CUstream real, CUresult status, void* ticket);
+void run_callback(CUstream driver_side, CUresult status, void* ticket);
 
 struct Waiting {
   objects::Position position;

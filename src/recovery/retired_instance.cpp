@@ -16,7 +16,8 @@ void RetiredInstance::begin() {
 void RetiredInstance::stop_work() {
   begin();
   const objects::storage::HeldBack held_back;
-  for (const auto& [context, real] : std::exchange(contexts, {})) context->destroy_in(*instance, real);
+  for (const auto& [context, driver_side] : std::exchange(contexts, {}))
+    context->destroy_in(*instance, driver_side);
 }
 
 void RetiredInstance::end_contexts() {

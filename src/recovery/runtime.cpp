@@ -58,7 +58,6 @@ void Runtime::become_stuck(CUresult error) {
 
 report::Event Runtime::conclude(Handover& handover, CUresult error, FunctionRef<void()> steps) {
   const objects::Context* context = objects::Thread::self().active_context();
-  handover.event.pid = getpid();
   handover.event.device = context != nullptr ? context->device() : 0;
   try {
     steps();

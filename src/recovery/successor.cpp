@@ -14,10 +14,10 @@ void Successor::make_contexts() {
     MadeContext now{nullptr, context->lifetime()};
     const auto made = contexts_.find(context);
     if (made == contexts_.end()) {
-      now.real = context->make_in(instance_);
+      now.driver_side = context->make_in(instance_);
       contexts_.emplace(context, now);
     } else {
-      const driver::ScopedContext scope(made->second.real, instance_);
+      const driver::ScopedContext scope(made->second.driver_side, instance_);
       context->settings.replay(instance_);
     }
   }
@@ -25,7 +25,7 @@ void Successor::make_contexts() {
 
 std::optional<Reader> Successor::reader() const {
   Reader reader{instance_, {}};
-  for (const auto& [context, made] : contexts_) reader.contexts.emplace(context->device(), made.real);
+  for (const auto& [context, made] : contexts_) reader.contexts.emplace(context->device(), made.driver_side);
   return reader.contexts.size() == objects::Context::devices_in_use().size() ? std::optional(reader)
                                                                              : std::nullopt;
 }
@@ -48,7 +48,7 @@ bool Successor::load_more() {
                                std::count(copied.begin(), copied.end(), context) == 0 &&
                                (code->home() == nullptr || code->home() == context);
         if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
-        code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.real); });
+        code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.driver_side); });
         has_loaded = true;
       }
     }
@@ -78,7 +78,7 @@ void Successor::unload_gone_code() {
     if (code->while_loaded([] {})) return false;
     if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
     if (loaded.module != nullptr) {
-      const driver::ScopedContext scope(contexts_.at(code->home()).real, instance_);
+      const driver::ScopedContext scope(contexts_.at(code->home()).driver_side, instance_);
       DRIVER(cuModuleUnload).in(instance_)(loaded.module);
     }
     return true;
@@ -90,7 +90,7 @@ void Successor::hand_over() {
   for (objects::Context* context : objects::Context::all_primary()) context->move_to(nullptr);
   for (objects::Context* context : objects::Context::all_active()) {
     const auto made = contexts_.find(context);
-    context->move_to(made != contexts_.end() ? made->second.real : nullptr);
+    context->move_to(made != contexts_.end() ? made->second.driver_side : nullptr);
   }
   unload_gone_code();
   for (const auto& [code, loaded] : code_) {
@@ -101,7 +101,7 @@ void Successor::hand_over() {
 RetiredInstance Successor::abandon() {
   RetiredInstance retired{
       .instance = &instance_, .mappings = memory_.ranges(), .reservations = memory_.reservations()};
-  for (const auto& [context, made] : contexts_) retired.contexts.emplace_back(context, made.real);
+  for (const auto& [context, made] : contexts_) retired.contexts.emplace_back(context, made.driver_side);
   for (const auto& [code, loaded] : code_) retired.images.push_back(code);
   return retired;
 }

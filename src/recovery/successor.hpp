@@ -41,7 +41,7 @@ class Successor {
 
  private:
   struct MadeContext {
-    CUcontext real;
+    CUcontext driver_side;
     uint64_t lifetime;
   };
   struct LoadedCode {

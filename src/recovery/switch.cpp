@@ -33,12 +33,13 @@ class Switch {
 
   /// The phases that the program can't see. A failure here leaves the program as plain CUDA would.
   void prepare() {
-    // A descriptor for each piece of memory is all that the next instance takes from this one.
+    // Exports each piece of memory as a descriptor, which is all that the next instance takes from this one.
     objects::Physical::secure_all();
     // Contexts come before memory, since a GPU that has no room for them changes the rest of the plan.
     make_contexts();
     try {
-      // Only the next instance can read the program's memory, so the search must wait for the mappings.
+      // The program's memory may hold the address of a constant or a function, which is about to move. Only
+      // the next instance can read that memory, so it maps all of the memory first, and then searches.
       next_->memory().add_all();
       search_memory_early();
     } catch (...) {
@@ -57,18 +58,19 @@ class Switch {
     next_->hand_over();
     // A hung kernel may have stored an address until it was ended.
     if (!has_searched_) search_memory_late();
-    // Last, because a declined search makes all of this pointless.
+    // Last, because a search that finds such an address declines recovery.
     restore_objects();
   }
 
  private:
   bool is_drill() const { return error_ == CUDA_SUCCESS; }
 
+  /// Contexts that can't be made yet are made on first use, once the old ones are gone.
   void make_contexts() {
     next_ = worker_.take_successor();
     for (bool may_retry = true;; may_retry = false) {
       try {
-        // Until it is ended, a hung kernel takes turns with all that a new context must run, and slows it.
+        // A hung kernel would slow the making of contexts, so they are left until that kernel has been ended.
         if (is_hung() && !next_->has_started()) return next_->start();
         return next_->make_contexts();
       } catch (const driver::Failure&) {
@@ -89,6 +91,7 @@ class Switch {
     has_searched_ = reader.has_value();
   }
 
+  /// Collects what must live until the old instance has been retired, and forgets its unfinished work.
   void leave_current_instance() {
     RetiredInstance old{.instance = &driver::current(),
                         .killers = deadline::kernel_killer::evict(),
@@ -100,11 +103,12 @@ class Switch {
     for (objects::Context* context : objects::Context::all_active()) {
       if (context->is_built()) old.contexts.emplace_back(context, context->driver_handle());
     }
-    objects::Pool::forget_work(nullptr);
+    constexpr objects::Context* every_context = nullptr;
+    objects::Pool::forget_work(every_context);
     objects::event_times::evict();
     objects::captures::invalidate_all();
     objects::GraphPart::forget_instance();
-    objects::graph_memory::forget_work(nullptr);
+    objects::graph_memory::forget_work(every_context);
     old.shown_arrays = objects::shown_arrays::evict();
     old.images.push_back(objects::LaunchHold::evict());
     for (const auto& code : objects::Code::all()) {
@@ -130,7 +134,7 @@ class Switch {
     try {
       judge_(stored);
     } catch (const std::exception& declined) {
-      // The next switch would no longer know these addresses.
+      // A later switch would not find the same addresses stale, so it must decline until the contexts end.
       for (const objects::Context* context : objects::Context::all_active())
         objects::uncarried::mark_ended(*context);
       throw Stranded(CUDA_ERROR_UNKNOWN, declined.what());
@@ -140,7 +144,7 @@ class Switch {
   /// What a kernel may use without any call naming it, so that it can't be rebuilt on first use.
   static void restore_objects() {
     const std::vector<objects::Context*> contexts = objects::Context::all_active();
-    for (objects::Context* context : contexts) context->driver_handle();
+    for (objects::Context* context : contexts) context->driver_handle();  // Rebuilds the context.
     objects::storage::restore();
     for (objects::Context* context : contexts) {
       const driver::ScopedContext scope(context->driver_handle());
@@ -155,7 +159,7 @@ class Switch {
 
   BackgroundWorker& worker_;
   const CUresult error_;
-  const FunctionRef<void(const objects::RecoveryBlockers&)> judge_;
+  const FunctionRef<void(const objects::RecoveryBlockers&)> judge_;  ///< Throws to decline.
   std::unique_ptr<Successor> next_;
   std::optional<RetiredInstance> retired_;
   std::vector<objects::StaleAddress> stale_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -83,7 +85,7 @@ struct Event {
   Kind kind = Kind::fault;
   uint64_t number = 0;  ///< The journal's.
   std::chrono::system_clock::time_point time = std::chrono::system_clock::now();
-  int pid = 0;
+  int pid = getpid();
   int device = 0;
 
   std::string error;        ///< The CUDA name.

@@ -230,7 +230,8 @@ bool wait_until_idle(objects::Context& context) {
   const CUresult result = objects::drain(context, [&](CUevent end) {
     return wait_for_event(context, end) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
   });
-  if (driver::is_sticky(result)) throw driver::Failure(result, "the context has faulted");
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+    throw driver::Failure(result, "waiting for the GPU to be idle returned " + driver::error_name(result));
   const bool is_idle = result == CUDA_SUCCESS;
   if (!is_idle && pacer != nullptr) pacer->mark_stalled();
   return is_idle;

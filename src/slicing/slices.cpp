@@ -1,7 +1,5 @@
 #include "slicing/slices.hpp"
 
-#include <unistd.h>
-
 #include "diagnose/callers.hpp"
 #include "diagnose/symbols.hpp"
 #include "diagnose/trace.hpp"
@@ -247,7 +245,6 @@ void report_not_sliced(objects::Timings& timings, const std::string* kernel, CUd
   if (timings.was_reported.exchange(true)) return;
   report::Event event;
   event.kind = report::Event::Kind::not_sliced;
-  event.pid = getpid();
   event.device = device;
   if (kernel != nullptr) event.kernel = report::demangled(*kernel);
   event.refusal = why;

@@ -10,10 +10,15 @@ namespace {
 thread_local short locks_held[static_cast<int>(LockKind::count)];
 thread_local int last_held = 0;
 
+bool may_nest(LockKind kind) {
+  return kind == LockKind::building_stream || kind == LockKind::instance_resources;
+}
+
 }  // namespace
 
 void check_lock_order(LockKind kind) {
-  if (static_cast<int>(kind) >= last_held) return;
+  if (static_cast<int>(kind) > last_held || locks_held[last_held] == 0) return;
+  if (static_cast<int>(kind) == last_held && may_nest(kind)) return;
   std::fprintf(stderr, "unstick: internal error: LockKind %d is taken while LockKind %d is held\n",
                static_cast<int>(kind), last_held);
   std::abort();

@@ -1,6 +1,7 @@
 #pragma once
 
-/// The order of the shim's locks. A thread may take a lock only if it holds none from further down this list.
+/// The order of the shim's locks. A thread may take a lock only if it holds none from further down this list,
+/// and none of the same kind unless `may_nest` names that kind.
 ///
 /// Two waits are not mutexes, and have their own place. A switch closes the call gate while it holds
 /// `switching`, so no thread inside a `CallScope` may take that. A `StreamLock` comes before `traced_launch`.
@@ -53,8 +54,8 @@ enum class LockKind {
   // Tables that call the driver or another table, and rebuild nothing.
   pacers,              ///< Each context's pacer.
   pacer,               ///< The launches that one pacer is timing.
-  launch_log,          ///< One stream's log.
   markers,             ///< The words of pinned memory that tracing writes.
+  launch_log,          ///< One stream's log.
   event_times,         ///< The times of finished events.
   captures,            ///< The open captures.
   contexts,            ///< The list of contexts.
@@ -69,9 +70,9 @@ enum class LockKind {
   uncarried,           ///< State that blocks recovery.
   registry,            ///< The objects of one kind, by app handle.
   queuers,             ///< The threads that have queued work.
+  kernel_killers,      ///< Each device's kernel killer.
   host_work,           ///< Host functions that have yet to run.
   audiences,           ///< Who is calling, for each stack.
-  kernel_killers,      ///< Each device's kernel killer.
   reserving,           ///< Held while the driver may have mapped a range that is not listed yet.
   export_tables,       ///< The redirected tables of private functions.
   repeats,             ///< Events that are only counted.

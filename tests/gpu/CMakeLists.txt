@@ -5,12 +5,19 @@ find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 # CMake takes it that the loader searches the toolkit, since nvcc does.
 list(APPEND CMAKE_BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
 
+set(all_architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(gpu_test_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${gpu_test_architectures})
+endif()
+
 include(programs.cmake)
 
 foreach(program arrays deadlines declines memory streams thrust_and_strings variables)
   gpu_program(${program})
 endforeach()
 gpu_program(graphs LIBRARIES CUDA::cublas)
+# Its code depends on the architecture.
+set_target_properties(gpu_graphs PROPERTIES CUDA_ARCHITECTURES "${all_architectures}")
 gpu_program(ten_faults LIBRARIES CUDA::cublas)
 gpu_program(modules LIBRARIES CUDA::nvrtc)
 gpu_program(soak KERNELS common)
@@ -161,6 +168,7 @@ gpu_case(streams nothing_runs_on --spare --recovered 2 --error CUDA_ERROR_ASSERT
 gpu_test(streams.static_destructor --same-output --recovered 2 -- $<TARGET_FILE:gpu_streams> static_destructor --fault)
 gpu_case(graphs open_capture ${one_fault})
 gpu_case(graphs shown_arguments --recovered 4 --error CUDA_ERROR_ILLEGAL_ADDRESS)
+gpu_case(libraries cublas_scalars_retried --recovered 2 ${illegal_address} --time-limit 30)
 gpu_case(libraries first_used_late ${one_fault})
 gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)
 

@@ -49,6 +49,27 @@ void cublas() {
 
 TEST(Libraries, cublas) { cublas(); }
 
+/// cuBLAS waits for a scalar itself, and polls the events of its workspace under a lock of its own.
+TEST(Libraries, cublas_scalars_retried) {
+  constexpr int length = 1 << 20;
+  const float* twos = device_floats(length, 2);
+  cublasHandle_t handle;
+  OK(cublasCreate(&handle));
+  const auto expect_retry_to_give = [&](float expected, const auto& routine) {
+    float result = 0;
+    OK(routine(&result));
+    configured(store_at, 1, 1)(nowhere);
+    EXPECT_NE(routine(&result), CUBLAS_STATUS_SUCCESS);
+    for (int tries = 1; result = 0, routine(&result) != CUBLAS_STATUS_SUCCESS; ++tries) EXPECT_LT(tries, 3);
+    EXPECT_EQ(result, expected);
+    cudaGetLastError();
+  };
+  expect_retry_to_give(4 * length,
+                       [&](float* dot) { return cublasSdot(handle, length, twos, 1, twos, 1, dot); });
+  expect_retry_to_give(2048, [&](float* norm) { return cublasSnrm2(handle, length, twos, 1, norm); });
+  OK(cublasDestroy(handle));
+}
+
 void cublas_lt() {
   constexpr size_t scratch_size = 4 << 20;
   void* scratch = workspace(scratch_size);

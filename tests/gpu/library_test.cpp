@@ -200,6 +200,28 @@ TEST(Library, cublas) { retry_product(64, 64); }
 /// A shape for which cuBLAS may split the sum between blocks, through the handle's workspace.
 TEST(Library, cublas_split_sum) { retry_product(32, 1 << 16); }
 
+TEST(Library, cublas_scalar) {
+  constexpr int length = 1 << 20;
+  const float* twos = device_floats(length, 2);
+  cublasHandle_t handle;
+  OK(cublasCreate(&handle));
+  float dot = 0;
+  OK(cublasSdot(handle, length, twos, 1, twos, 1, &dot));
+  int tries = 0;
+  const auto work = [&] {
+    if (++tries == 1) {
+      configured(store_at, 1, 1)(nowhere);
+      EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+    }
+    dot = 0;
+    return cublasSdot(handle, length, twos, 1, twos, 1, &dot);
+  };
+  unstick::attempt({}, work, {.retries = 1});
+  EXPECT_EQ(tries, 2);
+  EXPECT_EQ(dot, 4 * length);
+  OK(cublasDestroy(handle));
+}
+
 TEST(Library, second_stream) {
   int* data = finished_ramp();
   const cudaStream_t stream = independent_stream(), side = independent_stream();

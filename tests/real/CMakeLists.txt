@@ -3,6 +3,9 @@
 set(Python3_FIND_UNVERSIONED_NAMES FIRST)
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
+if(gpu_test_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${gpu_test_architectures})
+endif()
 add_executable(real_thrust thrust.cu)
 
 # The COMMAND, or the SCRIPT and its arguments, runs under unstick with no options, and then in plain CUDA

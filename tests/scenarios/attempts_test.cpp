@@ -4,6 +4,7 @@
 #include <random>
 
 #include "library.hpp"
+#include "stand_ins.hpp"
 
 namespace scenario {
 namespace {
@@ -35,6 +36,19 @@ TEST(Attempt, KeepsTheResultOfWorkThatSucceeds) {
   EXPECT_EQ(program.tries, 1);
   EXPECT_EQ(read_word(program.word), 6U);
   EXPECT_TRUE(report().empty());
+}
+
+TEST(Attempt, CublasGetsTheErrorFromItsResultAndNotFromItsWorkspace) {
+  Adding program{1};
+  CUevent workspace = new_event();
+  unsigned result = 0;
+  program.run(1, [&] {
+    program.work();
+    if (program.tries == 1) take_any_error();
+    EXPECT_RESULT(dot_in_cublas(workspace, program.word, &result),
+                  program.tries == 1 ? illegal_address : CUDA_SUCCESS);
+  });
+  EXPECT_EQ(program.tries, 2);
 }
 
 TEST(Attempt, PutsBackOnlyItsBuffers) {

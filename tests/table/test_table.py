@@ -54,7 +54,8 @@ class Table(unittest.TestCase):
 
     @unittest.skipUnless(os.environ["HAS_GPU_TESTS"] == "ON", "this build has no GPU tests")
     def test_all_that_survives_is_tested_under_a_drill(self):
-        listed = output_of(os.environ["CTEST"], "--test-dir", os.environ["GPU_TESTS"], "-N", "-L", "gpu")
+        ctest = ["env", "ALONE=1", os.environ["CTEST"]]  # Cases that share a process are then listed by name.
+        listed = output_of(*ctest, "--test-dir", os.environ["GPU_TESTS"], "-N", "-L", "gpu")
         tests = [row.test for row in support_table.rows() if row.test]
         self.assertGreater(len(tests), 10)
         for test in tests:

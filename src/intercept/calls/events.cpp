@@ -58,7 +58,7 @@ void mark_off_timeline(Event& event, objects::Stream* stream) {
 
 void mark_recorded_by_work(const Site& site, Event& event, objects::Stream* stream, bool may_not_be) {
   if (stream == nullptr || is_capturing(*stream)) return mark_off_timeline(event, stream);
-  if (site.was_refused()) {
+  if (site.was_blocked()) {
     event_times::mark_recorded(event, stream, false);
     return tracker().refuse_record(event.progress.marks, stream->timeline()->marks.context,
                                    lost_work::Queuer::self().marks);
@@ -77,7 +77,7 @@ CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigne
 CUresult destroy_event(Target<CUevent> target, CUevent event) {
   if (Event* known = find(event)) event_times::stop_reading(*known);
   return registry<Event>().destroy(
-      {event}, [&](CUevent real) { return target.raw(real); },
+      {event}, [&](CUevent driver_side) { return target.raw(driver_side); },
       [](Event& gone) {
         objects::uncarried::release(Kind::ipc, address_of(&gone));
         objects::captures::forget(gone);

@@ -11,16 +11,16 @@ using objects::Function;
 using objects::Library;
 using objects::Module;
 
-CUfunction hand_out(const Module& module, const char* name, CUfunction real) {
-  Function& function = objects::KernelTable::of(module.code()).function(name, &module.context(), real);
+CUfunction hand_out(const Module& module, const char* name, CUfunction driver_side) {
+  Function& function = objects::KernelTable::of(module.code()).function(name, &module.context(), driver_side);
   // The look-up gives a library's copy the attributes that were set on the kernel.
   if (module.code().has_copy_in(module.context())) function.kernel().look_up(&module.context());
   return function.app_handle().value;
 }
 
-CUkernel hand_out(const Library& library, const char* name, CUkernel real) {
+CUkernel hand_out(const Library& library, const char* name, CUkernel driver_side) {
   return objects::as_kernel(objects::KernelTable::of(library.code())
-                                .function(name, nullptr, objects::as_function(real))
+                                .function(name, nullptr, objects::as_function(driver_side))
                                 .app_handle()
                                 .value);
 }

@@ -34,23 +34,24 @@ struct ConfiguresFunction : Policy {
   static CUresult run(Target<Args...> target, Args... args) {
     const CUresult result = target(args...);
     constexpr bool by_kernel = OneOf<CUkernel, Args...>;
-    CUfunction held =
+    CUfunction app_side =
         by_kernel ? objects::as_function(first_of<CUkernel>(args...)) : first_of<CUfunction>(args...);
-    objects::Function* function = registry<objects::Function>().find({held});
-    if (result == CUDA_SUCCESS && function == nullptr && !by_kernel) function = objects::adopt_function(held);
+    objects::Function* function = registry<objects::Function>().find({app_side});
+    if (result == CUDA_SUCCESS && function == nullptr && !by_kernel)
+      function = objects::adopt_function(app_side);
     if (result != CUDA_SUCCESS || function == nullptr) return result;
 
     uint64_t which = first_of<CUfunction_attribute>(args...);
     driver::Symbol& call = target.site.symbol;
     objects::Kernel& kernel = function->kernel();
-    const auto apply = [&call, args...](CUfunction real) {
-      driver::Call<CUresult(Args...)>(call).or_throw(with_handle(args, real)...);
+    const auto apply = [&call, args...](CUfunction driver_side) {
+      driver::Call<CUresult(Args...)>(call).or_throw(with_handle(args, driver_side)...);
     };
     if constexpr (by_kernel) {
       // A call that takes a CUkernel ends with the device that it is for.
       which |= uint64_t(std::get<sizeof...(args) - 1>(std::tuple(args...))) << 32;
-      kernel.kernel_settings.remember({&call, which},
-                                      [apply](CUkernel real) { apply(objects::as_function(real)); });
+      kernel.kernel_settings.remember(
+          {&call, which}, [apply](CUkernel driver_side) { apply(objects::as_function(driver_side)); });
       for (objects::Context* context : kernel.code().contexts_with_copies()) kernel.look_up(context);
     } else {
       objects::Context* context = function->as_run_in(objects::context_of_code()).context();
@@ -65,8 +66,8 @@ struct ConfiguresFunction : Policy {
   static T with_handle(T argument, CUfunction) {
     return argument;
   }
-  static CUfunction with_handle(CUfunction, CUfunction real) { return real; }
-  static CUkernel with_handle(CUkernel, CUfunction real) { return objects::as_kernel(real); }
+  static CUfunction with_handle(CUfunction, CUfunction driver_side) { return driver_side; }
+  static CUkernel with_handle(CUkernel, CUfunction driver_side) { return objects::as_kernel(driver_side); }
 };
 
 }  // namespace unstick::intercept

@@ -143,11 +143,13 @@ CUresult destroy_node(Target<CUgraphNode> target, CUgraphNode node) {
   const std::shared_ptr<GraphPart> known = registry<GraphPart>().share({node});
   const bool may_have_notes = node != nullptr && GraphPart::any_have_notes();
   if (!known && !may_have_notes) return target(node);
-  CUgraphNode real = to_driver(node);
-  if (may_have_notes && objects::graph_shape::follows_memory_node(real)) return CUDA_ERROR_NOT_SUPPORTED;
-  GraphPart::Set doomed = may_have_notes ? objects::graph_shape::parts_in(real) : GraphPart::Set{known};
+  CUgraphNode driver_side = to_driver(node);
+  if (may_have_notes && objects::graph_shape::follows_memory_node(driver_side))
+    return CUDA_ERROR_NOT_SUPPORTED;
+  GraphPart::Set doomed =
+      may_have_notes ? objects::graph_shape::parts_in(driver_side) : GraphPart::Set{known};
   if (known) doomed.insert(known->within.begin(), known->within.end());
-  const CUresult result = GraphPart::while_freeing(doomed, [&] { return target.raw(real); });
+  const CUresult result = GraphPart::while_freeing(doomed, [&] { return target.raw(driver_side); });
   if (result != CUDA_SUCCESS) return result;
   for (const auto& each : doomed) each->forget();
   return result;

@@ -50,7 +50,7 @@ void mark_launched(Executable& executable, objects::Stream* stream, const Site& 
   if (stream == nullptr || lost_work::AttemptScope::current() != nullptr) return;
   if (site.has_queued) lost_work::record_latest_work(executable.last_launch, stream->timeline());
   // Later launches are not behind one that was refused.
-  if (site.was_refused()) return;
+  if (site.was_blocked()) return;
   lost_work::tracker().record(executable.last_launch.marks, stream->timeline()->marks,
                               lost_work::Queuer::self().marks);
 }
@@ -84,8 +84,8 @@ CUresult destroy_graph(Target<CUgraph> target, CUgraph graph) {
   GraphPart::Set doomed = known != nullptr ? known->parts() : GraphPart::Set();
   if (GraphPart::any_strays() && (known != nullptr ? known->can_be_asked() : graph != nullptr))
     doomed.merge(objects::graph_shape::parts_in(to_driver(graph)));
-  const auto in_driver = [&](CUgraph real) {
-    return GraphPart::while_freeing(doomed, [&] { return target.raw(real); });
+  const auto in_driver = [&](CUgraph driver_side) {
+    return GraphPart::while_freeing(doomed, [&] { return target.raw(driver_side); });
   };
   const CUresult result = known != nullptr ? registry<Graph>().destroy({graph}, in_driver, [](Graph&) {})
                                            : in_driver(to_driver(graph));
@@ -142,7 +142,7 @@ CUresult update_executable(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
 
 CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable) {
   return registry<Executable>().destroy(
-      {executable}, [&](CUgraphExec real) { return target.raw(real); }, [](Executable&) {});
+      {executable}, [&](CUgraphExec driver_side) { return target.raw(driver_side); }, [](Executable&) {});
 }
 
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
@@ -171,7 +171,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
       : pacer != nullptr
           ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
           : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
-  if (runs && known != nullptr && may_be_refused && !target.site.was_refused())
+  if (runs && known != nullptr && may_be_refused && !target.site.was_blocked())
     record_waits(*executable, *known->timeline());
   if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)
     mark_launched(*executable, known, target.site, met_fault);

@@ -60,8 +60,8 @@ struct ChangesNode : Policy {
     if (child != nullptr && has_memory_nodes(child)) return CUDA_ERROR_NOT_SUPPORTED;
     const objects::Owned of_child = objects::GraphContents({child}, to_driver(child)).owned();
     std::optional<objects::LaunchHold> hold(std::in_place, to_driver(child), of_child);
-    const CUresult result = target.raw(known->driver_handle(), known->real_node({node}),
-                                       Argument<Args>(args, target.site).real...);
+    const CUresult result = target.raw(known->driver_handle(), known->driver_node({node}),
+                                       Argument<Args>(args, target.site).driver_side...);
     hold.reset();  // Before the child is cloned.
     if (result != CUDA_SUCCESS) return result;
     if (child != nullptr) {

@@ -32,9 +32,9 @@ CUresult queue_host_function(Target<CUstream, CUhostFn, void*, Mode...> target, 
   target.site.is_work = target.site.only_reads = true;
   if (const auto rejected = admit_host_work(target.site, *known->timeline(), function, data))
     return *rejected;
-  CUstream real = Argument<CUstream>(stream, target.site).real;
+  CUstream driver_side = Argument<CUstream>(stream, target.site).driver_side;
   return queue_host_work(*known, {.function = function, .data = data}, [&](void* ticket) {
-    return target.raw(real, host_work::run_function, ticket, mode...);
+    return target.raw(driver_side, host_work::run_function, ticket, mode...);
   });
 }
 
@@ -60,11 +60,11 @@ CUresult add_callback(Target<CUstream, CUstreamCallback, void*, unsigned> target
     status = static_cast<CUresult>(lost_work::tracker().give_to_callback(
         known->timeline()->marks, lost_work::Queuer::self().marks, target.site.began));
   }
-  CUstream real = Argument<CUstream>(stream, target.site).real;
+  CUstream driver_side = Argument<CUstream>(stream, target.site).driver_side;
   const MayHoldUp may_hold_up(known);
   return queue_host_work(
-      *known, {.callback = callback, .data = data, .held = stream, .status = status},
-      [&](void* ticket) { return target.raw(real, host_work::run_callback, ticket, flags); });
+      *known, {.callback = callback, .data = data, .app_side = stream, .status = status},
+      [&](void* ticket) { return target.raw(driver_side, host_work::run_callback, ticket, flags); });
 }
 
 }  // namespace unstick::intercept

@@ -20,7 +20,7 @@ void mark_launched(objects::Kernel& kernel, objects::Context& context) {
 }
 
 /// What only the first launch of a kernel needs. If this fails, so will the launch, whose error says why.
-void get_to_know(objects::Function& function) {
+void read_parameter_layout(objects::Function& function) {
   caught([&] {
     function.kernel().parameters(function);
     return CUDA_SUCCESS;
@@ -34,8 +34,8 @@ void load_beforehand(objects::Function& function, objects::Context& context) {
 
 void mark_events_recorded(const Site& site, const KernelLaunch& launch) {
   for (CUlaunchAttribute each : launch.demand.attributes) {
-    const CUevent* held = event_in(each);
-    if (objects::Event* event = held != nullptr ? registry<objects::Event>().find({*held}) : nullptr)
+    const CUevent* app_side = event_in(each);
+    if (objects::Event* event = app_side != nullptr ? registry<objects::Event>().find({*app_side}) : nullptr)
       mark_recorded_by_work(site, *event, objects::find_stream({launch.stream}, site.per_thread));
   }
 }
@@ -51,7 +51,7 @@ struct Translation {
                                                       : objects::context_of_code_on(launch.stream));
     entry.launch.kernel = &function->kernel().name();
     if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
-      get_to_know(*function);
+      read_parameter_layout(*function);
     }
     if (stream != nullptr && diagnose::trace::is_on() && diagnose::launches_block())
       load_beforehand(*function, stream->context());
@@ -62,7 +62,8 @@ struct Translation {
   objects::LaunchRecord entry;
 };
 
-/// Gives the driver the launch as the program asked for it, and keeps what a report would need.
+/// Gives the driver the launch as the program asked for it, and keeps what a report would need. A function
+/// that was untracked is tracked from then on, and put in `known`.
 CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known, DriverLaunch in_driver) {
   auto& [stream, function, entry] = known;
   const objects::Arguments arguments(function, launch.parameters, launch.extra);
@@ -91,34 +92,37 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 }  // namespace
 
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
-  // Translate the app handles.
+  // Translate: find the objects behind the app handles.
   Translation known(site, launch);
   const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
-  const auto for_slicing = [&] {
+  const auto as_launching = [&] {
     return Launching{site, launch, *known.function, *known.stream, known.entry, submit};
   };
 
   CUresult result = CUDA_SUCCESS;
   slicing::Pacer* pacer = known.function != nullptr ? pacer_for(site, known.stream) : nullptr;
   if (pacer != nullptr) [[unlikely]] {
-    // Pace or slice. Waiting for room takes time, so the steps below come afterwards, for the whole or the
-    // slices.
-    result = launch_paced(for_slicing(), *pacer);
-  } else if (StreamWork work(site, known.stream); const std::optional<CUresult> rejected = work.admit()) {
-    // Admit: no launch runs behind its thread's lost work.
-    result = *rejected;
+    // Pace or slice. Waiting for room takes time, so `launch_paced` admits, submits and records after that.
+    result = launch_paced(as_launching(), *pacer);
   } else {
-    // Submit, between markers if tracing is on, and record where the launch lies on its stream.
-    result = traced(known.stream, known.entry, submit);
-    work.record(result, &known.entry);
+    // Admit. A launch behind lost work gets the error, or is dropped and returns success.
+    StreamWork work(site, known.stream);
+    if (const std::optional<CUresult> answer = work.admit()) {
+      result = *answer;
+    } else {
+      // Submit, between markers if tracing is on, and record where the launch lies on its stream.
+      result = traced(known.stream, known.entry, submit);
+      work.record(result, &known.entry);
+    }
   }
   if (known.function == nullptr || known.stream == nullptr) return result;
 
   // Under --fit, a launch that the driver has refused is tried again in another form.
   if (site.refusal && options::settings().fit) [[unlikely]] {
-    result = launch_fitted(for_slicing(), result);
+    result = launch_fitted(as_launching(), result);
   }
-  if (known.entry.launch.stamp != 0) mark_launched(known.function->kernel(), known.stream->context());
+  const bool was_queued = known.entry.launch.stamp != 0;
+  if (was_queued) mark_launched(known.function->kernel(), known.stream->context());
   return result;
 }
 
@@ -141,8 +145,9 @@ CUresult Launches::run(Target<const CUlaunchConfig*, CUfunction, void**, void**>
       launch.demand.cluster = {cluster.x, cluster.y, cluster.z};
   }
   const CUresult result =
-      launch_kernel(target.site, launch, [&](CUfunction real, void** values, void** packed) {
-        return target.raw(Argument<const CUlaunchConfig*>(config, target.site).real, real, values, packed);
+      launch_kernel(target.site, launch, [&](CUfunction driver_side, void** values, void** packed) {
+        return target.raw(Argument<const CUlaunchConfig*>(config, target.site).driver_side, driver_side,
+                          values, packed);
       });
   if (result == CUDA_SUCCESS || target.site.is_lost_work_error) mark_events_recorded(target.site, launch);
   return result;

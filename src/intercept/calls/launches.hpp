@@ -22,10 +22,10 @@ struct Launches : Policy {
         parameters,
         first_of<void**>(extra...)};
     return launch_kernel(target.site, launch,
-                         [&](CUfunction real, void** values, [[maybe_unused]] void** packed) {
-                           return target.raw(real, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
-                                             Argument<CUstream>(stream, target.site).real, values,
-                                             static_cast<Extra>(packed)...);
+                         [&](CUfunction driver_side, void** values, [[maybe_unused]] void** packed) {
+                           return target.raw(driver_side, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                             shared, Argument<CUstream>(stream, target.site).driver_side,
+                                             values, static_cast<Extra>(packed)...);
                          });
   }
 

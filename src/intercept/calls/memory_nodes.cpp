@@ -21,15 +21,15 @@ class MemoryNode {
 
   explicit MemoryNode(objects::Stream& capturing) : stream_(&capturing) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUgraph real = nullptr;
+    CUgraph driver_side = nullptr;
     const CUgraphNode* after = nullptr;
     const CUgraphEdgeData* edge_data = nullptr;
     size_t count = 0;
     DRIVER(cuStreamGetCaptureInfo_v3)
-        .or_throw(capturing.driver_handle(), &status, nullptr, &real, &after, &edge_data, &count);
+        .or_throw(capturing.driver_handle(), &status, nullptr, &driver_side, &after, &edge_data, &count);
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
       throw driver::Failure(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has failed");
-    graph_ = registry<objects::Graph>().find({objects::captures::app_graph(capturing, real)});
+    graph_ = registry<objects::Graph>().find({objects::captures::app_graph(capturing, driver_side)});
     is_swallowed_ = objects::captures::is_invalidated(capturing);
     if (is_swallowed_) return;
     after_.assign(after, after + count);

@@ -47,9 +47,9 @@ CUresult get_variable(GetGlobal<Owner> target, CUdeviceptr* address, size_t* siz
 }
 
 template <class Handle>
-CUresult unload_in_driver(Target<Handle> target, Code* code, Handle real) {
-  const auto unload = [&call = target.site.symbol, code, real] {
-    const CUresult result = driver::Call<CUresult(Handle)>(call)(real);
+CUresult unload_in_driver(Target<Handle> target, Code* code, Handle driver_side) {
+  const auto unload = [&call = target.site.symbol, code, driver_side] {
+    const CUresult result = driver::Call<CUresult(Handle)>(call)(driver_side);
     if (result == CUDA_SUCCESS && code != nullptr) code->unload_copies();
     return result;
   };
@@ -128,8 +128,8 @@ CUresult unload_module(Target<CUmodule> target, CUmodule module) {
   if (known != nullptr && known->code().library() != nullptr) return target(module);
   return registry<Module>().destroy(
       {module},
-      [&](CUmodule real) {
-        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, real);
+      [&](CUmodule driver_side) {
+        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, driver_side);
       },
       [](Module& gone) { objects::unload(gone.code()); });
 }
@@ -140,8 +140,8 @@ CUresult unload_library(Target<CUlibrary> target, CUlibrary library) {
   if (known != nullptr && !known->code().contexts_with_copies().empty()) known->driver_handle();
   return registry<Library>().destroy(
       {library},
-      [&](CUlibrary real) {
-        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, real);
+      [&](CUlibrary driver_side) {
+        return unload_in_driver(target, known != nullptr ? &known->code() : nullptr, driver_side);
       },
       [](Library& gone) { objects::unload(gone.code()); });
 }
@@ -187,7 +187,7 @@ CUresult complete_link(Target<CUlinkState, void**, size_t*> target, CUlinkState 
 
 CUresult destroy_link(Target<CUlinkState> target, CUlinkState link) {
   return registry<objects::Link>().destroy(
-      {link}, [&](CUlinkState real) { return target.raw(real); },
+      {link}, [&](CUlinkState driver_side) { return target.raw(driver_side); },
       [](objects::Link& gone) { uncarried::release(Kind::linker, address_of(&gone)); });
 }
 

@@ -11,16 +11,16 @@
 namespace unstick::intercept {
 namespace {
 
-CUgraph graph_as_held(CUgraph real) {
-  if (!objects::handles_differ()) return real;
-  const objects::Graph* known = registry<objects::Graph>().find_by_driver_handle(real);
+CUgraph graph_for_app(CUgraph driver_side) {
+  if (!objects::handles_differ()) return driver_side;
+  const objects::Graph* known = registry<objects::Graph>().find_by_driver_handle(driver_side);
   return known != nullptr ? known->app_handle().value
-                          : static_cast<CUgraph>(objects::GraphPart::app_handle_for(real));
+                          : static_cast<CUgraph>(objects::GraphPart::app_handle_for(driver_side));
 }
 
 /// Puts app handles in the driver's description of a node. Throws `driver::Failure`, and says why, if the
 /// handles lie in the driver's own memory or the type is unknown.
-void describe_as_held(CUgraphNodeParams& node) {
+void describe_for_app(CUgraphNodeParams& node) {
   if (!objects::handles_differ()) return;
   switch (node.type) {
     case CU_GRAPH_NODE_TYPE_KERNEL: {
@@ -42,7 +42,7 @@ void describe_as_held(CUgraphNodeParams& node) {
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
       return to_app(node.eventRecord.event);
     case CU_GRAPH_NODE_TYPE_GRAPH:
-      node.graph.graph = graph_as_held(node.graph.graph);
+      node.graph.graph = graph_for_app(node.graph.graph);
       return;
     case CU_GRAPH_NODE_TYPE_EMPTY:
     case CU_GRAPH_NODE_TYPE_HOST:
@@ -76,13 +76,13 @@ CUresult relay_mismatch(void* graph, CUgraphNode node, const CUgraphNodeParams* 
     const Recapture recapture = recaptures.by_graph.at(static_cast<CUgraph>(graph));
     lock.unlock();
     std::array<CUgraphNodeParams, 2> copies{};
-    const auto as_held = [](const CUgraphNodeParams* real, CUgraphNodeParams& copy) {
-      if (real != nullptr) describe_as_held(copy = *real);
-      return real != nullptr ? &copy : nullptr;
+    const auto for_app = [](const CUgraphNodeParams* driver_side, CUgraphNodeParams& copy) {
+      if (driver_side != nullptr) describe_for_app(copy = *driver_side);
+      return driver_side != nullptr ? &copy : nullptr;
     };
     to_app(node);
-    return recapture.callback(recapture.data, node, as_held(original, copies[0]),
-                              as_held(recaptured, copies[1]), status);
+    return recapture.callback(recapture.data, node, for_app(original, copies[0]),
+                              for_app(recaptured, copies[1]), status);
   });
 }
 
@@ -94,10 +94,10 @@ CUresult copy_with_attributes(Target<CUdeviceptr, CUdeviceptr, size_t, CUmemcpyA
   objects::Stream* known = objects::find_stream({stream}, target.site.per_thread);
   const MayHoldUp may_hold_up(known);
   return queue(target.site, known, [&] {
-    const std::array real_to{to_driver(to)};
-    const std::array real_from{to_driver_source(from)};
-    if (first_overrun(real_to, real_from, &size)) return overrun_error();
-    return target.raw(real_to[0], real_from[0], size, attributes, driver_stream(stream, target.site));
+    const std::array driver_to{to_driver(to)};
+    const std::array driver_from{to_driver_source(from)};
+    if (first_overrun(driver_to, driver_from, &size)) return overrun_error();
+    return target.raw(driver_to[0], driver_from[0], size, attributes, driver_stream(stream, target.site));
   });
 }
 
@@ -109,7 +109,7 @@ CUresult copy_box_with_attributes(Target<CUDA_MEMCPY3D_BATCH_OP*, unsigned long 
 
 CUresult get_containing_graph(Target<CUgraphNode, CUgraph*> target, CUgraphNode node, CUgraph* graph) {
   const CUresult result = target(node, graph);
-  if (result == CUDA_SUCCESS) *graph = graph_as_held(*graph);
+  if (result == CUDA_SUCCESS) *graph = graph_for_app(*graph);
   return result;
 }
 
@@ -117,7 +117,7 @@ CUresult get_node_parameters(Target<CUgraphNode, CUgraphNodeParams*> target, CUg
                              CUgraphNodeParams* parameters) {
   const CUresult result = target.raw(to_driver(node), parameters);
   if (result != CUDA_SUCCESS) return result;
-  describe_as_held(*parameters);
+  describe_for_app(*parameters);
   describe_memory_node(node, *parameters);
   objects::uncarried::taint(Kind::graph_details, target.site.symbol.name());
   return result;

@@ -81,7 +81,7 @@ CUresult destroy_pool(Target<CUmemoryPool> target, CUmemoryPool pool) {
   const CUresult result = known == nullptr || known->is_default()
                               ? Releases<Kind::pool>::run(target, pool)
                               : registry<Pool>().destroy(
-                                    {pool}, [&](CUmemoryPool real) { return target.raw(real); },
+                                    {pool}, [&](CUmemoryPool driver_side) { return target.raw(driver_side); },
                                     [](Pool& gone) { gone.mark_destroyed(); });
   if (result == CUDA_SUCCESS) return result;
   for (const CUdevice each : devices) Pool::set_current(each, {pool});

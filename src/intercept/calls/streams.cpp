@@ -20,7 +20,8 @@ void mark_created(CUstream& stream, unsigned flags, int priority) {
 
 CUresult destroy_stream(Target<CUstream> target, CUstream stream) {
   return registry<Stream>().destroy(
-      {stream}, [&](CUstream real) { return target.raw(real); }, [](Stream& gone) { gone.close(); });
+      {stream}, [&](CUstream driver_side) { return target.raw(driver_side); },
+      [](Stream& gone) { gone.close(); });
 }
 
 CUresult get_stream_id(Target<CUstream, unsigned long long*> target, CUstream stream,
@@ -78,10 +79,10 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
     captures::discard(ended);
     return ended.was_invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : result;
   }
-  CUgraph held = ended.graph ? ended.graph->app_handle().value : ended.inner.value;
-  if (held == nullptr) record_graph(held = *graph);
-  if (has_graph) *graph = held;
-  objects::Graph* made = objects::Graph::around({held});
+  CUgraph app_side = ended.graph ? ended.graph->app_handle().value : ended.inner.value;
+  if (app_side == nullptr) record_graph(app_side = *graph);
+  if (has_graph) *graph = app_side;
+  objects::Graph* made = objects::Graph::around({app_side});
   if (made == nullptr) return result;
   made->mark_used();
   for (const objects::Context* each : ended.contexts) made->record_context(each);
@@ -96,10 +97,10 @@ void record_capture_info(const Site& site, CUstream stream, CUgraph* graph, cons
     objects::shown_arrays::note(known, {*nodes, edge_data != nullptr ? *edge_data : nullptr});
   if (graph != nullptr) *graph = captures::app_graph(*known, *graph);
   if (nodes == nullptr || count == nullptr || !objects::handles_differ()) return;
-  std::vector<CUgraphNode>& held = known->capture_dependencies;
-  held.assign(*nodes, *nodes + *count);
-  for (CUgraphNode& each : held) to_app(each);
-  *nodes = held.data();
+  std::vector<CUgraphNode>& app_side = known->capture_dependencies;
+  app_side.assign(*nodes, *nodes + *count);
+  for (CUgraphNode& each : app_side) to_app(each);
+  *nodes = app_side.data();
 }
 
 CUresult exchange_capture_mode(Target<CUstreamCaptureMode*> target, CUstreamCaptureMode* mode) {

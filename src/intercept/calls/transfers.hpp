@@ -28,7 +28,9 @@ CUresult transfer(Site& site, Side to, Side from, FunctionRef<CUresult(uint64_t,
 /// A copy between contexts that names no stream is ordered with the work of both.
 CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<CUresult()> copy);
 
-inline CUstream driver_stream(CUstream held, const Site& site) { return Argument<CUstream>(held, site).real; }
+inline CUstream driver_stream(CUstream app_side, const Site& site) {
+  return Argument<CUstream>(app_side, site).driver_side;
+}
 
 template <class Address>
 Address as_address(uint64_t address) {
@@ -44,8 +46,8 @@ template <Side::Space space>
 struct CopiesWithin : Policy {
   template <class Driver, class To, class From, class... Async>
   static CUresult run(Driver target, To to, From from, size_t size, Async... stream) {
-    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
-      return target.raw(as_address<To>(real_to), as_address<From>(real_from), size,
+    const auto submit = [&](uint64_t driver_to, uint64_t driver_from) {
+      return target.raw(as_address<To>(driver_to), as_address<From>(driver_from), size,
                         driver_stream(stream, target.site)...);
     };
     const Transfer copy{
@@ -61,8 +63,8 @@ struct CopiesToPeer : Policy {
   template <class Driver, class... Async>
   static CUresult run(Driver target, CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                       CUcontext from_context, size_t size, Async... stream) {
-    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
-      return target.raw(real_to, to_driver(to_context), real_from, to_driver(from_context), size,
+    const auto submit = [&](uint64_t driver_to, uint64_t driver_from) {
+      return target.raw(driver_to, to_driver(to_context), driver_from, to_driver(from_context), size,
                         driver_stream(stream, target.site)...);
     };
     constexpr auto device = Side::Space::device;
@@ -85,9 +87,9 @@ struct CopiesBox : Policy {
       copy.dstContext = to_driver(copy.dstContext);
       copy.srcContext = to_driver(copy.srcContext);
     }
-    const auto submit = [&](uint64_t real_to, uint64_t real_from) {
-      if (copy.dstMemoryType != CU_MEMORYTYPE_HOST) copy.dstDevice = real_to;
-      if (copy.srcMemoryType != CU_MEMORYTYPE_HOST) copy.srcDevice = real_from;
+    const auto submit = [&](uint64_t driver_to, uint64_t driver_from) {
+      if (copy.dstMemoryType != CU_MEMORYTYPE_HOST) copy.dstDevice = driver_to;
+      if (copy.srcMemoryType != CU_MEMORYTYPE_HOST) copy.srcDevice = driver_from;
       return target.raw(&copy, driver_stream(stream, target.site)...);
     };
     const auto run = [&] {
@@ -105,8 +107,8 @@ struct CopiesBox : Policy {
 struct Fills : Policy {
   template <class Driver, class Element, class... Async>
   static CUresult run(Driver target, CUdeviceptr to, Element value, size_t count, Async... stream) {
-    const auto submit = [&](uint64_t real_to, uint64_t) {
-      return target.raw(real_to, value, count, driver_stream(stream, target.site)...);
+    const auto submit = [&](uint64_t driver_to, uint64_t) {
+      return target.raw(driver_to, value, count, driver_stream(stream, target.site)...);
     };
     return transfer(target.site, {to, count * sizeof value, Side::Space::device}, {}, submit, stream...);
   }
@@ -116,8 +118,8 @@ struct FillsBox : Policy {
   template <class Driver, class Element, class... Async>
   static CUresult run(Driver target, CUdeviceptr to, size_t pitch, Element value, size_t width, size_t height,
                       Async... stream) {
-    const auto submit = [&](uint64_t real_to, uint64_t) {
-      return target.raw(real_to, pitch, value, width, height, driver_stream(stream, target.site)...);
+    const auto submit = [&](uint64_t driver_to, uint64_t) {
+      return target.raw(driver_to, pitch, value, width, height, driver_stream(stream, target.site)...);
     };
     const Box box{.width = width * sizeof value, .height = height, .pitch = pitch};
     return transfer(target.site, {to, box.extent(), Side::Space::device}, {}, submit, stream...);
@@ -128,8 +130,8 @@ struct FillsBox : Policy {
 struct CopiesArray : Policy {
   template <class Driver, class From, class... Async>
   static CUresult run(Driver target, CUarray to, size_t offset, From from, size_t size, Async... stream) {
-    const auto submit = [&](uint64_t, uint64_t real_from) {
-      return target.raw(to_driver(to), offset, as_address<From>(real_from), size,
+    const auto submit = [&](uint64_t, uint64_t driver_from) {
+      return target.raw(to_driver(to), offset, as_address<From>(driver_from), size,
                         driver_stream(stream, target.site)...);
     };
     return transfer(target.site, row(size), {from, size, Side::Space::device}, submit, stream...);
@@ -137,8 +139,8 @@ struct CopiesArray : Policy {
 
   template <class Driver, class To, class... Async>
   static CUresult run(Driver target, To to, CUarray from, size_t offset, size_t size, Async... stream) {
-    const auto submit = [&](uint64_t real_to, uint64_t) {
-      return target.raw(as_address<To>(real_to), to_driver(from), offset, size,
+    const auto submit = [&](uint64_t driver_to, uint64_t) {
+      return target.raw(as_address<To>(driver_to), to_driver(from), offset, size,
                         driver_stream(stream, target.site)...);
     };
     return transfer(target.site, {to, size, Side::Space::device}, row(size), submit, stream...);
@@ -155,11 +157,12 @@ struct QueuesBatch : Policy {
   template <class Driver, class... Rest>
   static CUresult run(Driver target, CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
                       CUmemcpyAttributes* attributes, size_t* starts, Rest... rest) {
-    std::vector<CUdeviceptr> real_to = translated_batch(to, count, true);
-    std::vector<CUdeviceptr> real_from = translated_batch(from, count, false);
-    if (const auto index = first_overrun(real_to, real_from, sizes))
+    std::vector<CUdeviceptr> driver_to = translated_batch(to, count, true);
+    std::vector<CUdeviceptr> driver_from = translated_batch(from, count, false);
+    if (const auto index = first_overrun(driver_to, driver_from, sizes))
       return refuse(*index, first_of<size_t*>(rest...));
-    return Queues::run(target, real_to.data(), real_from.data(), sizes, count, attributes, starts, rest...);
+    return Queues::run(target, driver_to.data(), driver_from.data(), sizes, count, attributes, starts,
+                       rest...);
   }
 
   template <class Driver, class... Rest>

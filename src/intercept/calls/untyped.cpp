@@ -10,6 +10,7 @@
 #include "diagnose/callers.hpp"
 #include "intercept/guarded.hpp"
 #include "intercept/start_up.hpp"
+#include "objects/code/link.hpp"
 #include "objects/core/storage.hpp"
 #include "support/mutex.hpp"
 
@@ -88,9 +89,10 @@ bool translate_as(Word& word) {
 
 void translate_context(Word& word) { word = address_of(to_driver(as_pointer<CUcontext>(word))); }
 
-objects::Context* storage_owner(Word held) {
-  objects::Context* context = held != 0 ? registry<objects::Context>().find({as_pointer<CUcontext>(held)})
-                                        : objects::Thread::self().context();
+objects::Context* storage_owner(Word app_side) {
+  objects::Context* context = app_side != 0
+                                  ? registry<objects::Context>().find({as_pointer<CUcontext>(app_side)})
+                                  : objects::Thread::self().context();
   return context != nullptr && context->is_active() ? context : nullptr;
 }
 
@@ -155,9 +157,10 @@ std::atomic<uintptr_t> storage_get_offset = 0;
 /// The runtime calls this for nearly every call of its own, so this function is spared the copying of
 /// registers.
 CUresult get_from_storage(void** value, CUcontext context, void* key) {
-  const auto in_driver = [&](CUcontext real) {
-    return as_pointer<decltype(&get_from_storage)>(
-        driver::current().base() + storage_get_offset.load(std::memory_order_relaxed))(value, real, key);
+  const auto in_driver = [&](CUcontext driver_side) {
+    return as_pointer<decltype(&get_from_storage)>(driver::current().base() +
+                                                   storage_get_offset.load(std::memory_order_relaxed))(
+        value, driver_side, key);
   };
   if (mode() == Mode::forked) return in_driver(context);
   Site site{nameless, false};
@@ -175,7 +178,8 @@ void UntypedCall::translate() {
                       translate_as<objects::Module>(word) || translate_as<objects::Library>(word) ||
                       translate_as<objects::Array>(word) || translate_as<objects::Graph>(word) ||
                       translate_as<objects::Executable>(word) || translate_as<objects::GraphPart>(word) ||
-                      translate_as<objects::Pool>(word));
+                      translate_as<objects::Pool>(word) || translate_as<objects::Mipmap>(word) ||
+                      translate_as<objects::Link>(word));
   }
 }
 

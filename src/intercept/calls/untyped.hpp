@@ -16,7 +16,7 @@ struct StackWords {
 /// What the two result registers held.
 struct UntypedResult {
   uintptr_t word;
-  double real;
+  double driver_side;
 };
 
 using Word = uintptr_t;

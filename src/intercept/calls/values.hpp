@@ -15,8 +15,8 @@ CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awa
 struct WritesValue : Policy {
   template <class Driver, class Value>
   static CUresult run(Driver target, CUstream stream, CUdeviceptr to, Value value, unsigned flags) {
-    const auto submit = [&](uint64_t real_to, uint64_t) {
-      return target.raw(driver_stream(stream, target.site), real_to, value, flags);
+    const auto submit = [&](uint64_t driver_to, uint64_t) {
+      return target.raw(driver_stream(stream, target.site), driver_to, value, flags);
     };
     return queue_values(target.site, stream, {}, std::array{uint64_t{to}}, [&] {
       return transfer(target.site, {to, sizeof value, Side::Space::device}, {}, submit, stream);

@@ -30,7 +30,7 @@ MemoryHandle hand_out(const std::shared_ptr<Physical>& physical) {
   return address_of(physical->app_handle().value);
 }
 
-MemoryHandle real_handle(MemoryHandle handle) {
+MemoryHandle driver_memory_handle(MemoryHandle handle) {
   const std::shared_ptr<Physical> physical = find(handle);
   if (physical) return physical->handle();
   if (uncarried::is_orphan(handle))
@@ -102,7 +102,7 @@ CUresult retain_memory(Target<MemoryHandle*, void*> target, MemoryHandle* handle
 
 CUresult release_memory(Target<MemoryHandle> target, MemoryHandle handle) {
   const std::shared_ptr<Physical> physical = find(handle);
-  if (!physical) return Releases<Kind::virtual_memory>::run(target, real_handle(handle));
+  if (!physical) return Releases<Kind::virtual_memory>::run(target, driver_memory_handle(handle));
   const std::lock_guard lock(immortal<Handles>());
   if (--physical->references == 0) registry<Physical>().remove(*physical);
   return CUDA_SUCCESS;
@@ -111,7 +111,7 @@ CUresult release_memory(Target<MemoryHandle> target, MemoryHandle handle) {
 CUresult describe_memory(Target<CUmemAllocationProp*, MemoryHandle> target, CUmemAllocationProp* properties,
                          MemoryHandle handle) {
   const std::shared_ptr<Physical> physical = find(handle);
-  if (!physical || properties == nullptr) return target.raw(properties, real_handle(handle));
+  if (!physical || properties == nullptr) return target.raw(properties, driver_memory_handle(handle));
   *properties = physical->properties;
   return CUDA_SUCCESS;
 }
@@ -120,7 +120,7 @@ CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Fl
                        MemoryHandle handle, CUmemAllocationHandleType type, Flags flags) {
   const std::shared_ptr<Physical> physical = find(handle);
   if (!physical || shared == nullptr || flags != 0 || type != Physical::by_descriptor)
-    return target.raw(shared, real_handle(handle), type, flags);
+    return target.raw(shared, driver_memory_handle(handle), type, flags);
   if (physical->properties.requestedHandleTypes != type) return CUDA_ERROR_INVALID_VALUE;
   *static_cast<int*>(shared) = physical->share().release();
   // Another process would get no error for work that this process loses.
@@ -133,20 +133,22 @@ CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Fl
 CUresult bind_multicast(Target<MemoryHandle, size_t, MemoryHandle, size_t, size_t, Flags> target,
                         MemoryHandle group, size_t group_offset, MemoryHandle handle, size_t offset,
                         size_t size, Flags flags) {
-  return target.raw(real_handle(group), group_offset, real_handle(handle), offset, size, flags);
+  return target.raw(driver_memory_handle(group), group_offset, driver_memory_handle(handle), offset, size,
+                    flags);
 }
 
 CUresult bind_multicast_on_device(
     Target<MemoryHandle, CUdevice, size_t, MemoryHandle, size_t, size_t, Flags> target, MemoryHandle group,
     CUdevice device, size_t group_offset, MemoryHandle handle, size_t offset, size_t size, Flags flags) {
-  return target.raw(real_handle(group), device, group_offset, real_handle(handle), offset, size, flags);
+  return target.raw(driver_memory_handle(group), device, group_offset, driver_memory_handle(handle), offset,
+                    size, flags);
 }
 
 CUresult bind_endpoint(
     Target<CUlogicalEndpointId, CUdevice, cuuint64_t, MemoryHandle, cuuint64_t, cuuint64_t, Flags> target,
     CUlogicalEndpointId endpoint, CUdevice device, cuuint64_t endpoint_offset, MemoryHandle handle,
     cuuint64_t offset, cuuint64_t size, Flags flags) {
-  return target.raw(endpoint, device, endpoint_offset, real_handle(handle), offset, size, flags);
+  return target.raw(endpoint, device, endpoint_offset, driver_memory_handle(handle), offset, size, flags);
 }
 
 CUresult map_memory(Target<CUdeviceptr, size_t, size_t, MemoryHandle, Flags> target, CUdeviceptr start,
@@ -154,7 +156,7 @@ CUresult map_memory(Target<CUdeviceptr, size_t, size_t, MemoryHandle, Flags> tar
   if (objects::allocations::locate(start).is_claimed || flags != 0) return CUDA_ERROR_INVALID_VALUE;
   if (driver::reservation::overlaps_any({start, size})) check_reserved({start, size});
   const std::shared_ptr<Physical> physical = find(handle);
-  mappings::map({{start, size}, physical, offset}, real_handle(handle));
+  mappings::map({{start, size}, physical, offset}, driver_memory_handle(handle));
   if (!physical) uncarried::hold(Kind::foreign_mapping, start, target.site.symbol.name());
   return CUDA_SUCCESS;
 }

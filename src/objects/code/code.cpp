@@ -99,8 +99,8 @@ Module& Code::load_module(JitOptions& jit, FunctionRef<CUmodule()> as_given) {
 
 Library& Code::load_library(Context* current, JitOptions& jit, FunctionRef<CUlibrary()> as_given) {
   const bool has_first = is_placed_ && current != nullptr && are_devices_alike();
-  CUlibrary real = has_first ? load_first(*current, jit, as_given) : as_given();
-  library_ = &registry<Library>().add(std::make_shared<Library>(real, *this));
+  CUlibrary driver_side = has_first ? load_first(*current, jit, as_given) : as_given();
+  library_ = &registry<Library>().add(std::make_shared<Library>(driver_side, *this));
   add(shared_from_this());
   return *library_;
 }
@@ -216,12 +216,13 @@ void Code::forget(Context& context) {
   });
 }
 
-Module& Code::module_in(Context& context, CUmodule real) {
+Module& Code::module_in(Context& context, CUmodule driver_side) {
   const std::lock_guard lock(mutex_);
   for (Module* each : modules_) {
     if (&each->context() == &context) return *each;
   }
-  return *modules_.emplace_back(&registry<Module>().add(std::make_shared<Module>(real, *this, context)));
+  return *modules_.emplace_back(
+      &registry<Module>().add(std::make_shared<Module>(driver_side, *this, context)));
 }
 
 CUmodule Code::driver_module(Context& context) {

@@ -14,7 +14,7 @@ class KernelTable;
 /// A `CUlibrary`: code that belongs to no context.
 class Library final : public Object<CUlibrary> {
  public:
-  Library(CUlibrary real, Code& code) : Object(real), code_(code) {}
+  Library(CUlibrary driver_side, Code& code) : Object(driver_side), code_(code) {}
   Code& code() const { return code_; }
 
  private:
@@ -26,7 +26,8 @@ class Library final : public Object<CUlibrary> {
 /// A `CUmodule`: code in one context, loaded there directly or on behalf of a library.
 class Module final : public Object<CUmodule> {
  public:
-  Module(CUmodule real, Code& code, Context& context) : Object(real), code_(code), context_(context) {}
+  Module(CUmodule driver_side, Code& code, Context& context)
+      : Object(driver_side), code_(code), context_(context) {}
   Code& code() const { return code_; }
   Context& context() const { return context_; }
 
@@ -78,8 +79,8 @@ class Code : public std::enable_shared_from_this<Code> {
   /// Whether the code was loaded as a module of `context`, and so ends with it.
   bool belongs_to(const Context& context) const { return home_ == &context; }
 
-  /// The module of a library in `context`, which the driver has just called `real`.
-  Module& module_in(Context& context, CUmodule real);
+  /// The module of a library in `context`, which the driver has just called `driver_side`.
+  Module& module_in(Context& context, CUmodule driver_side);
 
   /// The code's module in `context`, loaded if need be. The context must be current.
   CUmodule driver_module(Context& context);

@@ -44,12 +44,12 @@ CUfunction Kernel::look_up(Context* context) {
   return function;
 }
 
-Function& Kernel::function_in(Context& context, CUfunction real) {
+Function& Kernel::function_in(Context& context, CUfunction driver_side) {
   if (const std::lock_guard lock(last_found_mutex_);
-      last_found_ && last_found_->context() == &context && last_found_->is_built_as(real)) {
+      last_found_ && last_found_->context() == &context && last_found_->is_built_as(driver_side)) {
     return *last_found_;
   }
-  Function& found = KernelTable::of(code_).function(name_, &context, real);
+  Function& found = KernelTable::of(code_).function(name_, &context, driver_side);
   std::shared_ptr<Function> shared = registry<Function>().share(found.app_handle());
   const std::lock_guard lock(last_found_mutex_);
   last_found_ = std::move(shared);
@@ -113,13 +113,13 @@ void Kernel::forget(const Context& context) {
 
 const std::vector<Kernel::Parameter>& Kernel::parameters(Function& asked_of) {
   if (knows_parameters_.load(std::memory_order_acquire)) return parameters_;
-  CUfunction real = asked_of.driver_handle();
+  CUfunction driver_side = asked_of.driver_handle();
   std::vector<Parameter> found;
   for (Parameter next;; found.push_back(next)) {
     const CUresult result =
         asked_of.context() != nullptr
-            ? DRIVER(cuFuncGetParamInfo)(real, found.size(), &next.offset, &next.size)
-            : DRIVER(cuKernelGetParamInfo)(as_kernel(real), found.size(), &next.offset, &next.size);
+            ? DRIVER(cuFuncGetParamInfo)(driver_side, found.size(), &next.offset, &next.size)
+            : DRIVER(cuKernelGetParamInfo)(as_kernel(driver_side), found.size(), &next.offset, &next.size);
     // This error is how the driver says that there are no more parameters, so it shows in the driver's log.
     if (result == CUDA_ERROR_INVALID_VALUE) break;
     if (result != CUDA_SUCCESS) throw driver::Failure(result, "can't read a kernel's parameters");
@@ -150,7 +150,7 @@ KernelTable& KernelTable::of(Code& code) {
   return *code.kernels_;
 }
 
-Function& KernelTable::function(std::string_view name, Context* context, CUfunction real) {
+Function& KernelTable::function(std::string_view name, Context* context, CUfunction driver_side) {
   const std::lock_guard lock(mutex_);
   auto kernel = kernels_.find(name);
   if (kernel == kernels_.end()) {
@@ -159,20 +159,23 @@ Function& KernelTable::function(std::string_view name, Context* context, CUfunct
   }
   const auto [first, last] = functions_.equal_range(kernel->second.get());
   for (auto each = first; each != last; ++each) {
-    if (each->second->context() == context && each->second->driver_handle() == real) return *each->second;
+    if (each->second->context() == context && each->second->driver_handle() == driver_side)
+      return *each->second;
   }
   kernel->second->catch_up();
-  Function& made = registry<Function>().add(std::make_shared<Function>(real, *kernel->second, context));
+  Function& made =
+      registry<Function>().add(std::make_shared<Function>(driver_side, *kernel->second, context));
   functions_.emplace(kernel->second.get(), &made);
   return made;
 }
 
-Function* KernelTable::function_known_as(std::string_view name, Context& context, CUfunction real) {
-  Function& usual = function(name, &context, real);
-  if (usual.app_handle().value == real) return &usual;
+Function* KernelTable::function_known_as(std::string_view name, Context& context, CUfunction driver_side) {
+  Function& usual = function(name, &context, driver_side);
+  if (usual.app_handle().value == driver_side) return &usual;
   const std::lock_guard lock(mutex_);
-  if (handles::is_taken(address_of(real))) return nullptr;
-  Function& alias = registry<Function>().add(std::make_shared<Function>(real, usual.kernel(), &context));
+  if (handles::is_taken(address_of(driver_side))) return nullptr;
+  Function& alias =
+      registry<Function>().add(std::make_shared<Function>(driver_side, usual.kernel(), &context));
   return functions_.emplace(&usual.kernel(), &alias)->second;
 }
 
@@ -196,13 +199,13 @@ void KernelTable::remove() {
   for (const auto& [kernel, function] : functions_) registry<Function>().remove(*function);
 }
 
-Function* adopt_function(CUfunction real) {
+Function* adopt_function(CUfunction driver_side) {
   const char* name = nullptr;
   CUmodule driver_module = nullptr;
-  if (DRIVER(cuFuncGetModule)(&driver_module, real) == CUDA_SUCCESS) {
+  if (DRIVER(cuFuncGetModule)(&driver_module, driver_side) == CUDA_SUCCESS) {
     Module* module = registry<Module>().find_by_driver_handle(driver_module);
-    if (module == nullptr || DRIVER(cuFuncGetName)(&name, real) != CUDA_SUCCESS) return nullptr;
-    return KernelTable::of(module->code()).function_known_as(name, module->context(), real);
+    if (module == nullptr || DRIVER(cuFuncGetName)(&name, driver_side) != CUDA_SUCCESS) return nullptr;
+    return KernelTable::of(module->code()).function_known_as(name, module->context(), driver_side);
   }
   return nullptr;
 }

@@ -27,9 +27,9 @@ class Kernel {
   /// Asks the current instance for the kernel's handle: in `context`, or the library's own if that is null.
   CUfunction look_up(Context* context);
 
-  /// The kernel's function in `context`, which the driver has just called `real`. The runtime asks before
-  /// most launches.
-  Function& function_in(Context& context, CUfunction real);
+  /// The kernel's function in `context`, which the driver has just called `driver_side`. The runtime asks
+  /// before most launches.
+  Function& function_in(Context& context, CUfunction driver_side);
 
   /// Gives a new instance the attributes that were set in earlier ones.
   void catch_up();
@@ -101,8 +101,8 @@ class Kernel {
 /// A `CUfunction`, or a `CUkernel`: the driver takes the second wherever it takes the first.
 class Function final : public Object<CUfunction> {
  public:
-  Function(CUfunction real, Kernel& kernel, Context* context)
-      : Object(real), kernel_(kernel), context_(context) {}
+  Function(CUfunction driver_side, Kernel& kernel, Context* context)
+      : Object(driver_side), kernel_(kernel), context_(context) {}
 
   Kernel& kernel() const { return kernel_; }
 
@@ -139,12 +139,12 @@ class KernelTable {
   static KernelTable& of(Code& code);
   explicit KernelTable(Code& code) : code_(code) {}
 
-  /// The object for a function that the driver has just called `real`. A null `context` means a library's
-  /// `CUkernel`.
-  Function& function(std::string_view name, Context* context, CUfunction real);
+  /// The object for a function that the driver has just called `driver_side`. A null `context` means a
+  /// library's `CUkernel`.
+  Function& function(std::string_view name, Context* context, CUfunction driver_side);
 
   /// The same for a function that the program holds by the driver's own value. Null if that value is taken.
-  Function* function_known_as(std::string_view name, Context& context, CUfunction real);
+  Function* function_known_as(std::string_view name, Context& context, CUfunction driver_side);
 
   std::vector<Kernel*> all();
 
@@ -174,7 +174,7 @@ inline CUkernel as_kernel(CUfunction function) { return reinterpret_cast<CUkerne
 
 /// Takes on a function that the driver accepts, but that came from no call that unstick knows. Null if its
 /// code came from no such call either.
-Function* adopt_function(CUfunction real);
+Function* adopt_function(CUfunction driver_side);
 
 /// The same for all the functions of a module. cuFFT gets its own from a private call that lists them.
 void adopt_functions(Module& module);

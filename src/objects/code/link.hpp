@@ -9,7 +9,7 @@ namespace unstick::objects {
 /// A run of the JIT linker. Only a finished run is carried, and only its result matters.
 class Link final : public Object<CUlinkState> {
  public:
-  explicit Link(CUlinkState real) : Object(real) {}
+  explicit Link(CUlinkState driver_side) : Object(driver_side) {}
 
   std::string cubin;  ///< The program is given this copy, which outlasts the instance.
 

@@ -25,10 +25,10 @@ struct Open {
   }
 };
 
-cuuint64_t id_of(CUstream real) {
+cuuint64_t id_of(CUstream driver_side) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
-  DRIVER(cuStreamGetCaptureInfo_v3)(real, &status, &id, nullptr, nullptr, nullptr, nullptr);
+  DRIVER(cuStreamGetCaptureInfo_v3)(driver_side, &status, &id, nullptr, nullptr, nullptr, nullptr);
   return id;
 }
 
@@ -132,12 +132,12 @@ void invalidate_all() {
   }
 }
 
-void rejoin(const AnyStream& stream, CUstream real) {
+void rejoin(const AnyStream& stream, CUstream driver_side) {
   const auto [origin, context] = invalidated_origin(&stream);
   if (origin == nullptr) return;
   if (origin == &stream) {
-    DRIVER(cuStreamBeginCapture_v2).or_throw(real, CU_STREAM_CAPTURE_MODE_RELAXED);
-    const cuuint64_t id = id_of(real);
+    DRIVER(cuStreamBeginCapture_v2).or_throw(driver_side, CU_STREAM_CAPTURE_MODE_RELAXED);
+    const cuuint64_t id = id_of(driver_side);
     auto& open = immortal<Open>();
     const std::lock_guard lock(open.mutex);
     for (Capture& each : open.all) {
@@ -149,13 +149,13 @@ void rejoin(const AnyStream& stream, CUstream real) {
   CUevent fork = nullptr;
   DRIVER(cuEventCreate).or_throw(&fork, CU_EVENT_DISABLE_TIMING);
   DRIVER(cuEventRecord).or_throw(fork, origin->driver_handle());
-  DRIVER(cuStreamWaitEvent).or_throw(real, fork, 0);
+  DRIVER(cuStreamWaitEvent).or_throw(driver_side, fork, 0);
   DRIVER(cuEventDestroy_v2)(fork);
 }
 
-void rejoin(const Object<CUevent>& event, CUevent real) {
+void rejoin(const Object<CUevent>& event, CUevent driver_side) {
   if (AnyStream* origin = invalidated_origin(&event).stream)
-    DRIVER(cuEventRecord).or_throw(real, origin->driver_handle());
+    DRIVER(cuEventRecord).or_throw(driver_side, origin->driver_handle());
 }
 
 }  // namespace unstick::objects::captures

@@ -60,7 +60,7 @@ void forget(const Object<CUcontext>& context);
 void invalidate_all();
 
 /// Each takes the driver handle that has just been made for the object. Throws `driver::Failure`.
-void rejoin(const AnyStream& stream, CUstream real);
-void rejoin(const Object<CUevent>& event, CUevent real);
+void rejoin(const AnyStream& stream, CUstream driver_side);
+void rejoin(const Object<CUevent>& event, CUevent driver_side);
 
 }  // namespace unstick::objects::captures

@@ -17,27 +17,28 @@ struct Contexts {
 
 }  // namespace
 
-Context::Context(CUcontext real, Origin origin, CUdevice device, unsigned flags)
-    : Object(real),
+Context::Context(CUcontext driver_side, Origin origin, CUdevice device, unsigned flags)
+    : Object(driver_side),
       origin_(origin),
       device_(device),
       flags_(flags),
       legacy_stream_(make_stream(CU_STREAM_LEGACY, 0, 0)),
       active_(origin == Origin::created) {}
 
-Context& Context::make(CUcontext real, Origin origin, CUdevice device, unsigned flags) {
+Context& Context::make(CUcontext driver_side, Origin origin, CUdevice device, unsigned flags) {
   auto& all = immortal<Contexts>().all;
   const auto spare = std::find_if(all.begin(), all.end(), [&](const auto& each) {
     return each->is_retired_ && each->places_on_stacks_ == 0 && each->origin_ == origin &&
            each->device_ == device;
   });
   if (spare == all.end())
-    return registry<Context>().add(all.emplace_back(std::make_shared<Context>(real, origin, device, flags)));
+    return registry<Context>().add(
+        all.emplace_back(std::make_shared<Context>(driver_side, origin, device, flags)));
   // The list stays in the order of making, in which a successor makes the contexts again.
   std::rotate(spare, std::next(spare), all.end());
   Context& context = *all.back();
   context.is_retired_ = false;
-  context.reuse_for(real);
+  context.reuse_for(driver_side);
   context.flags_ = flags;
   context.legacy_stream_->id.clear();
   ++context.lifetime_;
@@ -45,19 +46,19 @@ Context& Context::make(CUcontext real, Origin origin, CUdevice device, unsigned 
   return registry<Context>().add(all.back());
 }
 
-Context& Context::primary(CUdevice device, CUcontext real) {
+Context& Context::primary(CUdevice device, CUcontext driver_side) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   Context*& context = contexts.primaries[device];
   if (context == nullptr) {
     // The program may have had the context's handle already, from a private call that unstick doesn't know.
-    context = registry<Context>().find_by_driver_handle(real);
+    context = registry<Context>().find_by_driver_handle(driver_side);
     if (context == nullptr || context->origin_ != Origin::foreign)
-      context = &make(real, Origin::primary, device, 0);
+      context = &make(driver_side, Origin::primary, device, 0);
     context->origin_ = Origin::primary;
     context->device_ = device;
   }
-  context->set_driver_handle(real);
+  context->set_driver_handle(driver_side);
   return *context;
 }
 
@@ -68,23 +69,24 @@ Context* Context::find_primary(CUdevice device) {
   return found == contexts.primaries.end() ? nullptr : found->second;
 }
 
-Context& Context::created(CUcontext real, CUdevice device, unsigned flags) {
+Context& Context::created(CUcontext driver_side, CUdevice device, unsigned flags) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   // The driver reuses the handle of a foreign context whose end went unseen.
-  if (Context* gone = registry<Context>().find({real}); gone != nullptr && gone->origin_ == Origin::foreign) {
+  if (Context* gone = registry<Context>().find({driver_side});
+      gone != nullptr && gone->origin_ == Origin::foreign) {
     registry<Context>().remove(*gone);
     gone->retire();
   }
-  return make(real, Origin::created, device, flags);
+  return make(driver_side, Origin::created, device, flags);
 }
 
-Context& Context::of(AppHandle<CUcontext> held) {
-  if (Context* known = registry<Context>().find(held)) return *known;
+Context& Context::of(AppHandle<CUcontext> app_side) {
+  if (Context* known = registry<Context>().find(app_side)) return *known;
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
-  Context* known = registry<Context>().find(held);
-  return known != nullptr ? *known : make(held.value, Origin::foreign, -1, 0);
+  Context* known = registry<Context>().find(app_side);
+  return known != nullptr ? *known : make(app_side.value, Origin::foreign, -1, 0);
 }
 
 std::set<CUdevice> Context::devices_in_use() {
@@ -212,10 +214,10 @@ CUcontext Context::make_in(const driver::Instance& instance) {
   return made;
 }
 
-void Context::move_to(CUcontext real) {
-  if (real != nullptr) set_driver_handle(real);
+void Context::move_to(CUcontext driver_side) {
+  if (driver_side != nullptr) set_driver_handle(driver_side);
   const std::lock_guard lock(mutex_);
-  driver_references_ = real != nullptr ? 1 : 0;
+  driver_references_ = driver_side != nullptr ? 1 : 0;
   side_stream_ = nullptr;
 }
 
@@ -227,11 +229,11 @@ std::vector<Context*> Context::all_primary() {
   return found;
 }
 
-void Context::destroy_in(const driver::Instance& instance, CUcontext real) const {
+void Context::destroy_in(const driver::Instance& instance, CUcontext driver_side) const {
   if (origin_ == Origin::primary) {
     DRIVER(cuDevicePrimaryCtxReset_v2).in(instance)(device_);
   } else {
-    DRIVER(cuCtxDestroy_v2).in(instance)(real);
+    DRIVER(cuCtxDestroy_v2).in(instance)(driver_side);
   }
 }
 

@@ -18,16 +18,16 @@ class Context final : public Object<CUcontext> {
  public:
   enum class Origin { primary, created, foreign };
 
-  Context(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+  Context(CUcontext driver_side, Origin origin, CUdevice device, unsigned flags);
 
-  /// The device's primary context, which the driver has just called `real`.
-  static Context& primary(CUdevice device, CUcontext real);
+  /// The device's primary context, which the driver has just called `driver_side`.
+  static Context& primary(CUdevice device, CUcontext driver_side);
   static Context* find_primary(CUdevice device);
-  static Context& created(CUcontext real, CUdevice device, unsigned flags);
+  static Context& created(CUcontext driver_side, CUdevice device, unsigned flags);
 
   /// The context that the program means. A context that unstick did not see made, such as one converted from
   /// a green context, is foreign: it is tracked on the threads' stacks and nowhere else.
-  static Context& of(AppHandle<CUcontext> held);
+  static Context& of(AppHandle<CUcontext> app_side);
 
   static std::vector<Context*> all_active();
   static std::set<CUdevice> devices_in_use();
@@ -39,8 +39,8 @@ class Context final : public Object<CUcontext> {
   CUdevice device() const { return device_; }
   bool is_active() const { return active_; }
   bool is_destroyed() const { return origin_ == Origin::created && !active_; }
-  std::shared_ptr<Stream> make_stream(CUstream real, unsigned flags, int priority) {
-    return std::make_shared<Stream>(real, *this, *this, progress, flags, priority);
+  std::shared_ptr<Stream> make_stream(CUstream driver_side, unsigned flags, int priority) {
+    return std::make_shared<Stream>(driver_side, *this, *this, progress, flags, priority);
   }
   Stream& legacy_stream() { return *legacy_stream_; }
 
@@ -68,10 +68,11 @@ class Context final : public Object<CUcontext> {
 
   /// Makes, or destroys, the context's counterpart in an instance that need not be current.
   CUcontext make_in(const driver::Instance& instance);
-  void destroy_in(const driver::Instance& instance, CUcontext real) const;
+  void destroy_in(const driver::Instance& instance, CUcontext driver_side) const;
 
-  /// A new instance is current, in which the context's handle is `real`; null if the context is not active.
-  void move_to(CUcontext real);
+  /// A new instance is current, in which the context's handle is `driver_side`; null if the context is not
+  /// active.
+  void move_to(CUcontext driver_side);
   static std::vector<Context*> all_primary();
 
   /// For unstick's own work, which must not wait for the program's.
@@ -83,7 +84,7 @@ class Context final : public Object<CUcontext> {
 
  private:
   /// For a caller that holds the lock of the list of contexts.
-  static Context& make(CUcontext real, Origin origin, CUdevice device, unsigned flags);
+  static Context& make(CUcontext driver_side, Origin origin, CUdevice device, unsigned flags);
 
   CUcontext rebuild() override;
 

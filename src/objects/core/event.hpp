@@ -7,7 +7,8 @@ namespace unstick::objects {
 /// A rebuilt event has never been recorded, so waits on it succeed unless it is marked.
 class Event final : public Object<CUevent> {
  public:
-  Event(CUevent real, Context& context, unsigned flags) : Object(real), context_(context), flags_(flags) {}
+  Event(CUevent driver_side, Context& context, unsigned flags)
+      : Object(driver_side), context_(context), flags_(flags) {}
 
   Context& context() const { return context_; }
 

@@ -15,11 +15,11 @@ struct InUse {
 
 }  // namespace
 
-uint64_t claim(uint64_t real) {
+uint64_t claim(uint64_t driver_side) {
   constexpr uint64_t beyond_any_address = uint64_t{0x5a} << 56;
   auto& in_use = immortal<InUse>();
   const std::lock_guard lock(in_use.mutex);
-  return in_use.values.insert(real).second ? real : beyond_any_address + 64 * ++detail::minted;
+  return in_use.values.insert(driver_side).second ? driver_side : beyond_any_address + 64 * ++detail::minted;
 }
 
 bool is_taken(uint64_t value) {
@@ -34,10 +34,10 @@ std::vector<uint64_t> all() {
   return {in_use.values.begin(), in_use.values.end()};
 }
 
-void give_up(uint64_t held) {
+void give_up(uint64_t app_side) {
   auto& in_use = immortal<InUse>();
   const std::lock_guard lock(in_use.mutex);
-  in_use.values.erase(held);
+  in_use.values.erase(app_side);
 }
 
 }  // namespace unstick::objects::handles

@@ -9,8 +9,8 @@ namespace unstick::objects {
 namespace handles {
 
 /// The driver's own value if it is free, and otherwise one that no address can equal.
-uint64_t claim(uint64_t real);
-void give_up(uint64_t held);
+uint64_t claim(uint64_t driver_side);
+void give_up(uint64_t app_side);
 bool is_taken(uint64_t value);
 std::vector<uint64_t> all();
 

@@ -22,8 +22,8 @@ struct Launch {
   const std::string* kernel = nullptr;
   std::array<unsigned, 3> grid{};
   std::array<unsigned, 3> block{};
-  uint64_t graph = 0;    ///< The revision of an executable graph.
-  bool refused = false;  ///< The call itself returned the sticky error.
+  uint64_t graph = 0;      ///< The revision of an executable graph.
+  bool met_fault = false;  ///< The call itself returned the sticky error.
   uint64_t count = 1;
   Tick stamp = 0;
 };

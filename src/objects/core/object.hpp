@@ -78,21 +78,21 @@ class Object {
   bool is_built_as(Handle handle) const { return is_built() && driver_handle_ == handle; }
 
   /// Takes a handle that the current instance already has.
-  void set_driver_handle(Handle real) {
-    driver_handle_ = real;
+  void set_driver_handle(Handle driver_side) {
+    driver_handle_ = driver_side;
     generation_ = driver::generation();
   }
 
  protected:
-  explicit Object(Handle real) : app_handle_{real}, driver_handle_(real) {}
+  explicit Object(Handle driver_side) : app_handle_{driver_side}, driver_handle_(driver_side) {}
 
   /// For an object that has no handle in any instance yet.
   Object() : driver_handle_(nullptr), generation_(never) {}
 
   /// For an object that has left the registry, and is to stand for a new one.
-  void reuse_for(Handle real) {
-    app_handle_ = {real};
-    set_driver_handle(real);
+  void reuse_for(Handle driver_side) {
+    app_handle_ = {driver_side};
+    set_driver_handle(driver_side);
   }
 
   /// Gives up the current instance's handle, for the caller to destroy. Null if there is none.

@@ -25,40 +25,41 @@ class Registry {
   using Handle = typename T::Handle;
 
   /// Null for a handle that unstick never saw made. A repeated look-up by one thread takes no lock.
-  T* find(AppHandle<Handle> held) {
-    Cached& cached = PerThread<Cache>::get()[(address_of(held.value) * 0x9e3779b97f4a7c15) >> 56];
+  T* find(AppHandle<Handle> app_side) {
+    Cached& cached = PerThread<Cache>::get()[(address_of(app_side.value) * 0x9e3779b97f4a7c15) >> 56];
     const uint64_t removals = removals_.load(std::memory_order_acquire);
-    if (cached.handle == held.value && cached.removals == removals) return cached.object;
+    if (cached.handle == app_side.value && cached.removals == removals) return cached.object;
     const std::shared_lock lock(mutex_);
-    const auto found = objects_.find(held.value);
+    const auto found = objects_.find(app_side.value);
     if (found == objects_.end()) return nullptr;
-    cached = {held.value, found->second.get(), removals};
+    cached = {app_side.value, found->second.get(), removals};
     return cached.object;
   }
 
-  std::shared_ptr<T> share(AppHandle<Handle> held) {
+  std::shared_ptr<T> share(AppHandle<Handle> app_side) {
     const std::shared_lock lock(mutex_);
-    const auto found = objects_.find(held.value);
+    const auto found = objects_.find(app_side.value);
     return found != objects_.end() ? found->second : nullptr;
   }
 
-  Handle driver_handle_for(AppHandle<Handle> held) {
-    T* object = handles_differ() ? find(held) : nullptr;
-    return object != nullptr ? object->driver_handle() : held.value;
+  Handle driver_handle_for(AppHandle<Handle> app_side) {
+    T* object = handles_differ() ? find(app_side) : nullptr;
+    return object != nullptr ? object->driver_handle() : app_side.value;
   }
 
   /// Searches all the objects.
-  T* find_by_driver_handle(Handle real) {
+  T* find_by_driver_handle(Handle driver_side) {
     const std::shared_lock lock(mutex_);
     for (const auto& each : objects_) {
-      if (each.second->is_built_as(real)) return each.second.get();
+      if (each.second->is_built_as(driver_side)) return each.second.get();
     }
     return nullptr;
   }
 
-  AppHandle<Handle> app_handle_for(Handle real) {
-    const T* object = handles_differ() && real != nullptr ? find_by_driver_handle(real) : nullptr;
-    return object != nullptr ? object->app_handle() : AppHandle{real};
+  AppHandle<Handle> app_handle_for(Handle driver_side) {
+    const T* object =
+        handles_differ() && driver_side != nullptr ? find_by_driver_handle(driver_side) : nullptr;
+    return object != nullptr ? object->app_handle() : AppHandle{driver_side};
   }
 
   T& add(std::shared_ptr<T> object) {
@@ -86,17 +87,17 @@ class Registry {
 
   /// Unlists the object before the driver frees its handle, which another thread may be given at once.
   /// An object that the current instance never needed costs no call.
-  CUresult destroy(AppHandle<Handle> held, FunctionRef<CUresult(Handle)> in_driver,
+  CUresult destroy(AppHandle<Handle> app_side, FunctionRef<CUresult(Handle)> in_driver,
                    FunctionRef<void(T&)> then) {
-    T* object = find(held);
-    if (object == nullptr) return in_driver(held.value);
+    T* object = find(app_side);
+    if (object == nullptr) return in_driver(app_side.value);
     // If the driver refuses, the program still holds the value. Unless the value is the driver's own for this
     // object, another thread could have been given it meanwhile, so the value stays claimed.
-    const bool stays_claimed = !object->is_built_as(held.value);
+    const bool stays_claimed = !object->is_built_as(app_side.value);
     std::shared_ptr<T> owner = stays_claimed ? unlist(*object) : remove(*object);
     const CUresult result = object->is_built() ? in_driver(object->driver_handle()) : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS) {
-      if (stays_claimed) handles::give_up(address_of(held.value));
+      if (stays_claimed) handles::give_up(address_of(app_side.value));
       then(*object);
     } else if (stays_claimed) {
       list(std::move(owner));

@@ -63,9 +63,10 @@ class Settings {
 /// The number that the driver first gave an object, kept for good and distinct from later instances'.
 class StableId {
  public:
-  unsigned long long from(unsigned long long real) {
+  unsigned long long from(unsigned long long driver_side) {
     unsigned long long unset = none;
-    id_.compare_exchange_strong(unset, real + (static_cast<unsigned long long>(driver::generation()) << 40));
+    id_.compare_exchange_strong(unset,
+                                driver_side + (static_cast<unsigned long long>(driver::generation()) << 40));
     return id_;
   }
   void clear() { id_ = none; }

@@ -19,9 +19,9 @@ struct Stored {
 
 thread_local bool held_back = false;
 
-void destroy(CUcontext real, void* key, void* value) {
+void destroy(CUcontext driver_side, void* key, void* value) {
   auto& stored = immortal<Stored>();
-  Context* context = held_back ? nullptr : registry<Context>().find_by_driver_handle(real);
+  Context* context = held_back ? nullptr : registry<Context>().find_by_driver_handle(driver_side);
   if (context == nullptr) return;
   std::unique_lock lock(stored.mutex);
   const auto node = stored.values.extract({context, key});

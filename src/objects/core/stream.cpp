@@ -13,14 +13,14 @@ std::shared_ptr<Timeline> timeline_for(CUstream stream, ContextProgress& progres
 
 }  // namespace
 
-Stream::Stream(CUstream real, Context& context, Object<CUcontext>& home, ContextProgress& progress,
+Stream::Stream(CUstream driver_side, Context& context, Object<CUcontext>& home, ContextProgress& progress,
                unsigned flags, int priority)
-    : Object(real),
+    : Object(driver_side),
       context_(context),
       home_(home),
       flags_(flags),
       priority_(priority),
-      timeline_(timeline_for(real, progress, flags)) {}
+      timeline_(timeline_for(driver_side, progress, flags)) {}
 
 void Stream::close() {
   captures::forget(*this);

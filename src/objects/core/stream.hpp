@@ -12,11 +12,11 @@ class Context;
 class Stream final : public Object<CUstream> {
  public:
   /// For `Context::make_stream`. `home` and `progress` are parts of `context`.
-  Stream(CUstream real, Context& context, Object<CUcontext>& home, ContextProgress& progress, unsigned flags,
-         int priority);
+  Stream(CUstream driver_side, Context& context, Object<CUcontext>& home, ContextProgress& progress,
+         unsigned flags, int priority);
 
-  static bool is_default(AppHandle<CUstream> held) {
-    return address_of(held.value) <= address_of(CU_STREAM_PER_THREAD);
+  static bool is_default(AppHandle<CUstream> app_side) {
+    return address_of(app_side.value) <= address_of(CU_STREAM_PER_THREAD);
   }
 
   Context& context() const { return context_; }

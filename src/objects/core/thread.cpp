@@ -40,13 +40,13 @@ void Thread::replay() {
 }
 
 Context* context_of_code_on(CUstream untracked) {
-  CUcontext real = nullptr;
+  CUcontext driver_side = nullptr;
   CUdevice device = 0;
-  if (DRIVER(cuStreamGetCtx)(untracked, &real) != CUDA_SUCCESS ||
-      DRIVER(cuCtxPushCurrent_v2)(real) != CUDA_SUCCESS)
+  if (DRIVER(cuStreamGetCtx)(untracked, &driver_side) != CUDA_SUCCESS ||
+      DRIVER(cuCtxPushCurrent_v2)(driver_side) != CUDA_SUCCESS)
     return nullptr;
   const CUresult result = DRIVER(cuCtxGetDevice)(&device);
-  DRIVER(cuCtxPopCurrent_v2)(&real);
+  DRIVER(cuCtxPopCurrent_v2)(&driver_side);
   Context* primary = result == CUDA_SUCCESS ? Context::find_primary(device) : nullptr;
   return primary != nullptr && primary->is_active() ? primary : nullptr;
 }

@@ -76,20 +76,20 @@ class InContext {
 };
 
 /// `per_thread` says what the null stream means to this call. Null for a stream that unstick doesn't track.
-inline Stream* find_stream(AppHandle<CUstream> held, bool per_thread) {
-  if (!Stream::is_default(held)) return registry<Stream>().find(held);
+inline Stream* find_stream(AppHandle<CUstream> app_side, bool per_thread) {
+  if (!Stream::is_default(app_side)) return registry<Stream>().find(app_side);
   Thread& thread = Thread::self();
   Context* context = thread.active_context();
   if (context == nullptr) return nullptr;
-  const bool is_legacy = held.value == nullptr ? !per_thread : held.value == CU_STREAM_LEGACY;
+  const bool is_legacy = app_side.value == nullptr ? !per_thread : app_side.value == CU_STREAM_LEGACY;
   return is_legacy ? &context->legacy_stream() : &thread.default_stream(*context);
 }
 
-inline CUstream driver_stream(AppHandle<CUstream> held, bool per_thread) {
-  Stream* stream = handles_differ() ? find_stream(held, per_thread) : nullptr;
-  if (stream == nullptr) return held.value;
-  CUstream real = stream->driver_handle();  // Which gives a default stream its attributes back, too.
-  return Stream::is_default(held) ? held.value : real;
+inline CUstream driver_stream(AppHandle<CUstream> app_side, bool per_thread) {
+  Stream* stream = handles_differ() ? find_stream(app_side, per_thread) : nullptr;
+  if (stream == nullptr) return app_side.value;
+  CUstream driver_side = stream->driver_handle();  // Which gives a default stream its attributes back, too.
+  return Stream::is_default(app_side) ? app_side.value : driver_side;
 }
 
 /// The context whose code runs on a stream that unstick doesn't track: a green context shares its device's

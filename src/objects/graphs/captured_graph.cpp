@@ -11,16 +11,16 @@ void begin(Stream& origin, AppHandle<CUgraph> into) {
 void join(Stream& stream) { add_member(&stream, stream, stream.context()); }
 void mark_recorded(Event& event, Stream& stream) { add_member(&event, stream, stream.context()); }
 
-CUgraph app_graph(Stream& stream, CUgraph real) {
-  CUgraph held = real;
+CUgraph app_graph(Stream& stream, CUgraph driver_side) {
+  CUgraph app_side = driver_side;
   change_outcome(stream, [&](Ended& outcome) {
     if (outcome.inner.value == nullptr && !outcome.graph) {
-      registry<Graph>().add(outcome.graph = std::make_shared<Graph>(real, true));
+      registry<Graph>().add(outcome.graph = std::make_shared<Graph>(driver_side, true));
       outcome.unlist_graph = [](Graph& graph) { registry<Graph>().remove(graph); };
     }
-    held = outcome.graph ? outcome.graph->app_handle().value : outcome.inner.value;
+    app_side = outcome.graph ? outcome.graph->app_handle().value : outcome.inner.value;
   });
-  return held;
+  return app_side;
 }
 
 }  // namespace unstick::objects::captures

@@ -11,7 +11,8 @@ void begin(Stream& origin, AppHandle<CUgraph> into);
 void join(Stream& stream);
 void mark_recorded(Event& event, Stream& stream);
 
-/// The app handle for the graph that this stream is capturing into, which the driver has just called `real`.
-CUgraph app_graph(Stream& stream, CUgraph real);
+/// The app handle for the graph that this stream is capturing into, which the driver has just called
+/// `driver_side`.
+CUgraph app_graph(Stream& stream, CUgraph driver_side);
 
 }  // namespace unstick::objects::captures

@@ -7,23 +7,23 @@ constexpr const char* stale = "a graph that copies or fills memory which has bee
 
 }  // namespace
 
-Executable::Executable(CUgraphExec real, AppHandle<CUgraph> source, CUgraph real_source,
+Executable::Executable(CUgraphExec driver_side, AppHandle<CUgraph> source, CUgraph driver_source,
                        GraphContents contents, cuuint64_t flags, Context* context)
-    : Object(real),
-      traits(graph_shape::traits_of(real_source)),
+    : Object(driver_side),
+      traits(graph_shape::traits_of(driver_source)),
       context_(context),
       flags_(flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}),
       named_by_origin_(contents.allocations),
-      events_(traits.has_events ? GraphEvents(real_source) : GraphEvents()) {
-  origin_ = copy_of(real_source, source);
+      events_(traits.has_events ? GraphEvents(driver_source) : GraphEvents()) {
+  origin_ = copy_of(driver_source, source);
   take_contents(source, std::move(contents));
   if (traits.has_semaphores) blockers_.add(GraphBlockers::semaphore);
   if ((flags_ & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0)
     blockers_.add("a graph that the device can launch");
 }
 
-std::shared_ptr<Graph> Executable::copy_of(CUgraph real, AppHandle<CUgraph> source) {
-  std::shared_ptr<Graph> copy = Graph::copy_of(real, source);
+std::shared_ptr<Graph> Executable::copy_of(CUgraph driver_side, AppHandle<CUgraph> source) {
+  std::shared_ptr<Graph> copy = Graph::copy_of(driver_side, source);
   for (const std::string& each : copy->uncarried()) blockers_.add(each);
   return copy;
 }
@@ -83,7 +83,7 @@ Owned Executable::owned() const {
   return all;
 }
 
-CUgraphNode Executable::real_node(AppHandle<CUgraphNode> node) {
+CUgraphNode Executable::driver_node(AppHandle<CUgraphNode> node) {
   if (driver::generation() == first_generation_)
     return static_cast<CUgraphNode>(GraphPart::driver_handle_for(node.value));
   driver_handle();
@@ -97,10 +97,10 @@ Executable::Change& Executable::change_of(AppHandle<CUgraphNode> node) {
   return changes_[node.value];
 }
 
-void Executable::mark_updated(AppHandle<CUgraph> graph, CUgraph real_graph, GraphContents contents) {
+void Executable::mark_updated(AppHandle<CUgraph> graph, CUgraph driver_graph, GraphContents contents) {
   revision_ = ++revisions;
-  events_.mark_updated(real_graph);
-  latest_ = copy_of(real_graph, graph);
+  events_.mark_updated(driver_graph);
+  latest_ = copy_of(driver_graph, graph);
   take_contents(graph, std::move(contents));
   std::erase_if(changes_, [](const auto& each) { return !each.second.is_enabled; });
   for (auto& [node, change] : changes_) change = {std::nullopt, nullptr, change.is_enabled};
@@ -111,7 +111,7 @@ void Executable::mark_updated(AppHandle<CUgraph> graph, CUgraph real_graph, Grap
 }
 
 void Executable::record_parameters(AppHandle<CUgraphNode> node, const CUgraphNodeParams& parameters) {
-  Owners owners(Owners::Handles::held);
+  Owners owners(Owners::Handles::app_side);
   revision_ = ++revisions;
   Change& change = change_of(node);
   change.parameters.emplace(parameters, owners);
@@ -120,11 +120,11 @@ void Executable::record_parameters(AppHandle<CUgraphNode> node, const CUgraphNod
     blockers_.add("an executable graph whose conditional node was changed");
 }
 
-void Executable::record_child(AppHandle<CUgraphNode> node, CUgraph real_child, Owned of_child) {
+void Executable::record_child(AppHandle<CUgraphNode> node, CUgraph driver_child, Owned of_child) {
   record_parameters(node, blank_node(CU_GRAPH_NODE_TYPE_GRAPH));
-  events_.record_child(node, real_child);
+  events_.record_child(node, driver_child);
   Change& change = change_of(node);
-  change.child = copy_of(real_child);
+  change.child = copy_of(driver_child);
   change.of_child = std::move(of_child);
 }
 
@@ -162,7 +162,7 @@ std::vector<Launch> Executable::launches_of(uint64_t revision) {
 }
 
 RecoveryBlockers Executable::read_all() {
-  Owners owners(Owners::Handles::real);
+  Owners owners(Owners::Handles::driver_side);
   std::set<std::string> uncarried;
   for (const auto& graph : registry<Graph>().all()) {
     for (std::string& each : graph->read(owners)) uncarried.insert(std::move(each));
@@ -223,20 +223,20 @@ CUgraphExec Executable::rebuild() {
   return made;
 }
 
-void Executable::apply_changes(CUgraphExec real) {
+void Executable::apply_changes(CUgraphExec driver_side) {
   CUgraphExecUpdateResultInfo outcome{};
   if (latest_) {
     const LaunchHold hold(latest_->driver_handle(), owned());
-    DRIVER(cuGraphExecUpdate_v2).or_throw(real, latest_->driver_handle(), &outcome);
+    DRIVER(cuGraphExecUpdate_v2).or_throw(driver_side, latest_->driver_handle(), &outcome);
   }
   for (const auto& each : changes_) {
     const Change& change = each.second;
     auto* twin = static_cast<CUgraphNode>(origin_->twin_of({each.first})->driver_handle());
-    if (change.is_enabled) DRIVER(cuGraphNodeSetEnabled).or_throw(real, twin, *change.is_enabled);
+    if (change.is_enabled) DRIVER(cuGraphNodeSetEnabled).or_throw(driver_side, twin, *change.is_enabled);
     if (!change.parameters) continue;
     change.parameters->with_parameters([&](CUgraphNodeParams& parameters) {
       if (change.child) parameters.graph.graph = change.child->driver_handle();
-      DRIVER(cuGraphExecNodeSetParams).or_throw(real, twin, &parameters);
+      DRIVER(cuGraphExecNodeSetParams).or_throw(driver_side, twin, &parameters);
     });
   }
 }

@@ -11,15 +11,15 @@ namespace unstick::objects {
 /// to single nodes since. Whatever can fail throws `driver::Failure`.
 class Executable final : public Object<CUgraphExec> {
  public:
-  Executable(CUgraphExec real, AppHandle<CUgraph> source, CUgraph real_source, GraphContents contents,
-             cuuint64_t flags, Context* context);
+  Executable(CUgraphExec driver_side, AppHandle<CUgraph> source, CUgraph driver_source,
+             GraphContents contents, cuuint64_t flags, Context* context);
 
   /// The driver handle of a node of the source graph.
-  CUgraphNode real_node(AppHandle<CUgraphNode> node);
+  CUgraphNode driver_node(AppHandle<CUgraphNode> node);
 
-  void mark_updated(AppHandle<CUgraph> graph, CUgraph real_graph, GraphContents contents);
+  void mark_updated(AppHandle<CUgraph> graph, CUgraph driver_graph, GraphContents contents);
   void record_parameters(AppHandle<CUgraphNode> node, const CUgraphNodeParams& parameters);
-  void record_child(AppHandle<CUgraphNode> node, CUgraph real_child, Owned of_child);
+  void record_child(AppHandle<CUgraphNode> node, CUgraph driver_child, Owned of_child);
   void mark_enabled(AppHandle<CUgraphNode> node, unsigned is_enabled);
 
   const GraphEvents& events() const { return events_; }
@@ -65,10 +65,10 @@ class Executable final : public Object<CUgraphExec> {
 
   CUgraphExec rebuild() override;
   CUgraphExec instantiate(Graph& graph) const;
-  void apply_changes(CUgraphExec real);
+  void apply_changes(CUgraphExec driver_side);
   std::vector<std::string> read(Owners& owners);
   Change& change_of(AppHandle<CUgraphNode> node);
-  std::shared_ptr<Graph> copy_of(CUgraph real, AppHandle<CUgraph> source = {});
+  std::shared_ptr<Graph> copy_of(CUgraph driver_side, AppHandle<CUgraph> source = {});
   void take_contents(AppHandle<CUgraph> graph, GraphContents contents);
   Owned owned() const;
 

@@ -51,9 +51,9 @@ const char* why_uncarried(CUgraphNodeType type) {
 
 }  // namespace
 
-std::shared_ptr<Graph> Graph::copy_of(CUgraph real, AppHandle<CUgraph> source) {
+std::shared_ptr<Graph> Graph::copy_of(CUgraph driver_side, AppHandle<CUgraph> source) {
   CUgraph clone = nullptr;
-  if (DRIVER(cuGraphClone)(&clone, real) == CUDA_SUCCESS)
+  if (DRIVER(cuGraphClone)(&clone, driver_side) == CUDA_SUCCESS)
     return std::make_shared<Graph>(clone, false, source);
   auto copy = std::make_shared<Graph>(nullptr, false, source);
   copy->take_driver_handle();
@@ -61,7 +61,7 @@ std::shared_ptr<Graph> Graph::copy_of(CUgraph real, AppHandle<CUgraph> source) {
   if (const std::shared_ptr<Graph> original = copy->source_.lock())
     copy->notes.conditions = original->notes.conditions;
   Owners owners = Owners::of_current_instance();
-  copy->take_reading(real, {owners, true});
+  copy->take_reading(driver_side, {owners, true});
   return copy;
 }
 
@@ -73,26 +73,26 @@ Graph* Graph::around(AppHandle<CUgraph> graph) {
 
 GraphNotes& Graph::notes_of(AppHandle<CUgraph> graph) {
   if (Graph* known = registry<Graph>().find(graph)) return known->notes;
-  auto* real = static_cast<CUgraph>(GraphPart::driver_handle_for(graph.value));
+  auto* driver_side = static_cast<CUgraph>(GraphPart::driver_handle_for(graph.value));
   size_t count = 0;
-  DRIVER(cuGraphGetNodes).or_throw(real, nullptr, &count);  // The driver says whether it is a graph.
-  return part_in(graph, real)->notes;
+  DRIVER(cuGraphGetNodes).or_throw(driver_side, nullptr, &count);  // The driver says whether it is a graph.
+  return part_in(graph, driver_side)->notes;
 }
 
-std::shared_ptr<GraphPart> Graph::part_in(AppHandle<CUgraph> graph, void* real) {
+std::shared_ptr<GraphPart> Graph::part_in(AppHandle<CUgraph> graph, void* driver_side) {
   Graph* owner = around(graph);
-  std::shared_ptr<GraphPart> part = GraphPart::for_notes(real, owner);
+  std::shared_ptr<GraphPart> part = GraphPart::for_notes(driver_side, owner);
   if (owner != nullptr) owner->parts_.insert(part);
   return part;
 }
 
-void Graph::mark_moved(AppHandle<CUgraph> child, CUgraph real, AppHandle<CUgraph> parent) {
+void Graph::mark_moved(AppHandle<CUgraph> child, CUgraph driver_side, AppHandle<CUgraph> parent) {
   const std::shared_ptr<Graph> moved = registry<Graph>().share(child);
   if (!moved) return;
   registry<Graph>().remove(*moved);
   const auto part = std::make_shared<GraphPart>(child.value);
   registry<GraphPart>().add(part);
-  GraphPart::mark_made(part, real);
+  GraphPart::mark_made(part, driver_side);
   part->notes = std::move(moved->notes);
 
   GraphPart::Set parts = std::exchange(moved->parts_, {});
@@ -107,8 +107,8 @@ void Graph::mark_moved(AppHandle<CUgraph> child, CUgraph real, AppHandle<CUgraph
   heir->unloadings_.insert(heir->unloadings_.end(), moved->unloadings_.begin(), moved->unloadings_.end());
 }
 
-Graph::Graph(CUgraph real, bool is_public, AppHandle<CUgraph> source)
-    : Object(real), is_public_(is_public), source_(registry<Graph>().share(source)) {
+Graph::Graph(CUgraph driver_side, bool is_public, AppHandle<CUgraph> source)
+    : Object(driver_side), is_public_(is_public), source_(registry<Graph>().share(source)) {
   mark_used();
   auto& graphs = immortal<Graphs>();
   const std::lock_guard lock(graphs.mutex);
@@ -175,11 +175,11 @@ std::vector<std::string> Graph::read(Owners& owners) {
   return uncarried_;
 }
 
-void Graph::take_reading(CUgraph real, Reading reading) {
+void Graph::take_reading(CUgraph driver_side, Reading reading) {
   uncarried_.clear();
   const GraphPart::Set before = std::exchange(parts_, {});
   try {
-    plan_ = read_plan(real, notes, reading);
+    plan_ = read_plan(driver_side, notes, reading);
     if (!plan_.has_counted_conditions())
       uncarried_.emplace_back("a graph with a conditional handle whose value can't be had again");
   } catch (const driver::Failure& failure) {
@@ -192,23 +192,23 @@ void Graph::take_reading(CUgraph real, Reading reading) {
   is_carried_ = uncarried_.empty();
 }
 
-std::shared_ptr<GraphPart> Graph::adopt(void* real) {
-  return *parts_.insert(GraphPart::of(real, this, is_public_)).first;
+std::shared_ptr<GraphPart> Graph::adopt(void* driver_side) {
+  return *parts_.insert(GraphPart::of(driver_side, this, is_public_)).first;
 }
 
-std::shared_ptr<GraphPart> Graph::part_for(void* real, Reading reading) {
-  if (!reading.is_of_source) return adopt(real);
+std::shared_ptr<GraphPart> Graph::part_for(void* driver_side, Reading reading) {
+  if (!reading.is_of_source) return adopt(driver_side);
   auto part = std::make_shared<GraphPart>(*this);
   parts_.insert(part);
-  if (const std::shared_ptr<GraphPart> original = GraphPart::find(real)) {
+  if (const std::shared_ptr<GraphPart> original = GraphPart::find(driver_side)) {
     part->notes.conditions = original->notes.conditions;
     part->notes.conditional = original->notes.conditional;
   }
   return part;
 }
 
-GraphPlan Graph::read_plan(CUgraph real, const GraphNotes& its_notes, Reading reading) {
-  const std::vector<CUgraphNode> nodes = graph_shape::nodes_of(real);
+GraphPlan Graph::read_plan(CUgraph driver_side, const GraphNotes& its_notes, Reading reading) {
+  const std::vector<CUgraphNode> nodes = graph_shape::nodes_of(driver_side);
   GraphPlan plan;
   plan.conditions = its_notes.conditions;
   std::unordered_map<CUgraphNode, size_t> index;
@@ -227,28 +227,28 @@ GraphPlan Graph::read_plan(CUgraph real, const GraphNotes& its_notes, Reading re
   return plan;
 }
 
-GraphPlan::Node Graph::read_node(CUgraphNode real, Reading reading) {
-  const CUgraphNodeParams parameters = NodePlan::read(real);
+GraphPlan::Node Graph::read_node(CUgraphNode driver_side, Reading reading) {
+  const CUgraphNodeParams parameters = NodePlan::read(driver_side);
   if (const char* why = why_uncarried(parameters.type)) uncarried_.emplace_back(why);
 
-  GraphPlan::Node node{part_for(real, reading), NodePlan(parameters, reading.owners)};
+  GraphPlan::Node node{part_for(driver_side, reading), NodePlan(parameters, reading.owners)};
   // As in a clone, a node in a child graph has no twin: an executable may be given another child.
   if (reading.is_of_source && !reading.is_in_child)
-    twins_[static_cast<CUgraphNode>(GraphPart::app_handle_for(real))] = node.part;
+    twins_[static_cast<CUgraphNode>(GraphPart::app_handle_for(driver_side))] = node.part;
   for (int each = 1; each < most_attributes && parameters.type == CU_GRAPH_NODE_TYPE_KERNEL; ++each) {
     const auto id = static_cast<CUkernelNodeAttrID>(each);
-    const std::optional<CUkernelNodeAttrValue> value = attribute_of(real, id);
+    const std::optional<CUkernelNodeAttrValue> value = attribute_of(driver_side, id);
     if (!value) continue;
     node.attributes.emplace_back(id, *value);
     if (id == CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE &&
         value->deviceUpdatableKernelNode.deviceUpdatable != 0)
       uncarried_.emplace_back(GraphBlockers::device_updatable);
   }
-  read_inner(real, node, reading);
+  read_inner(driver_side, node, reading);
   return node;
 }
 
-void Graph::read_inner(CUgraphNode real, GraphPlan::Node& node, Reading reading) {
+void Graph::read_inner(CUgraphNode driver_side, GraphPlan::Node& node, Reading reading) {
   const CUgraphNodeType type = node.parameters.type();
   std::optional<GraphNotes::Conditional>& conditional = node.part->notes.conditional;
   if (type == CU_GRAPH_NODE_TYPE_CONDITIONAL && !conditional)
@@ -258,7 +258,7 @@ void Graph::read_inner(CUgraphNode real, GraphPlan::Node& node, Reading reading)
 
   reading.is_in_child |= type == CU_GRAPH_NODE_TYPE_GRAPH;
   node.part->within.clear();
-  for (CUgraph graph : graph_shape::graphs_in(real, type)) {
+  for (CUgraph graph : graph_shape::graphs_in(driver_side, type)) {
     const std::shared_ptr<GraphPart> part = part_for(graph, reading);
     if (conditional) conditional->bodies[node.inner.size()] = part;
     GraphPlan& plan = node.inner.emplace_back(read_plan(graph, part->notes, reading));

@@ -15,7 +15,7 @@ class Graph final : public Object<CUgraph> {
  public:
   /// A copy that only unstick knows of, and that owns no user object or graph memory. Where the driver can't
   /// clone the graph, the copy is only a reading until it is needed.
-  static std::shared_ptr<Graph> copy_of(CUgraph real, AppHandle<CUgraph> source = {});
+  static std::shared_ptr<Graph> copy_of(CUgraph driver_side, AppHandle<CUgraph> source = {});
 
   /// The outermost graph around `graph`, which may be `graph` itself. Null if that is not known.
   static Graph* around(AppHandle<CUgraph> graph);
@@ -24,13 +24,13 @@ class Graph final : public Object<CUgraph> {
   static GraphNotes& notes_of(AppHandle<CUgraph> graph);
 
   /// The part for a node or a graph that is about to be given notes, and lies inside `graph`.
-  static std::shared_ptr<GraphPart> part_in(AppHandle<CUgraph> graph, void* real);
+  static std::shared_ptr<GraphPart> part_in(AppHandle<CUgraph> graph, void* driver_side);
 
-  /// `child` now lies in a node of `parent`, and the driver calls it `real`.
-  static void mark_moved(AppHandle<CUgraph> child, CUgraph real, AppHandle<CUgraph> parent);
+  /// `child` now lies in a node of `parent`, and the driver calls it `driver_side`.
+  static void mark_moved(AppHandle<CUgraph> child, CUgraph driver_side, AppHandle<CUgraph> parent);
 
   /// `source` is the graph that this one was cloned from, if any.
-  Graph(CUgraph real, bool is_public, AppHandle<CUgraph> source = {});
+  Graph(CUgraph driver_side, bool is_public, AppHandle<CUgraph> source = {});
   ~Graph() override;
 
   /// Does nothing unless the graph was used in the current instance. Returns what can't be carried.
@@ -91,12 +91,12 @@ class Graph final : public Object<CUgraph> {
   };
 
   CUgraph rebuild() override;
-  void take_reading(CUgraph real, Reading reading);
-  GraphPlan read_plan(CUgraph real, const GraphNotes& its_notes, Reading reading);
-  GraphPlan::Node read_node(CUgraphNode real, Reading reading);
-  void read_inner(CUgraphNode real, GraphPlan::Node& node, Reading reading);
-  std::shared_ptr<GraphPart> part_for(void* real, Reading reading);
-  std::shared_ptr<GraphPart> adopt(void* real);
+  void take_reading(CUgraph driver_side, Reading reading);
+  GraphPlan read_plan(CUgraph driver_side, const GraphNotes& its_notes, Reading reading);
+  GraphPlan::Node read_node(CUgraphNode driver_side, Reading reading);
+  void read_inner(CUgraphNode driver_side, GraphPlan::Node& node, Reading reading);
+  std::shared_ptr<GraphPart> part_for(void* driver_side, Reading reading);
+  std::shared_ptr<GraphPart> adopt(void* driver_side);
 
   const bool is_public_;
   const driver::Generation first_generation_ = driver::generation();

@@ -5,7 +5,7 @@
 
 namespace unstick::objects {
 
-GraphContents::GraphContents(AppHandle<CUgraph> graph, CUgraph real) {
+GraphContents::GraphContents(AppHandle<CUgraph> graph, CUgraph driver_side) {
   std::map<std::shared_ptr<GraphAllocation>, int> balance;
   const auto add = [&](const GraphNotes& notes) {
     for (const auto& [object, count] : notes.references) references[object] += count;
@@ -14,8 +14,8 @@ GraphContents::GraphContents(AppHandle<CUgraph> graph, CUgraph real) {
     if (notes.frees) --balance[notes.frees];
   };
   if (const Graph* known = registry<Graph>().find(graph)) add(known->notes);
-  if (real == nullptr || !GraphPart::any_have_notes()) return;
-  for (const auto& part : graph_shape::parts_in(real)) add(part->notes);
+  if (driver_side == nullptr || !GraphPart::any_have_notes()) return;
+  for (const auto& part : graph_shape::parts_in(driver_side)) add(part->notes);
   for (const auto& [allocation, change] : balance) {
     allocations.push_back(allocation);
     if (change > 0) effects.left_allocated.push_back(allocation);

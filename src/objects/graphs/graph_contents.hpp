@@ -10,7 +10,7 @@ struct GraphContents {
   GraphContents() = default;
 
   /// Throws `driver::Failure`.
-  GraphContents(AppHandle<CUgraph> graph, CUgraph real);
+  GraphContents(AppHandle<CUgraph> graph, CUgraph driver_side);
 
   Owned owned() const;
 

@@ -5,13 +5,13 @@
 
 namespace unstick::objects {
 
-GraphEvents::GraphEvents(CUgraph real_source) {
+GraphEvents::GraphEvents(CUgraph driver_source) {
   Owners owners = Owners::of_current_instance();
-  read(real_source, owners, slots_, &places_);
+  read(driver_source, owners, slots_, &places_);
 }
 
-void GraphEvents::read(CUgraph real, Owners& owners, std::vector<Slot>& slots, Places* places) {
-  for (CUgraphNode node : graph_shape::in_pairing_order(real)) {
+void GraphEvents::read(CUgraph driver_side, Owners& owners, std::vector<Slot>& slots, Places* places) {
+  for (CUgraphNode node : graph_shape::in_pairing_order(driver_side)) {
     const size_t first = slots.size();
     const CUgraphNodeType type = graph_shape::type_of(node);
     for (CUgraph each : graph_shape::graphs_in(node, type)) read(each, owners, slots, places);
@@ -28,29 +28,29 @@ void GraphEvents::replace(size_t index, const std::weak_ptr<Event>& event) {
   slots_.at(index).event = event;
 }
 
-void GraphEvents::overwrite(size_t first, CUgraph real) {
+void GraphEvents::overwrite(size_t first, CUgraph driver_side) {
   Owners owners = Owners::of_current_instance();
   std::vector<Slot> fresh;
-  read(real, owners, fresh, nullptr);
+  read(driver_side, owners, fresh, nullptr);
   for (const Slot& each : fresh) replace(first++, each.event);
 }
 
-void GraphEvents::mark_updated(CUgraph real_graph) {
+void GraphEvents::mark_updated(CUgraph driver_graph) {
   if (slots_.empty()) return;
   is_pairing_unknown_ = false;
-  overwrite(0, real_graph);
+  overwrite(0, driver_graph);
   for (Slot& each : slots_) each.is_changed = false;
   displaced_.clear();
-  is_pairing_unknown_ = slots_.size() > 1 && graph_shape::has_several_exits(real_graph);
+  is_pairing_unknown_ = slots_.size() > 1 && graph_shape::has_several_exits(driver_graph);
 }
 
 void GraphEvents::record_event(AppHandle<CUgraphNode> node, const std::weak_ptr<Event>& event) {
   if (const auto place = places_.find(node.value); place != places_.end()) replace(place->second, event);
 }
 
-void GraphEvents::record_child(AppHandle<CUgraphNode> node, CUgraph real_child) {
+void GraphEvents::record_child(AppHandle<CUgraphNode> node, CUgraph driver_child) {
   if (const auto place = places_.find(node.value); place != places_.end())
-    overwrite(place->second, real_child);
+    overwrite(place->second, driver_child);
 }
 
 void GraphEvents::for_each(Use use, FunctionRef<void(Event&)> visit) const {

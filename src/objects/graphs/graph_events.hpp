@@ -10,13 +10,13 @@ class GraphEvents {
  public:
   /// For a graph that has no event nodes, and so can never get any.
   GraphEvents() = default;
-  explicit GraphEvents(CUgraph real_source);
+  explicit GraphEvents(CUgraph driver_source);
 
-  void mark_updated(CUgraph real_graph);
+  void mark_updated(CUgraph driver_graph);
 
   /// `node` is one of the source's, at any depth, however often the executable has been updated since.
   void record_event(AppHandle<CUgraphNode> node, const std::weak_ptr<Event>& event);
-  void record_child(AppHandle<CUgraphNode> node, CUgraph real_child);
+  void record_child(AppHandle<CUgraphNode> node, CUgraph driver_child);
 
   enum class Use { waits, records };
   void for_each(Use use, FunctionRef<void(Event&)> visit) const;
@@ -33,9 +33,9 @@ class GraphEvents {
   };
   using Places = std::unordered_map<void*, size_t>;
 
-  static void read(CUgraph real, Owners& owners, std::vector<Slot>& slots, Places* places);
+  static void read(CUgraph driver_side, Owners& owners, std::vector<Slot>& slots, Places* places);
   void replace(size_t index, const std::weak_ptr<Event>& event);
-  void overwrite(size_t first, CUgraph real);
+  void overwrite(size_t first, CUgraph driver_side);
 
   /// One for each event node, in the order of pairing, with a child graph's together.
   std::vector<Slot> slots_;

@@ -11,8 +11,8 @@ struct Made {
   Mutex<LockKind::graph_parts> mutex;
   std::unordered_map<void*, std::shared_ptr<GraphPart>> by_driver_handle;
 
-  void unlist(void* real, const GraphPart* part) {
-    if (const auto found = by_driver_handle.find(real);
+  void unlist(void* driver_side, const GraphPart* part) {
+    if (const auto found = by_driver_handle.find(driver_side);
         found != by_driver_handle.end() && found->second.get() == part)
       by_driver_handle.erase(found);
   }
@@ -20,27 +20,27 @@ struct Made {
 
 }  // namespace
 
-std::shared_ptr<GraphPart> GraphPart::of(void* real, Owner* owner, bool is_public) {
+std::shared_ptr<GraphPart> GraphPart::of(void* driver_side, Owner* owner, bool is_public) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  std::shared_ptr<GraphPart>& part = made.by_driver_handle[real];
+  std::shared_ptr<GraphPart>& part = made.by_driver_handle[driver_side];
   if (!part) {
-    part = std::make_shared<GraphPart>(real);
+    part = std::make_shared<GraphPart>(driver_side);
     if (is_public) registry<GraphPart>().add(part);
   }
   if (owner != nullptr) part->owner_ = owner;
   return part;
 }
 
-std::shared_ptr<GraphPart> GraphPart::find(void* real) {
+std::shared_ptr<GraphPart> GraphPart::find(void* driver_side) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  const auto found = made.by_driver_handle.find(real);
+  const auto found = made.by_driver_handle.find(driver_side);
   return found != made.by_driver_handle.end() ? found->second : nullptr;
 }
 
-std::shared_ptr<GraphPart> GraphPart::for_notes(void* real, Owner* owner) {
-  std::shared_ptr<GraphPart> part = of(real, owner, true);
+std::shared_ptr<GraphPart> GraphPart::for_notes(void* driver_side, Owner* owner) {
+  std::shared_ptr<GraphPart> part = of(driver_side, owner, true);
   part->set_owner(part->owner_);
   return part;
 }
@@ -51,13 +51,15 @@ void GraphPart::set_owner(Owner* owner) {
   if (owner == nullptr) any_strays_ = true;
 }
 
-void* GraphPart::app_handle_for(void* real) {
-  if (real == nullptr || !handles_differ()) return real;
+void* GraphPart::app_handle_for(void* driver_side) {
+  if (driver_side == nullptr || !handles_differ()) return driver_side;
   auto& made = immortal<Made>();
   std::unique_lock lock(made.mutex);
-  const bool is_known = made.by_driver_handle.contains(real);
+  const bool is_known = made.by_driver_handle.contains(driver_side);
   lock.unlock();
-  return is_known || handles::is_taken(address_of(real)) ? of(real, nullptr, true)->app_handle().value : real;
+  return is_known || handles::is_taken(address_of(driver_side))
+             ? of(driver_side, nullptr, true)->app_handle().value
+             : driver_side;
 }
 
 void GraphPart::forget_instance() {
@@ -82,11 +84,11 @@ CUresult GraphPart::while_freeing(const Set& parts, FunctionRef<CUresult()> in_d
   return result;
 }
 
-void GraphPart::mark_made(const std::shared_ptr<GraphPart>& part, void* real) {
+void GraphPart::mark_made(const std::shared_ptr<GraphPart>& part, void* driver_side) {
   auto& made = immortal<Made>();
   const std::lock_guard lock(made.mutex);
-  part->set_driver_handle(real);
-  made.by_driver_handle[real] = part;
+  part->set_driver_handle(driver_side);
+  made.by_driver_handle[driver_side] = part;
 }
 
 void GraphPart::mark_unmade() {

@@ -14,23 +14,26 @@ class GraphPart final : public Object<void*> {
   using Owner = Object<CUgraph>;  ///< Always a `Graph`.
   using Set = std::set<std::shared_ptr<GraphPart>>;
 
-  /// The part that the current instance calls `real`. The part is listed for the program only if `is_public`.
-  static std::shared_ptr<GraphPart> of(void* real, Owner* owner, bool is_public);
+  /// The part that the current instance calls `driver_side`. The part is listed for the program only if
+  /// `is_public`.
+  static std::shared_ptr<GraphPart> of(void* driver_side, Owner* owner, bool is_public);
 
   /// Null if unstick has not learnt of the part.
-  static std::shared_ptr<GraphPart> find(void* real);
+  static std::shared_ptr<GraphPart> find(void* driver_side);
 
   /// As `of`, for a part of the program's that is about to be given notes. A part with no owner is a stray,
   /// which has to be looked for when a graph is destroyed.
-  static std::shared_ptr<GraphPart> for_notes(void* real, Owner* owner);
+  static std::shared_ptr<GraphPart> for_notes(void* driver_side, Owner* owner);
 
   /// Neither goes back to false.
   static bool any_have_notes() { return any_have_notes_; }
   static bool any_strays() { return any_strays_; }
 
   /// Throws `driver::Failure`.
-  static void* driver_handle_for(void* held) { return registry<GraphPart>().driver_handle_for({held}); }
-  static void* app_handle_for(void* real);
+  static void* driver_handle_for(void* app_side) {
+    return registry<GraphPart>().driver_handle_for({app_side});
+  }
+  static void* app_handle_for(void* driver_side);
 
   /// The parts that belong to no graph have ended with the instance.
   static void forget_instance();
@@ -38,7 +41,7 @@ class GraphPart final : public Object<void*> {
   /// Runs a call that frees `parts`, whose values the driver may give to another thread's new nodes at once.
   static CUresult while_freeing(const Set& parts, FunctionRef<CUresult()> in_driver);
 
-  explicit GraphPart(void* real) : Object(real) {}
+  explicit GraphPart(void* driver_side) : Object(driver_side) {}
 
   /// A part that no instance has yet.
   explicit GraphPart(Owner& owner) : owner_(&owner) {}
@@ -47,7 +50,7 @@ class GraphPart final : public Object<void*> {
   Owner* owner() const { return owner_; }
   void set_owner(Owner* owner);
 
-  static void mark_made(const std::shared_ptr<GraphPart>& part, void* real);
+  static void mark_made(const std::shared_ptr<GraphPart>& part, void* driver_side);
   void mark_unmade();
   void forget();
 

@@ -25,8 +25,8 @@ std::map<uint64_t, PlannedCondition> conditions_of(const GraphPlan& outermost) {
 /// there. So the handles are made in the program's order, each after just the nodes that it needs.
 class GraphBuilder {
  public:
-  GraphBuilder(const GraphPlan& outermost, CUgraph real) : outermost_(outermost) {
-    sites_[&outermost].real = real;
+  GraphBuilder(const GraphPlan& outermost, CUgraph driver_side) : outermost_(outermost) {
+    sites_[&outermost].driver_side = driver_side;
     outermost.for_each_plan([&](const GraphPlan& plan) {
       for (size_t i = 0; i < plan.nodes.size(); ++i) {
         for (const GraphPlan& each : plan.nodes[i].inner)
@@ -41,7 +41,8 @@ class GraphBuilder {
       const Site& site = add_nodes(plan, plan.nodes.size());
       for (size_t i = 0; i < plan.from.size(); ++i) {
         DRIVER(cuGraphAddDependencies_v2)
-            .or_throw(site.real, &site.made[plan.from[i]], &site.made[plan.to[i]], &plan.edge_data[i], 1);
+            .or_throw(site.driver_side, &site.made[plan.from[i]], &site.made[plan.to[i]], &plan.edge_data[i],
+                      1);
       }
     });
   }
@@ -51,12 +52,12 @@ class GraphBuilder {
     const GraphPlan* parent = nullptr;
     size_t holder = 0;  ///< Which of the parent's nodes the graph lies in.
     bool has_own_parts = true;
-    CUgraph real = nullptr;
+    CUgraph driver_side = nullptr;
     std::vector<CUgraphNode> made = {};
   };
 
   void add_condition(const GraphPlan& plan, const GraphNotes::Condition& condition) {
-    CUgraph graph = add_nodes(plan, 0).real;
+    CUgraph graph = add_nodes(plan, 0).driver_side;
     CUcontext context = condition.context->driver_handle();
     const driver::ScopedContext scope(context);
     CUgraphConditionalHandle made = 0;
@@ -69,15 +70,15 @@ class GraphBuilder {
   /// Makes the graph, and its first `count` nodes.
   Site& add_nodes(const GraphPlan& plan, size_t count) {
     Site& site = sites_.at(&plan);
-    if (site.real == nullptr) add_nodes(*site.parent, site.holder + 1);
+    if (site.driver_side == nullptr) add_nodes(*site.parent, site.holder + 1);
     while (site.made.size() < count) {
       const GraphPlan::Node& node = plan.nodes[site.made.size()];
       std::vector<CUgraph> inner;
-      site.made.push_back(add_node(site.real, node, inner));
+      site.made.push_back(add_node(site.driver_side, node, inner));
       if (site.has_own_parts) GraphPart::mark_made(node.part, site.made.back());
       for (size_t i = 0; i < inner.size(); ++i) {
         Site& within = sites_.at(&node.inner[i]);
-        within.real = inner[i];
+        within.driver_side = inner[i];
         if (within.has_own_parts) GraphPart::mark_made(node.inner[i].part, inner[i]);
       }
     }
@@ -167,6 +168,6 @@ bool GraphPlan::has_counted_conditions() const {
                      [&](const auto& each) { return each.second.condition.handle <= ++count; });
 }
 
-void GraphPlan::build_in(CUgraph real) const { GraphBuilder(*this, real).build(); }
+void GraphPlan::build_in(CUgraph driver_side) const { GraphBuilder(*this, driver_side).build(); }
 
 }  // namespace unstick::objects

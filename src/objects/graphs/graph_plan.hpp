@@ -24,7 +24,7 @@ struct GraphPlan {
   bool has_counted_conditions() const;
 
   /// Fills an empty graph of the current instance. Throws `driver::Failure`.
-  void build_in(CUgraph real) const;
+  void build_in(CUgraph driver_side) const;
 
   /// Null for the outermost graph, and for a child that was taken from another, whose nodes stay the other
   /// graph's.

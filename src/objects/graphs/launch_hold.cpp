@@ -34,13 +34,13 @@ struct LaunchHolds {
 
 }  // namespace
 
-LaunchHold::LaunchHold(CUgraph real, Owned owned) : graph_(real) {
+LaunchHold::LaunchHold(CUgraph driver_side, Owned owned) : graph_(driver_side) {
   if (owned.empty()) return;
   void* number = immortal<LaunchHolds>().add(std::move(owned));
   CUresult result =
       DRIVER(cuUserObjectCreate)(&object_, number, LaunchHolds::end, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
   if (result == CUDA_SUCCESS) {
-    result = DRIVER(cuGraphRetainUserObject)(real, object_, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    result = DRIVER(cuGraphRetainUserObject)(driver_side, object_, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (result == CUDA_SUCCESS) return;
     DRIVER(cuUserObjectRelease)(object_, 1);
   }

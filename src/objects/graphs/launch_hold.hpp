@@ -15,7 +15,7 @@ using Owned = std::vector<std::shared_ptr<void>>;
 class LaunchHold {
  public:
   /// Makes no call if `owned` is empty. Throws `driver::Failure`.
-  LaunchHold(CUgraph real, Owned owned);
+  LaunchHold(CUgraph driver_side, Owned owned);
   LaunchHold(const LaunchHold&) = delete;
   LaunchHold& operator=(const LaunchHold&) = delete;
   ~LaunchHold();

@@ -209,17 +209,17 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
   Context* context = context_ != nullptr ? context_ : any_context();
   std::optional<driver::ScopedContext> scope;
   if (context != nullptr) scope.emplace(context->driver_handle());
-  CUcontext real_context = context != nullptr ? context->driver_handle() : nullptr;
+  CUcontext driver_context = context != nullptr ? context->driver_handle() : nullptr;
 
   CUgraphNodeParams node = parameters_;
   std::vector<CUstreamBatchMemOpParams> operations = operations_;
   if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) {
-    node.kernel.ctx = real_context;
+    node.kernel.ctx = driver_context;
     return with_kernel(node, use);
   }
   if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
     CUDA_MEMCPY3D& copy = node.memcpy.copyParams;
-    node.memcpy.copyCtx = real_context;
+    node.memcpy.copyCtx = driver_context;
     if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY) copy.srcArray = still_there(source_)->driver_handle();
     if (copy.dstMemoryType == CU_MEMORYTYPE_ARRAY) copy.dstArray = still_there(destination_)->driver_handle();
     uint64_t source = copy.srcDevice;
@@ -227,13 +227,13 @@ void NodePlan::with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const 
     copy.srcDevice = source;
     copy.dstDevice = constants::resolve_written(copy.dstDevice);
   } else if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-    node.memset.ctx = real_context;
+    node.memset.ctx = driver_context;
     node.memset.dst = constants::resolve_written(node.memset.dst);
   } else if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) {
     for (CUstreamBatchMemOpParams& each : operations) {
       if (has_address(each)) each.writeValue.address = constants::resolve_written(each.writeValue.address);
     }
-    node.memOp.ctx = real_context;
+    node.memOp.ctx = driver_context;
     node.memOp.paramArray = operations.data();
   } else if (graph_shape::is_event(node.type)) {
     node.eventWait.event = event_or_placeholder(event_);

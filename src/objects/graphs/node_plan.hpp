@@ -9,16 +9,18 @@ namespace unstick::objects {
 /// Finds the objects behind handles: app handles, or the current instance's driver handles.
 class Owners {
  public:
-  enum class Handles { held, real };
+  enum class Handles { app_side, driver_side };
   explicit Owners(Handles handles) : handles_(handles) {}
 
   /// To find an object by its driver handle takes an index of all objects, which this spares where it can.
-  static Owners of_current_instance() { return Owners(handles_differ() ? Handles::real : Handles::held); }
+  static Owners of_current_instance() {
+    return Owners(handles_differ() ? Handles::driver_side : Handles::app_side);
+  }
 
   template <class T>
   std::shared_ptr<T> of(typename T::Handle handle) {
     if (handle == nullptr) return nullptr;
-    if (handles_ == Handles::held) return registry<T>().share({handle});
+    if (handles_ == Handles::app_side) return registry<T>().share({handle});
     auto& index = std::get<Index<T>>(indexes_);
     if (!index) {
       index.emplace();

@@ -95,11 +95,11 @@ CUmipmappedArray Mipmap::rebuild() {
   throw driver::Failure(result, "laying an array over its memory returned " + driver::error_name(result));
 }
 
-Array& Mipmap::level(unsigned index, CUarray real) {
+Array& Mipmap::level(unsigned index, CUarray driver_side) {
   const std::lock_guard lock(mutex_);
   Array*& known = known_levels_[index];
   if (known == nullptr)
-    known = &registry<Array>().add(std::make_shared<Array>(real, shared_from_this(), index));
+    known = &registry<Array>().add(std::make_shared<Array>(driver_side, shared_from_this(), index));
   return *known;
 }
 

@@ -34,8 +34,8 @@ class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_
          const ArrayModel& model)
       : context(owner), memory(start), shape_(shape), levels_(levels), model_(model) {}
 
-  /// The object for one level, which the driver has just called `real`.
-  Array& level(unsigned index, CUarray real);
+  /// The object for one level, which the driver has just called `driver_side`.
+  Array& level(unsigned index, CUarray driver_side);
 
   /// Ends the mipmap and its levels. The caller frees the memory.
   void destroy();
@@ -61,8 +61,8 @@ class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_
 
 class Array final : public Object<CUarray> {
  public:
-  Array(CUarray real, std::shared_ptr<Mipmap> owner, unsigned index)
-      : Object(real), whole(std::move(owner)), level(index) {}
+  Array(CUarray driver_side, std::shared_ptr<Mipmap> owner, unsigned index)
+      : Object(driver_side), whole(std::move(owner)), level(index) {}
 
   const std::shared_ptr<Mipmap> whole;
   const unsigned level;

@@ -13,11 +13,11 @@ struct Pools {
   std::map<CUdevice, CUmemoryPool> current;
   std::vector<std::shared_ptr<Pool>> all;  // Destroyed ones too, while they hold memory.
 
-  std::shared_ptr<Pool> make(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default) {
+  std::shared_ptr<Pool> make(CUmemoryPool driver_side, const CUmemPoolProps& properties, bool is_default) {
     const auto memory =
         DevicePages::properties_for(properties.location.id, {.decompression = properties.usage != 0});
     if (!memory) return nullptr;
-    auto pool = std::make_shared<Pool>(real, properties, is_default, *memory);
+    auto pool = std::make_shared<Pool>(driver_side, properties, is_default, *memory);
     registry<Pool>().add(pool);
     return all.emplace_back(std::move(pool));
   }
@@ -35,21 +35,21 @@ size_t limit_of(const CUmemPoolProps& properties) {
 
 }  // namespace
 
-Pool::Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
+Pool::Pool(CUmemoryPool driver_side, const CUmemPoolProps& properties, bool is_default,
            const CUmemAllocationProp& memory)
-    : Object(real),
+    : Object(driver_side),
       properties_(properties),
       is_default_(is_default),
       memory_(memory, budget::cap_total(limit_of(properties))) {}
 
-Pool* Pool::adopt(CUmemoryPool real, const CUmemPoolProps& properties) {
+Pool* Pool::adopt(CUmemoryPool driver_side, const CUmemPoolProps& properties) {
   const bool is_ordinary = properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                            properties.handleTypes == CU_MEM_HANDLE_TYPE_NONE &&
                            properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                            (properties.usage & ~CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS) == 0;
   auto& pools = immortal<Pools>();
   const std::lock_guard lock(pools.mutex);
-  return is_ordinary ? pools.make(real, properties, false).get() : nullptr;
+  return is_ordinary ? pools.make(driver_side, properties, false).get() : nullptr;
 }
 
 Pool* Pool::default_of(CUdevice device) {
@@ -57,11 +57,11 @@ Pool* Pool::default_of(CUdevice device) {
   const std::lock_guard lock(pools.mutex);
   if (const auto known = pools.defaults.find(device); known != pools.defaults.end())
     return known->second.get();
-  CUmemoryPool real = nullptr;
-  DRIVER(cuDeviceGetDefaultMemPool).or_throw(&real, device);
+  CUmemoryPool driver_side = nullptr;
+  DRIVER(cuDeviceGetDefaultMemPool).or_throw(&driver_side, device);
   CUmemPoolProps properties{};
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-  return pools.defaults.emplace(device, pools.make(real, properties, true)).first->second.get();
+  return pools.defaults.emplace(device, pools.make(driver_side, properties, true)).first->second.get();
 }
 
 std::shared_ptr<Pool> Pool::current_of(CUdevice device) {

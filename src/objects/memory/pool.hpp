@@ -17,7 +17,7 @@ namespace unstick::objects {
 class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_this<Pool> {
  public:
   /// Takes on a pool that the driver has just made, unless the pool is of a kind that can't be carried.
-  static Pool* adopt(CUmemoryPool real, const CUmemPoolProps& properties);
+  static Pool* adopt(CUmemoryPool driver_side, const CUmemPoolProps& properties);
 
   /// Each is null where the driver's own pool is in use.
   static Pool* default_of(CUdevice device);
@@ -26,7 +26,7 @@ class Pool final : public Object<CUmemoryPool>, public std::enable_shared_from_t
   /// Returns the devices that had `pool` as their current pool.
   static std::vector<CUdevice> unset_current(AppHandle<CUmemoryPool> pool);
 
-  Pool(CUmemoryPool real, const CUmemPoolProps& properties, bool is_default,
+  Pool(CUmemoryPool driver_side, const CUmemPoolProps& properties, bool is_default,
        const CUmemAllocationProp& memory);
 
   CUdevice device() const { return properties_.location.id; }
