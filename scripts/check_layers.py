@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that the includes of src/ point down its folders, and that no files include each other in a cycle."""
+"""Checks that the includes of src/ point down its folders, and that none make a cycle."""
 
 import graphlib
 import re

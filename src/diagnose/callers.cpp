@@ -29,7 +29,7 @@ struct Slot {
   const uintptr_t* place;
   uintptr_t value;
 
-  [[gnu::no_sanitize("address", "thread")]] bool holds() const { return *place == value; }
+  __attribute__((no_sanitize("address", "thread"))) bool holds() const { return *place == value; }
 };
 
 struct Unwound {

@@ -150,7 +150,7 @@ bool unload(const Copy& copy) {
 }
 
 // Another thread may have loaded the library, under a lock of the loader's that TSan can't see.
-[[gnu::no_sanitize("thread")]] uintptr_t base_of(void* handle) {
+__attribute__((no_sanitize("thread"))) uintptr_t base_of(void* handle) {
   return static_cast<const link_map*>(handle)->l_addr;
 }
 

@@ -104,7 +104,7 @@ std::string_view search_once(const std::string& path, uint64_t offset, const Sea
 }  // namespace
 
 /// Another thread may have loaded the object, under a lock of the loader's that TSan can't see.
-[[gnu::no_sanitize("thread")]] std::string path_of(const dl_phdr_info& object) {
+__attribute__((no_sanitize("thread"))) std::string path_of(const dl_phdr_info& object) {
   std::string path;
   for (const char* letter = object.dlpi_name; *letter != '\0'; ++letter) path += char{*letter};
   return path;

@@ -31,7 +31,7 @@ Directories directories_of(link_map* object) {
 }
 
 // Another thread may have loaded an object, under a lock of the loader's that TSan can't see.
-[[gnu::no_sanitize("thread")]] bool links_to_driver(const link_map& object) {
+__attribute__((no_sanitize("thread"))) bool links_to_driver(const link_map& object) {
   const char* names = nullptr;
   for (const Elf64_Dyn* each = object.l_ld; each != nullptr && each->d_tag != DT_NULL; ++each) {
     // The loader relocates the entry only if the table is writable.
@@ -58,7 +58,7 @@ struct Seekers {
   std::vector<Seeker> all = {};
 };
 
-[[gnu::no_sanitize("thread")]] int list_seekers(dl_phdr_info*, size_t, void* opaque) {
+__attribute__((no_sanitize("thread"))) int list_seekers(dl_phdr_info*, size_t, void* opaque) {
   auto& seekers = *static_cast<Seekers*>(opaque);
   for (link_map* each = seekers.program; each != nullptr; each = each->l_next)
     seekers.all.push_back({links_to_driver(*each), directories_of(each)});

@@ -5,7 +5,7 @@ add_library(unstick_tiling STATIC
   calls.cpp cpu.cpp gemm.cpp gemm_tiles.cpp host.cpp policy.cpp svd.cpp svd_check.cpp svd_layout.cpp)
 target_include_directories(unstick_tiling PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(unstick_tiling PUBLIC PkgConfig::lapack PRIVATE OpenMP::OpenMP_CXX)
-target_compile_options(unstick_tiling PRIVATE -fvect-cost-model=dynamic)
+target_compile_options(unstick_tiling PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
 compile_as_one(unstick_tiling)
 set_target_properties(unstick_tiling PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 

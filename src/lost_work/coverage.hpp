@@ -7,10 +7,20 @@
 /// Which marks a wait covers, and which of them fail it. All of this needs the tracker's lock.
 namespace unstick::lost_work {
 
-using namespace objects::marks;
 using objects::now;
 using objects::tick;
 using objects::until_now;
+using objects::marks::Context;
+using objects::marks::Cover;
+using objects::marks::Error;
+using objects::marks::Event;
+using objects::marks::Link;
+using objects::marks::Mark;
+using objects::marks::Moment;
+using objects::marks::Order;
+using objects::marks::Stream;
+using objects::marks::Thread;
+using objects::marks::ThreadId;
 
 using Links = std::vector<Link>;
 

@@ -66,7 +66,7 @@ class Search {
 
   /// `place` is where the program has these bytes. The program's threads may be writing pinned memory
   /// meanwhile.
-  [[gnu::no_sanitize("thread", "address")]] void in_bytes(std::string_view bytes, uint64_t place) {
+  __attribute__((no_sanitize("thread", "address"))) void in_bytes(std::string_view bytes, uint64_t place) {
     const auto* words = reinterpret_cast<const uint64_t*>(bytes.data());
     const auto [lowest, span] = span_;
     for (size_t i = 0, count = bytes.size() / sizeof *words; i < count; ++i) {

@@ -1,8 +1,8 @@
 // `__device__` variables keep their values and their addresses. This is built as machine code, as PTX alone,
 // and as relocatable code, since the driver loads each in its own way.
 
-#include "driver.hpp"
 #include "kernels/variables.hpp"
+#include "driver.hpp"
 
 namespace {
 

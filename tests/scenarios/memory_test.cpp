@@ -269,7 +269,7 @@ void settle_background_work() {
 }
 
 /// TSan would take the mapping of the same memory at the same address for a write.
-[[gnu::no_sanitize("thread")]] void count_up(volatile unsigned& word) { word = word + 1; }
+__attribute__((no_sanitize("thread"))) void count_up(volatile unsigned& word) { word = word + 1; }
 
 TEST_P(Carried, HostMemoryThatTheProgramMapped) {
   const CUdeviceptr base = reserve(page);

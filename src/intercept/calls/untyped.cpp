@@ -194,7 +194,7 @@ uintptr_t thunk_for_unknown(uintptr_t offset, const char* name) {
 }
 
 // The stack words past the real arguments belong to the caller's frames, and are only read.
-extern "C" [[gnu::used, gnu::no_sanitize("address", "thread")]] UntypedResult unstick_call_untyped(
+extern "C" __attribute__((used, no_sanitize("address", "thread"))) UntypedResult unstick_call_untyped(
     Word a, Word b, Word c, Word d, Word e, Word f, double r0, double r1, double r2, double r3, double r4,
     double r5, double r6, double number, StackWords stack) {
   const Destination& destination = immortal<Thunks>().destinations[std::bit_cast<uint64_t>(number)];
