@@ -46,8 +46,7 @@ test-system: all
 gpu-test: setup
 	@scripts/has-gpu || { echo "gpu-test: no GPU that CUDA can use; 'make test' needs none" >&2; exit 1; }
 	@$(MAKE) --no-print-directory all
-	ctest --preset release -j $(GPU_JOBS) -L gpu -LE real
-	@$(MAKE) --no-print-directory real-test
+	ctest --preset release -j $(GPU_JOBS) -L gpu
 
 real-test:
 	@scripts/has-gpu || { echo "real-test: no GPU that CUDA can use" >&2; exit 1; }

@@ -110,7 +110,14 @@ Request parse_run_arguments(std::span<char* const> words) {
     throw Failure(error.what());
   }
   run.command.assign(words.begin() + (is_separator(words, 0) ? 1 : 0), words.end());
-  if (run.command.empty()) throw Failure("no command to run; usage: unstick run [OPTIONS] -- COMMAND...");
+  if (run.command.empty()) {
+    const std::string usage = "; usage: unstick run [OPTIONS] -- COMMAND...";
+    const Run::Given* last = run.given.empty() ? nullptr : &run.given.back();
+    if (last != nullptr && !accepts(*last->option, last->text))
+      throw Failure("no command to run, since '" + last->text + "' is taken as the value of " +
+                    last->option->flag + usage);
+    throw Failure("no command to run" + usage);
+  }
   return run;
 }
 

@@ -56,10 +56,12 @@ class Callers {
     });
   }
 
-  bool is_cublas() const {
-    const driver::LoadedObject* caller = frames_.empty() ? nullptr : code_.at(frames_.front());
-    return (caller != nullptr && caller->file_name().starts_with("libcublas")) ||
-           (library_entry_ && library_entry_->starts_with("cublas"));
+  std::optional<driver::LoadedObject> cublas() const {
+    for (size_t i = frames_.size(); i-- > 0;) {
+      const driver::LoadedObject* object = code_.at(frames_[i]);
+      if (object != nullptr && object->file_name().starts_with("libcublas")) return *object;
+    }
+    return std::nullopt;
   }
 
   Heed heed() const { return heed_of_result(code_, own_frames_, runtime_frames_ != 0 && !library_entry_); }
@@ -112,7 +114,10 @@ Answer ask(Answer otherwise) {
 Audience current_audience() { return ask<&Callers::audience>(Audience::program); }
 
 bool is_called_by_allocator() { return ask<&Callers::is_allocator>(false); }
-bool is_called_by_cublas() { return ask<&Callers::is_cublas>(false); }
+
+std::optional<driver::LoadedObject> calling_cublas() {
+  return ask<&Callers::cublas, std::optional<driver::LoadedObject>>(std::nullopt);
+}
 
 Heed current_heed() { return ask<&Callers::heed>(Heed::checked); }
 

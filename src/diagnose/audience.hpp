@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "driver/loaded_code.hpp"
 #include "lost_work/tracker.hpp"
 
 /// Whom the present call's result goes to. This walks the stack and reads symbols, so it is asked only on the
@@ -18,9 +21,8 @@ Audience current_audience();
 /// Whether the caller is a framework's allocator, which only asks whether memory can be used again.
 bool is_called_by_allocator();
 
-/// cuBLAS records and polls events to learn when its workspace can be used again. It does so under a lock,
-/// which it keeps for good if such a call fails.
-bool is_called_by_cublas();
+/// The shared library, if the call is from cuBLAS.
+std::optional<driver::LoadedObject> calling_cublas();
 
 /// For a call of the program's.
 lost_work::Heed current_heed();

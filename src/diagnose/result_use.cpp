@@ -330,9 +330,12 @@ class Search {
     path.registers &= ~clobbered;
     path.has_called |= path.holds();
     // The slot may be in an object whose address was taken earlier.
-    may_be_read_ |= !path.slots.empty() && !path.is_last_error && !callee.is_runtime &&
-                    !is_of_cuda(callee.name) &&
-                    (callee.start != 0 || callee.name.empty() || callee.name.starts_with("_Z"));
+    const bool may_read_slots = !path.slots.empty() && !path.is_last_error && !callee.is_runtime &&
+                                !is_of_cuda(callee.name) &&
+                                (callee.start != 0 || callee.name.empty() || callee.name.starts_with("_Z"));
+    // Only optimised code finds slots by rsp, and it stores no value that nothing will read.
+    if (may_read_slots && path.slots.rbegin()->first == rsp) return use(path);
+    may_be_read_ |= may_read_slots;
     const bool has_argument = std::exchange(path.has_argument, false);
     const bool is_nameless = callee.is_runtime && callee.name.empty() && !has_argument;
     if (callee.name == "cudaGetLastError" || callee.name == "cudaPeekAtLastError" || is_nameless) {

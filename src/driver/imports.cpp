@@ -12,22 +12,22 @@
 namespace unstick::driver {
 namespace {
 
-uint64_t dynamic_entry(const link_map& map, Elf64_Sxword tag) {
-  for (const Elf64_Dyn* each = map.l_ld; each->d_tag != DT_NULL; ++each) {
+uint64_t dynamic_entry(const Elf64_Dyn* section, Elf64_Sxword tag) {
+  for (const Elf64_Dyn* each = section; each->d_tag != DT_NULL; ++each) {
     if (each->d_tag == tag) return each->d_un.d_val;
   }
   return 0;
 }
 
-std::span<const Elf64_Rela> relocations(const link_map& map, Elf64_Sxword start, Elf64_Sxword size) {
-  return {as_pointer<const Elf64_Rela*>(dynamic_entry(map, start)),
-          dynamic_entry(map, size) / sizeof(Elf64_Rela)};
+std::span<const Elf64_Rela> relocations(const Elf64_Dyn* section, Elf64_Sxword start, Elf64_Sxword size) {
+  return {as_pointer<const Elf64_Rela*>(dynamic_entry(section, start)),
+          dynamic_entry(section, size) / sizeof(Elf64_Rela)};
 }
 
 void fill(uint64_t slot, void* function) {
   const auto page = static_cast<uint64_t>(getpagesize());
   if (mprotect(as_pointer(slot / page * page), page, PROT_READ | PROT_WRITE) != 0)
-    throw Failure(CUDA_ERROR_OPERATING_SYSTEM, "can't redirect one of the driver's imports");
+    throw Failure(CUDA_ERROR_OPERATING_SYSTEM, "can't redirect one of a library's imports");
   std::atomic_ref(*as_pointer<void**>(slot)).store(function);
 }
 
@@ -35,10 +35,15 @@ void fill(uint64_t slot, void* function) {
 
 void rebind(void* library, std::span<const Import> imports) {
   const auto* map = static_cast<const link_map*>(library);
-  const auto* symbols = as_pointer<const Elf64_Sym*>(dynamic_entry(*map, DT_SYMTAB));
-  const auto* names = as_pointer<const char*>(dynamic_entry(*map, DT_STRTAB));
-  const auto calls = relocations(*map, DT_JMPREL, DT_PLTRELSZ);
-  const auto data = relocations(*map, DT_RELA, DT_RELASZ).subspan(dynamic_entry(*map, DT_RELACOUNT));
+  rebind(map->l_addr, address_of(map->l_ld), imports);
+}
+
+void rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports) {
+  const auto* section = as_pointer<const Elf64_Dyn*>(dynamic_section);
+  const auto* symbols = as_pointer<const Elf64_Sym*>(dynamic_entry(section, DT_SYMTAB));
+  const auto* names = as_pointer<const char*>(dynamic_entry(section, DT_STRTAB));
+  const auto calls = relocations(section, DT_JMPREL, DT_PLTRELSZ);
+  const auto data = relocations(section, DT_RELA, DT_RELASZ).subspan(dynamic_entry(section, DT_RELACOUNT));
   for (const auto& table : {calls, data}) {
     for (const Elf64_Rela& each : table) {
       const auto type = ELF64_R_TYPE(each.r_info);
@@ -46,7 +51,7 @@ void rebind(void* library, std::span<const Import> imports) {
       const std::string_view name = names + symbols[ELF64_R_SYM(each.r_info)].st_name;
       const auto found =
           std::find_if(imports.begin(), imports.end(), [&](auto& one) { return one.name == name; });
-      if (found != imports.end()) fill(map->l_addr + each.r_offset, found->replacement);
+      if (found != imports.end()) fill(base + each.r_offset, found->replacement);
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -18,5 +19,6 @@ struct Import {
 /// Interposes on one loaded library alone, by filling in its table of imports as the loader does. The rest
 /// of the process keeps the C library's own functions. Throws `Failure`.
 void rebind(void* library, std::span<const Import> imports);
+void rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports);
 
 }  // namespace unstick::driver

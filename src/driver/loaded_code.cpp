@@ -128,10 +128,18 @@ std::string_view LoadedObject::import_at(uint64_t slot) const {
 
 LoadedCode::LoadedCode() {
   const auto add = [](dl_phdr_info* object, size_t, void* all) {
-    for (const Elf64_Phdr& each : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+    const std::span headers(object->dlpi_phdr, object->dlpi_phnum);
+    uint64_t dynamic_section = 0;
+    for (const Elf64_Phdr& each : headers) {
+      if (each.p_type == PT_DYNAMIC) dynamic_section = object->dlpi_addr + each.p_vaddr;
+    }
+    for (const Elf64_Phdr& each : headers) {
       if (each.p_type != PT_LOAD || (each.p_flags & PF_X) == 0) continue;
       static_cast<std::vector<LoadedObject>*>(all)->push_back(
-          {path_of(*object), object->dlpi_addr, {object->dlpi_addr + each.p_vaddr, each.p_memsz}});
+          {path_of(*object),
+           object->dlpi_addr,
+           {object->dlpi_addr + each.p_vaddr, each.p_memsz},
+           dynamic_section});
     }
     return 0;
   };

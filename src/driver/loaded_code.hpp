@@ -19,6 +19,7 @@ struct LoadedObject {
   std::string path;
   uint64_t base = 0;
   Range code = {};
+  uint64_t dynamic_section = 0;
 
   std::string_view file_name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
 

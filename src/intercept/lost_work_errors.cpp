@@ -1,6 +1,7 @@
 #include "intercept/lost_work_errors.hpp"
 
 #include "diagnose/audience.hpp"
+#include "driver/cublas_locks.hpp"
 #include "recovery/host_work.hpp"
 
 namespace unstick::intercept {
@@ -16,8 +17,10 @@ lost_work::Thread& this_thread() { return lost_work::Queuer::self().marks; }
 
 CUresult returned(Site& site, lost_work::Error error) {
   site.is_lost_work_error = error != 0;
+  if (error == 0) return CUDA_SUCCESS;
+  if (const auto cublas = diagnose::calling_cublas()) driver::cublas_locks::expect_leak(*cublas);
   // The program may now free what its callbacks use.
-  if (site.is_lost_work_error) recovery::host_work::wait_for_abandoned();
+  recovery::host_work::wait_for_abandoned();
   return static_cast<CUresult>(error);
 }
 
@@ -37,13 +40,14 @@ bool is_any_of(std::string_view name, std::initializer_list<std::string_view> st
 
 bool is_checked_by_program() {
   return diagnose::current_audience() == Audience::program && !diagnose::is_called_by_allocator() &&
-         !diagnose::is_called_by_cublas() && diagnose::current_heed() == Heed::checked;
+         !diagnose::calling_cublas() && diagnose::current_heed() == Heed::checked;
 }
 
 }  // namespace
 
 CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
-  if (site.symbol.name() == std::string_view("cuEventQuery") && diagnose::is_called_by_cublas())
+  // Like an allocator, cuBLAS polls only to learn whether its workspace can be used again.
+  if (site.symbol.name() == std::string_view("cuEventQuery") && diagnose::calling_cublas())
     return CUDA_SUCCESS;
   if (const CUresult own = AttemptScope::current_loss(); own != CUDA_SUCCESS) {
     tracker().cut();

@@ -107,6 +107,7 @@ enum class LockKind {
   call_stacks,           ///< The stacks of traced launches.
   symbols,               ///< Names and lines of code.
   xla_plugins,           ///< The XLA plugins whose layout has been checked.
+  cublas_locks,          ///< The threads that have had an error inside cuBLAS.
   table_callers,         ///< Where static runtimes lie.
   symbol_files,          ///< Loaded files' symbol tables.
   journal,               ///< The events so far.

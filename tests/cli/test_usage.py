@@ -27,6 +27,7 @@ class Usage(CommandTest):
             (["--drill", "3", "run", *command], "--drill"),
             (["run"], "no command"),
             (["run", "--drill", "3", "--"], "no command"),
+            (["run", "--deadline", "./app"], "'./app' is taken as the value of --deadline"),
             (["run", "--dril", "3", *command], "unknown option '--dril'"),
             (["run", "-5", *command], "unknown option '-5'"),
             (["run", "-", *command], "unknown option '-'"),

@@ -168,7 +168,7 @@ gpu_case(streams nothing_runs_on --spare --recovered 2 --error CUDA_ERROR_ASSERT
 gpu_test(streams.static_destructor --same-output --recovered 2 -- $<TARGET_FILE:gpu_streams> static_destructor --fault)
 gpu_case(graphs open_capture ${one_fault})
 gpu_case(graphs shown_arguments --recovered 4 --error CUDA_ERROR_ILLEGAL_ADDRESS)
-gpu_case(libraries cublas_scalars_retried --recovered 2 ${illegal_address} --time-limit 30)
+gpu_case(libraries cublas_scalars_retried --recovered 5 ${illegal_address} --time-limit 30)
 gpu_case(libraries first_used_late ${one_fault})
 gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)
 

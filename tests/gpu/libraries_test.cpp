@@ -11,6 +11,7 @@
 #endif
 
 #include <numbers>
+#include <thread>
 
 #include "vectors.hpp"
 
@@ -49,7 +50,7 @@ void cublas() {
 
 TEST(Libraries, cublas) { cublas(); }
 
-/// cuBLAS waits for a scalar itself, and polls the events of its workspace under a lock of its own.
+/// cuBLAS waits for a scalar itself, and some routines keep their lock if that fails.
 TEST(Libraries, cublas_scalars_retried) {
   constexpr int length = 1 << 20;
   const float* twos = device_floats(length, 2);
@@ -67,6 +68,23 @@ TEST(Libraries, cublas_scalars_retried) {
   expect_retry_to_give(4 * length,
                        [&](float* dot) { return cublasSdot(handle, length, twos, 1, twos, 1, dot); });
   expect_retry_to_give(2048, [&](float* norm) { return cublasSnrm2(handle, length, twos, 1, norm); });
+  const auto largest = [&](float* place) {
+    int index = 0;
+    const cublasStatus_t status = cublasIsamax(handle, length, twos, 1, &index);
+    *place = static_cast<float>(index);
+    return status;
+  };
+  expect_retry_to_give(1, largest);
+  expect_retry_to_give(2 * length, [&](float* sum) { return cublasSasum(handle, length, twos, 1, sum); });
+
+  float place = 0;
+  configured(store_at, 1, 1)(nowhere);
+  EXPECT_NE(largest(&place), CUBLAS_STATUS_SUCCESS);
+  std::thread([&] {
+    for (int tries = 1; largest(&place) != CUBLAS_STATUS_SUCCESS; ++tries) EXPECT_LT(tries, 3);
+    EXPECT_EQ(place, 1);
+  }).join();
+  cudaGetLastError();
   OK(cublasDestroy(handle));
 }
 

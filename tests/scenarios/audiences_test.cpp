@@ -88,6 +88,21 @@ TEST_F(Unheard, CublasGetsTheErrorFromItsResultAndNotFromItsWorkspace) {
   EXPECT_OK(dot_in_cublas(event, word, &result));
 }
 
+TEST_F(Unheard, CublasWorksOnAnotherThreadAfterAFailedCall) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan doesn't know that a mutex can change its owner";
+#endif
+  unsigned result = 0;
+  gpu.crash(nullptr);
+  EXPECT_RESULT(dot_in_cublas(event, word, &result), illegal_address);
+  Worker(gpu.context).run([&] {
+    take_any_error();
+    EXPECT_OK(dot_in_cublas(event, word, &result));
+  });
+  EXPECT_EQ(result, 1U);
+  EXPECT_OK(dot_in_cublas(event, word, &result));
+}
+
 struct XlaOnSim : Unheard {
   std::array<std::atomic<int>, 34> outcomes{};
 

@@ -14,8 +14,8 @@ void swallow_in_cufft();
 /// Like the first, but it is not part of making a plan.
 CUresult execute_in_cufft(CUdeviceptr output, CUstream stream);
 
-/// In libcublas. It polls and records `workspace`, and then returns a word to the host. Where the real one
-/// would leave a lock held, this returns `CUDA_ERROR_ILLEGAL_STATE`.
+/// In libcublas. It polls `workspace`, copies a word to the host and records `workspace`, under a lock that
+/// it keeps if a step fails. An error from the event becomes `CUDA_ERROR_ILLEGAL_STATE`.
 CUresult dot_in_cublas(CUevent workspace, CUdeviceptr word, unsigned* result) asm("cublasSdotStandIn");
 
 /// In libc10_cuda.so.

@@ -23,7 +23,7 @@ gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPER
 # A sanitizer's code around each call is not what users run.
 foreach(level 0 2)
   add_library(result_use_${level} OBJECT result_use_test.cpp)
-  target_compile_options(result_use_${level} PRIVATE -O${level} -fno-sanitize=all)
+  target_compile_options(result_use_${level} PRIVATE -O${level} -fno-sanitize=all $<$<BOOL:${level}>:-fomit-frame-pointer>)
   target_compile_definitions(result_use_${level} PRIVATE SUITE=ResultUseAtO${level})
   target_link_libraries(result_use_${level} PRIVATE unstick_common GTest::gtest)
   target_sources(unit_tests PRIVATE $<TARGET_OBJECTS:result_use_${level}>)

@@ -36,6 +36,14 @@ Job* volatile current_job = nullptr;
   sink = static_cast<int>(job->number);
 }
 
+const int* volatile watched = nullptr;
+[[gnu::noinline]] void check_watched() { sink = *watched; }
+#ifdef __OPTIMIZE__
+constexpr Heed by_reference = Heed::checked;
+#else
+constexpr Heed by_reference = Heed::doubtful;
+#endif
+
 struct Use {
   const char* what;
   Heed heed;
@@ -51,6 +59,7 @@ constexpr std::array uses{
     Use{"returned and tested", Heed::checked, [] { if (passes_it_on() != 0) sink = 1; }},
     Use{"stored in an object", Heed::checked, [] { static Job job; current_job = &job; finish(current_job); }},
     Use{"returned in a pair", Heed::checked, [] { if (run_job().status != 0) sink = 1; }},
+    Use{"read by reference", by_reference, [] { int result = 0; watched = &result; result = runtime_wait(); check_watched(); watched = nullptr; }},
     Use{"last error", Heed::checked, [] { runtime_wait(); check(runtime_last_error()); }},
     Use{"last error in a helper", Heed::checked, [] { keeps_it_quiet(); check_last_error(); }},
     Use{"ignored", Heed::unchecked, [] { runtime_wait(); }},
