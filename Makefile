@@ -16,7 +16,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 
 .PHONY: all setup demo test gpu-test real-test soak bench lint format install deb clean
-.PHONY: test-system $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
+.PHONY: test-system sanitized $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
 .NOTPARALLEL:
 
 all: configure-release
@@ -29,7 +29,11 @@ demo: configure-release
 	$(BUILD_RELEASE) --target demo unstick_cli unstick_sim
 	@scripts/demo build/release
 
-test: $(PRESETS:%=test-%)
+test: test-release sanitized test-asan test-tsan
+
+# Together, since each has one long compilation that would leave the other cores idle.
+sanitized: configure-asan configure-tsan
+	printf '%s\n' asan tsan | $(FIXED_ADDRESSES) xargs -P 2 -n 1 cmake --build -j $(JOBS) --preset
 
 test-release: all
 	ctest --preset release -j $(TEST_JOBS) -LE 'gpu|soak'

@@ -2,7 +2,7 @@
 """Runs clang-tidy on source files, with the flags that a build directory has for them.
 
 Nearly all of clang-tidy's time goes to the standard headers, about ten seconds for each translation
-unit. So the files are checked as three units, and those that share one must not share a private name.
+unit. So the files are checked as four units, and those that share one must not share a private name.
 C has no namespaces and its headers are cheap, so each C file is checked alone.
 """
 
@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # Their tests build these against an installation, so the build directory has no flags for them.
 CONSUMERS = ROOT / "tests/packages"
-PROGRAM_DIRECTORIES = (ROOT / "examples", ROOT / "bench", ROOT / "tests/gpu", CONSUMERS)
+PROGRAM_DIRECTORIES = (ROOT / "examples", ROOT / "bench", CONSUMERS)
 
 
 class Unit(Enum):
@@ -30,6 +30,7 @@ class Unit(Enum):
     DRIVERS = "drivers"
     CALLERS = "callers"
     PROGRAMS = "programs"
+    GPU_TESTS = "gpu_tests"  # As CUDA, GoogleTest's headers would crash clang 14.
     C = "c"
 
 
@@ -38,6 +39,8 @@ def unit_of(path: Path) -> Unit:
         return Unit.C
     if path.suffix == ".cu" or any(map(path.is_relative_to, PROGRAM_DIRECTORIES)):
         return Unit.PROGRAMS
+    if path.is_relative_to(ROOT / "tests/gpu"):
+        return Unit.GPU_TESTS
     if path.name == "names_gpu.cpp":  # It has a main() of its own.
         return Unit.PROGRAMS
     if any(
@@ -117,6 +120,7 @@ def check(build: Path, unit: Unit, paths: list[Path]) -> bool:
         file = Path(scratch, f"{unit.value}.cpp")
         if unit is Unit.PROGRAMS:
             flags += cuda_flags(build)
+        if unit in (Unit.PROGRAMS, Unit.GPU_TESTS):
             file.write_text(side_by_side(paths, Path(scratch)))
         else:
             file.write_text("".join(f'#include "{path}"\n' for path in paths))

@@ -1,6 +1,7 @@
 # Not beside the driver: a test's run path to the board must not also select the simulator.
-add_library(unstick_sim_board SHARED board/board.cpp)
+add_library(unstick_sim_board SHARED board/board.cpp board/kernel_driver.cpp)
 target_include_directories(unstick_sim_board PUBLIC .)
+target_compile_options(unstick_sim_board PRIVATE -O0)
 set_target_properties(unstick_sim_board PROPERTIES
   OUTPUT_NAME sim-board LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim/board)
 

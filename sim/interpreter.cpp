@@ -112,7 +112,7 @@ class Interpreter {
 
   /// Returns what was there, unless it is a store.
   uint64_t access(const Instruction& it, CUdeviceptr address, uint64_t operand) const {
-    char* bytes = launch_.reach(address, it.bits / 8);
+    char* bytes = launch_.reach(address, it.bits / 8, it.opcode != Opcode::load);
     const uint64_t old = it.opcode == Opcode::store ? 0 : word_at(bytes, it.bits);
     const uint64_t sum = old + operand;
     if (it.opcode != Opcode::load) std::memcpy(bytes, &sum, it.bits / 8);

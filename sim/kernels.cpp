@@ -12,7 +12,12 @@ namespace {
 
 template <class T = unsigned>
 T& at(const Launch& launch, CUdeviceptr base, size_t index = 0) {
-  return *reinterpret_cast<T*>(launch.reach(base + index * sizeof(T), sizeof(T)));
+  return *reinterpret_cast<T*>(launch.reach(base + index * sizeof(T), sizeof(T), true));
+}
+
+template <class T = unsigned>
+T loaded(const Launch& launch, CUdeviceptr base, size_t index = 0) {
+  return *reinterpret_cast<T*>(launch.reach(base + index * sizeof(T), sizeof(T), false));
 }
 
 /// An element of the array that is the kernel's first argument.
@@ -37,21 +42,32 @@ void add(const Launch& launch) {
   for (unsigned i = 0; i < value(launch, 1); ++i) data(launch, i) += value(launch, 2);
 }
 
+/// `out` or `in` may be null.
+void sweep(const Launch& launch) {
+  const auto out = launch.argument<CUdeviceptr>(0);
+  const auto in = launch.argument<CUdeviceptr>(1);
+  const auto stride = launch.argument<int64_t>(3);
+  for (int64_t i = 0; i < launch.argument<int64_t>(2); ++i) {
+    const unsigned word = in != 0 ? loaded(launch, in, i * stride) : 0;
+    if (out != 0) at(launch, out, i * stride) = word + 1;
+  }
+}
+
 void poke_both(const Launch& launch) {
   data(launch) = value(launch, 2);
   at(launch, launch.argument<CUdeviceptr>(1)) = value(launch, 2);
 }
 
 void poke_indirect(const Launch& launch) {
-  at(launch, at<CUdeviceptr>(launch, launch.argument<CUdeviceptr>(0))) = value(launch, 1);
+  at(launch, loaded<CUdeviceptr>(launch, launch.argument<CUdeviceptr>(0))) = value(launch, 1);
 }
 
 void copy_last(const Launch& launch) {
-  data(launch) = at(launch, launch.argument<CUdeviceptr>(1) - sizeof(unsigned));
+  data(launch) = loaded(launch, launch.argument<CUdeviceptr>(1) - sizeof(unsigned));
 }
 
 void derive(const Launch& launch) {
-  data(launch) = at(launch, launch.argument<CUdeviceptr>(2)) + value(launch, 3);
+  data(launch) = loaded(launch, launch.argument<CUdeviceptr>(2)) + value(launch, 3);
   at(launch, launch.argument<CUdeviceptr>(1)) = data(launch);
 }
 
@@ -125,6 +141,7 @@ constexpr std::array entries{
     Known{"spin", nothing, 0},
     Known{"spin_in_view", note_finished, 1},
     Known{.name = "poke_through_registers", .kernel = poke, .registers = 128},
+    Known{"sweep", sweep},
     Known{"poke_through_tile", poke},
     Known{"poke_through_stack", poke},
     Known{"poke_within_bounds", poke},
@@ -140,10 +157,11 @@ Known known(std::string_view entry) {
 
 }  // namespace
 
-char* Launch::reach(CUdeviceptr address, size_t size) const {
+char* Launch::reach(CUdeviceptr address, size_t size, bool is_write) const {
   require(address % size == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
-  require(kernel_can_reach(*function->module->context, address, size), CUDA_ERROR_ILLEGAL_ADDRESS);
-  return storage_at(address).data();
+  if (kernel_can_reach(*function->module->context, address, size)) return storage_at(address).data();
+  board::record_fault(client_number(), address, is_write);
+  throw Error{CUDA_ERROR_ILLEGAL_ADDRESS};
 }
 
 HostKernel host_kernel(const Function& function) {

@@ -22,7 +22,7 @@ struct Launch {
   uint64_t waves;
 
   /// Every access of a kernel goes through here, and faults where a GPU's would.
-  char* reach(CUdeviceptr address, size_t size) const;
+  char* reach(CUdeviceptr address, size_t size, bool is_write) const;
 
   template <class T>
   T argument(size_t index) const {

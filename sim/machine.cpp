@@ -1,5 +1,6 @@
 #include "machine.hpp"
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -24,6 +25,7 @@ struct Machine {
   std::mutex mutex;
   std::condition_variable changed;
   std::atomic<pid_t> initialised_in = 0;
+  uint32_t client = 0;
   Descriptor socket;
   std::vector<std::unique_ptr<Object>> objects;
   std::set<size_t> free_slots;
@@ -139,6 +141,14 @@ void destroy_owned_by(const Object& owner) {
 
 unsigned long long next_id() { return ++machine().ids; }
 
+uint32_t client_number() { return machine().client; }
+
+/// The real driver makes one for each context.
+static void make_debugger(uint32_t client) {
+  std::array<uint32_t, 8> request{client, 0, 1, 0x83de};
+  ioctl(board::kernel_driver, _IOWR('F', 0x2b, request), request.data());
+}
+
 SIM_API cuInit(unsigned flags) {
   return enter(__func__, Needs::nothing, [&] {
     require(flags == 0);
@@ -149,7 +159,9 @@ SIM_API cuInit(unsigned flags) {
     take_footprint();
     count(board::Live::copy, 1);
     // Shifts the handles, so that objects made in the same order don't get the last copy's values.
-    for (int64_t shift = board::add(board::Live::start, 1) % 3; shift > 0; --shift) create<Object>({});
+    machine().client = board::add(board::Live::start, 1);
+    for (uint32_t shift = machine().client % 3; shift > 0; --shift) create<Object>({});
+    make_debugger(machine().client);
     note_mapped_addresses();
     create_primary_contexts();
     machine().initialised_in = getpid();

@@ -74,6 +74,9 @@ void locked(FunctionRef<void()> body);
 /// Puts `body` off until the present call has done the rest of its work.
 void before_return(std::function<void()> body);
 
+/// What the kernel driver calls this copy.
+uint32_t client_number();
+
 void count(board::Live kind, int64_t change);
 
 /// Keeps the board's count of one kind of thing.

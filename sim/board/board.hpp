@@ -46,6 +46,10 @@ inline void raise(int error) { fault_at_call(1, error); }
 /// Cancels the failures and faults that are still to come, and says whether there were any.
 bool disarm();
 
+/// The kernel driver answers no questions about faults, as in some sandboxes. It never does in a program that
+/// doesn't link to the board.
+void refuse_questions();
+
 enum class Live {
   start,
   copy,
@@ -80,6 +84,12 @@ struct Verdict {
 
 Verdict begin_call(std::string_view name);
 void show_parameter(std::string_view name);
+
+/// A copy asks for a debugger object by `ioctl` on this descriptor, and its client's number is the copy's
+/// own.
+constexpr int kernel_driver = 0x7fff'0000;
+void record_fault(uint32_t client, uint64_t address, bool is_write);
+
 size_t lag();
 unsigned schedule_seed();
 size_t device_memory();

@@ -40,9 +40,16 @@ std::vector<Finding> judge_report(const Trial& trial, const std::vector<std::str
   const std::string guilty = trial.guilty_kernel();
   const bool is_named = event["kernel"] == guilty;
   const bool recovered = event.value("recovered", false);
-  return {{is_named, (is_named ? "the report names the kernel, " : "the report doesn't name ") + guilty},
-          {recovered, recovered ? fmt::format("recovery took {:.0f} ms", event.value("recovery_ms", 0.0))
-                                : "not recovered: " + event.value("reason", "")}};
+  std::vector<Finding> findings{
+      {is_named, (is_named ? "the report names the kernel, " : "the report doesn't name ") + guilty},
+      {recovered, recovered ? fmt::format("recovery took {:.0f} ms", event.value("recovery_ms", 0.0))
+                            : "not recovered: " + event.value("reason", "")}};
+  if (trial.kind == Trial::Kind::fault) {
+    findings.push_back({true, event.contains("access")
+                                  ? "the kernel driver gives the fault's address"
+                                  : "the kernel driver gives no address, so only guard pages show overruns"});
+  }
+  return findings;
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "cli/command_line.hpp"
+#include "cli/request.hpp"
 
 namespace unstick::cli {
 

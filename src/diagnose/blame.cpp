@@ -143,4 +143,26 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   event.kernel = culprit.only_kernel();
 }
 
+std::vector<LaunchPointers> pointers_of_suspects(const std::vector<std::shared_ptr<Timeline>>& timelines) {
+  std::vector<LaunchPointers> found;
+  const auto add = [&](const objects::Pointers& pointers) {
+    if (pointers.count == 0) return;
+    LaunchPointers& addresses = found.emplace_back();
+    for (const auto word : std::span(pointers.words).first(pointers.count)) addresses.push_back(word.address);
+  };
+  if (trace::is_whole()) {
+    for (const deadline::Running& each : trace::running()) add(each.entry.pointers);
+    return found;
+  }
+  for (const auto& timeline : timelines) {
+    const Tick finished = objects::finished_before(*timeline);
+    objects::LaunchLog& log = *timeline->log;
+    const std::lock_guard lock(log.mutex);
+    for (size_t i = 0; i < log.latest.size(); ++i) {
+      if (log.latest[i].launch.stamp >= finished) add(log.latest[i].pointers);
+    }
+  }
+  return found;
+}
+
 }  // namespace unstick::diagnose

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "deadline/stopwatch.hpp"
+#include "diagnose/overruns.hpp"
 #include "lost_work/progress.hpp"
 #include "report/event.hpp"
 
@@ -11,12 +12,16 @@
 /// only if every suspect is that kernel and the list is complete; after a deadline, only if the launch can't
 /// have been waiting for another.
 ///
-/// Each function fills in the suspects of an event, and its kernel if that is certain. The graphs must have
+/// Each `blame` fills in the suspects of an event, and its kernel if that is certain. The graphs must have
 /// been read.
 namespace unstick::diagnose {
 
 void blame(CUresult fault, const std::vector<std::shared_ptr<objects::Timeline>>& timelines,
            report::Event& event);
 void blame(const deadline::Overrun& overrun, report::Event& event);
+
+/// Of the launches that may be at fault, as far as they are known: a graph's are not.
+std::vector<LaunchPointers> pointers_of_suspects(
+    const std::vector<std::shared_ptr<objects::Timeline>>& timelines);
 
 }  // namespace unstick::diagnose

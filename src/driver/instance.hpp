@@ -19,6 +19,7 @@ class Instance {
   explicit Instance(library::Copy loaded);
 
   uintptr_t base() const { return base_; }
+  Range code() const { return code_; }
   bool has_code_at(uintptr_t address) const { return code_.contains(address); }
 
   library::Copy copy;

@@ -64,7 +64,7 @@ class InstanceResources {
   bool holds_a_handle(void* block) const;
 
   std::atomic<bool> is_retiring_ = false;
-  Mutex<LockKind::instance_resources> mutex_;  // For what follows.
+  Mutex<LockKind::held_by_fork> mutex_;  // For what follows.
   std::unordered_set<void*> blocks_;
   bool blocks_are_certain_ = true;
   std::set<int> descriptors_;

@@ -45,4 +45,13 @@ bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to) {
          mentions(object.function_at(returns_to - 1), {"CachingAllocator", "CachingHostAllocator"});
 }
 
+bool divides_buffers(const LoadedCode& code, std::span<const uintptr_t> callers) {
+  return std::any_of(callers.begin(), callers.end(), [&](uintptr_t each) {
+    const LoadedObject* object = code.at(each);
+    return object != nullptr &&
+           mentions(object->path, {"/libc10_cuda.so", "/cupy/cuda/memory.", "xla_cuda_plugin",
+                                   "/libtensorflow", "/librmm.so", "/libonnxruntime"});
+  });
+}
+
 }  // namespace unstick::driver::known_libraries

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "driver/loaded_code.hpp"
@@ -25,5 +26,8 @@ bool sets_up(std::string_view function);
 
 /// Whether a frame is in PyTorch's or CuPy's allocator, which only asks whether memory can be used again.
 bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to);
+
+/// Whether these callers of an allocation are a framework's, which keeps many arrays in one buffer.
+bool divides_buffers(const LoadedCode& code, std::span<const uintptr_t> callers);
 
 }  // namespace unstick::driver::known_libraries

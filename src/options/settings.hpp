@@ -16,6 +16,7 @@ struct Settings {
   bool exit_if_stuck = false;
   bool spare = false;
   bool allow_reset = false;
+  bool allow_damage = false;
   uint64_t drill = 0;  ///< 0 for no drills.
   std::optional<std::chrono::microseconds> deadline;
   std::optional<bool> trace;  ///< If not given, tracing begins after a fault with several suspects.

@@ -97,6 +97,8 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   } else {
     diagnose::blame(error, losses.streams(), event);
   }
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS)
+    event.access = damage_check_.emplace(diagnose::pointers_of_suspects(losses.streams())).access();
 
   try {
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
@@ -121,7 +123,7 @@ void Handover::stop_without_recovering(const objects::RecoveryBlockers& blockers
     for (const Context* context : Context::all_active()) objects::uncarried::mark_ended(*context);
   };
   keep_stuck(blockers);
-  switch_instance(worker_, CUDA_ERROR_LAUNCH_TIMEOUT, keep_stuck);
+  switch_instance(worker_, CUDA_ERROR_LAUNCH_TIMEOUT, {[](const Reader&) {}, keep_stuck});
   stranded_ = CUDA_ERROR_LAUNCH_TIMEOUT;
   event.stopped = true;
 }
@@ -175,10 +177,24 @@ void Handover::check_blockers(const objects::RecoveryBlockers& blockers, bool ma
   throw Declined(as_reason(blocking));
 }
 
+void Handover::check_damage(const Reader& reader) {
+  if (!damage_check_) return;
+  const std::vector<Range> at_risk = damage_check_->buffers_at_risk(reader);
+  event.damage.count = at_risk.size();
+  for (const Range each : std::span(at_risk).first(std::min(at_risk.size(), report::Damage::most_listed)))
+    event.damage.listed.push_back({each.start, each.size});
+  if (at_risk.empty() || options::settings().allow_damage) return;
+  event.advice =
+      "--exit-if-stuck to be restarted, or --allow-damage if the program can fill those buffers again";
+  throw Declined("a kernel ran off its buffer, and may have overwritten other data");
+}
+
 void Handover::finish(CUresult error, const Losses* losses) {
   const bool may_reset = options::settings().allow_reset && event.kind != report::Event::Kind::drill;
   switch_instance(worker_, error,
-                  [&](const objects::RecoveryBlockers& stored) { check_blockers(stored, may_reset); });
+                  {[&](const Reader& reader) { check_damage(reader); },
+                   [&](const objects::RecoveryBlockers& stored) { check_blockers(stored, may_reset); }});
+  damage_check_.reset();
   if (losses != nullptr) losses->mark(error);
   const objects::allocations::Totals kept = objects::allocations::on_devices();
   event.recovered = event.stopped = true;

@@ -3,6 +3,7 @@
 #include "deadline/stopwatch.hpp"
 #include "driver/call_gate.hpp"
 #include "objects/core/recovery_blocker.hpp"
+#include "recovery/damage.hpp"
 #include "recovery/losses.hpp"
 #include "recovery/switch.hpp"
 #include "report/event.hpp"
@@ -16,9 +17,11 @@ std::string why_no_more(uint64_t recoveries_so_far);
 /// fills in `event`, and throws the reason if the switch is not made.
 class Handover {
  public:
-  /// `stranded` is the error that stands in for the driver's own, if any.
-  Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded)
-      : worker_(worker), stranded_(stranded) {}
+  /// `stranded` is the error that stands in for the driver's own, if any. `damage_check` lasts from an
+  /// illegal access until a switch is made, since some buffers outlive a reset.
+  Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded,
+           std::optional<DamageCheck>& damage_check)
+      : worker_(worker), stranded_(stranded), damage_check_(damage_check) {}
 
   /// `overrun` is set if the error is a deadline's.
   void after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,
@@ -32,10 +35,12 @@ class Handover {
   void wait_for_other_threads(std::chrono::seconds patience) const;
   void check_blockers(const objects::RecoveryBlockers& blockers, bool may_reset);
   void stop_without_recovering(const objects::RecoveryBlockers& blockers);
+  void check_damage(const Reader& reader);
   void finish(CUresult error, const Losses* losses);
 
   BackgroundWorker& worker_;
   std::atomic<CUresult>& stranded_;
+  std::optional<DamageCheck>& damage_check_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const driver::ExclusiveScope exclusive_;
 };

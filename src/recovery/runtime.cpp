@@ -85,7 +85,7 @@ bool Runtime::recover(driver::Generation seen, CUresult error) {
   const std::optional<deadline::Overrun> overrun =
       error == CUDA_ERROR_LAUNCH_TIMEOUT ? watcher_.verdict() : std::nullopt;
 
-  Handover handover(worker, stranded_);
+  Handover handover(worker, stranded_, damage_check_);
   const report::Event event =
       conclude(handover, error, [&] { handover.after_fault(error, overrun, recoveries_); });
   // The journal first, so that a thread which sees that the GPU is stuck finds why.
@@ -125,7 +125,7 @@ bool Runtime::restart() {
 
   const CUresult error = stuck_;
   ++restarts_;
-  Handover handover(worker, stranded_);
+  Handover handover(worker, stranded_, damage_check_);
   const report::Event event = conclude(handover, error, [&] { handover.after_reset(error); });
   restart_ = event.recovered ? Restart::unannounced : Restart::none;
   if (!event.recovered) report::say("the program ended a context, but the error stays: " + event.reason);
@@ -143,7 +143,7 @@ void Runtime::drill_if_due() {
   const std::lock_guard lock(switch_mutex_);
   if (is_stuck()) return;
 
-  Handover handover(worker, stranded_);
+  Handover handover(worker, stranded_, damage_check_);
   report::publish(
       *report::journal::add(conclude(handover, CUDA_ERROR_UNKNOWN, [&] { handover.as_drill(); })));
   if (is_stuck()) exit_if_asked();

@@ -2,6 +2,7 @@
 
 #include "deadline/watcher.hpp"
 #include "recovery/background_worker.hpp"
+#include "recovery/damage.hpp"
 #include "report/event.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
@@ -73,6 +74,7 @@ class Runtime final : deadline::Watcher::Process {
 
   deadline::Watcher watcher_{*this};
   Mutex<LockKind::switching> switch_mutex_;
+  std::optional<DamageCheck> damage_check_;  // Under that lock.
   std::once_flag watches_exit_;
   std::atomic<CUresult> stuck_ = CUDA_SUCCESS;
   std::atomic<uint64_t> recoveries_ = 0;

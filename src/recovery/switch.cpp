@@ -22,8 +22,8 @@ bool is_hung() { return deadline::kernel_killer::has_fired(driver::generation())
 
 class Switch {
  public:
-  Switch(BackgroundWorker& worker, CUresult error, FunctionRef<void(const objects::RecoveryBlockers&)> judge)
-      : worker_(worker), error_(error), judge_(judge) {}
+  Switch(BackgroundWorker& worker, CUresult error, const Checks& checks)
+      : worker_(worker), error_(error), checks_(checks) {}
   Switch(const Switch&) = delete;
   Switch& operator=(const Switch&) = delete;
   ~Switch() {
@@ -84,10 +84,15 @@ class Switch {
     }
   }
 
+  void search_memory(const Reader& reader) const {
+    checks_.of_damage(reader);
+    checks_.of_stored_addresses(stored_addresses(stale_, reader));
+  }
+
   void search_memory_early() {
     stale_ = stale_addresses();
     const std::optional<Reader> reader = is_hung() ? std::nullopt : next_->reader();
-    if (reader) judge_(stored_addresses(stale_, *reader));
+    if (reader) search_memory(*reader);
     has_searched_ = reader.has_value();
   }
 
@@ -130,9 +135,8 @@ class Switch {
     Reader reader{driver::current(), {}};
     for (objects::Context* context : objects::Context::all_active())
       reader.contexts.emplace(context->device(), context->driver_handle());
-    const objects::RecoveryBlockers stored = stored_addresses(stale_, reader);
     try {
-      judge_(stored);
+      search_memory(reader);
     } catch (const std::exception& declined) {
       // A later switch would not find the same addresses stale, so it must decline until the contexts end.
       for (const objects::Context* context : objects::Context::all_active())
@@ -159,7 +163,7 @@ class Switch {
 
   BackgroundWorker& worker_;
   const CUresult error_;
-  const FunctionRef<void(const objects::RecoveryBlockers&)> judge_;  ///< Throws to decline.
+  const Checks& checks_;
   std::unique_ptr<Successor> next_;
   std::optional<RetiredInstance> retired_;
   std::vector<objects::StaleAddress> stale_;
@@ -169,9 +173,8 @@ class Switch {
 
 }  // namespace
 
-void switch_instance(BackgroundWorker& worker, CUresult error,
-                     FunctionRef<void(const objects::RecoveryBlockers&)> judge) {
-  Switch phases(worker, error, judge);
+void switch_instance(BackgroundWorker& worker, CUresult error, const Checks& checks) {
+  Switch phases(worker, error, checks);
   phases.prepare();
   try {
     phases.commit();

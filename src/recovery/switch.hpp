@@ -7,10 +7,11 @@
 /// `ExclusiveScope`.
 ///
 /// The first half prepares, and changes nothing that the program can see: the next instance gets its contexts
-/// and maps the program's memory at the same addresses, and that memory is searched for pointers that would
-/// go stale (after a hang, the search comes later). The second half commits: objects give up their driver
-/// handles, old kernels are ended, the next instance becomes current, and whatever kernels use unasked is
-/// restored. All other objects are rebuilt on first use, and the background worker retires the old instance.
+/// and maps the program's memory at the same addresses, and that memory is searched for damage, and for
+/// pointers that would go stale (after a hang, the search comes later). The second half commits: objects give
+/// up their driver handles, old kernels are ended, the next instance becomes current, and whatever kernels
+/// use unasked is restored. All other objects are rebuilt on first use, and the background worker retires the
+/// old instance.
 namespace unstick::recovery {
 
 /// The switch failed after the old instance was emptied: neither has the program's state.
@@ -18,10 +19,15 @@ struct Stranded : driver::Failure {
   using Failure::Failure;
 };
 
+/// Each throws to decline.
+struct Checks {
+  FunctionRef<void(const Reader&)> of_damage;
+  FunctionRef<void(const objects::RecoveryBlockers&)> of_stored_addresses;
+};
+
 /// Throws `Stranded`, or any other exception if the current instance is still as it was. With no `error`, as
 /// in a drill, the current instance is kept unless the next is known to have room for its contexts. Only the
-/// next instance can read the program's memory, so `judge` is shown what is found there, and may throw.
-void switch_instance(BackgroundWorker& worker, CUresult error,
-                     FunctionRef<void(const objects::RecoveryBlockers&)> judge);
+/// next instance can read the program's memory, so `checks` are made through that.
+void switch_instance(BackgroundWorker& worker, CUresult error, const Checks& checks);
 
 }  // namespace unstick::recovery

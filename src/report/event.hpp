@@ -63,12 +63,27 @@ struct Demand {
   unsigned shared_bytes = 0;
 };
 
-struct Shortage {
-  struct Buffer {
-    uint64_t address = 0;  ///< 0 if the buffer is not mapped.
-    uint64_t bytes = 0;
-  };
+struct Buffer {
+  uint64_t address = 0;  ///< 0 if the buffer is not mapped.
+  uint64_t bytes = 0;
+};
 
+/// An illegal access, as the kernel driver recorded it.
+struct Access {
+  uint64_t address = 0;  ///< Rounded down to 4 KiB.
+  bool is_write = false;
+  std::optional<Buffer> beside = std::nullopt;  ///< The nearest, if any is near.
+};
+
+/// The buffers that an overrun may have reached.
+struct Damage {
+  static constexpr size_t most_listed = 1000;
+
+  uint64_t count = 0;
+  std::vector<Buffer> listed;
+};
+
+struct Shortage {
   std::string call;
   bool is_pinned = false;
   std::optional<uint64_t> requested, free, limit;
@@ -95,6 +110,8 @@ struct Event {
   bool suspects_complete = true;
   bool traced = false;
   bool begins_tracing = false;
+  std::optional<Access> access;
+  Damage damage;
 
   double deadline_ms = 0;
   bool stopped = false;  ///< The work that outlasted the deadline is off the GPU.

@@ -67,6 +67,20 @@ void add_blame(const Event& event, Json& line) {
   line["traced"] = event.traced;
 }
 
+Json to_json(const Buffer& buffer) {
+  return {{"address", buffer.address != 0 ? Json(in_hex(buffer.address)) : Json()}, {"bytes", buffer.bytes}};
+}
+
+void add_damage(const Event& event, Json& line) {
+  if (const std::optional<Access>& access = event.access) {
+    line["access"] = {{"address", in_hex(access->address)}, {"kind", access->is_write ? "write" : "read"}};
+    if (access->beside) line["access"]["beside"] = to_json(*access->beside);
+  }
+  if (event.damage.count == 0) return;
+  line["damaged_count"] = event.damage.count;
+  for (const Buffer& each : event.damage.listed) line["damaged"].push_back(to_json(each));
+}
+
 void add_outcome(const Event& event, Json& line) {
   line["recovered"] = event.recovered;
   if (event.recovered) {
@@ -99,10 +113,7 @@ void add_shortage(const Shortage& shortage, Json& line) {
   line["live_buffers"] = shortage.live_buffers;
   line["live_bytes"] = shortage.live_bytes;
   line["largest"] = Json::array();
-  for (const Shortage::Buffer& each : shortage.largest) {
-    line["largest"].push_back(
-        {{"address", each.address != 0 ? Json(in_hex(each.address)) : Json()}, {"bytes", each.bytes}});
-  }
+  for (const Buffer& each : shortage.largest) line["largest"].push_back(to_json(each));
 }
 
 }  // namespace
@@ -127,6 +138,7 @@ std::string to_json_line(const Event& event) {
       [[fallthrough]];
     case Event::Kind::fault:
       add_blame(event, line);
+      add_damage(event, line);
       [[fallthrough]];
     case Event::Kind::drill:
       add_outcome(event, line);

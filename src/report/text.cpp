@@ -91,6 +91,31 @@ std::string suspect_rows(const Event& event) {
   return rows;
 }
 
+std::string describe(const Buffer& buffer) {
+  return fmt::format("{} at {:#x}", in_units(buffer.bytes), buffer.address);
+}
+
+std::string describe(const Access& access) {
+  constexpr uint64_t near_null = 16 << 20;
+  const std::string text = fmt::format("a {} at {:#x}", access.is_write ? "write" : "read", access.address);
+  if (!access.beside)
+    return text + (access.address < near_null ? ", near null" : ", far from any live buffer");
+  const auto [start, bytes] = *access.beside;
+  if (access.address - start < bytes) return text + ", in the buffer of " + describe(*access.beside);
+  const bool is_before = access.address < start;
+  const uint64_t gap = is_before ? start - access.address : access.address - start - bytes;
+  return fmt::format("{}, {} {} the buffer of {}", text, gap == 0 ? "just" : "about " + in_units(gap),
+                     is_before ? "before" : "past", describe(*access.beside));
+}
+
+std::string describe(const Damage& damage) {
+  constexpr size_t most_shown = 3;
+  std::string text = "perhaps " + counted(damage.count, "buffer", "buffers");
+  for (size_t i = 0; i < std::min(damage.listed.size(), most_shown); ++i)
+    text += (i == 0 ? ": " : ", ") + describe(damage.listed[i]);
+  return damage.count > most_shown ? text + ", and more that --report lists" : text;
+}
+
 std::string kept(const Event& event) {
   return fmt::format("in {:.0f} ms; {} ({}) kept", event.recovery_ms,
                      counted(event.buffers_kept, "buffer", "buffers"), in_units(event.bytes_kept));
@@ -99,6 +124,8 @@ std::string kept(const Event& event) {
 std::string fault_rows(const Event& event) {
   const bool is_deadline = event.kind == Event::Kind::deadline;
   std::string rows = suspect_rows(event);
+  if (event.access) rows += row("access", describe(*event.access));
+  if (event.damage.count != 0) rows += row("damaged", describe(event.damage));
   if (is_deadline) {
     rows += row("deadline", fmt::format("{} of running time; the work {}", in_time(event.deadline_ms),
                                         event.stopped ? "has been ended" : "runs on until its context ends"));
@@ -136,7 +163,7 @@ std::string shortage_rows(const Shortage& shortage) {
                                                   : ""));
   }
   std::string sizes;
-  for (const Shortage::Buffer& each : shortage.largest)
+  for (const Buffer& each : shortage.largest)
     sizes += (sizes.empty() ? "; largest " : ", ") + in_units(each.bytes);
   return rows + row("live", fmt::format("{} ({}){}", counted(shortage.live_buffers, "buffer", "buffers"),
                                         in_units(shortage.live_bytes), sizes));

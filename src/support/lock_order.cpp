@@ -10,9 +10,7 @@ namespace {
 thread_local short locks_held[static_cast<int>(LockKind::count)];
 thread_local int last_held = 0;
 
-bool may_nest(LockKind kind) {
-  return kind == LockKind::building_stream || kind == LockKind::instance_resources;
-}
+bool may_nest(LockKind kind) { return kind == LockKind::building_stream || kind == LockKind::held_by_fork; }
 
 }  // namespace
 

@@ -45,6 +45,7 @@ enum class LockKind {
   app_reservations,  ///< The program's own reservations.
   heaps,             ///< Each context's heap.
   heap,              ///< One heap's slabs.
+  guards,            ///< Each context's guard pages.
   arena,             ///< One arena's free addresses.
   building_event,
   building_stream,  ///< Also nested: a stream's capture may need its origin's.
@@ -115,12 +116,12 @@ enum class LockKind {
   gate_threads,          ///< The threads that pass the call gate.
   instances,             ///< The loaded instances.
   descriptor_service,    ///< The descriptors on offer to other processes.
-  private_descriptors,   ///< The descriptors that a forked child closes.
 
   // The driver calls the libc hooks from anywhere, and they take these.
   thread_destructors,  ///< An instance's destructors of thread-specific data.
+  debuggers,           ///< The objects that record the addresses of faults.
   reservations,        ///< The reserved ranges of addresses.
-  instance_resources,  ///< What one instance has taken from the C library. A fork takes all.
+  held_by_fork,        ///< Each instance's resources, and private descriptors. A fork takes all.
 
   count,
 };

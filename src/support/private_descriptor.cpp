@@ -23,7 +23,7 @@ struct PrivateNumbers {
   }
 
   /// A fork takes this lock among the driver's own locks, so no thread may call the driver while holding it.
-  Mutex<LockKind::private_descriptors> mutex;
+  Mutex<LockKind::held_by_fork> mutex;
   std::set<int> open;
 };
 

@@ -60,4 +60,7 @@ real_test(jpeg SCRIPT jpeg_decoding.py --fault
   NEEDS torch torchvision EXPECT --recovered 1 ${assert} --may-decline nvJPEG)
 real_test(triton SCRIPT triton_search.py --fault
   NEEDS torch triton EXPECT --recovered 1 ${illegal_address} --suspect gather)
+gpu_test(real.stray_writes --needs torch --needs triton --declined overwritten --prints "nothing was served"
+  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/stray_writes.py)
+set_tests_properties(gpu.real.stray_writes PROPERTIES LABELS "gpu;real")
 real_test(thrust COMMAND $<TARGET_FILE:real_thrust> --fault EXPECT --recovered 3 ${illegal_address})

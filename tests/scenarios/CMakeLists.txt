@@ -23,7 +23,7 @@ add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness
   attempts_test.cpp library_test.cpp guest_test.cpp newer_calls_test.cpp
   conditional_kernels.ptx conditional_nodes_test.cpp graph_memory_test.cpp user_objects_test.cpp
   audiences_test.cpp shapes_test.cpp variables_test.cpp
-  blame_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp destroys_test.cpp faults_test.cpp
+  blame_test.cpp damage_test.cpp carried_test.cpp deadlines_test.cpp declines_test.cpp destroys_test.cpp faults_test.cpp
   graph_events_test.cpp graph_order_test.cpp graphs_test.cpp interruptions_test.cpp memory_limit_test.cpp
   copies_test.cpp memory_test.cpp plain_test.cpp pool_growth_test.cpp process_test.cpp
   promises_test.cpp random_program_test.cpp records_test.cpp refusals_test.cpp slicing_test.cpp

@@ -36,6 +36,14 @@ __global__ void add(unsigned* data, unsigned count, unsigned amount) {
   for (unsigned i = threadIdx.x; i < count; i += blockDim.x) data[i] += amount;
 }
 
+__global__ void sweep(volatile unsigned* out, const volatile unsigned* in, long long count,
+                      long long stride) {
+  for (long long i = 0; i < count; ++i) {
+    const unsigned word = in != nullptr ? in[i * stride] : 0;
+    if (out != nullptr) out[i * stride] = word + 1;
+  }
+}
+
 __global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {
   *first = value;
   __threadfence_system();

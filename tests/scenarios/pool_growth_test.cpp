@@ -175,7 +175,7 @@ TEST_F(PlainPoolGrowth, ATrimKeepsOneStepForASmallSurvivor) {
 TEST_F(PlainPoolGrowthOnSim, ARequestThatFailsLeavesNothingBehind) {
   CUdeviceptr most = 0;
   CUdeviceptr refused = 0;
-  EXPECT_OK(cuMemAlloc(&most, 600 * mebibyte));
+  EXPECT_OK(cuMemAlloc(&most, 596 * mebibyte));
   EXPECT_RESULT(cuMemAllocFromPoolAsync(&refused, 600 * mebibyte, pool.handle, stream),
                 CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_EQ(pool.figure(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0U);

@@ -20,6 +20,7 @@ CUresult dot_in_cublas(CUevent workspace, CUdeviceptr word, unsigned* result) as
 
 /// In libc10_cuda.so.
 CUresult poll_in_allocator(CUevent event) asm("poll_in_CachingHostAllocator");
+CUresult allocate_in_allocator(CUdeviceptr* start, size_t size);
 
 /// In xla_cuda_plugin.so. It runs a kernel of one pointer and two numbers, and a host function then makes the
 /// outcome 1, or minus the code of an error. So does an error from a call.

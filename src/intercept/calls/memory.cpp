@@ -1,5 +1,6 @@
 #include "intercept/calls/memory.hpp"
 
+#include "diagnose/callers.hpp"
 #include "intercept/calls/memory_nodes.hpp"
 #include "intercept/work.hpp"
 #include "objects/core/draining.hpp"
@@ -105,7 +106,10 @@ CUresult allocate_device(Target<CUdeviceptr*, size_t> target, CUdeviceptr* start
   if (start == nullptr || size == 0) return in_driver();
   return allocate(
       target.site, {size}, *start,
-      [&](Context& context) { return objects::device_memory::allocate(context, size); }, in_driver);
+      [&](Context& context) {
+        return objects::device_memory::allocate(context, size, diagnose::current_callers(nullptr));
+      },
+      in_driver);
 }
 
 CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned> target, CUdeviceptr* start,
@@ -117,7 +121,8 @@ CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned
                         size != 0 && (element_size == 4 || element_size == 8 || element_size == 16);
   if (!is_valid) return in_driver();
   const auto from_heap = [&](Context& context) {
-    const std::optional<uint64_t> made = objects::device_memory::allocate(context, size);
+    const std::optional<uint64_t> made =
+        objects::device_memory::allocate(context, size, diagnose::current_callers(nullptr));
     *pitch = row;
     return made;
   };

@@ -163,11 +163,15 @@ bool was_freed(uint64_t address, uint64_t frees_by_then) {
 }
 
 std::vector<Allocation> all() {
+  std::vector<Allocation> live;
+  for_each([&](const Allocation& each) { live.push_back(each); });
+  return live;
+}
+
+void for_each(FunctionRef<void(const Allocation&)> visit) {
   auto& index = immortal<Index>();
   const std::shared_lock lock(index.mutex);
-  std::vector<Allocation> live;
-  for (const auto& [start, each] : index.live) live.push_back(each);
-  return live;
+  for (const auto& [start, each] : index.live) visit(each);
 }
 
 Totals on_devices() {

@@ -4,6 +4,7 @@
 
 #include "objects/core/budget.hpp"
 #include "objects/core/context.hpp"
+#include "objects/core/launch_log.hpp"
 #include "objects/memory/heap.hpp"
 
 /// The index of the program's allocations from unstick's heaps and pools, by address. The driver knows only
@@ -31,6 +32,7 @@ struct Allocation {
   uint64_t id = 0;
   uint64_t withdrawal = 0;
   std::optional<CUdevice> graph_device = std::nullopt;  ///< Set for a block of graph memory.
+  const CallStack* callers = nullptr;  ///< Of `cuMemAlloc`. They show whether a framework divides the buffer.
 
   CUdevice device() const;
 
@@ -83,8 +85,9 @@ inline uint64_t frees() { return detail::frees.load(std::memory_order_relaxed); 
 /// frees are known.
 bool was_freed(uint64_t address, uint64_t frees_by_then);
 
-/// In order of address.
+/// Both are in order of address. `visit` may not use the index.
 std::vector<Allocation> all();
+void for_each(FunctionRef<void(const Allocation&)> visit);
 
 struct Totals {
   uint64_t buffers = 0;

@@ -61,8 +61,9 @@ std::shared_ptr<Mipmap> Mipmap::make(Context& context, const CUDA_ARRAY3D_DESCRI
 std::shared_ptr<Mipmap> Mipmap::make_like(const ArrayModel& model, Context& context,
                                           const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
   const std::optional<size_t> size = model.size_on(context.device());
-  DeviceHeap* heap = immortal<ArrayHeaps>().of(
-      context, [&] { return DeviceHeap::make(context.device(), {.page = 0, .unit = alignment}); });
+  DeviceHeap* heap = immortal<ArrayHeaps>().of(context, [&] {
+    return DeviceHeap::make(context.device(), {.page = 0, .unit = alignment}, {&Arena::own(), 0});
+  });
   if (!size || heap == nullptr) return nullptr;
 
   const uint64_t start = allocations::make({.range = {0, *size}, .context = &context, .heap = heap});

@@ -16,21 +16,23 @@ DeviceHeap* heap_of(Context& context) {
   // They are hidden meanwhile, since a use after free must fault.
   constexpr size_t kept_idle = size_t{512} << 20;
   return heaps().of(context, [&] {
-    return DeviceHeap::make(context.device(), {.page = 0, .kept_idle = kept_idle, .hides_idle = true});
+    return DeviceHeap::make(context.device(), {.page = 0, .kept_idle = kept_idle, .hides_idle = true},
+                            {&Arena::own(), 0, &context});
   });
 }
 
 }  // namespace
 
-std::optional<uint64_t> allocate(Context& context, size_t size) {
+std::optional<uint64_t> allocate(Context& context, size_t size, const CallStack* callers) {
   DeviceHeap* heap = heap_of(context);
   if (heap == nullptr) return std::nullopt;
-  return allocations::make({.range = {0, size}, .context = &context, .heap = heap});
+  return allocations::make({.range = {0, size}, .context = &context, .heap = heap, .callers = callers});
 }
 
 DeviceHeap* heap_for_variables(Context& context) {
-  return immortal<VariableHeaps>().of(context,
-                                      [&] { return DeviceHeap::make(context.device(), {.page = 0}); });
+  return immortal<VariableHeaps>().of(context, [&] {
+    return DeviceHeap::make(context.device(), {.page = 0}, {&Arena::own(), 0, &context});
+  });
 }
 
 void update_access(Context& owner) {
@@ -50,6 +52,7 @@ void update_access(Context& owner) {
 void forget(Context& context) {
   heaps().forget(context);
   immortal<VariableHeaps>().forget(context);
+  guards::forget(context);
 }
 
 bool trim() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "objects/core/context.hpp"
+#include "objects/core/launch_log.hpp"
 #include "objects/memory/device_heap.hpp"
 
 /// `cuMemAlloc`, done with memory that can be passed from one instance to the next by descriptor.
@@ -8,7 +9,7 @@
 namespace unstick::objects::device_memory {
 
 /// Nothing if this device has no such memory.
-std::optional<uint64_t> allocate(Context& context, size_t size);
+std::optional<uint64_t> allocate(Context& context, size_t size, const CallStack* callers);
 
 /// For the variables of the context's modules. Null if this device has no such memory.
 DeviceHeap* heap_for_variables(Context& context);

@@ -9,7 +9,7 @@
 namespace unstick::objects {
 
 /// One heap of a kind for each context that has needed it; null where it can't have one.
-template <class KindOfHeap>
+template <class KindOfHeap, LockKind lock_kind = LockKind::heaps>
 class Heaps {
  public:
   KindOfHeap* of(const Context& context, FunctionRef<std::unique_ptr<KindOfHeap>()> make) {
@@ -32,7 +32,7 @@ class Heaps {
   }
 
  private:
-  Mutex<LockKind::heaps> mutex_;
+  Mutex<lock_kind> mutex_;
   std::map<const Context*, std::unique_ptr<KindOfHeap>> heaps_;
 };
 

@@ -11,8 +11,8 @@ namespace {
 
 using report::Shortage;
 
-std::vector<Shortage::Buffer> live_buffers(bool is_pinned, CUdevice device) {
-  std::vector<Shortage::Buffer> buffers;
+std::vector<report::Buffer> live_buffers(bool is_pinned, CUdevice device) {
+  std::vector<report::Buffer> buffers;
   for (const allocations::Allocation& each : allocations::all()) {
     if (!each.is_borrowed() && (is_pinned ? !each.on_device : each.on_device && each.device() == device))
       buffers.push_back({each.range.start, each.range.size});
@@ -52,9 +52,9 @@ void take_inventory(CUdevice device, Shortage& shortage) {
   constexpr size_t most_listed = 5;
   shortage.free = free_memory(shortage.is_pinned, device);
 
-  std::vector<Shortage::Buffer> buffers = live_buffers(shortage.is_pinned, device);
+  std::vector<report::Buffer> buffers = live_buffers(shortage.is_pinned, device);
   shortage.live_buffers = buffers.size();
-  for (const Shortage::Buffer& each : buffers) shortage.live_bytes += each.bytes;
+  for (const report::Buffer& each : buffers) shortage.live_bytes += each.bytes;
   shortage.largest.resize(std::min(buffers.size(), most_listed));
   std::partial_sort_copy(buffers.begin(), buffers.end(), shortage.largest.begin(), shortage.largest.end(),
                          [](const auto& one, const auto& other) { return one.bytes > other.bytes; });

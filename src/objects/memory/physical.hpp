@@ -40,7 +40,8 @@ class Physical final : public Object<struct PhysicalHandle*> {
   const size_t size;
   const CUmemAllocationProp properties;  ///< As they were asked for.
   int references = 0;                    ///< By handles of the program.
-  budget::Charge charge;                 ///< If the program made the memory itself.
+  bool is_guard = false;
+  budget::Charge charge;  ///< If the program made the memory itself.
 
  private:
   PhysicalHandle* rebuild() override;

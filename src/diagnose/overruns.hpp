@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "driver/fault_record.hpp"
+
+/// Which buffers a kernel may have overwritten on its way to an illegal access. No CUDA calls.
+///
+/// A kernel that runs off its buffer writes over whatever lies next to that, and faults only where the mapped
+/// memory ends. So the unit here is a stretch: memory that is mapped alike, without a gap. Three things show
+/// an overrun: a write that faults beside a stretch, a broken guard, and a read that faults just past a
+/// stretch. None shows where in a stretch the overrun began. So if the stretch holds several buffers, or one
+/// that a framework divides, they are all at risk.
+namespace unstick::diagnose {
+
+struct Stretch {
+  Range range;                  ///< Without its guards.
+  size_t reach = 0;             ///< An access this near to it is taken to have come from it.
+  std::vector<Range> buffers;   ///< The live ones.
+  bool is_divided = false;      ///< unstick can't see what lies inside its buffers.
+  const void* guard = nullptr;  ///< Stretches that share a guard have the same value.
+  bool is_guard_broken = false;
+};
+
+/// The addresses among one launch's arguments.
+using LaunchPointers = std::vector<uint64_t>;
+
+/// 0 inside the range.
+uint64_t distance(Range range, uint64_t address);
+
+/// `stretches` is in order of address, as is the result. `accesses` is empty if the kernel driver didn't
+/// answer.
+std::vector<Range> buffers_at_risk(std::span<const Stretch> stretches,
+                                   std::span<const driver::fault_record::Access> accesses,
+                                   std::span<const LaunchPointers> suspects);
+
+}  // namespace unstick::diagnose

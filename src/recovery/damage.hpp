@@ -1,0 +1,28 @@
+#pragma once
+
+#include "diagnose/overruns.hpp"
+#include "recovery/stored_addresses.hpp"
+#include "report/event.hpp"
+
+/// Looks for data that the kernel behind an illegal access may have overwritten. `diagnose/overruns.hpp` has
+/// the rules. All of this runs under an `ExclusiveScope`.
+namespace unstick::recovery {
+
+class DamageCheck {
+ public:
+  /// While the faulted instance is current. `suspects` are the launches that may be at fault.
+  explicit DamageCheck(std::vector<diagnose::LaunchPointers> suspects);
+
+  /// Nothing if the kernel driver didn't answer.
+  std::optional<report::Access> access() const;
+
+  /// Of those that are still live. Reads the guards, and mends any that is broken. Throws `driver::Failure`.
+  std::vector<Range> buffers_at_risk(const Reader& reader);
+
+ private:
+  const std::vector<diagnose::LaunchPointers> suspects_;
+  const std::vector<driver::fault_record::Access> accesses_;
+  std::vector<diagnose::Stretch> stretches_;
+};
+
+}  // namespace unstick::recovery
