@@ -48,7 +48,7 @@ void sweep(const Launch& launch) {
   const auto in = launch.argument<CUdeviceptr>(1);
   const auto stride = launch.argument<int64_t>(3);
   for (int64_t i = 0; i < launch.argument<int64_t>(2); ++i) {
-    const unsigned word = in != 0 ? loaded(launch, in, i * stride) : 0;
+    const unsigned word = in != 0 ? loaded(launch, in, i * launch.argument<int64_t>(4)) : 0;
     if (out != 0) at(launch, out, i * stride) = word + 1;
   }
 }
@@ -141,7 +141,7 @@ constexpr std::array entries{
     Known{"spin", nothing, 0},
     Known{"spin_in_view", note_finished, 1},
     Known{.name = "poke_through_registers", .kernel = poke, .registers = 128},
-    Known{"sweep", sweep},
+    Known{"_ZN8scenario5sweepEPVjPVKjxxx", sweep},
     Known{"poke_through_tile", poke},
     Known{"poke_through_stack", poke},
     Known{"poke_within_bounds", poke},

@@ -30,8 +30,10 @@ struct SuspectList {
     suspect.in_graph = accused.launch.graph != 0;
     suspect.count = accused.launch.count;
     std::set<std::tuple<const std::string*, report::Shape, report::Shape>> listed;
-    for (const Launch& each : suspect.in_graph ? objects::Executable::launches_of(accused.launch.graph)
-                                               : std::vector{accused.launch}) {
+    for (const objects::NodeLaunch& node : suspect.in_graph
+                                               ? objects::Executable::launches_of(accused.launch.graph)
+                                               : std::vector<objects::NodeLaunch>{{accused.launch}}) {
+      const Launch& each = node.launch;
       is_complete &= each.kernel != nullptr;
       if (each.kernel == nullptr || !listed.emplace(each.kernel, each.grid, each.block).second) continue;
       suspect.kernel = report::demangled(*each.kernel);
@@ -101,8 +103,8 @@ void keep_likely(std::vector<Candidate>& all) {
 
 }  // namespace
 
-void blame(CUresult fault, const std::vector<std::shared_ptr<Timeline>>& timelines, report::Event& event) {
-  Examiner examiner(event.device, fault == CUDA_ERROR_ILLEGAL_ADDRESS);
+void blame(const std::vector<std::shared_ptr<Timeline>>& timelines, report::Event& event) {
+  Examiner examiner(event);
   SuspectList suspects;
   event.traced = trace::is_whole();
   if (event.traced) {
@@ -123,7 +125,7 @@ void blame(CUresult fault, const std::vector<std::shared_ptr<Timeline>>& timelin
 }
 
 void blame(const deadline::Overrun& overrun, report::Event& event) {
-  Examiner examiner(overrun.device, false);
+  Examiner examiner(event);
   SuspectList suspects;
   for (const deadline::Running& each : overrun.running) suspects.add(candidate_for(each, examiner));
   // The GPU has gone on while the driver was noticing the kernel killer's fault.
@@ -141,28 +143,6 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   SuspectList culprit;
   culprit.add({overrun.running[*overrun.culprit].entry.launch});
   event.kernel = culprit.only_kernel();
-}
-
-std::vector<LaunchPointers> pointers_of_suspects(const std::vector<std::shared_ptr<Timeline>>& timelines) {
-  std::vector<LaunchPointers> found;
-  const auto add = [&](const objects::Pointers& pointers) {
-    if (pointers.count == 0) return;
-    LaunchPointers& addresses = found.emplace_back();
-    for (const auto word : std::span(pointers.words).first(pointers.count)) addresses.push_back(word.address);
-  };
-  if (trace::is_whole()) {
-    for (const deadline::Running& each : trace::running()) add(each.entry.pointers);
-    return found;
-  }
-  for (const auto& timeline : timelines) {
-    const Tick finished = objects::finished_before(*timeline);
-    objects::LaunchLog& log = *timeline->log;
-    const std::lock_guard lock(log.mutex);
-    for (size_t i = 0; i < log.latest.size(); ++i) {
-      if (log.latest[i].launch.stamp >= finished) add(log.latest[i].pointers);
-    }
-  }
-  return found;
 }
 
 }  // namespace unstick::diagnose

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "deadline/stopwatch.hpp"
-#include "diagnose/overruns.hpp"
 #include "lost_work/progress.hpp"
 #include "report/event.hpp"
 
@@ -13,15 +12,10 @@
 /// have been waiting for another.
 ///
 /// Each `blame` fills in the suspects of an event, and its kernel if that is certain. The graphs must have
-/// been read.
+/// been read, and the event must have its `access`.
 namespace unstick::diagnose {
 
-void blame(CUresult fault, const std::vector<std::shared_ptr<objects::Timeline>>& timelines,
-           report::Event& event);
+void blame(const std::vector<std::shared_ptr<objects::Timeline>>& timelines, report::Event& event);
 void blame(const deadline::Overrun& overrun, report::Event& event);
-
-/// Of the launches that may be at fault, as far as they are known: a graph's are not.
-std::vector<LaunchPointers> pointers_of_suspects(
-    const std::vector<std::shared_ptr<objects::Timeline>>& timelines);
 
 }  // namespace unstick::diagnose

@@ -40,23 +40,24 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
 
 void Examiner::add_evidence(const objects::Pointers& pointers, std::vector<report::Evidence>& into) {
   using Memory = report::Evidence::Memory;
+  if (!access_) return;
+  const Range page{access_->address, report::Access::page_size};
   for (const objects::Pointers::Word word : std::span(pointers.words).first(pointers.count)) {
     const auto is_known = [&](const report::Evidence& each) { return each.address == word.address; };
-    if (into.size() == most_evidence || (!word.is_whole && !is_bad_address_) ||
-        std::any_of(into.begin(), into.end(), is_known)) {
+    if (into.size() == most_evidence || std::any_of(into.begin(), into.end(), is_known)) continue;
+    const std::optional<Range> on_host = plain_host_memory_at(word.address);
+    const std::optional<Range> bad =
+        on_host ? on_host : objects::allocations::freed_at(word.address, pointers.frees);
+    if (!bad || page.end() <= std::max<uint64_t>(bad->start, word.address) || page.start >= bad->end())
       continue;
-    }
-    const bool is_host = is_plain_host_memory(word.address);
-    if (is_host || objects::allocations::was_freed(word.address, pointers.frees)) {
-      into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
-                      is_host ? Memory::host : Memory::freed});
-    }
+    into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
+                    on_host ? Memory::host : Memory::freed});
   }
 }
 
-bool Examiner::is_plain_host_memory(uint64_t address) {
+std::optional<Range> Examiner::plain_host_memory_at(uint64_t address) {
   if (driver::reservation::overlaps_any({address, 1}) || objects::host_memory::is_registered(address))
-    return false;
+    return std::nullopt;
   if (!host_memory_) {
     // Some GPUs can use any of the host's memory.
     int reaches_it = 0;
@@ -64,9 +65,10 @@ bool Examiner::is_plain_host_memory(uint64_t address) {
     host_memory_ = reaches_it != 0 ? std::vector<HostMapping>() : readable_mappings();
   }
   // The driver's own host memory is shared.
-  return std::any_of(host_memory_->begin(), host_memory_->end(), [&](const HostMapping& each) {
-    return each.is_private && each.range.contains(address);
-  });
+  for (const HostMapping& each : *host_memory_) {
+    if (each.is_private && each.range.contains(address)) return each.range;
+  }
+  return std::nullopt;
 }
 
 }  // namespace unstick::diagnose

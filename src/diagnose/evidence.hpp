@@ -11,20 +11,19 @@ namespace unstick::diagnose {
 /// For a launch whose arguments the driver has read.
 void find_pointers(const objects::Kernel& kernel, void** parameters, void** extra, objects::Pointers& into);
 
-/// Judges addresses by the state of the process's memory now.
+/// Judges addresses by the state of the process's memory now. An argument is evidence only if the illegal
+/// access was to the same buffer: a structure often holds host pointers that are not for the kernel.
 class Examiner {
  public:
-  /// A structure often has padding, or host pointers that are not for the kernel. So its words are looked at
-  /// only if `is_bad_address`.
-  Examiner(CUdevice device, bool is_bad_address) : device_(device), is_bad_address_(is_bad_address) {}
+  explicit Examiner(const report::Event& event) : device_(event.device), access_(event.access) {}
 
   void add_evidence(const objects::Pointers& pointers, std::vector<report::Evidence>& into);
 
  private:
-  bool is_plain_host_memory(uint64_t address);
+  std::optional<Range> plain_host_memory_at(uint64_t address);
 
   const CUdevice device_;
-  const bool is_bad_address_;
+  const std::optional<report::Access> access_;
   std::optional<std::vector<HostMapping>> host_memory_;
 };
 

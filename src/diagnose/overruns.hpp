@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -23,16 +24,26 @@ struct Stretch {
   bool is_guard_broken = false;
 };
 
-/// The addresses among one launch's arguments.
-using LaunchPointers = std::vector<uint64_t>;
+/// An address among a launch's arguments.
+struct Argument {
+  uint64_t address;
+  bool is_const;  ///< By the kernel's signature, which a C name lacks.
+};
+
+struct SuspectArguments {
+  std::vector<std::vector<Argument>> of_launches;
+  bool are_complete = true;  ///< If not, the guilty kernel may have been given any buffer.
+};
 
 /// 0 inside the range.
 uint64_t distance(Range range, uint64_t address);
 
-/// `stretches` is in order of address, as is the result. `accesses` is empty if the kernel driver didn't
-/// answer.
+/// Here and below, `stretches` is in order of address, as is the result.
+std::set<const Stretch*> pointed_to(std::span<const Stretch> stretches, const SuspectArguments& suspects);
+
+/// `accesses` is empty if the kernel driver didn't answer.
 std::vector<Range> buffers_at_risk(std::span<const Stretch> stretches,
                                    std::span<const driver::fault_record::Access> accesses,
-                                   std::span<const LaunchPointers> suspects);
+                                   const SuspectArguments& suspects);
 
 }  // namespace unstick::diagnose

@@ -60,6 +60,8 @@ std::vector<Stretch> all_stretches() {
     while (stretch != found.end() && stretch->range.end() <= each.range.start) ++stretch;
     if (stretch == found.end() || !stretch->range.contains(each.range.start)) return;
     stretch->buffers.push_back(each.range);
+    // A buffer of `cuMemAlloc`'s has no callers once too many are known.
+    stretch->is_divided |= each.callers == nullptr && stretch->guard != nullptr && !each.is_variable;
     if (each.callers == nullptr) return;
     const auto [known, is_new] = by_framework.emplace(each.callers, false);
     if (is_new) known->second = driver::known_libraries::divides_buffers(code, *each.callers);
@@ -79,7 +81,7 @@ bool is_gone(Range buffer) {
 
 }  // namespace
 
-DamageCheck::DamageCheck(std::vector<diagnose::LaunchPointers> suspects)
+DamageCheck::DamageCheck(diagnose::SuspectArguments suspects)
     : suspects_(std::move(suspects)),
       accesses_(driver::fault_record::read(driver::current().code())),
       stretches_(all_stretches()) {}
@@ -88,7 +90,8 @@ std::optional<report::Access> DamageCheck::access() const {
   if (accesses_.empty()) return std::nullopt;
   report::Access found{accesses_.front().address, accesses_.front().is_write};
   uint64_t least = UINT64_MAX;
-  for (const Stretch& each : stretches_) {
+  for (const Stretch* given : diagnose::pointed_to(stretches_, suspects_)) {
+    const Stretch& each = *given;
     const uint64_t gap = diagnose::distance(each.range, found.address);
     if (each.buffers.empty() || gap > each.reach || gap >= least) continue;
     least = gap;

@@ -10,8 +10,8 @@ namespace unstick::recovery {
 
 class DamageCheck {
  public:
-  /// While the faulted instance is current. `suspects` are the launches that may be at fault.
-  explicit DamageCheck(std::vector<diagnose::LaunchPointers> suspects);
+  /// While the faulted instance is current.
+  explicit DamageCheck(diagnose::SuspectArguments suspects);
 
   /// Nothing if the kernel driver didn't answer.
   std::optional<report::Access> access() const;
@@ -20,7 +20,7 @@ class DamageCheck {
   std::vector<Range> buffers_at_risk(const Reader& reader);
 
  private:
-  const std::vector<diagnose::LaunchPointers> suspects_;
+  const diagnose::SuspectArguments suspects_;
   const std::vector<driver::fault_record::Access> accesses_;
   std::vector<diagnose::Stretch> stretches_;
 };

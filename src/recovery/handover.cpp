@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "diagnose/blame.hpp"
+#include "diagnose/suspect_arguments.hpp"
 #include "diagnose/trace.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/core/captures.hpp"
@@ -92,13 +93,13 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     }
   }
   const objects::RecoveryBlockers blockers = find_blockers();
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS)
+    event.access = damage_check_.emplace(diagnose::suspect_arguments(losses.streams())).access();
   if (overrun) {
     diagnose::blame(*overrun, event);
   } else {
-    diagnose::blame(error, losses.streams(), event);
+    diagnose::blame(losses.streams(), event);
   }
-  if (error == CUDA_ERROR_ILLEGAL_ADDRESS)
-    event.access = damage_check_.emplace(diagnose::pointers_of_suspects(losses.streams())).access();
 
   try {
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);

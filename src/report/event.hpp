@@ -27,7 +27,7 @@ struct Caller {
   std::string object;  ///< The program or library.
 };
 
-/// An argument that seems to point where a kernel has no business.
+/// An argument that points to the memory that the illegal access was to.
 struct Evidence {
   enum class Memory { freed, host };
 
@@ -70,9 +70,11 @@ struct Buffer {
 
 /// An illegal access, as the kernel driver recorded it.
 struct Access {
-  uint64_t address = 0;  ///< Rounded down to 4 KiB.
+  static constexpr size_t page_size = 4096;
+
+  uint64_t address = 0;  ///< Rounded down to a page.
   bool is_write = false;
-  std::optional<Buffer> beside = std::nullopt;  ///< The nearest, if any is near.
+  std::optional<Buffer> beside = std::nullopt;  ///< The nearest of those that lie with a suspect's arguments.
 };
 
 /// The buffers that an overrun may have reached.

@@ -1,15 +1,18 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "report/render.hpp"
+#include "report/signatures.hpp"
 
 namespace unstick::report {
 namespace {
 
+constexpr size_t most_lines = 12;
 constexpr size_t most_suspects_shown = 8;
-constexpr size_t longest_name_shown = 240;
+constexpr size_t longest_name_shown = 120;
 
 std::string row(std::string_view label, std::string_view text) {
   return fmt::format("  {:<10} {}\n", label, printable(text));
@@ -25,7 +28,8 @@ std::string in_time(double milliseconds) {
 }
 
 std::string shortened(const std::string& name) {
-  return name.size() > longest_name_shown ? name.substr(0, longest_name_shown) + "..." : name;
+  const std::string bare = short_name(name);
+  return bare.size() > longest_name_shown ? bare.substr(0, longest_name_shown) + "..." : bare;
 }
 
 std::string describe(const std::string& kernel, const Shape& grid, const Shape& block) {
@@ -45,12 +49,35 @@ std::string describe(const Caller& caller) {
 
 std::string describe(const Evidence& evidence) {
   return fmt::format(
-      "argument {} {} {:#x}, which lies in {}; that may be the cause", evidence.parameter + 1,
-      evidence.is_whole ? "is" : "holds", evidence.address,
+      "argument {} {} {:#x}, which lies in {}", evidence.parameter + 1, evidence.is_whole ? "is" : "holds",
+      evidence.address,
       evidence.memory == Evidence::Memory::freed ? "memory that had been freed" : "plain host memory");
 }
 
-std::string suspect_rows(const Event& event) {
+size_t lines_in(const std::string& text) { return std::count(text.begin(), text.end(), '\n'); }
+
+/// The suspects that fit in `room` lines, in their order. Those with something against them are chosen first,
+/// and then the latest.
+std::vector<const Suspect*> suspects_to_show(const Event& event, size_t room) {
+  std::vector<const Suspect*> all;
+  for (const Suspect& each : event.suspects) all.push_back(&each);
+  std::reverse(all.begin(), all.end());
+  std::stable_partition(all.begin(), all.end(), [&](const Suspect* each) {
+    return !each->evidence.empty() || each->kernel == event.kernel;
+  });
+  std::vector<const Suspect*> shown;
+  size_t lines = 0;
+  for (const Suspect* each : all) {
+    lines += 1 + (each->caller ? 1 : 0) + (each->evidence.empty() ? 0 : 1);
+    const bool needs_note = !event.suspects_complete || each != all.back();
+    if (!shown.empty() && (shown.size() == most_suspects_shown || lines + (needs_note ? 1 : 0) > room)) break;
+    shown.push_back(each);
+  }
+  std::sort(shown.begin(), shown.end());
+  return shown;
+}
+
+std::string suspect_rows(const Event& event, size_t room) {
   if (event.suspects.empty()) {
     return row("kernel", event.suspects_complete ? "unknown: no launch was seen to be unfinished"
                                                  : "unknown: the unfinished work can't be listed");
@@ -60,34 +87,18 @@ std::string suspect_rows(const Event& event) {
   const auto add = [&](std::string_view label, const std::string& text) {
     rows += row(std::exchange(last_label, label) == label ? "" : label, text);
   };
-  // An early launch is shown if there is evidence against it.
-  size_t hidden = 0;
-  size_t shown_early = 0;
-  std::vector<const Suspect*> shown;
-  for (size_t i = 0; i < event.suspects.size(); ++i) {
-    const Suspect& each = event.suspects[i];
-    const bool stands_out = !each.evidence.empty() || (event.traced && each.kernel == event.kernel);
-    if (i + most_suspects_shown >= event.suspects.size() ||
-        (stands_out && shown_early++ < most_suspects_shown)) {
-      shown.push_back(&each);
-    } else {
-      ++hidden;
-    }
-  }
+  const std::vector<const Suspect*> shown = suspects_to_show(event, room);
   const char* usual_label = event.kernel ? "kernel" : "suspects";
   if (!event.suspects_complete) {
     add(usual_label, "(earlier launches, not all of them known)");
-  } else if (hidden > 0) {
-    add(usual_label, fmt::format("({} earlier ones, listed by --report)", hidden));
+  } else if (const size_t hidden = event.suspects.size() - shown.size(); hidden > 0) {
+    add(usual_label, fmt::format("({} more, listed by --report)", hidden));
   }
-  uint64_t behind = 0;
   for (const Suspect* each : shown) {
     add(event.kernel && each->kernel != *event.kernel ? "also lost" : usual_label, describe(*each));
     if (each->caller) add("launched", describe(*each->caller));
-    for (const Evidence& evidence : each->evidence) add("evidence", describe(evidence));
+    if (!each->evidence.empty()) add("evidence", describe(each->evidence.front()));
   }
-  for (const Suspect& each : event.suspects) behind += each.queued_behind;
-  if (behind > 0) add("dropped", counted(behind, "launch", "launches") + " queued behind");
   return rows;
 }
 
@@ -98,8 +109,7 @@ std::string describe(const Buffer& buffer) {
 std::string describe(const Access& access) {
   constexpr uint64_t near_null = 16 << 20;
   const std::string text = fmt::format("a {} at {:#x}", access.is_write ? "write" : "read", access.address);
-  if (!access.beside)
-    return text + (access.address < near_null ? ", near null" : ", far from any live buffer");
+  if (!access.beside) return text + (access.address < near_null ? ", near null" : "");
   const auto [start, bytes] = *access.beside;
   if (access.address - start < bytes) return text + ", in the buffer of " + describe(*access.beside);
   const bool is_before = access.address < start;
@@ -121,9 +131,19 @@ std::string kept(const Event& event) {
                      counted(event.buffers_kept, "buffer", "buffers"), in_units(event.bytes_kept));
 }
 
+std::string closing_rows(const Event& event) {
+  std::string states;
+  for (const std::string& each : event.reset) states += (states.empty() ? "" : "; ") + each;
+  return (states.empty() ? "" : row("reset", states)) +
+         (event.advice.empty() ? "" : row("try", event.advice));
+}
+
 std::string fault_rows(const Event& event) {
   const bool is_deadline = event.kind == Event::Kind::deadline;
-  std::string rows = suspect_rows(event);
+  std::string rows;
+  uint64_t behind = 0;
+  for (const Suspect& each : event.suspects) behind += each.queued_behind;
+  if (behind > 0) rows += row("dropped", counted(behind, "launch", "launches") + " queued behind");
   if (event.access) rows += row("access", describe(*event.access));
   if (event.damage.count != 0) rows += row("damaged", describe(event.damage));
   if (is_deadline) {
@@ -134,7 +154,7 @@ std::string fault_rows(const Event& event) {
                                                                         : " as the fault left them"))
                           : row("stuck", "not recovered: " + event.reason);
   if (event.begins_tracing) rows += row("tracing", "is on from now, so that a repeat names its kernel");
-  return rows;
+  return suspect_rows(event, most_lines - 1 - lines_in(rows + closing_rows(event))) + rows;
 }
 
 std::string refusal_rows(const Event& event) {
@@ -208,9 +228,7 @@ std::string to_paragraph(const Event& event) {
       text = headline(memory_of(event.shortage), event) + shortage_rows(event.shortage);
       break;
   }
-  for (const std::string& state : event.reset) text += row("reset", state);
-  if (!event.advice.empty()) text += row("try", event.advice);
-  return text;
+  return text + closing_rows(event);
 }
 
 std::string to_summary(const Event& event) {

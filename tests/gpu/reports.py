@@ -57,9 +57,14 @@ def expect_fields(event: Event, **fields: object) -> None:
         expect(pattern is None or matches(pattern, event.get(name)), f"{pattern!r} in {name}", event)
 
 
+def expect_named(kernel: str, outcome: Outcome) -> None:
+    bare = re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))[0]
+    expect(bare in outcome.errors, "the kernel's name on stderr", "the text above")
+
+
 def expect_explained(event: Event, outcome: Outcome) -> None:
     expect(all(event.get(field) for field in ("reason", "fix")), "a reason and a fix", event)
-    expect((event["kernel"] or "graph") in outcome.errors, "the kernel's name on stderr", "the text above")
+    expect_named(event["kernel"] or "graph", outcome)
 
 
 def check_drills(drills: list[Event], arguments: Namespace) -> None:
@@ -115,7 +120,7 @@ def check_deadlines(deadlines: list[Event], outcome: Outcome, arguments: Namespa
             stopped=True,
             recovered=None if arguments.leaves else True,
         )
-        expect(deadline["kernel"] in outcome.errors, "the kernel's name on stderr", "the text above")
+        expect_named(deadline["kernel"], outcome)
         expect("Assertion" not in outcome.output + outcome.errors, "no assert's text", "the text above")
 
 

@@ -121,8 +121,11 @@ struct Mode {
 struct Blame : testing::TestWithParam<Mode> {
   Gpu gpu = gpu_with("UNSTICK_TRACE", GetParam().trace);
 
-  /// The kernel faults on its first argument, whatever a GPU would make of the second.
-  void crash_with(CUdeviceptr second) const { EXPECT_OK(gpu.run("poke_both", nullptr, nowhere, second, 1U)); }
+  const CUdeviceptr word = new_word();
+
+  void store_at(CUdeviceptr first, CUdeviceptr second) const {
+    EXPECT_OK(gpu.run("poke_both", nullptr, first, second, 1U));
+  }
 
   /// `memory` is empty for no evidence.
   static void expect_evidence(const std::string& memory, CUdeviceptr address) {
@@ -140,38 +143,30 @@ struct Blame : testing::TestWithParam<Mode> {
 INSTANTIATE_TEST_SUITE_P(, Blame, testing::Values(Mode{"traced", "1"}, Mode{"untraced", "0"}), ByName());
 
 TEST_P(Blame, APointerIntoFreedOrPlainHostMemoryIsEvidence) {
-  for (const size_t size : {size_t{1024}, 4 * page}) {
-    CUdeviceptr freed = 0;
-    EXPECT_OK(cuMemAlloc(&freed, size));
-    EXPECT_OK(cuMemFree(freed));
-    crash_with(freed + 16);
-    expect_evidence("freed", freed + 16);
-  }
+  CUdeviceptr freed = 0;
+  EXPECT_OK(cuMemAlloc(&freed, 4 * page));
+  EXPECT_OK(cuMemFree(freed));
+  store_at(word, freed + 16);
+  expect_evidence("freed", freed + 16);
+
   int can_reach_it = 0;
   EXPECT_OK(cuDeviceGetAttribute(&can_reach_it, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0));
+  if (can_reach_it != 0) return;
   const std::vector<unsigned> on_host(16);
-  crash_with(address_of(on_host.data()));
-  expect_evidence(can_reach_it != 0 ? "" : "host", address_of(on_host.data()));
+  store_at(word, address_of(on_host.data()));
+  expect_evidence("host", address_of(on_host.data()));
 }
 
-TEST_P(Blame, APointerThatWasGoodWhenItWasUsedIsNoEvidence) {
-  CUdeviceptr freed_later = 0;
-  EXPECT_OK(cuMemAllocAsync(&freed_later, 1024, nullptr));
-  crash_with(freed_later);
-  EXPECT_OK(cuMemFreeAsync(freed_later, nullptr));
-  expect_evidence("", freed_later);
+TEST_P(Blame, APointerThatDidNotFaultIsNoEvidence) {
+  CUdeviceptr freed = 0;
+  EXPECT_OK(cuMemAlloc(&freed, 1024));
+  EXPECT_OK(cuMemFree(freed));
+  store_at(nowhere, freed);
+  expect_evidence("", freed);
 
-  // The end of one buffer is likely to be the start of the next.
-  std::array<CUdeviceptr, 2> neighbours{};
-  for (CUdeviceptr& each : neighbours) EXPECT_OK(cuMemAlloc(&each, 1024));
-  EXPECT_OK(cuMemFree(neighbours[1]));
-  crash_with(neighbours[0] + 1024);
-  expect_evidence("", neighbours[0] + 1024);
-
-  void* pinned = nullptr;
-  EXPECT_OK(cuMemAllocHost(&pinned, 1024));
-  crash_with(address_of(pinned));
-  expect_evidence("", address_of(pinned));
+  const std::vector<unsigned> on_host(16);
+  store_at(nowhere, address_of(on_host.data()));
+  expect_evidence("", address_of(on_host.data()));
 }
 
 TEST_P(Blame, AGraphsKernelsAreSuspects) {

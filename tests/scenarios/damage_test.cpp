@@ -32,10 +32,19 @@ struct Damage : testing::Test {
     return made;
   }
 
-  /// Takes `count` steps of `stride` bytes, and writes what it has read plus one. Either side may be 0.
-  CUresult sweep(CUdeviceptr out, CUdeviceptr in, int64_t stride, int64_t count = 1 << 20) {
-    const CUresult launched = gpu->run("sweep", nullptr, out, in, count, stride / int64_t{sizeof good});
+  /// Takes `count` steps, and writes what it has read plus one. Either side may be 0. Strides are in bytes.
+  CUresult queue_sweep(CUstream stream, CUdeviceptr out, int64_t stride, CUdeviceptr in, int64_t in_stride,
+                       int64_t count = 1 << 20) const {
+    constexpr int64_t word = sizeof good;
+    return gpu->run("_ZN8scenario5sweepEPVjPVKjxxx", stream, out, in, count, stride / word, in_stride / word);
+  }
+
+  static CUresult finish(CUresult launched) {
     return launched != CUDA_SUCCESS ? launched : cuCtxSynchronize();
+  }
+
+  CUresult sweep(CUdeviceptr out, CUdeviceptr in, int64_t stride, int64_t count = 1 << 20) const {
+    return finish(queue_sweep(nullptr, out, stride, in, stride, count));
   }
 
   static bool is_intact(Buffer buffer) {
@@ -126,6 +135,73 @@ TEST_F(Damage, IsSeenInAnOutputWhoseInputFaultsFirst) {
   const Buffer segment = make(5 * large, From::framework);
   EXPECT_RESULT(sweep(segment.start, in.start, 512), illegal_address);
   expect_declined_for(segment);
+}
+
+TEST_F(Damage, IsSeenInASmallOutputThatHasNotComeToItsGuard) {
+  const Buffer in = make(large);
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  EXPECT_RESULT(finish(queue_sweep(nullptr, out.start, 4, in.start, 512)), illegal_address);
+  expect_declined_for(weights);
+}
+
+TEST_F(Damage, IsSeenInAGraph) {
+  const Buffer in = make(large);
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  CUstream stream = new_stream();
+  CUgraphExec graph =
+      instantiate(capture(stream, [&] { EXPECT_OK(queue_sweep(stream, out.start, 4, in.start, 512)); }));
+  EXPECT_RESULT(finish(cuGraphLaunch(graph, stream)), illegal_address);
+  expect_declined_for(weights);
+}
+
+TEST_F(Damage, ALargeBuffersOverrunInAGraphRecoversThoughItsInputIsSmall) {
+  const std::array inputs{make(small), make(small)};
+  const Buffer out = make(large);
+  CUstream stream = new_stream();
+  CUgraphExec graph = instantiate(
+      capture(stream, [&] { EXPECT_OK(queue_sweep(stream, out.start, 512, inputs[0].start, 0)); }));
+  EXPECT_RESULT(finish(cuGraphLaunch(graph, stream)), illegal_address);
+  expect_recoveries(1);
+  for (const Buffer each : inputs) EXPECT_TRUE(is_intact(each));
+}
+
+TEST_F(DamageOnSim, IsSeenThoughManyLaunchesFollow) {
+  const Buffer in = make(large);
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  const Buffer other = make(large);
+  board::set_lag(1000);
+  EXPECT_OK(queue_sweep(nullptr, out.start, 4, in.start, 512));
+  for (int i = 0; i < 200; ++i) EXPECT_OK(gpu->run(poke, nullptr, other.start, good));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  expect_declined_for(weights);
+}
+
+TEST_F(DamageOnSim, IsSeenInTheLastPoolBlockThatIsLeft) {
+  const Buffer temporary = make(small, From::pool);
+  const Buffer weights = make(small, From::pool);
+  board::set_lag(1000);
+  EXPECT_OK(queue_sweep(nullptr, temporary.start, 4096, 0, 0));
+  EXPECT_OK(cuMemFreeAsync(temporary.start, nullptr));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  expect_declined_for(weights);
+}
+
+TEST_F(Damage, IsSeenInAnUpdateWhoseStrideSkipsTheGuard) {
+  const Buffer segment = make(5 * large, From::framework);
+  EXPECT_RESULT(sweep(segment.start, segment.start, 2 * large), illegal_address);
+  expect_declined_for(segment);
+}
+
+TEST_F(Damage, BuffersThatOutgrowTheFirstReservationSurvive) {
+  std::vector<Buffer> buffers;
+  for (int round = 0; round < 2; ++round) {
+    for (int i = 0; i < 120; ++i) buffers.push_back(make(page));
+    gpu->fault();
+  }
+  for (size_t i = 0; i < buffers.size(); i += 10) EXPECT_TRUE(is_intact(buffers[i]));
 }
 
 TEST_F(Damage, InsideAFrameworksBufferDeclinesThoughItsStrideSkipsTheGuard) {

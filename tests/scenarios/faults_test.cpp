@@ -100,7 +100,7 @@ TEST(Report, NamesTheOnlyUnfinishedKernel) {
   gpu.fault();
   const std::string paragraph = testing::internal::GetCapturedStderr();
   EXPECT_PRED2(mentions, paragraph, "unstick: illegal memory access on GPU 0 (CUDA_ERROR_ILLEGAL_ADDRESS)\n");
-  EXPECT_PRED2(mentions, paragraph, poke_demangled);
+  EXPECT_PRED2(mentions, paragraph, "scenario::poke  grid");
   EXPECT_PRED2(mentions, paragraph, "recovered");
   EXPECT_EQ(last_fault().kernel, poke_demangled);
   EXPECT_EQ(last_fault().pid, getpid());

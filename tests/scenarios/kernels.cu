@@ -11,8 +11,16 @@ __device__ unsigned launches_counted;
 
 namespace scenario {
 
-// The one mangled name, for the tests of reports.
+// These names are mangled, for the tests of reports and of damage.
 __global__ void poke(unsigned* data, unsigned value) { *data = value; }
+
+__global__ void sweep(volatile unsigned* out, const volatile unsigned* in, long long count, long long stride,
+                      long long in_stride) {
+  for (long long i = 0; i < count; ++i) {
+    const unsigned word = in != nullptr ? in[i * in_stride] : 0;
+    if (out != nullptr) out[i * stride] = word + 1;
+  }
+}
 
 }  // namespace scenario
 
@@ -34,14 +42,6 @@ __global__ void fill(unsigned* data, unsigned count, unsigned value) {
 
 __global__ void add(unsigned* data, unsigned count, unsigned amount) {
   for (unsigned i = threadIdx.x; i < count; i += blockDim.x) data[i] += amount;
-}
-
-__global__ void sweep(volatile unsigned* out, const volatile unsigned* in, long long count,
-                      long long stride) {
-  for (long long i = 0; i < count; ++i) {
-    const unsigned word = in != nullptr ? in[i * stride] : 0;
-    if (out != nullptr) out[i * stride] = word + 1;
-  }
 }
 
 __global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {

@@ -8,6 +8,7 @@
 #include "options/settings.hpp"
 #include "report/publish.hpp"
 #include "report/render.hpp"
+#include "report/signatures.hpp"
 #include "scratch_directory.hpp"
 #include "support/files.hpp"
 
@@ -115,10 +116,9 @@ TEST(Json, Version1IsAsStored) {
 TEST(Paragraph, OfADeadline) {
   EXPECT_EQ(to_paragraph(deadline()),
             "unstick: deadline passed on GPU 1 (CUDA_ERROR_LAUNCH_TIMEOUT)\n"
-            "  kernel     blur_rows(float*, int)  grid 64x64, block 16x16\n"
-            "  launched   process_image() at pipeline.cu:88\n"
-            "  evidence   argument 1 is 0x200000001000, which lies in memory that had been freed; that may "
-            "be the cause\n"
+            "  kernel     blur_rows  grid 64x64, block 16x16\n"
+            "  launched   process_image at pipeline.cu:88\n"
+            "  evidence   argument 1 is 0x200000001000, which lies in memory that had been freed\n"
             "  also lost  sum  grid 8, block 32, in a graph\n"
             "  dropped    2 launches queued behind\n"
             "  deadline   2 s of running time; the work has been ended\n"
@@ -128,10 +128,10 @@ TEST(Paragraph, OfADeadline) {
 TEST(Paragraph, OfARefusal) {
   EXPECT_EQ(to_paragraph(refusal()),
             "unstick: launch refused on GPU 1 (CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)\n"
-            "  kernel     blur_rows(float*, int)  grid 4, block 1024\n"
+            "  kernel     blur_rows  grid 4, block 1024\n"
             "  why        too many\n"
             "  try        fewer\n");
-  EXPECT_EQ(to_summary(refusal()), "blur_rows(float*, int) refused 1,200 times (registers)");
+  EXPECT_EQ(to_summary(refusal()), "blur_rows refused 1,200 times (registers)");
 }
 
 TEST(Paragraph, OfAShortage) {
@@ -170,11 +170,11 @@ TEST(Report, AnyBytesInANameKeepItsShape) {
 TEST(Paragraph, SaysWhatHappenedAndWhatWasDone) {
   EXPECT_EQ(to_paragraph(recovered_fault()),
             "unstick: illegal memory access on GPU 1 (CUDA_ERROR_ILLEGAL_ADDRESS)\n"
-            "  kernel     blur_rows(float*, int)  grid 64x64, block 16x16\n"
+            "  kernel     blur_rows  grid 64x64, block 16x16\n"
             "  recovered  in 190 ms; 14 buffers (1.2 GiB) kept as the fault left them\n");
   EXPECT_EQ(to_paragraph(declined_fault()),
             "unstick: illegal memory access on GPU 1 (CUDA_ERROR_ILLEGAL_ADDRESS)\n"
-            "  suspects   blur_rows(float*, int)  grid 64x64, block 16x16\n"
+            "  suspects   blur_rows  grid 64x64, block 16x16\n"
             "             sum  grid 8, block 4x1x2, 3 times\n"
             "             sum  grid 1, block 32\n"
             "  stuck      not recovered: the program has a graph\n"
@@ -189,8 +189,40 @@ TEST(Paragraph, StaysShortWithManyLongSuspects) {
   Event event = declined_fault();
   event.suspects.assign(1000, {std::string(5000, 'k'), {1, 1, 1}, {1, 1, 1}, 1});
   const std::string text = to_paragraph(event);
-  EXPECT_LT(text.size(), 3000);
-  EXPECT_NE(text.find("992 earlier ones"), std::string::npos);
+  EXPECT_LT(text.size(), 1500);
+  EXPECT_NE(text.find("992 more"), std::string::npos);
+}
+
+TEST(Paragraph, HasTwelveLinesAtMostAndShowsAnEarlySuspectWithEvidence) {
+  Event event = declined_fault();
+  event.access = Access{0x200000001000};
+  event.damage = {1, {{0x200000000000, 512}}};
+  event.reset = {"one", "two", "three"};
+  event.suspects.front().evidence.resize(4);
+  for (int round = 0; round < 20; ++round) {
+    const std::string text = to_paragraph(event);
+    EXPECT_LE(std::count(text.begin(), text.end(), '\n'), 12) << text;
+    EXPECT_NE(text.find("blur_rows"), std::string::npos) << text;
+    event.suspects.push_back({.kernel = "sum", .queued_behind = 1});
+    if (round % 3 == 0) event.suspects.back().caller = Caller{"main", "app.cu", 1, ""};
+  }
+}
+
+TEST(Signature, GivesAShortNameAndTheTypesOfTheParameters) {
+  using Types = std::vector<std::string>;
+  const std::string name =
+      "void at::(anonymous namespace)::fill<4, Op<float, 2> >(float const*, std::array<char*, 2ul>, void "
+      "(*)(int, "
+      "int), run(int, int)::{lambda(float)#1})";
+  EXPECT_EQ(short_name(name), "at::fill");
+  EXPECT_EQ(parameter_types(name), (Types{"float const*", "std::array<char*, 2ul>", "void (*)(int, int)",
+                                          "run(int, int)::{lambda(float)#1}"}));
+  EXPECT_EQ(short_name("(anonymous namespace)::Pipeline::process()"), "Pipeline::process");
+  EXPECT_EQ(parameter_types("process()"), Types{});
+  for (const char* whole : {"", "triton_poi_0", "f<(1)>(2)>(int)", "odd(", ")"}) {
+    EXPECT_EQ(short_name(whole), whole);
+    EXPECT_EQ(parameter_types(whole), Types{});
+  }
 }
 
 TEST(Paragraph, ControlsAreEscapedAndOtherTextIsNot) {

@@ -147,10 +147,10 @@ std::vector<std::string> Executable::read(Owners& owners) {
   return uncarried;
 }
 
-std::vector<Launch> Executable::launches_of(uint64_t revision) {
+std::vector<NodeLaunch> Executable::launches_of(uint64_t revision) {
   for (const auto& each : registry<Executable>().all()) {
     if (each->revision_ != revision || !each->blockers_.empty() || each->is_forgotten_) continue;
-    std::vector<Launch> launches;
+    std::vector<NodeLaunch> launches;
     (each->latest_ ? each->latest_ : each->origin_)->list_launches(launches);
     for (const auto& [node, change] : each->changes_) {
       if (change.parameters) change.parameters->list_launch(launches);
@@ -158,7 +158,7 @@ std::vector<Launch> Executable::launches_of(uint64_t revision) {
     }
     return launches;
   }
-  return {Launch()};
+  return {NodeLaunch()};
 }
 
 RecoveryBlockers Executable::read_all() {

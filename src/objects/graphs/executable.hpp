@@ -43,7 +43,7 @@ class Executable final : public Object<CUgraphExec> {
 
   /// What the graph of that revision may launch, after `read_all`. A launch with no name stands for any
   /// others.
-  static std::vector<Launch> launches_of(uint64_t revision);
+  static std::vector<NodeLaunch> launches_of(uint64_t revision);
 
   /// Reads every graph, the program's own first.
   static RecoveryBlockers read_all();

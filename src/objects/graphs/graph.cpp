@@ -139,7 +139,7 @@ bool Graph::names_freed_memory() const {
   return found;
 }
 
-void Graph::list_launches(std::vector<Launch>& into) const {
+void Graph::list_launches(std::vector<NodeLaunch>& into) const {
   if (!is_carried_ || is_forgotten_) into.emplace_back();
   plan_.for_each_plan([&](const GraphPlan& plan) {
     for (const GraphPlan::Node& each : plan.nodes) each.parameters.list_launch(into);

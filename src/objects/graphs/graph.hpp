@@ -51,7 +51,7 @@ class Graph final : public Object<CUgraph> {
   bool names_freed_memory() const;
 
   /// By the last reading too. A launch with no name stands for what the reading lacks.
-  void list_launches(std::vector<Launch>& into) const;
+  void list_launches(std::vector<NodeLaunch>& into) const;
 
   /// Builds the graph, and says whether that worked.
   bool can_be_built();

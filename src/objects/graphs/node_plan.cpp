@@ -148,13 +148,14 @@ NodePlan::NodePlan(const CUgraphNodeParams& parameters, Owners& owners) : parame
   }
 }
 
-void NodePlan::list_launch(std::vector<Launch>& into) const {
+void NodePlan::list_launch(std::vector<NodeLaunch>& into) const {
   if (type() != CU_GRAPH_NODE_TYPE_KERNEL) return;
   const CUDA_KERNEL_NODE_PARAMS_v3& node = parameters_.kernel;
   const std::shared_ptr<Function> function = function_.lock();
-  into.push_back({function ? &function->kernel().name() : nullptr,
-                  {node.gridDimX, node.gridDimY, node.gridDimZ},
-                  {node.blockDimX, node.blockDimY, node.blockDimZ}});
+  const Launch launch{function ? &function->kernel().name() : nullptr,
+                      {node.gridDimX, node.gridDimY, node.gridDimZ},
+                      {node.blockDimX, node.blockDimY, node.blockDimZ}};
+  into.push_back({launch, function, arguments_});
 }
 
 void NodePlan::keep_kernel(Owners& owners) {

@@ -40,6 +40,13 @@ class Owners {
   std::tuple<Index<Context>, Index<Function>, Index<Event>, Index<Array>> indexes_;
 };
 
+/// What a kernel node launches.
+struct NodeLaunch {
+  Launch launch = {};
+  std::shared_ptr<Function> function = nullptr;  ///< Null if the launch has no name.
+  std::string arguments = {};                    ///< Packed in one buffer.
+};
+
 /// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node the plan
 /// holds only the type.
 class NodePlan {
@@ -56,7 +63,7 @@ class NodePlan {
   bool names_freed_memory() const;
 
   /// Adds a kernel node's launch, which has no name if the kernel is not known.
-  void list_launch(std::vector<Launch>& into) const;
+  void list_launch(std::vector<NodeLaunch>& into) const;
 
   /// Gives `use` the parameters for the current instance. Throws `driver::Failure`.
   void with_parameters(FunctionRef<void(CUgraphNodeParams&)> use) const;

@@ -149,17 +149,19 @@ void forget(const Context& context) {
   index.withdrawn.erase(&context);
 }
 
-bool was_freed(uint64_t address, uint64_t frees_by_then) {
+std::optional<Range> freed_at(uint64_t address, uint64_t frees_by_then) {
   auto& index = immortal<Index>();
   const std::shared_lock lock(index.mutex);
   // A pointer to just past the end of a buffer is a common argument.
-  if (entry_at(index.live, address) != nullptr || entry_at(index.live, address - 1) != nullptr) return false;
+  if (entry_at(index.live, address) != nullptr || entry_at(index.live, address - 1) != nullptr)
+    return std::nullopt;
   for (size_t i = index.freed.size(); i-- > 0;) {
     const Freed& each = index.freed[i];
     const bool is_later = each.number > frees_by_then;
-    if (each.range.contains(address) || (is_later && address == each.range.end())) return !is_later;
+    if (each.range.contains(address) || (is_later && address == each.range.end()))
+      return is_later ? std::nullopt : std::optional(each.range);
   }
-  return false;
+  return std::nullopt;
 }
 
 std::vector<Allocation> all() {

@@ -81,9 +81,9 @@ inline std::atomic<uint64_t> frees = 0;
 /// How many allocations the program has freed so far.
 inline uint64_t frees() { return detail::frees.load(std::memory_order_relaxed); }
 
-/// Whether `address` was in freed memory when `frees` returned `frees_by_then`. Only the last few thousand
-/// frees are known.
-bool was_freed(uint64_t address, uint64_t frees_by_then);
+/// The buffer at `address`, if that had been freed when `frees` returned `frees_by_then`. Only the last few
+/// thousand frees are known.
+std::optional<Range> freed_at(uint64_t address, uint64_t frees_by_then);
 
 /// Both are in order of address. `visit` may not use the index.
 std::vector<Allocation> all();

@@ -19,8 +19,11 @@
 /// fail throws `driver::Failure`.
 namespace unstick::objects::guards {
 
-/// The margin that a slab gets while addresses are plentiful.
-constexpr size_t margin_for(size_t slab) { return std::clamp(16 * slab, size_t{1} << 30, size_t{64} << 30); }
+/// The margin that a slab gets while addresses are plentiful. Wild offsets are often powers of two, and with
+/// a factor of 3 here those fall far from any other slab.
+constexpr size_t margin_for(size_t slab) {
+  return 3 * std::clamp(4 * slab, size_t{1} << 29, size_t{1} << 34);
+}
 
 struct Pages {
   std::shared_ptr<Physical> of_small_slabs;

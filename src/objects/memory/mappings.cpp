@@ -123,19 +123,28 @@ bool Replica::add_missing(std::vector<Mapping> missing, size_t most) {
     driver::reservation::repeat_in(instance_, reserved[reservations_.size()]);
     reservations_.push_back(reserved[reservations_.size()]);
   }
-  for (const Mapping& each : std::span(missing).first(std::min(most, missing.size()))) add(each);
+  // Each slab maps a guard twice, so a handle may serve many mappings. The mappings then keep the memory.
+  std::map<Physical*, CUmemGenericAllocationHandle> handles;
+  const std::shared_ptr<void> releases(nullptr, [&](void*) {
+    for (const auto& [physical, handle] : handles) DRIVER(cuMemRelease).in(instance_)(handle);
+  });
+  for (const Mapping& each : std::span(missing).first(std::min(most, missing.size()))) {
+    const driver::reservation::KeepHostAccess keep;
+    if (!handles.contains(each.physical.get())) {
+      CUmemGenericAllocationHandle handle = 0;
+      DRIVER(cuMemImportFromShareableHandle)
+          .in(instance_)
+          .or_throw(&handle, as_pointer(each.physical->descriptor()), Physical::by_descriptor);
+      handles.emplace(each.physical.get(), handle);
+    }
+    add(each, handles.at(each.physical.get()));
+  }
   return missing.size() > most;
 }
 
-void Replica::add(const Mapping& mapping) {
-  const driver::reservation::KeepHostAccess keep;
+void Replica::add(const Mapping& mapping, CUmemGenericAllocationHandle handle) {
   const auto [start, size] = mapping.range;
-  CUmemGenericAllocationHandle handle = 0;
-  DRIVER(cuMemImportFromShareableHandle)
-      .in(instance_)
-      .or_throw(&handle, as_pointer(mapping.physical->descriptor()), Physical::by_descriptor);
   CUresult result = DRIVER(cuMemMap).in(instance_)(start, size, mapping.offset, handle, 0);
-  DRIVER(cuMemRelease).in(instance_)(handle);  // The mapping keeps the memory.
   if (result == CUDA_SUCCESS && !mapping.access.empty()) {
     result = DRIVER(cuMemSetAccess).in(instance_)(start, size, mapping.access.data(), mapping.access.size());
     if (result != CUDA_SUCCESS) DRIVER(cuMemUnmap).in(instance_)(start, size);

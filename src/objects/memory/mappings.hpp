@@ -63,7 +63,7 @@ class Replica {
 
  private:
   bool add_missing(std::vector<Mapping> missing, size_t most);
-  void add(const Mapping& mapping);
+  void add(const Mapping& mapping, CUmemGenericAllocationHandle handle);
 
   const driver::Instance& instance_;
   std::vector<Range> reservations_;
