@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from programs import Outcome, expect
+from programs import Outcome, expect, skip_without
 
 Event = dict[str, Any]
 
@@ -156,6 +156,8 @@ def check_announcements(events: list[Event], output: str) -> None:
     patterns = [json.loads(text) for text in re.findall(f"^{ANNOUNCEMENT}(.*)", output, re.MULTILINE)]
     expect(bool(patterns), "an announcement", "none")
     for pattern in patterns:
+        if '"evidence"' in json.dumps(pattern) and not any("access" in event for event in events):
+            skip_without(["a kernel driver that gives a fault's address"])
         expect(any(matches(pattern, event) for event in events), f"an event with {pattern}", events)
 
 

@@ -132,6 +132,8 @@ struct Blame : testing::TestWithParam<Mode> {
     EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
     const Reported fault = last_fault();
     EXPECT_EQ(fault.kernel, "poke_both");
+    if (!is_simulated() && fault["access/address"].empty())
+      GTEST_SKIP() << "the kernel driver gives no address";
     ASSERT_EQ(fault["launches/0/evidence/0/memory"], memory);
     if (memory.empty()) return;
     EXPECT_EQ(fault["launches/0/evidence/0/parameter"], "1");

@@ -93,6 +93,15 @@ struct Damage : testing::Test {
 };
 using DamageOnSim = Damage;
 
+/// For overruns that leave no sign but the fault's address.
+struct DamageByAddress : Damage {
+  void SetUp() override {
+    gpu.emplace().fault();
+    if (!is_simulated() && last_fault()["access/address"].empty())
+      GTEST_SKIP() << "the kernel driver gives no address";
+  }
+};
+
 TEST_F(Damage, AnOverrunOfALargeBufferReachesNoOther) { overrun_large_buffers_both_ways(); }
 
 TEST_F(DamageOnSim, NorDoesItIfTheKernelDriverWontAnswer) {
@@ -130,14 +139,14 @@ TEST_F(Damage, IsSeenThoughAReadFaultsFirst) {
   expect_declined_for(weights);
 }
 
-TEST_F(Damage, IsSeenInAnOutputWhoseInputFaultsFirst) {
+TEST_F(DamageByAddress, IsSeenInAnOutputWhoseInputFaultsFirst) {
   const Buffer in = make(large);
   const Buffer segment = make(5 * large, From::framework);
   EXPECT_RESULT(sweep(segment.start, in.start, 512), illegal_address);
   expect_declined_for(segment);
 }
 
-TEST_F(Damage, IsSeenInASmallOutputThatHasNotComeToItsGuard) {
+TEST_F(DamageByAddress, IsSeenInASmallOutputThatHasNotComeToItsGuard) {
   const Buffer in = make(large);
   const Buffer out = make(small);
   const Buffer weights = make(small);
@@ -145,7 +154,7 @@ TEST_F(Damage, IsSeenInASmallOutputThatHasNotComeToItsGuard) {
   expect_declined_for(weights);
 }
 
-TEST_F(Damage, IsSeenInAGraph) {
+TEST_F(DamageByAddress, IsSeenInAGraph) {
   const Buffer in = make(large);
   const Buffer out = make(small);
   const Buffer weights = make(small);
@@ -189,7 +198,7 @@ TEST_F(DamageOnSim, IsSeenInTheLastPoolBlockThatIsLeft) {
   expect_declined_for(weights);
 }
 
-TEST_F(Damage, IsSeenInAnUpdateWhoseStrideSkipsTheGuard) {
+TEST_F(DamageByAddress, IsSeenInAnUpdateWhoseStrideSkipsTheGuard) {
   const Buffer segment = make(5 * large, From::framework);
   EXPECT_RESULT(sweep(segment.start, segment.start, 2 * large), illegal_address);
   expect_declined_for(segment);
@@ -204,7 +213,7 @@ TEST_F(Damage, BuffersThatOutgrowTheFirstReservationSurvive) {
   for (size_t i = 0; i < buffers.size(); i += 10) EXPECT_TRUE(is_intact(buffers[i]));
 }
 
-TEST_F(Damage, InsideAFrameworksBufferDeclinesThoughItsStrideSkipsTheGuard) {
+TEST_F(DamageByAddress, InsideAFrameworksBufferDeclinesThoughItsStrideSkipsTheGuard) {
   const Buffer segment = make(5 * large, From::framework);
   EXPECT_RESULT(sweep(segment.start, 0, 2 * large), illegal_address);
   expect_declined_for(segment);
