@@ -34,17 +34,21 @@ inline CUresult error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
   return detail::error_for_wait(site, cover, wait);
 }
 
-/// Nothing if the call's work may be queued, and otherwise what the call returns.
-inline std::optional<CUresult> admit(Site& site, objects::Timeline& timeline) {
+/// Whether the call's work may be queued. If not, `answer` is set to what the call returns. As an optional,
+/// that result would cost a launch a tenth more: g++ writes it in parts and then reads it whole.
+inline bool admit(Site& site, objects::Timeline& timeline, CUresult& answer) {
   if (lost_work::AttemptScope::current() != nullptr) [[unlikely]] {
-    return detail::admit_in_attempt(site, timeline);
+    const std::optional<CUresult> rejected = detail::admit_in_attempt(site, timeline);
+    if (rejected) answer = *rejected;
+    return !rejected;
   }
   const lost_work::Admission admission =
       lost_work::tracker().admit(timeline.marks, lost_work::Queuer::self().as_owner(), !site.only_reads);
   if (admission.kind == lost_work::Admission::run) [[likely]] {
-    return std::nullopt;
+    return true;
   }
-  return detail::reject_work(site, timeline, admission);
+  answer = detail::reject_work(site, timeline, admission);
+  return false;
 }
 
 /// The same for work that calls the program back, which must not happen behind lost work. A program may be

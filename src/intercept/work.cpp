@@ -25,8 +25,9 @@ bool driver_says_capturing(objects::Stream& stream) {
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,
                objects::LaunchRecord* entry) {
   StreamWork work(site, stream);
-  if (const std::optional<CUresult> rejected = work.admit()) return *rejected;
-  const CUresult result = submit();
+  CUresult result = CUDA_SUCCESS;
+  if (!work.admit(result)) return result;
+  result = submit();
   work.record(result, entry);
   return result;
 }

@@ -27,20 +27,19 @@ class StreamWork {
     site.is_work = true;
   }
 
-  /// Nothing if the work may go to the driver, and otherwise what the call returns.
-  std::optional<CUresult> admit() {
-    if (timeline_ == nullptr) return std::nullopt;
-    if (site_.has_queued) return CUDA_SUCCESS;
-    if (const std::optional<CUresult> rejected = intercept::admit(site_, *timeline_)) [[unlikely]] {
-      return rejected;
-    }
+  /// Whether the work may go to the driver. If not, `answer` is set to what the call returns.
+  bool admit(CUresult& answer) {
+    answer = CUDA_SUCCESS;
+    if (timeline_ == nullptr) return true;
+    if (site_.has_queued || !intercept::admit(site_, *timeline_, answer)) return false;
     // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
     // Asking first spares an idle stream that fate when the fault is another's.
     if (!objects::is_unfinished(*timeline_)) {
-      if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;
+      answer = driver::probe();
+      if (driver::is_sticky(answer)) return false;
     }
     begun_ = lost_work::begin_work(*timeline_);
-    return std::nullopt;
+    return true;
   }
 
   /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too.

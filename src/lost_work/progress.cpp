@@ -21,12 +21,6 @@ void stamp(Timeline& timeline, Tick at) {
   }
 }
 
-/// For work other than an event's record. The thread answers for that work, unless an attempt scope does.
-void stamp_as_own(Timeline& timeline, Tick at) {
-  stamp(timeline, at);
-  if (AttemptScope::current() == nullptr) Queuer::self().record_work(timeline, at);
-}
-
 /// Returns whether anything was learnt.
 bool pass_back(const Timeline& waiter, const Timeline::Dependency& dependency) {
   const auto source = dependency.on.lock();
@@ -57,8 +51,13 @@ void add_dependency(Timeline& waiter, const objects::Position& awaited, Tick at,
 }  // namespace
 
 Tick record_work(Timeline& timeline, Tick begun, Tick at) {
-  stamp_as_own(timeline, at);
-  timeline.last_effect.raise(at);
+  if (AttemptScope::current() == nullptr) [[likely]] {
+    timeline.last_ordinary.raise(at);
+    Queuer::self().record_work(timeline, at);
+  } else {
+    stamp(timeline, at);
+    timeline.last_effect.raise(at);
+  }
   timeline.last_begun.raise(begun);
   return at;
 }
@@ -106,7 +105,8 @@ void record_dependency(Timeline& waiter, objects::EventProgress& event) {
 
   const Tick at = now();
   if (is_done) return stamp(waiter, at);
-  stamp_as_own(waiter, at);
+  stamp(waiter, at);
+  if (AttemptScope::current() == nullptr) Queuer::self().record_work(waiter, at);
   // There is no telling whether the event will turn out to be lost.
   if (is_unseen || !awaited.timeline) waiter.last_effect.raise(at);
   add_dependency(waiter, awaited, at, !is_unseen);

@@ -86,11 +86,8 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   if (Context* culprit = likely_culprit(faulted); culprit != nullptr && !overrun) {
     event.device = culprit->device();
     // Something ran that unstick never saw queued, and some thread has to get the error.
-    if (objects::Timeline& legacy = *culprit->progress.legacy; !culprit->progress.has_unfinished_work()) {
-      const objects::Tick now = lost_work::tick();
-      for (objects::Watermark* each : {&legacy.last_work, &legacy.last_effect, &legacy.last_public})
-        each->raise(now);
-    }
+    if (!culprit->progress.has_unfinished_work())
+      culprit->progress.legacy->last_ordinary.raise(lost_work::tick());
   }
   const objects::RecoveryBlockers blockers = find_blockers();
   if (error == CUDA_ERROR_ILLEGAL_ADDRESS)

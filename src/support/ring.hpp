@@ -20,9 +20,7 @@ class Ring {
 
   void push_back(const T& value) {
     if (size_ == slots_.size()) [[unlikely]] {
-      std::rotate(slots_.begin(), slots_.begin() + first_, slots_.end());
-      first_ = 0;
-      slots_.resize(std::max<size_t>(2 * size_, 4));
+      grow();
     }
     slots_[place_of(size_++)] = value;
   }
@@ -34,6 +32,12 @@ class Ring {
   void clear() { size_ = 0; }
 
  private:
+  [[gnu::noinline]] void grow() {
+    std::rotate(slots_.begin(), slots_.begin() + first_, slots_.end());
+    first_ = 0;
+    slots_.resize(std::max<size_t>(2 * size_, 4));
+  }
+
   size_t place_of(size_t index) const { return (first_ + index) & (slots_.size() - 1); }
 
   std::vector<T> slots_;  // A power of two in length.

@@ -107,9 +107,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
   } else {
     // Admit. A launch behind lost work gets the error, or is dropped and returns success.
     StreamWork work(site, known.stream);
-    if (const std::optional<CUresult> answer = work.admit()) {
-      result = *answer;
-    } else {
+    if (work.admit(result)) {
       // Submit, between markers if tracing is on, and record where the launch lies on its stream.
       result = traced(known.stream, known.entry, submit);
       work.record(result, &known.entry);

@@ -30,6 +30,19 @@ class Watermark {
   std::atomic<Tick> tick_ = 0;
 };
 
+/// Is never below its floor.
+class FlooredWatermark {
+ public:
+  explicit FlooredWatermark(const Watermark& floor) : floor_(floor) {}
+
+  Tick get() const { return std::max(floor_.get(), own_.get()); }
+  void raise(Tick to) { own_.raise(to); }
+
+ private:
+  const Watermark& floor_;
+  Watermark own_;
+};
+
 struct Timeline;
 struct ContextProgress;
 
@@ -58,9 +71,12 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
   ContextProgress& progress;
   const Order order;
 
-  Watermark last_work;
-  Watermark last_effect;  ///< The last work that was more than the record of an event, or a wait for one.
-  Watermark last_public;  ///< The last work that was in no `lost_work::AttemptScope`.
+  /// The last work that counts for all the next three, as most work does. A launch then makes one atomic
+  /// write.
+  Watermark last_ordinary;
+  FlooredWatermark last_work{last_ordinary};
+  FlooredWatermark last_effect{last_ordinary};  ///< More than the record of an event, or a wait for one.
+  FlooredWatermark last_public{last_ordinary};  ///< In no `lost_work::AttemptScope`.
   Watermark last_begun;
   Watermark finished;
   Watermark unlogged;  ///< The last work that may have held kernels which the log lacks.
