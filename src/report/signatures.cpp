@@ -38,12 +38,12 @@ std::vector<std::string> parameter_types(std::string_view name) {
 }
 
 std::string short_name(std::string_view name) {
-  const std::string outline = outermost(name);
-  if (!outline.ends_with(')')) return std::string(name);
-  // A template's name begins with its return type.
-  const size_t start = outline.starts_with("void ") ? outline.find(' ') + 1 : 0;
+  std::string outline = outermost(name);
+  if (!outline.ends_with(')') && !outline.ends_with(") const")) return std::string(name);
+  outline.resize(outline.rfind('('));
   std::string found;
-  for (const char each : std::string_view(outline).substr(start, outline.rfind('(') - start)) {
+  // A template's name begins with its return type.
+  for (const char each : std::string_view(outline).substr(outline.rfind(' ') + 1)) {
     if (each != '\0' && each != '<' && each != '>') found += each;
   }
   constexpr std::string_view anonymous = "()::";

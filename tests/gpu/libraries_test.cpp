@@ -57,12 +57,13 @@ TEST(Libraries, cublas_scalars_retried) {
   cublasHandle_t handle;
   OK(cublasCreate(&handle));
   const auto expect_retry_to_give = [&](float expected, const auto& routine) {
-    float result = 0;
-    OK(routine(&result));
+    float undisturbed = 0, result = 0;
+    OK(routine(&undisturbed));
+    EXPECT_FLOAT_EQ(undisturbed, expected);
     configured(store_at, 1, 1)(nowhere);
     EXPECT_NE(routine(&result), CUBLAS_STATUS_SUCCESS);
     for (int tries = 1; result = 0, routine(&result) != CUBLAS_STATUS_SUCCESS; ++tries) EXPECT_LT(tries, 3);
-    EXPECT_EQ(result, expected);
+    EXPECT_EQ(result, undisturbed);
     cudaGetLastError();
   };
   expect_retry_to_give(4 * length,

@@ -218,6 +218,7 @@ TEST(Signature, GivesAShortNameAndTheTypesOfTheParameters) {
   EXPECT_EQ(parameter_types(name), (Types{"float const*", "std::array<char*, 2ul>", "void (*)(int, int)",
                                           "run(int, int)::{lambda(float)#1}"}));
   EXPECT_EQ(short_name("(anonymous namespace)::Pipeline::process()"), "Pipeline::process");
+  EXPECT_EQ(short_name("unsigned int Grid::at<2>(int) const"), "Grid::at");
   EXPECT_EQ(parameter_types("process()"), Types{});
   for (const char* whole : {"", "triton_poi_0", "f<(1)>(2)>(int)", "odd(", ")"}) {
     EXPECT_EQ(short_name(whole), whole);
