@@ -50,6 +50,7 @@ file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reports)
 file(GENERATE OUTPUT scenarios.cmake CONTENT "
 set(program [[$<TARGET_FILE:scenarios>]])
 set(unstick [[$<TARGET_FILE:unstick_cli>]])
+set(preloads [[$<TARGET_FILE:unstick_shim>:$<TARGET_FILE:unstick_alias>]])
 set(simulator [[$<TARGET_FILE_DIR:unstick_sim>]])
 set(reports [[${CMAKE_CURRENT_BINARY_DIR}/reports]])
 set(sanitizers [[${UNSTICK_SANITIZE}]])

@@ -205,12 +205,17 @@ TEST_F(DamageByAddress, IsSeenInAnUpdateWhoseStrideSkipsTheGuard) {
 }
 
 TEST_F(Damage, BuffersThatOutgrowTheFirstReservationSurvive) {
-  std::vector<Buffer> buffers;
+  gpu.emplace();
+  std::vector<CUdeviceptr> buffers;
   for (int round = 0; round < 2; ++round) {
-    for (int i = 0; i < 120; ++i) buffers.push_back(make(page));
+    for (int i = 0; i < 120; ++i) {
+      EXPECT_OK(cuMemAlloc(&buffers.emplace_back(), page));
+      EXPECT_OK(cuMemsetD32(buffers.back(), buffers.size(), 1));
+    }
+    EXPECT_OK(cuCtxSynchronize());
     gpu->fault();
   }
-  for (size_t i = 0; i < buffers.size(); i += 10) EXPECT_TRUE(is_intact(buffers[i]));
+  for (size_t i = 0; i < buffers.size(); ++i) EXPECT_EQ(read_word(buffers[i]), i + 1);
 }
 
 TEST_F(DamageByAddress, InsideAFrameworksBufferDeclinesThoughItsStrideSkipsTheGuard) {

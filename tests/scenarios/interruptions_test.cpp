@@ -13,6 +13,13 @@
 namespace scenario {
 namespace {
 
+// These programs have one thread, so TSan has least to find in them.
+#ifdef __SANITIZE_THREAD__
+constexpr unsigned calls_a_step = 17;
+#else
+constexpr unsigned calls_a_step = thinning;
+#endif
+
 constexpr CUresult injected = CUDA_ERROR_OUT_OF_MEMORY;
 
 /// Some of everything that is carried.
@@ -101,7 +108,7 @@ Outcome carry_on(const Program& program) {
 
 void at_every_call(const std::function<Outcome(uint64_t nth)>& attempt) {
   uint64_t nth = 1;
-  for (;; nth += thinning) {
+  for (;; nth += calls_a_step) {
     const int status = in_child([&] { return attempt(nth); });
     if (status == past_the_last_call) break;
     ASSERT_TRUE(status == recovered || status == stuck) << "status " << status << " at call " << nth;

@@ -20,7 +20,7 @@ set(lone_cases
   /spare_on_sim PlainRandomProgram AFaultThatIsNotRecovered RunsOutOfMemoryInItsWork SaysSoIfItCannotRollBack
   ThroughADrill AFaultAtAnyCall CountsTowardsTheLimit OutlivesWhatASpare WhoseAddressIsStored
   # They leave what would decline a later recovery, or without unstick a sticky error.
-  Declines$ PhysicalMemoryExported "(AWriteToAFreed|PeerAccess|APeersAccess)[A-Za-z]*/undisturbed"
+  Declines$ PhysicalMemoryExported APeersAccess "(AWriteToAFreed|PeerAccess)[A-Za-z]*/undisturbed"
   # They leave a context, a current pool, an open capture or most of the simulator's memory.
   EachContext APoolIsCurrent ACaptureKeepsItFromWaiting FreedMemoryCanBeAllocatedAgain CanBeHadByAPool
   # They check a figure of the whole process.
@@ -63,6 +63,10 @@ function(add_on_gpu name seconds)
 endfunction()
 
 set(under_unstick ${unstick} run --report ${reports}/%p.jsonl -- ${program})
+if(sanitizers)
+  # The command would add a second sanitizer's start-up to each test. tests/cli covers it.
+  set(under_unstick env LD_PRELOAD=${preloads} UNSTICK_REPORT=${reports}/%p.jsonl ${program})
+endif()
 
 # Cases of one kind may share a process. The kind is empty for a case that may not.
 function(kind_of test result)

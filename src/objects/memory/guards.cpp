@@ -11,33 +11,30 @@ namespace unstick::objects::guards {
 namespace {
 
 constexpr size_t edge = size_t{64} << 10;
-constexpr uint32_t pattern = 0xc35aa53c;
+constexpr char pattern = '\xb7';
 
 using OfContexts = Heaps<Pages, LockKind::guards>;
-using Words = std::vector<uint32_t>;
 
-Words contents_for(size_t page) {
-  Words words(page / sizeof pattern);
-  std::fill(words.begin() + edge / sizeof pattern, words.end() - edge / sizeof pattern, pattern);
-  return words;
+std::string contents_for(size_t page) {
+  std::string bytes(page, pattern);
+  bytes.replace(0, edge, edge, 0).replace(page - edge, edge, edge, 0);
+  return bytes;
 }
 
 /// By a copy on a stream of its own, since a kernel would have to wait for the program's.
-void write(const Words& contents, uint64_t guard, const driver::Instance& instance) {
+void write(const std::string& contents, uint64_t guard, const driver::Instance& instance) {
   CUstream stream = nullptr;
   DRIVER(cuStreamCreate).in(instance).or_throw(&stream, CU_STREAM_NON_BLOCKING);
   const std::shared_ptr<void> destroys(nullptr,
                                        [&](void*) { DRIVER(cuStreamDestroy_v2).in(instance)(stream); });
-  DRIVER(cuMemcpyHtoDAsync_v2)
-      .in(instance)
-      .or_throw(guard, contents.data(), contents.size() * sizeof pattern, stream);
+  DRIVER(cuMemcpyHtoDAsync_v2).in(instance).or_throw(guard, contents.data(), contents.size(), stream);
   DRIVER(cuStreamSynchronize).in(instance).or_throw(stream);
 }
 
 std::unique_ptr<Pages> make_pages(Context& context) {
   const CUmemAllocationProp properties = DevicePages::properties_for(context.device(), {}).value();
   const size_t page = DevicePages::page_size(properties);
-  const Words contents = contents_for(page);
+  const std::string contents = contents_for(page);
   const driver::ScopedContext scope(context.driver_handle());
   const driver::RelaxedCapture relaxed;
   const Range place = Arena::own().take(page);
@@ -62,10 +59,10 @@ const Pages& of(Context& context) {
 void forget(const Context& context) { immortal<OfContexts>().forget(context); }
 
 bool is_broken(Range guard, const driver::Instance& instance) {
-  Words middle((guard.size - 2 * edge) / sizeof pattern);
-  DRIVER(cuMemcpyDtoH_v2).in(instance).or_throw(middle.data(), guard.start + edge, guard.size - 2 * edge);
-  return middle.front() != pattern ||
-         std::memcmp(middle.data(), &middle[1], (middle.size() - 1) * sizeof pattern) != 0;
+  const size_t size = guard.size - 2 * edge;
+  const auto middle = std::make_unique_for_overwrite<char[]>(size);
+  DRIVER(cuMemcpyDtoH_v2).in(instance).or_throw(middle.get(), guard.start + edge, size);
+  return middle[0] != pattern || std::memcmp(middle.get(), &middle[1], size - 1) != 0;
 }
 
 void mend(Range guard, const driver::Instance& instance) {
