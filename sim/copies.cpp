@@ -6,8 +6,26 @@
 #include "arrays.hpp"
 #include "operations.hpp"
 
+#ifdef __SANITIZE_THREAD__
+// TSan ignores this thread's reads and writes alike between the two.
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+#endif
+
 namespace sim {
 namespace {
+
+/// TSan doesn't watch a copy of over 1 MiB, whose shadow memory would take most of a test's time.
+void run_copy([[maybe_unused]] size_t size, FunctionRef<void()> copy) {
+#ifdef __SANITIZE_THREAD__
+  if (size > size_t{1} << 20) {
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    copy();
+    return AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+  }
+#endif
+  copy();
+}
 
 enum class Place { device, array, pinned, pageable };
 
@@ -67,7 +85,7 @@ struct Box {
       const CUdeviceptr first = start + row / height * slice_pitch + row % height * pitch;
       for (size_t done = 0; done < width;) {
         const std::span<char> run = storage_at(first + done, width - done);
-        visit(run);
+        run_copy(run.size(), [&] { visit(run); });
         done += run.size();
       }
     }
