@@ -76,6 +76,7 @@ void take_footprint() {
             MAP_FAILED);
   taken.blocks = {std::calloc(1, 1 << 20), std::realloc(std::malloc(16), 32 << 10), strdup("simulated")};
   succeeded(pthread_key_create(&taken.key, [](void* value) { std::free(value); }) == 0);
+  succeeded(std::atexit([] {}) == 0);
   succeeded(pthread_create(&taken.thread, nullptr, watch, &taken) == 0);
   pthread_setname_np(taken.thread, "cuda-EvtHandlr");
 }

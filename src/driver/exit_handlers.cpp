@@ -1,6 +1,7 @@
 #include "driver/exit_handlers.hpp"
 
 #include <cxxabi.h>
+#include <dlfcn.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -20,6 +21,7 @@ struct Notice {
 struct Handler {
   void (*function)(void*);
   void* argument;
+  void* library;
 };
 
 /// Only the thread that exits touches the list.
@@ -39,10 +41,13 @@ void give_notices() {
 void run_or_put_off(void* registered) {
   const std::unique_ptr<Handler> handler(static_cast<Handler*>(registered));
   if (is_unloading) return handler->function(handler->argument);
-  give_notices();
+  // The notices wait for the background worker, which may be retiring this very instance. It unloads none
+  // from now on, but may have just begun to.
   auto& put_off = immortal<PutOff>();
-  if (put_off.is_due) return handler->function(handler->argument);
   put_off.any = true;
+  give_notices();
+  if (Dl_info found; handler->library != nullptr && dladdr(handler->library, &found) == 0) return;
+  if (put_off.is_due) return handler->function(handler->argument);
   put_off.handlers.push_back(*handler);
 }
 
@@ -57,7 +62,7 @@ void mark_first_instance() {
 }
 
 int add(void (*handler)(void*), void* argument, void* library) {
-  return abi::__cxa_atexit(run_or_put_off, new Handler{handler, argument}, library);
+  return abi::__cxa_atexit(run_or_put_off, new Handler{handler, argument, library}, library);
 }
 
 void call_before(std::function<void()> notice) {

@@ -1,5 +1,8 @@
 // Data that an overrun may have reached is never served. Each test judges by what the buffers hold.
 
+#include <unistd.h>
+
+#include <atomic>
 #include <optional>
 #include <sstream>
 
@@ -263,6 +266,19 @@ TEST_F(DamageOnSim, SmallBuffersDeclineIfTheKernelDriverWontAnswer) {
   const Buffer weights = make(small);
   EXPECT_RESULT(sweep(out.start, 0, 512), illegal_address);
   expect_declined_for(weights);
+}
+
+TEST_F(DamageOnSim, TheProgramMayExitWhileTheInstanceThatSearchedIsBeingRetired) {
+  until_exit([&] {
+    static std::atomic<bool> is_retiring = false;
+    const Buffer out = make(small);
+    const Buffer weights = make(small);
+    EXPECT_RESULT(sweep(out.start, 0, 512), illegal_address);
+    board::spare_threads_named("no thread");
+    board::hold_next("cuMemAddressFree", [] { is_retiring = true, usleep(300'000); });
+    expect_declined_for(weights);
+    EXPECT_TRUE(eventually([] { return is_retiring.load(); }));
+  });
 }
 
 TEST_F(DamageOnSim, SoDoPoolBlocks) {

@@ -364,6 +364,13 @@ void Worker::run(std::function<void()> task) {
   TEMP_FAILURE_RETRY(sem_wait(&done_));
 }
 
+#ifdef __SANITIZE_THREAD__
+/// A child may end between the cancelling of a retired driver's thread and the join. LeaksOnSim counts
+/// threads.
+extern "C" [[gnu::visibility("default")]] const char* tsan_suppressions() asm("__tsan_default_suppressions");
+const char* tsan_suppressions() { return "thread:sim::take_footprint"; }
+#endif
+
 int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
 
 pid_t start_child(const std::function<int()>& body) {

@@ -13,7 +13,7 @@
 namespace scenario {
 namespace {
 
-// These programs have one thread, so TSan has least to find in them.
+// TSan is the slowest, and has little to find where a program has one thread.
 #ifdef __SANITIZE_THREAD__
 constexpr unsigned calls_a_step = 17;
 #else
