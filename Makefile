@@ -16,7 +16,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 
 .PHONY: all setup demo test gpu-test real-test soak bench lint format install deb clean
-.PHONY: test-system sanitized $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
+.PHONY: test-system test-tsan-and-build-asan $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
 .NOTPARALLEL:
 
 all: configure-release
@@ -29,11 +29,12 @@ demo: configure-release
 	$(BUILD_RELEASE) --target demo unstick_cli unstick_sim
 	@scripts/demo build/release
 
-test: test-release sanitized test-asan test-tsan
+test: test-release test-tsan-and-build-asan test-asan
 
-# Together, since each has one long compilation that would leave the other cores idle.
-sanitized: configure-asan configure-tsan
-	printf '%s\n' asan tsan | $(FIXED_ADDRESSES) xargs -P 2 -n 1 cmake --build -j $(JOBS) --preset
+# ASan's build ends in one long compilation, which would leave the other cores idle. test-asan shows its errors.
+test-tsan-and-build-asan: configure-asan
+	$(FIXED_ADDRESSES) cmake --build --preset asan -j $(JOBS) >/dev/null & \
+	$(MAKE) --no-print-directory test-tsan; status=$$?; wait; exit $$status
 
 test-release: all
 	ctest --preset release -j $(TEST_JOBS) -LE 'gpu|soak'

@@ -12,6 +12,10 @@
 
 #include "queue.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 // The C++ library's own operators would call malloc through its imports, and not through this copy's as
 // the real driver does. The version script keeps these private.
 void* operator new(size_t size) {
@@ -85,7 +89,13 @@ void wake_own_thread() { eventfd_write(immortal<Footprint>().watched[1].fd, 1); 
 
 void mark_thread() {
   const pthread_key_t key = immortal<Footprint>().key;
-  if (pthread_getspecific(key) == nullptr) pthread_setspecific(key, std::malloc(64));
+  if (pthread_getspecific(key) != nullptr) return;
+  void* block = std::malloc(64);
+  pthread_setspecific(key, block);
+#ifdef __SANITIZE_ADDRESS__
+  // If the process exits while this copy is being shut down, nothing frees the block.
+  __lsan_ignore_object(block);
+#endif
 }
 
 }  // namespace sim
