@@ -1,5 +1,6 @@
 #include "footprint.hpp"
 
+#include <cxxabi.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
@@ -27,6 +28,8 @@ void operator delete[](void* block) noexcept { std::free(block); }
 void operator delete[](void* block, size_t) noexcept { std::free(block); }
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t) noexcept { std::free(block); }
+
+extern "C" [[gnu::visibility("hidden")]] void* this_copy asm("__dso_handle");
 
 namespace sim {
 namespace {
@@ -80,7 +83,8 @@ void take_footprint() {
             MAP_FAILED);
   taken.blocks = {std::calloc(1, 1 << 20), std::realloc(std::malloc(16), 32 << 10), strdup("simulated")};
   succeeded(pthread_key_create(&taken.key, [](void* value) { std::free(value); }) == 0);
-  succeeded(std::atexit([] {}) == 0);
+  // Not `atexit`: TSan's own forgets which library the handler is in.
+  succeeded(abi::__cxa_atexit([](void*) {}, nullptr, &this_copy) == 0);
   succeeded(pthread_create(&taken.thread, nullptr, watch, &taken) == 0);
   pthread_setname_np(taken.thread, "cuda-EvtHandlr");
 }
