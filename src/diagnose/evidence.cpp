@@ -48,8 +48,7 @@ void Examiner::add_evidence(const objects::Pointers& pointers, std::vector<repor
     const std::optional<Range> on_host = plain_host_memory_at(word.address);
     const std::optional<Range> bad =
         on_host ? on_host : objects::allocations::freed_at(word.address, pointers.frees);
-    if (!bad || page.end() <= std::max<uint64_t>(bad->start, word.address) || page.start >= bad->end())
-      continue;
+    if (!bad || page.end() <= word.address || page.start >= bad->end()) continue;
     into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
                     on_host ? Memory::host : Memory::freed});
   }

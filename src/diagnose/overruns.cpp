@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "report/event.hpp"
+
 namespace unstick::diagnose {
 namespace {
 
@@ -93,8 +95,9 @@ class Judge {
 
   /// Whether a launch was given the very page that faulted.
   bool is_an_argument(uint64_t page) const {
-    constexpr size_t page_size = 4096;
-    return any_argument([&](Argument each) { return Range{page, page_size}.contains(each.address); });
+    return any_argument([&](Argument each) {
+      return Range{page, report::Access::page_size}.contains(each.address);
+    });
   }
 
   /// Whether an overrun in a stretch of one buffer began in that buffer, and not in one that has been freed.

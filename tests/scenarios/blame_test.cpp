@@ -159,6 +159,26 @@ TEST_P(Blame, APointerIntoFreedOrPlainHostMemoryIsEvidence) {
   expect_evidence("host", address_of(on_host.data()));
 }
 
+TEST_P(Blame, APointerThatWasGoodWhenItWasUsedIsNoEvidence) {
+  CUdeviceptr freed_later = 0;
+  EXPECT_OK(cuMemAllocAsync(&freed_later, 1024, nullptr));
+  store_at(nowhere, freed_later);
+  EXPECT_OK(cuMemFreeAsync(freed_later, nullptr));
+  expect_evidence("", freed_later);
+
+  // The end of one buffer is likely to be the start of the next.
+  std::array<CUdeviceptr, 2> neighbours{};
+  for (CUdeviceptr& each : neighbours) EXPECT_OK(cuMemAlloc(&each, 1024));
+  EXPECT_OK(cuMemFree(neighbours[1]));
+  store_at(nowhere, neighbours[0] + 1024);
+  expect_evidence("", neighbours[0] + 1024);
+
+  void* pinned = nullptr;
+  EXPECT_OK(cuMemAllocHost(&pinned, 1024));
+  store_at(nowhere, address_of(pinned));
+  expect_evidence("", address_of(pinned));
+}
+
 TEST_P(Blame, APointerThatDidNotFaultIsNoEvidence) {
   CUdeviceptr freed = 0;
   EXPECT_OK(cuMemAlloc(&freed, 1024));

@@ -236,7 +236,9 @@ TEST_F(Damage, AmongPoolBlocksDeclinesEvenAfterAReset) {
   CUcontext context = nullptr;
   if (cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS) cuCtxSetCurrent(context);
   unsigned word = 0;
-  EXPECT_NE(cuMemcpyDtoH(&word, weights.start, sizeof word), CUDA_SUCCESS);
+  // On a GPU the error is that the context has been destroyed.
+  const CUresult result = cuMemcpyDtoH(&word, weights.start, sizeof word);
+  EXPECT_TRUE(result == illegal_address || result == CUDA_ERROR_CONTEXT_IS_DESTROYED) << name_of(result);
 }
 
 TEST_F(Damage, IsAllowedByItsOptionAndListed) {
