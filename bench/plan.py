@@ -101,6 +101,14 @@ def malloc(figure: str, size: str) -> Row:
     return overhead(figure, work, Run(Side.UNSTICK, "malloc"), figure, Ratio(1))
 
 
+def first_malloc(figure: str, size: str) -> Row:
+    return overhead(figure, f"`cudaMalloc` of new memory, {size}", Run(Side.UNSTICK, "first_malloc"), figure, Ratio(1.5))
+
+
+def long_graph(figure: str, work: str, target: Target) -> Row:
+    return overhead(figure, f"{work} a graph of 500 small kernels", Run(Side.UNSTICK, "long_graph"), figure, target)
+
+
 def launches(threads: int) -> list[Row]:
     work = f"Empty launch, {threads} thread{'s' if threads > 1 else ''}"
     row = overhead(
@@ -260,6 +268,14 @@ FIRST_ATTEMPT = overhead(
 GRAPH_LAUNCH = overhead(
     "launch_graph", "Launch of a graph of one empty kernel", Run(Side.UNSTICK, "graph_launch"), "launch", None
 )
+MANY_BUFFERS = Run(Side.SPARE, "damage", (100_000,), switches=6)
+DAMAGE_CHECK = Row(
+    "damage_check",
+    "Recovery from an illegal access, with 100,000 buffers and `--spare` (baseline: from an assert)",
+    (MANY_BUFFERS, "assert"),
+    (MANY_BUFFERS, "access"),
+    Ratio(1, 0.02),
+)
 START = overhead(
     "start", "Start-up, to the first result", Run(Side.UNSTICK, "start", (0,)), "start", Ratio(1.05)
 )
@@ -284,6 +300,9 @@ TORCH_FIRST_STEP = overhead(
     "start",
     Ratio(1.05),
 )
+TORCH_MEMORY = overhead(
+    "torch_memory", "ResNet-50, GPU memory in use after that step", TORCH_FIRST_STEP.measured[0], "memory", Ratio(1.02)
+)
 
 GROUPS = [
     Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
@@ -297,6 +316,9 @@ GROUPS = [
             malloc("malloc_large", "256 MiB"),
         ],
     ),
+    Group(2, [first_malloc("malloc_first_small", "16 KiB"), first_malloc("malloc_first_large", "16 MiB")]),
+    Group(2, [long_graph("graph_run", "Running", Ratio(1.01)), long_graph("graph_update", "Updating", None)]),
+    Group(1, [DAMAGE_CHECK]),
     Group(7, [START]),
     Group(
         1,
@@ -330,7 +352,7 @@ GROUPS = [
         Turns(25, sanitizer_s=20),
         warm_up=TORCH_START,
     ),
-    Group(3, [TORCH_FIRST_STEP], warm_up=TORCH_START),
+    Group(3, [TORCH_FIRST_STEP, TORCH_MEMORY], warm_up=TORCH_START),
     Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
     Group(1, [scaling("buffers", 10_000), scaling("streams", 200), scaling("modules", 100)]),
 ]

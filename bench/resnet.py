@@ -69,6 +69,8 @@ def steps(training: Training, steps_a_turn: int) -> None:
 
 def faults(training: Training, count: int) -> None:
     print("start", time.monotonic() - float(os.environ["BENCH_STARTED"]), flush=True)
+    free, total = torch.cuda.mem_get_info()
+    print("memory", total - free, flush=True)
     for _ in range(count):
         training.step()
         time.sleep(SETTLE_S)

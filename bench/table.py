@@ -19,6 +19,8 @@ def duration(seconds: float) -> str:
 
 
 def in_words(name: str, figure: float) -> str:
+    if name == "memory":
+        return f"{figure / 2**20:,.0f} MiB"
     return f"{figure:.1e}" if name == "residual" else duration(figure)
 
 

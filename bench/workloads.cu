@@ -110,6 +110,19 @@ void malloc_and_free(const Numbers&) {
   report("malloc_large", seconds_a_malloc_and_free(256 << 20, 4));
 }
 
+void first_allocations(const Numbers&) {
+  const auto seconds_each = [](size_t size, int count) {
+    return seconds_for([&] {
+             for (int i = 0; i < count; ++i) allocate(size);
+           }) /
+           count;
+  };
+  allocate(1);
+  settle();
+  report("malloc_first_small", seconds_each(16 << 10, 10'000));
+  report("malloc_first_large", seconds_each(16 << 20, 200));
+}
+
 void empty_launches(const Numbers& numbers) {
   const int threads = numbers[0], faults = numbers[1];
   int* cell = allocate(sizeof(int));
@@ -137,6 +150,45 @@ void graph_launches(const Numbers&) {
   settle();
   std::puts("ready");
   while (std::getchar() == '\n') report("launch", median_seconds(3, batch) / launches);
+}
+
+void long_graph(const Numbers&) {
+  constexpr int kernels = 500;
+  const cudaStream_t stream = new_stream();
+  int* cell = allocate(sizeof(int));
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int i = 0; i < kernels; ++i) store<<<1, 1, 0, stream>>>(cell, i);
+  OK(cudaStreamEndCapture(stream, &graph));
+  OK(cudaGraphInstantiate(&executable, graph));
+  const auto run = [&] {
+    OK(cudaGraphLaunch(executable, stream));
+    OK(cudaStreamSynchronize(stream));
+  };
+  cudaGraphExecUpdateResultInfo outcome;
+  report("graph_run", median_seconds(201, run));
+  report("graph_update", median_seconds(21, [&] { OK(cudaGraphExecUpdate(executable, graph, &outcome)); }));
+}
+
+/// Only an illegal access is followed by the check for damage. The driver is given time to notice each fault.
+void check_damage(const Numbers& numbers) {
+  int* cell = allocate(sizeof(int));
+  for (int i = 0; i < numbers[0]; ++i) allocate(4 << 10);
+  for (int fault = 0; fault < 6; ++fault) {
+    const bool is_access = fault % 2 != 0;
+    assert_that<<<1, 1>>>(true);
+    get_result(cell);
+    if (is_access) {
+      store<<<1, 1>>>(nullptr, 0);
+    } else {
+      assert_that<<<1, 1>>>(false);
+    }
+    settle();
+    report(is_access ? "access" : "assert",
+           seconds_for([] { CHECK(cudaDeviceSynchronize() != cudaSuccess); }));
+    cudaGetLastError();
+  }
 }
 
 void start(const Numbers& numbers) {
@@ -347,6 +399,9 @@ int main(int argc, char** argv) {
   return run_workload(argc, argv,
                       {{"launch", 2, "THREADS FAULTS_BEFORE", empty_launches},
                        {"graph_launch", 0, "", graph_launches},
+                       {"long_graph", 0, "", long_graph},
+                       {"first_malloc", 0, "", first_allocations},
+                       {"damage", 1, "BUFFERS", check_damage},
                        {"malloc", 0, "", malloc_and_free},
                        {"start", 1, "GIBIBYTES", start},
                        {"recover", 2, "GIBIBYTES FAULTS", recover},

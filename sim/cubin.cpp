@@ -55,8 +55,8 @@ class Writer {
 
   void add_entry(const std::string& name, const Entry& entry) {
     const int32_t caller = add_symbol(name, STT_FUNC, code, 0, 0);
-    if (entry.calls_malloc)
-      append(contents_[calls], std::array{caller, add_symbol("malloc", STT_FUNC, none, 0, 0)});
+    for (const std::string& each : entry.callees)
+      append(contents_[calls], std::array{caller, add_symbol(each, STT_FUNC, none, 0, 0)});
   }
 
   std::string finish(std::string_view ptx) {

@@ -128,6 +128,10 @@ std::optional<Work> work_of(const Step& step) {
       return copy_work(parameters.memcpy.copyParams);
     case CU_GRAPH_NODE_TYPE_MEMSET:
       return fill_work(parameters.memset);
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP: {
+      const auto& write = parameters.memOp.paramArray->writeValue;
+      return fill_work({write.address, 0, write.value, sizeof write.value, 1, 1, parameters.memOp.ctx});
+    }
     case CU_GRAPH_NODE_TYPE_CONDITIONAL:
       return Work{[step] { run_conditional(step); }};
     default:

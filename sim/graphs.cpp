@@ -56,6 +56,16 @@ Operation operation_from(const CUgraphNodeParams& parameters) {
       context_of(parameters.memset.ctx);
       fill_work(parameters.memset);
       break;
+    case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP: {
+      CUDA_BATCH_MEM_OP_NODE_PARAMS_v2& batch = operation.parameters.memOp;
+      context_of(batch.ctx);
+      operation.writes = std::make_shared<std::vector<CUstreamBatchMemOpParams>>(
+          batch.paramArray, batch.paramArray + batch.count);
+      batch.paramArray = operation.writes->data();
+      require(batch.count == 1 && batch.paramArray->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32,
+              CUDA_ERROR_NOT_SUPPORTED);
+      break;
+    }
     case CU_GRAPH_NODE_TYPE_HOST:
       require(parameters.host.fn != nullptr);
       break;
@@ -194,6 +204,19 @@ SIM_API cuGraphAddDependencies_v2(CUgraph graph, const CUgraphNode* from, const 
     for (size_t i = 0; i < count; ++i)
       connect(graph_of(graph), node_of(from[i]), node_of(to[i]),
               data != nullptr ? data[i] : CUgraphEdgeData{});
+  });
+}
+
+SIM_API cuGraphRemoveDependencies_v2(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
+                                     const CUgraphEdgeData*, size_t count) {
+  return enter(__func__, [&] {
+    require(!graph_of(graph).has_memory_nodes(), CUDA_ERROR_NOT_SUPPORTED);
+    for (size_t i = 0; i < count; ++i) {
+      const auto is_it = [&](const Edge& edge) {
+        return edge.from == &node_of(from[i]) && edge.to == &node_of(to[i]);
+      };
+      require(std::erase_if(graph_of(graph).edges, is_it) == 1);
+    }
   });
 }
 

@@ -62,7 +62,9 @@ void add_need(Words words, Entry& entry) {
     words.resize(words.size() - 2);
     if (words.empty()) return;
   }
-  entry.calls_malloc |= std::find(words.begin(), words.end(), "malloc") != words.end();
+  for (const char* each : {"malloc", "__assertfail"}) {
+    if (std::find(words.begin(), words.end(), each) != words.end()) entry.callees.insert(each);
+  }
   if (words[0] == ".shared") entry.shared += read_declaration(words).bytes.size();
   if (words[0] == ".local") entry.local += read_declaration(words).bytes.size();
   if (words[0] != ".maxntid") return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,8 +22,8 @@ struct Entry {
   size_t shared = 0;
   size_t local = 0;
   int most_registers = 255;
-  bool calls_malloc = false;
-  std::string text;  ///< From its name up to the next entry or function.
+  std::set<std::string> callees;  ///< Of the driver's own functions.
+  std::string text;               ///< From its name up to the next entry or function.
 };
 
 struct Variable {

@@ -1,6 +1,8 @@
 #include "kernels.hpp"
 
 #include <atomic>
+#include <cstdarg>
+#include <cstdio>
 
 #include "arrays.hpp"
 #include "instructions.hpp"
@@ -71,7 +73,30 @@ void derive(const Launch& launch) {
   at(launch, launch.argument<CUdeviceptr>(1)) = data(launch);
 }
 
-void insist(const Launch& launch) { require(value(launch, 0) != 0, CUDA_ERROR_ASSERT); }
+/// The real driver calls this same function of the C library, which no compiler must replace.
+[[gnu::format(printf, 1, 2)]] void print(const char* format, ...) {
+  const volatile auto in_library = vfprintf;
+  va_list values;
+  va_start(values, format);
+  in_library(stderr, format, values);
+  va_end(values);
+}
+
+void fail_assert(const char* function) {
+  print("%s:%d: %s", "kernels.cu", 1, function);
+  print(": block: [0,0,0], thread: [0,0,0");
+  print("] Assertion `%s", "condition");
+  print("` failed.\n");
+  throw Error{CUDA_ERROR_ASSERT};
+}
+
+void insist(const Launch& launch) {
+  if (value(launch, 0) == 0) fail_assert("void insist(unsigned int)");
+}
+
+void insist_in_helper(const Launch& launch) {
+  if (value(launch, 0) == 0) fail_assert("void <unnamed>::check(unsigned int)");
+}
 
 void give_up(const Launch&) { throw Error{CUDA_ERROR_LAUNCH_FAILED}; }
 
@@ -130,6 +155,7 @@ constexpr std::array entries{
     Known{"choose", choose},
     Known{"count_down", count_down},
     Known{"insist", insist},
+    Known{"insist_in_helper", insist_in_helper},
     Known{"give_up", give_up},
     Known{"read_settings", read_settings},
     Known{"count_launch", count_launch},

@@ -173,6 +173,15 @@ SIM_API cuGraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* fi
   });
 }
 
+SIM_API cuGraphAddBatchMemOpNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
+                                 const CUDA_BATCH_MEM_OP_NODE_PARAMS* batch) {
+  return add_described(__func__, node, graph, after, count, [&] {
+    Operation operation(CU_GRAPH_NODE_TYPE_BATCH_MEM_OP);
+    operation.parameters.memOp = as_version<CUDA_BATCH_MEM_OP_NODE_PARAMS_v2>(out(batch));
+    return operation.parameters;
+  });
+}
+
 SIM_API cuGraphAddHostNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                            const CUDA_HOST_NODE_PARAMS* host) {
   return add_described(__func__, node, graph, after, count, [&] { return general(out(host)); });

@@ -32,7 +32,8 @@ struct Operation {
   CUgraphNodeParams parameters{};
   std::shared_ptr<Arguments> arguments;  ///< What a kernel's parameters point to.
   int priority = 0;
-  std::shared_ptr<GraphAllocation> allocation;  ///< What it allocates or frees.
+  std::shared_ptr<std::vector<CUstreamBatchMemOpParams>> writes;  ///< What a batch's parameters point to.
+  std::shared_ptr<GraphAllocation> allocation;                    ///< What it allocates or frees.
   std::vector<CUgraph> bodies;
 };
 

@@ -5,6 +5,7 @@
 
 #include "diagnose/callers.hpp"
 #include "diagnose/result_use.hpp"
+#include "driver/cublas_locks.hpp"
 #include "driver/known_libraries.hpp"
 #include "driver/static_runtime.hpp"
 #include "driver/xla_callbacks.hpp"
@@ -29,7 +30,8 @@ class Callers {
     own_frames_ = frames.subspan(runtime_frames_);
     // Only a file's outermost frame is sure to have a name, so the search is from the outside.
     const driver::LoadedObject* first = own_frames_.empty() ? nullptr : code_.at(own_frames_.front());
-    const bool may_be_static = first != nullptr && first == caller;
+    const bool may_be_static =
+        first != nullptr && first == caller && first->has_function(known_libraries::is_library_function);
     for (size_t i = frames.size(); i-- > 0 && !library_entry_;) {
       const driver::LoadedObject* object = code_.at(frames[i]);
       if (object == nullptr) continue;
@@ -37,6 +39,7 @@ class Callers {
           !(may_be_static && object == first && known_libraries::is_library_function(name_at(frames[i]))))
         continue;
       library_entry_ = name_at(frames[i]);
+      library_ = object;
       own_frames_ = frames.subspan(i + 1);
     }
   }
@@ -59,9 +62,14 @@ class Callers {
   std::optional<driver::LoadedObject> cublas() const {
     for (size_t i = frames_.size(); i-- > 0;) {
       const driver::LoadedObject* object = code_.at(frames_[i]);
-      if (object != nullptr && object->file_name().starts_with("libcublas")) return *object;
+      if (object != nullptr && driver::cublas_locks::is_shared_library(*object)) return *object;
     }
-    return std::nullopt;
+    return library_entry_ && library_entry_->starts_with("cublas") ? std::optional(*library_) : std::nullopt;
+  }
+
+  bool is_setting_up() const {
+    return library_entry_ && (known_libraries::sets_up(*library_entry_) ||
+                              known_libraries::sets_up_at_first_use(*library_entry_));
   }
 
   Heed heed() const { return heed_of_result(code_, own_frames_, runtime_frames_ != 0 && !library_entry_); }
@@ -91,7 +99,18 @@ class Callers {
   size_t runtime_frames_ = 0;
   Frames own_frames_;
   std::optional<std::string_view> library_entry_;
+  const driver::LoadedObject* library_ = nullptr;
 };
+
+/// A healthy program asks this too, so the symbols of no large file are read without cause.
+bool is_set_up(Frames frames) {
+  const driver::LoadedCode code;
+  const driver::LoadedObject* caller = frames.empty() ? nullptr : code.at(frames.front());
+  return caller != nullptr &&
+         (known_libraries::is_kernel_library(*caller) ||
+          driver::static_runtime::may_hold(*caller, frames.front() - 1)) &&
+         Callers(frames).is_setting_up();
+}
 
 template <auto question, class Answer>
 struct Answers {
@@ -105,13 +124,19 @@ Answer ask(Answer otherwise) {
   if (stack == nullptr) return otherwise;
   auto& answers = immortal<Answers<question, Answer>>();
   const std::lock_guard lock(answers.mutex);
-  if (!answers.by_stack.contains(stack)) answers.by_stack[stack] = (Callers(*stack).*question)();
-  return answers.by_stack[stack];
+  if (const auto known = answers.by_stack.find(stack); known != answers.by_stack.end()) return known->second;
+  if constexpr (std::is_member_pointer_v<decltype(question)>) {
+    return answers.by_stack[stack] = (Callers(*stack).*question)();
+  } else {
+    return answers.by_stack[stack] = question(*stack);
+  }
 }
 
 }  // namespace
 
 Audience current_audience() { return ask<&Callers::audience>(Audience::program); }
+
+bool is_library_setting_up() { return ask<is_set_up>(false); }
 
 bool is_called_by_allocator() { return ask<&Callers::is_allocator>(false); }
 

@@ -6,7 +6,7 @@
 #include "lost_work/tracker.hpp"
 
 /// Whom the present call's result goes to. This walks the stack and reads symbols, so it is asked only on the
-/// way to an error.
+/// way to an error, or after an allocation.
 namespace unstick::diagnose {
 
 enum class Audience {
@@ -18,10 +18,13 @@ enum class Audience {
 
 Audience current_audience();
 
+/// For work that follows an allocation: whether a library is filling memory that it will keep.
+bool is_library_setting_up();
+
 /// Whether the caller is a framework's allocator, which only asks whether memory can be used again.
 bool is_called_by_allocator();
 
-/// The shared library, if the call is from cuBLAS.
+/// The file that holds cuBLAS, if the call is from that.
 std::optional<driver::LoadedObject> calling_cublas();
 
 /// For a call of the program's.

@@ -6,6 +6,8 @@
 #include "objects/code/arguments.hpp"
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/host_memory.hpp"
+#include "report/signatures.hpp"
+#include "report/words.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::diagnose {
@@ -24,13 +26,14 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
   if (layout == nullptr) return;
   const objects::GivenArguments given(*layout, parameters, extra);
   into.frees = objects::allocations::frees();
-  into.count = 0;
+  into.count = into.nulls = 0;
   for (size_t i = 0; i < layout->size(); ++i) {
     const size_t size = (*layout)[i].size;
     const auto* value = static_cast<const char*>(given.at(i));
     if (value == nullptr) return;
     for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {
       const auto word = load_unaligned<uint64_t>(value + at);
+      if (word == 0 && size == sizeof word && i < 64) into.nulls |= uint64_t{1} << i;
       if (!may_be_address(word)) continue;
       into.words[into.count++] = {word, i, size == sizeof word};
       if (into.count == into.words.size()) return;
@@ -38,19 +41,35 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
   }
 }
 
-void Examiner::add_evidence(const objects::Pointers& pointers, std::vector<report::Evidence>& into) {
+void Examiner::add_evidence(const objects::LaunchRecord& suspect, std::vector<report::Evidence>& into) {
   using Memory = report::Evidence::Memory;
+  const objects::Pointers& pointers = suspect.pointers;
   if (!access_) return;
+  if (access_->is_near_null()) {
+    const std::vector<std::string> types = report::parameter_types(report::demangled(*suspect.launch.kernel));
+    for (unsigned i = 0; i < std::min<size_t>(types.size(), 64) && into.empty(); ++i) {
+      if ((pointers.nulls >> i & 1U) != 0 && types[i].ends_with('*'))
+        into.push_back({i, true, 0, Memory::null});
+    }
+    return;
+  }
   const Range page{access_->address, report::Access::page_size};
   for (const objects::Pointers::Word word : std::span(pointers.words).first(pointers.count)) {
     const auto is_known = [&](const report::Evidence& each) { return each.address == word.address; };
     if (into.size() == most_evidence || std::any_of(into.begin(), into.end(), is_known)) continue;
+    const auto add = [&](Memory memory) {
+      into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address, memory});
+    };
+    if (const auto& beside = access_->beside;
+        beside && Range{beside->address, beside->bytes}.contains(word.address)) {
+      add(Memory::beside);
+      continue;
+    }
     const std::optional<Range> on_host = plain_host_memory_at(word.address);
     const std::optional<Range> bad =
         on_host ? on_host : objects::allocations::freed_at(word.address, pointers.frees);
-    if (!bad || page.end() <= word.address || page.start >= bad->end()) continue;
-    into.push_back({static_cast<unsigned>(word.parameter), word.is_whole != 0, word.address,
-                    on_host ? Memory::host : Memory::freed});
+    if (bad && word.address < page.end() && page.start < bad->end())
+      add(on_host ? Memory::host : Memory::freed);
   }
 }
 

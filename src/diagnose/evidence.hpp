@@ -12,12 +12,13 @@ namespace unstick::diagnose {
 void find_pointers(const objects::Kernel& kernel, void** parameters, void** extra, objects::Pointers& into);
 
 /// Judges addresses by the state of the process's memory now. An argument is evidence only if the illegal
-/// access was to the same buffer: a structure often holds host pointers that are not for the kernel.
+/// access was to the same buffer, or beside it: a structure often holds host pointers that are not for the
+/// kernel.
 class Examiner {
  public:
   explicit Examiner(const report::Event& event) : device_(event.device), access_(event.access) {}
 
-  void add_evidence(const objects::Pointers& pointers, std::vector<report::Evidence>& into);
+  void add_evidence(const objects::LaunchRecord& suspect, std::vector<report::Evidence>& into);
 
  private:
   std::optional<Range> plain_host_memory_at(uint64_t address);

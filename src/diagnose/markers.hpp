@@ -2,8 +2,8 @@
 
 #include "objects/core/thread.hpp"
 
-/// The words of pinned memory to which traced streams write. They can be read with no call to the driver,
-/// even after a fault.
+/// A stream's marker: a word of pinned memory, to which the stream writes a number, or mark, between
+/// launches.
 namespace unstick::diagnose::markers {
 
 /// Whether the marker's context and instance are still those in use.
@@ -16,6 +16,9 @@ inline bool is_current(const objects::Marker& marker) {
 inline bool has_come_to(const objects::Marker& marker, uint32_t mark) {
   return static_cast<int32_t>(marker.word->load(std::memory_order_acquire) - mark) >= 0;
 }
+
+/// Queues the stream's next mark. The caller holds `LaunchLog::marking_mutex`, and the marker is current.
+CUresult write_mark(objects::LaunchLog& log, CUstream driver_side, unsigned flags);
 
 /// Gives a stream's launch log a current marker, and clears the marker. The caller holds
 /// `LaunchLog::marking_mutex`. Throws `driver::Failure`.

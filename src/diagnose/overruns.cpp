@@ -44,10 +44,11 @@ class Judge {
     for (const Stretch* each : near) explained_guards_.insert(each->guard);
   }
 
-  /// With no address, an overrun of memory that has no guard leaves no sign at all.
-  void add_unguarded_arguments() {
+  /// With no address, an overrun of memory that has no guard leaves no sign at all. If it is not even known
+  /// whether global memory faulted, the overrun may have jumped a guard too.
+  void add_arguments(bool trusts_guards) {
     for (const Stretch& each : stretches_) {
-      if (each.guard == nullptr && (given_.contains(&each) || !suspects_.are_complete))
+      if ((each.guard == nullptr || !trusts_guards) && (given_.contains(&each) || !suspects_.are_complete))
         add_if_shared({&each});
     }
   }
@@ -170,11 +171,12 @@ std::set<const Stretch*> pointed_to(std::span<const Stretch> stretches, const Su
   return found;
 }
 
-std::vector<Range> buffers_at_risk(std::span<const Stretch> stretches, std::span<const Access> accesses,
+std::vector<Range> buffers_at_risk(std::span<const Stretch> stretches,
+                                   const driver::fault_record::Record& record,
                                    const SuspectArguments& suspects) {
   Judge judge(stretches, suspects);
-  for (const Access& each : accesses) judge.follow(each);
-  if (accesses.empty()) judge.add_unguarded_arguments();
+  for (const Access& each : record.accesses) judge.follow(each);
+  if (record.accesses.empty()) judge.add_arguments(record.is_answered);
   judge.add_unexplained_guards();
   return judge.buffers();
 }

@@ -41,9 +41,8 @@ uint64_t distance(Range range, uint64_t address);
 /// Here and below, `stretches` is in order of address, as is the result.
 std::set<const Stretch*> pointed_to(std::span<const Stretch> stretches, const SuspectArguments& suspects);
 
-/// `accesses` is empty if the kernel driver didn't answer.
 std::vector<Range> buffers_at_risk(std::span<const Stretch> stretches,
-                                   std::span<const driver::fault_record::Access> accesses,
+                                   const driver::fault_record::Record& record,
                                    const SuspectArguments& suspects);
 
 }  // namespace unstick::diagnose

@@ -6,6 +6,7 @@
 #include "diagnose/callers.hpp"
 #include "diagnose/log.hpp"
 #include "diagnose/markers.hpp"
+#include "diagnose/python_lines.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::diagnose::trace {
@@ -61,9 +62,8 @@ bool may_have_to_wait(Timeline& timeline) {
 }
 
 /// False if the mark will never be written, though the instance is healthy.
-bool write_mark(LaunchLog& log, CUstream stream, uint32_t mark) {
-  const CUresult result = DRIVER(cuStreamWriteValue32_v2)(stream, address_of(log.marker.word.get()), mark, 0);
-  if (result == CUDA_SUCCESS) log.last_mark = mark;
+bool write_mark(LaunchLog& log, CUstream stream) {
+  const CUresult result = markers::write_mark(log, stream, 0);
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) return true;
   // Otherwise it is the stream that is at fault, and the launch is refused for the same reason.
   if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT && result != CUDA_ERROR_DEINITIALIZED)
@@ -108,14 +108,15 @@ CUresult between_marks(objects::Stream& stream, objects::LaunchRecord& entry,
   entry.was_ready = !objects::is_unfinished(timeline);
   entry.start_mark = log.last_mark + (needs_start ? 1 : 0);
   entry.end_mark = entry.start_mark + 1;
-  if (needs_start && !write_mark(log, driver_side, entry.start_mark)) return submit();
+  if (needs_start && !write_mark(log, driver_side)) return submit();
 
   // The launch is listed only once the call has returned, since the call may first compile the kernel.
   const bool blocks = launches_block();
   if (blocks) add_traced(log, entry);
   const CUresult result = submit();
   const bool may_have_run = result == CUDA_SUCCESS || (blocks && driver::is_sticky(result));
-  const bool is_marked = may_have_run && write_mark(log, driver_side, entry.end_mark);
+  const bool is_marked = may_have_run && write_mark(log, driver_side);
+  entry.is_marked = is_marked;
   entry.may_wait |= marking && marking->was_intruded_on();
   if (is_marked && !blocks) add_traced(log, entry);
   if (!is_marked && blocks) take_back_traced(log);
@@ -141,6 +142,7 @@ bool is_whole() { return is_on() && last_gap != driver::generation() + 1; }
 CUresult mark(objects::Stream& stream, objects::LaunchRecord& entry, FunctionRef<CUresult()> submit) {
   LaunchLog& log = *stream.timeline()->log;
   entry.callers = current_callers(entry.launch.kernel);
+  entry.python_line = python_lines::current();
   const objects::InContext in_its_context(stream.context());
   const std::lock_guard marking_mutex(log.marking_mutex);
   try {

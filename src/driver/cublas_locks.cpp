@@ -15,6 +15,7 @@ namespace unstick::driver::cublas_locks {
 namespace {
 
 thread_local bool has_failed = false;
+std::atomic<bool (*)()> is_locker_cublas;
 
 struct FailedThreads {
   /// Whether the mutex's owner has held it since before an error.
@@ -61,15 +62,29 @@ int lock_or_take_over(pthread_mutex_t* wanted) noexcept {
   return result;
 }
 
+int lock_in_any_code(pthread_mutex_t* wanted) noexcept {
+  if (const int result = has_failed ? EBUSY : pthread_mutex_trylock(wanted); result != EBUSY) return result;
+  return is_locker_cublas.load()() ? lock_or_take_over(wanted) : pthread_mutex_lock(wanted);
+}
+
+void interpose(const LoadedObject& object) {
+  const Import hook{"pthread_mutex_lock", is_shared_library(object) ? lock_or_take_over : lock_in_any_code};
+  rebind(object.base, object.dynamic_section, {&hook, 1});
+}
+
 }  // namespace
 
-void expect_leak(const LoadedObject& cublas) {
+void watch(const LoadedObject& cublas) { interpose(cublas); }
+
+void expect_leak(const LoadedObject& holder, bool (*is_cublas_calling)()) {
+  // The question allocates, so it can't be asked from inside an allocator.
+  if (holder.has_function([](std::string_view name) { return name == "malloc"; })) return;
   auto& failed = immortal<FailedThreads>();
   const std::lock_guard guard(failed.mutex);
   failed.locked_since[gettid()].clear();
   has_failed = true;
-  const Import hook{"pthread_mutex_lock", lock_or_take_over};
-  rebind(cublas.base, cublas.dynamic_section, {&hook, 1});
+  is_locker_cublas = is_cublas_calling;
+  interpose(holder);
 }
 
 }  // namespace unstick::driver::cublas_locks

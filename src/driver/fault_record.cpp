@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <map>
 
 #include "driver/api.hpp"
 #include "driver/imports.hpp"
@@ -18,6 +19,7 @@ constexpr unsigned nvidia_ioctls = 'F';
 constexpr unsigned control_ioctl = 0x2a;
 constexpr unsigned allocate_ioctl = 0x2b;
 constexpr uint32_t debugger_class = 0x83de;
+constexpr uint32_t read_all_sm_error_states = 0x83de030c;
 constexpr uint32_t read_mmu_fault_info = 0x83de0328;
 
 /// How both forms of the request to make an object begin.
@@ -40,6 +42,15 @@ struct MmuFaults {
   uint32_t count;
 };
 
+struct SmErrors {
+  struct State {
+    uint32_t global_error, warp_error;
+    std::array<uint32_t, 10> rest;
+  };
+  uint32_t channel, count;
+  std::array<State, 100> states;
+};
+
 struct Debugger {
   uint64_t made_by;  ///< An address in the instance's code.
   int descriptor;
@@ -54,16 +65,49 @@ struct Debuggers {
 
   Mutex<LockKind::debuggers> mutex;
   std::deque<Debugger> latest;
+  std::map<uint64_t, Outside> outside;  ///< By an address in the instance's code.
 };
+
+/// These values were measured on sm_90.
+Outside outside_of(uint32_t warp_error) {
+  constexpr uint32_t out_of_range = 0xe;
+  if ((warp_error & 0xffffU) != out_of_range) return Outside::nothing;
+  switch (warp_error >> 24U & 0xfU) {
+    case 0x2:
+      return Outside::above_stack;
+    case 0x3:
+      return Outside::below_stack;
+    case 0xc:
+      return Outside::shared_memory;
+    default:
+      return Outside::nothing;
+  }
+}
+
+/// The instance clears these errors once it has read them.
+void record_answer(const Control& answer, uint64_t asked_by) {
+  if (answer.command != read_all_sm_error_states || answer.status != 0 || answer.size < sizeof(SmErrors))
+    return;
+  const auto& errors = *static_cast<const SmErrors*>(answer.parameters);
+  for (const SmErrors::State& each :
+       std::span(errors.states).first(std::min<size_t>(errors.count, errors.states.size()))) {
+    if (outside_of(each.warp_error) == Outside::nothing) continue;
+    auto& debuggers = immortal<Debuggers>();
+    const std::lock_guard lock(debuggers.mutex);
+    debuggers.outside[asked_by] = outside_of(each.warp_error);
+  }
+}
 
 int watched_ioctl(int descriptor, unsigned long request, void* argument) noexcept {
   const int result = ioctl(descriptor, request, argument);
-  if (result != 0 || _IOC_TYPE(request) != nvidia_ioctls || _IOC_NR(request) != allocate_ioctl ||
-      _IOC_SIZE(request) < sizeof(Allocate))
-    return result;
+  if (result != 0 || _IOC_TYPE(request) != nvidia_ioctls) return result;
+  const uint64_t caller = address_of(__builtin_return_address(0));
+  if (_IOC_NR(request) == control_ioctl && _IOC_SIZE(request) == sizeof(Control))
+    record_answer(*static_cast<const Control*>(argument), caller);
+  if (_IOC_NR(request) != allocate_ioctl || _IOC_SIZE(request) < sizeof(Allocate)) return result;
   const auto& made = *static_cast<const Allocate*>(argument);
   if (made.kind != debugger_class) return result;
-  const Debugger debugger{address_of(__builtin_return_address(0)), descriptor, made.client, made.object};
+  const Debugger debugger{caller, descriptor, made.client, made.object};
   auto& debuggers = immortal<Debuggers>();
   const std::lock_guard lock(debuggers.mutex);
   std::erase(debuggers.latest, debugger);
@@ -87,10 +131,11 @@ void watch(void* library, Range code) {
   auto& debuggers = immortal<Debuggers>();
   const std::lock_guard lock(debuggers.mutex);
   std::erase_if(debuggers.latest, [&](const Debugger& each) { return code.contains(each.made_by); });
+  std::erase_if(debuggers.outside, [&](const auto& each) { return code.contains(each.first); });
 }
 
-std::vector<Access> read(Range code) {
-  std::vector<Access> found;
+Record read(Range code) {
+  Record found;
   auto& debuggers = immortal<Debuggers>();
   const std::lock_guard lock(debuggers.mutex);
   for (const Debugger& each : debuggers.latest) {
@@ -100,8 +145,12 @@ std::vector<Access> read(Range code) {
     if (ioctl(each.descriptor, _IOWR(nvidia_ioctls, control_ioctl, Control), &question) != 0 ||
         question.status != 0 || faults.count > faults.entries.size())
       continue;
+    found.is_answered = true;
     for (const MmuFaults::Entry& fault : std::span(faults.entries).first(faults.count))
-      found.push_back({fault.address, is_write(fault.access)});
+      found.accesses.push_back({fault.address, is_write(fault.access)});
+  }
+  for (const auto& [asked_by, outside] : debuggers.outside) {
+    if (code.contains(asked_by)) found.outside = outside;
   }
   return found;
 }

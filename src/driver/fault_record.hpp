@@ -6,8 +6,9 @@
 
 /// The kernel driver records the address of an illegal access, on a debugger object that an instance makes
 /// for each context. unstick watches the instance's `ioctl` calls to learn those objects' handles, and after
-/// a fault asks them one read-only question. The layouts are those of NVIDIA's open-gpu-kernel-modules:
-/// `nvos.h`, `ctrl83dedebug.h` and `dev_fault.h`.
+/// a fault asks them one read-only question. It also watches the answer to the instance's own question about
+/// each multiprocessor's error. The layouts are those of NVIDIA's open-gpu-kernel-modules: `nvos.h`,
+/// `ctrl83dedebug.h` and `dev_fault.h`.
 ///
 /// An instance is known here by the range of its code.
 namespace unstick::driver::fault_record {
@@ -17,10 +18,18 @@ struct Access {
   bool is_write;
 };
 
+/// An access that left a block's or a thread's own memory.
+enum class Outside { nothing, shared_memory, above_stack, below_stack };
+
+struct Record {
+  bool is_answered = false;      ///< Some sandboxes won't answer.
+  std::vector<Access> accesses;  ///< To global memory.
+  Outside outside = Outside::nothing;
+};
+
 /// Before the instance starts. Throws `Failure`.
 void watch(void* library, Range code);
 
-/// Empty if the kernel driver won't answer, as in some sandboxes, or if no access to global memory faulted.
-std::vector<Access> read(Range code);
+Record read(Range code);
 
 }  // namespace unstick::driver::fault_record

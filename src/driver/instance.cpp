@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include "driver/assert_messages.hpp"
 #include "driver/fault_record.hpp"
 
 namespace unstick::driver {
@@ -11,6 +12,7 @@ Instance::Instance(library::Copy loaded) : copy(std::move(loaded)), base_(librar
     if ((each.flags & PF_X) != 0) code_ = {each.start, each.size};
   }
   fault_record::watch(copy.handle, code_);
+  assert_messages::watch(copy.handle, code_);
 }
 
 void make_current(Instance& instance) {

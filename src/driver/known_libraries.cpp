@@ -38,6 +38,8 @@ bool passes_errors_on(std::string_view function) {
 
 bool sets_up(std::string_view function) { return mentions(function, {"Plan", "Create", "Seeds"}); }
 
+bool sets_up_at_first_use(std::string_view function) { return function.starts_with("curandGenerate"); }
+
 bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to) {
   if (mentions(object.path, {"/cupy/cuda/memory.", "/cupy/cuda/pinned_memory."})) return true;
   const std::string_view file = object.file_name();

@@ -24,6 +24,9 @@ bool passes_errors_on(std::string_view function);
 /// Whether a library's function makes a handle or a plan, which is bad if the function's work is dropped.
 bool sets_up(std::string_view function);
 
+/// Whether a library's function does the like when it first allocates.
+bool sets_up_at_first_use(std::string_view function);
+
 /// Whether a frame is in PyTorch's or CuPy's allocator, which only asks whether memory can be used again.
 bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to);
 

@@ -61,7 +61,8 @@ class SymbolFile {
     return {};
   }
 
-  std::map<uint64_t, std::string_view> known;  ///< Earlier answers, by offset.
+  std::map<uint64_t, std::string_view> known;                           ///< Earlier answers, by offset,
+  std::map<bool (*)(std::string_view), std::string_view> first_wanted;  ///< and by test.
 
  private:
   template <class Entry>
@@ -117,9 +118,13 @@ std::string_view LoadedObject::function_at(uint64_t address) const {
   });
 }
 
-bool LoadedObject::has_function(std::string_view mangled) const {
-  const auto is_named = [&](const Elf64_Sym&, auto name) { return name() == mangled; };
-  return !search(path, [&](const SymbolFile& file) { return file.function(is_named); }).empty();
+bool LoadedObject::has_function(bool (*is_wanted)(std::string_view)) const {
+  const auto first_in = [&](SymbolFile& file) {
+    const auto [known, is_new] = file.first_wanted.try_emplace(is_wanted);
+    if (is_new) known->second = file.function([&](const Elf64_Sym&, auto name) { return is_wanted(name()); });
+    return known->second;
+  };
+  return !search(path, first_in).empty();
 }
 
 std::string_view LoadedObject::import_at(uint64_t slot) const {

@@ -26,7 +26,7 @@ struct LoadedObject {
   /// The mangled name of the function at `address`; empty if the file doesn't say. These three methods search
   /// the file's own tables.
   std::string_view function_at(uint64_t address) const;
-  bool has_function(std::string_view mangled) const;
+  bool has_function(bool (*is_wanted)(std::string_view mangled)) const;
 
   /// The name of the function that the loader puts in this slot.
   std::string_view import_at(uint64_t slot) const;

@@ -1,10 +1,6 @@
 #include "driver/xla_callbacks.hpp"
 
 #include <array>
-#include <map>
-
-#include "support/immortal.hpp"
-#include "support/mutex.hpp"
 
 namespace unstick::driver::xla {
 namespace {
@@ -33,17 +29,8 @@ uint64_t* return_data_loss(uint64_t* status) {
   return status;
 }
 
-struct CheckedPlugins {
-  Mutex<LockKind::xla_plugins> mutex;
-  std::map<std::string, bool> has_nodes;
-};
-
 bool has_nodes(const LoadedObject& plugin) {
-  auto& checked = immortal<CheckedPlugins>();
-  const std::lock_guard lock(checked.mutex);
-  const auto [known, is_new] = checked.has_nodes.try_emplace(plugin.path);
-  if (is_new) known->second = plugin.has_function(node_call);
-  return known->second;
+  return plugin.has_function([](std::string_view name) { return name == node_call; });
 }
 
 bool is_named_as_plugin(const LoadedObject& object) { return object.file_name() == "xla_cuda_plugin.so"; }

@@ -66,14 +66,15 @@ void read_relocations(const Elf& elf, const Symbols& symbols, size_t bank, Cubin
 }
 
 /// The call graph is a list of pairs, in parts that each begin with a negative marker.
-void read_heap_users(const Elf& elf, const Symbols& symbols, CubinState& state) {
+Users users_of(const Elf& elf, const Symbols& symbols, bool (*is_callee)(std::string_view)) {
   constexpr int32_t calls = -1;
   constexpr int32_t taken_addresses = -2;
   std::vector<size_t> pending;
   for (size_t i = 0; i < symbols.size(); ++i) {
-    if (symbols[i].section == 0 && is_heap_call(symbols[i].name)) pending.push_back(i);
+    if (symbols[i].section == 0 && is_callee(symbols[i].name)) pending.push_back(i);
   }
-  if (pending.empty()) return;
+  Users users;
+  if (pending.empty()) return users;
   const size_t graph = elf.find(call_graph);
   std::multimap<size_t, size_t> callers;
   std::set<size_t> taken;
@@ -89,15 +90,16 @@ void read_heap_users(const Elf& elf, const Symbols& symbols, CubinState& state) 
       taken.insert(first);
     }
   }
-  state.heap_is_used_indirectly = graph == 0;
+  users.may_be_any = graph == 0;
   for (std::set<size_t> reached; !pending.empty();) {
     const size_t user = pending.back();
     pending.pop_back();
     if (!reached.insert(user).second) continue;
-    state.heap_users.emplace(symbol_at(symbols, user).name);
-    state.heap_is_used_indirectly |= taken.contains(user);
+    users.names.emplace(symbol_at(symbols, user).name);
+    users.may_be_any |= taken.contains(user);
     for (auto [each, end] = callers.equal_range(user); each != end; ++each) pending.push_back(each->second);
   }
+  return users;
 }
 
 }  // namespace
@@ -149,8 +151,13 @@ CubinState read_state(std::string_view cubin) {
     }
   }
   read_relocations(elf, symbols, bank, state);
-  read_heap_users(elf, symbols, state);
+  state.heap_users = users_of(elf, symbols, is_heap_call);
   return state;
+}
+
+Users users_of(std::string_view cubin, bool (*is_callee)(std::string_view)) {
+  const Elf elf(cubin);
+  return users_of(elf, elf.symbols(elf.find(SHT_SYMTAB)), is_callee);
 }
 
 bool may_keep_state(std::string_view text) {

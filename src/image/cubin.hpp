@@ -37,6 +37,14 @@ class Block {
   size_t zeroed_start_ = 0;
 };
 
+/// The functions that can reach some of the driver's own.
+struct Users {
+  std::set<std::string, std::less<>> names;
+  bool may_be_any = false;  ///< One is called through a pointer.
+
+  bool may_include(std::string_view kernel) const { return may_be_any || names.contains(kernel); }
+};
+
 /// The state that a cubin keeps between launches, by its ELF tables. Its instructions are never read.
 struct CubinState {
   Block block;
@@ -53,21 +61,16 @@ struct CubinState {
   /// index.
   std::string taken_function;
 
-  /// The functions that can reach `malloc` or `free`. If one is called through a pointer, any function may.
-  std::set<std::string, std::less<>> heap_users;
-  bool heap_is_used_indirectly = false;
-
-  bool may_use_heap(std::string_view kernel) const {
-    return heap_is_used_indirectly || heap_users.contains(kernel);
-  }
+  Users heap_users;  ///< Of `malloc` or `free`.
 };
 
 inline bool is_heap_call(std::string_view callee) {
   return callee == "malloc" || callee == "free" || callee == "__nv_aligned_device_malloc";
 }
 
-/// Throws `Malformed`.
+/// Each throws `Malformed`.
 CubinState read_state(std::string_view cubin);
+Users users_of(std::string_view cubin, bool (*is_callee)(std::string_view name));
 
 /// Whether the cubin compiled from this PTX might have any state.
 bool may_keep_state(std::string_view text);

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "image/elf.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::ptx {
@@ -175,6 +176,17 @@ std::string unpack(const Entry& entry) {
   return bytes;
 }
 
+/// With line tables, ptxas keeps its input, with a NUL for each line's end and without comments. Only LLVM's
+/// PTX is taken, as Triton makes it, which opens with four such lines: nvcc may have given ptxas options that
+/// matter.
+std::optional<std::string> ptx_in_line_tables(std::string_view cubin) {
+  const Elf elf(cubin);
+  const size_t section = elf.find(".nv_debug_ptx_txt");
+  std::string text(section != 0 ? elf.contents(section) : "");
+  std::replace(text.begin(), text.end(), '\0', '\n');
+  return text.starts_with("\n\n\n\n.version") ? std::optional(text) : std::nullopt;
+}
+
 }  // namespace
 
 std::string_view image_at(const void* start) {
@@ -214,7 +226,7 @@ std::optional<std::string> cubin_for(std::string_view image, unsigned architectu
 }
 
 std::optional<std::string> ptx_for(std::string_view image, unsigned architecture) {
-  if (image.starts_with(ELFMAG)) return std::nullopt;
+  if (image.starts_with(ELFMAG)) return ptx_in_line_tables(image);
   if (!image.starts_with(fatbin_magic)) return std::string(image);
   const auto source = source_entry(image, architecture);
   return source ? std::optional(unpack(*source)) : std::nullopt;

@@ -18,7 +18,8 @@ lost_work::Thread& this_thread() { return lost_work::Queuer::self().marks; }
 CUresult returned(Site& site, lost_work::Error error) {
   site.is_lost_work_error = error != 0;
   if (error == 0) return CUDA_SUCCESS;
-  if (const auto cublas = diagnose::calling_cublas()) driver::cublas_locks::expect_leak(*cublas);
+  if (const auto cublas = diagnose::calling_cublas())
+    driver::cublas_locks::expect_leak(*cublas, [] { return diagnose::calling_cublas().has_value(); });
   // The program may now free what its callbacks use.
   recovery::host_work::wait_for_abandoned();
   return static_cast<CUresult>(error);
@@ -82,6 +83,11 @@ std::optional<CUresult> detail::admit_in_attempt(Site& site, objects::Timeline& 
     return std::nullopt;
   }
   return CUDA_SUCCESS;
+}
+
+CUresult error_for_lost_set_up(Site& site, objects::Timeline& timeline) {
+  const bool is_set_up = diagnose::current_audience() == Audience::library_set_up || site.is_set_up;
+  return is_set_up ? error_for_wait(site, timeline.marks, Wait::copy) : CUDA_SUCCESS;
 }
 
 CUresult detail::reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission) {

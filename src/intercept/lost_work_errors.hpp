@@ -34,12 +34,16 @@ inline CUresult error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
   return detail::error_for_wait(site, cover, wait);
 }
 
+/// What a call returns whose own work has been lost. A library must not keep a handle or a plan that lacks
+/// it.
+CUresult error_for_lost_set_up(Site& site, objects::Timeline& timeline);
+
 /// Whether the call's work may be queued. If not, `answer` is set to what the call returns. As an optional,
 /// that result would cost a launch a tenth more: g++ writes it in parts and then reads it whole.
 inline bool admit(Site& site, objects::Timeline& timeline, CUresult& answer) {
   if (lost_work::AttemptScope::current() != nullptr) [[unlikely]] {
     const std::optional<CUresult> rejected = detail::admit_in_attempt(site, timeline);
-    if (rejected) answer = *rejected;
+    if (rejected) answer = error_for_lost_set_up(site, timeline);
     return !rejected;
   }
   const lost_work::Admission admission =

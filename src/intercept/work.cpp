@@ -27,9 +27,8 @@ CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> subm
   StreamWork work(site, stream);
   CUresult result = CUDA_SUCCESS;
   if (!work.admit(result)) return result;
-  result = submit();
-  work.record(result, entry);
-  return result;
+  if (entry != nullptr) work.begin_launch(*entry);
+  return work.record(submit(), entry);
 }
 
 objects::Context* context_to_free(uint64_t address) {

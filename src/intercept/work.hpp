@@ -4,6 +4,7 @@
 #include "diagnose/trace.hpp"
 #include "intercept/lost_work_errors.hpp"
 #include "intercept/policy.hpp"
+#include "intercept/set_up_work.hpp"
 #include "objects/code/constants.hpp"
 #include "slicing/stream_lock.hpp"
 
@@ -31,7 +32,11 @@ class StreamWork {
   bool admit(CUresult& answer) {
     answer = CUDA_SUCCESS;
     if (timeline_ == nullptr) return true;
-    if (site_.has_queued || !intercept::admit(site_, *timeline_, answer)) return false;
+    if (site_.has_queued) [[unlikely]] {
+      answer = error_for_lost_set_up(site_, *timeline_);
+      return false;
+    }
+    if (!intercept::admit(site_, *timeline_, answer)) return false;
     // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
     // Asking first spares an idle stream that fate when the fault is another's.
     if (!objects::is_unfinished(*timeline_)) {
@@ -42,17 +47,29 @@ class StreamWork {
     return true;
   }
 
-  /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too.
-  void record(CUresult result, objects::LaunchRecord* entry = nullptr) {
-    if (timeline_ == nullptr || (result != CUDA_SUCCESS && !driver::is_sticky(result))) return;
+  /// For a kernel or a graph that has been admitted. See `diagnose::begin_launch`.
+  void begin_launch(objects::LaunchRecord& entry, bool may_overlap = false) {
+    if (timeline_ != nullptr) diagnose::begin_launch(*stream_, entry, may_overlap);
+  }
+
+  /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too. Returns the
+  /// call's result.
+  CUresult record(CUresult result, objects::LaunchRecord* entry = nullptr) {
+    if (timeline_ == nullptr || (result != CUDA_SUCCESS && !driver::is_sticky(result))) return result;
     if (result == CUDA_SUCCESS) objects::constants::follow_writes(*stream_, site_.is_graph_launch);
     site_.has_queued = true;
     const objects::Tick stamp = lost_work::record_work(*timeline_, begun_);
     if (result != CUDA_SUCCESS) timeline_->met_fault.raise(stamp);
-    if (entry == nullptr) return;
-    entry->launch.stamp = stamp;
-    entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
-    diagnose::log(*timeline_, *entry);
+    if (entry != nullptr) {
+      entry->launch.stamp = stamp;
+      entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
+      diagnose::log(*timeline_, *entry);
+    }
+    if (!set_up_work::has_allocated) [[likely]] {
+      return result;
+    }
+    const CUresult waited = set_up_work::confirm(site_, *stream_, stamp);
+    return result != CUDA_SUCCESS ? result : waited;
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "lost_work/tracker.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -106,6 +108,7 @@ Link event_mark(const Links& behind, Context* context, Error error, Moment origi
 void Tracker::add(Thread& thread) {
   const std::lock_guard lock(mutex_);
   thread.id = ++last_thread_;
+  thread.system_id = gettid();
   threads_[thread.id] = &thread;
 }
 
@@ -397,10 +400,19 @@ void Tracker::cut() {
   last_seen_ = tick();
 }
 
-void Tracker::resume_paused() {
+std::vector<int> Tracker::paused() {
+  const std::lock_guard lock(mutex_);
+  std::vector<int> found;
+  for (const auto& [id, thread] : threads_) {
+    if (thread->is_paused) found.push_back(thread->system_id);
+  }
+  return found;
+}
+
+void Tracker::resume(int paused) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, thread] : threads_) {
-    if (!thread->is_paused) continue;
+    if (!thread->is_paused || thread->system_id != paused) continue;
     clear_errors(*thread);
     publish(*thread);
   }

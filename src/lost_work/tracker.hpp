@@ -61,7 +61,7 @@ struct Loss {
   std::vector<std::pair<Event*, Position>> events;  ///< The stream is null if unknown.
 
   /// Threads whose errors a framework delivers. Such a thread may have found its inputs good before the
-  /// delivery. So a `paused` thread's work is refused until `resume_paused`, and a `held_up` thread's until
+  /// delivery. So a `paused` thread's work is refused until `resume`, and a `held_up` thread's until
   /// it has had the error.
   std::vector<Thread*> paused;
   std::vector<Thread*> held_up;
@@ -112,7 +112,9 @@ class Tracker {
   /// The fault has been reported to the program in some other way.
   void cut();
 
-  void resume_paused();
+  /// By `Thread::system_id`.
+  std::vector<int> paused();
+  void resume(int paused);
 
   /// A framework is putting the error in all the results of this thread's lost work.
   void deliver(Cover cover, Thread& thread);

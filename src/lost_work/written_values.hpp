@@ -1,8 +1,10 @@
 #pragma once
 
 #include "objects/core/timeline.hpp"
+#include "support/function_ref.hpp"
 
-/// The words that `cuStreamWriteValue` was to write. A stream that waits for a lost write would hang.
+/// The words that `cuStreamWriteValue` was to write. A stream that waits for a lost write would hang, and a
+/// lost kernel or copy may have been meant to write any word.
 namespace unstick::lost_work::written_values {
 
 /// For a write that has just been queued on `timeline`, or else turned away.
@@ -13,5 +15,9 @@ void record_fault();
 
 /// Whether the last write there was lost. True only once for each loss.
 bool take_lost(uint64_t address);
+
+/// Whether nothing has been heard of this word since a fault. True only once for each word, and for a few
+/// words after each fault, so that the errors end.
+bool take_doubtful(uint64_t address, FunctionRef<bool()> has_other_writer);
 
 }  // namespace unstick::lost_work::written_values

@@ -83,12 +83,12 @@ bool is_gone(Range buffer) {
 
 DamageCheck::DamageCheck(diagnose::SuspectArguments suspects)
     : suspects_(std::move(suspects)),
-      accesses_(driver::fault_record::read(driver::current().code())),
+      record_(driver::fault_record::read(driver::current().code())),
       stretches_(all_stretches()) {}
 
 std::optional<report::Access> DamageCheck::access() const {
-  if (accesses_.empty()) return std::nullopt;
-  report::Access found{accesses_.front().address, accesses_.front().is_write};
+  if (record_.accesses.empty()) return std::nullopt;
+  report::Access found{record_.accesses.front().address, record_.accesses.front().is_write};
   uint64_t least = UINT64_MAX;
   for (const Stretch* given : diagnose::pointed_to(stretches_, suspects_)) {
     const Stretch& each = *given;
@@ -97,8 +97,17 @@ std::optional<report::Access> DamageCheck::access() const {
     least = gap;
     const Range nearest = found.address < each.range.start ? each.buffers.front() : each.buffers.back();
     found.beside = {nearest.start, nearest.size};
+    found.is_divided = each.is_divided;
   }
   return found;
+}
+
+report::Cause DamageCheck::cause() const {
+  using driver::fault_record::Outside;
+  return record_.outside == Outside::below_stack     ? report::Cause::stack_overflow
+         : record_.outside == Outside::above_stack   ? report::Cause::local_memory
+         : record_.outside == Outside::shared_memory ? report::Cause::shared_memory
+                                                     : report::Cause::unknown;
 }
 
 std::vector<Range> DamageCheck::buffers_at_risk(const Reader& reader) {
@@ -115,7 +124,7 @@ std::vector<Range> DamageCheck::buffers_at_risk(const Reader& reader) {
     }
     each.is_guard_broken |= known->second;
   }
-  std::vector<Range> found = diagnose::buffers_at_risk(stretches_, accesses_, suspects_);
+  std::vector<Range> found = diagnose::buffers_at_risk(stretches_, record_, suspects_);
   std::erase_if(found, is_gone);
   return found;
 }

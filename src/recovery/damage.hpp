@@ -16,12 +16,14 @@ class DamageCheck {
   /// Nothing if the kernel driver didn't answer.
   std::optional<report::Access> access() const;
 
+  report::Cause cause() const;
+
   /// Of those that are still live. Reads the guards, and mends any that is broken. Throws `driver::Failure`.
   std::vector<Range> buffers_at_risk(const Reader& reader);
 
  private:
   const diagnose::SuspectArguments suspects_;
-  const std::vector<driver::fault_record::Access> accesses_;
+  const driver::fault_record::Record record_;
   std::vector<diagnose::Stretch> stretches_;
 };
 

@@ -5,6 +5,7 @@
 #include "diagnose/blame.hpp"
 #include "diagnose/suspect_arguments.hpp"
 #include "diagnose/trace.hpp"
+#include "driver/assert_messages.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/core/captures.hpp"
 #include "objects/core/draining.hpp"
@@ -16,6 +17,7 @@
 #include "options/settings.hpp"
 #include "recovery/blockers.hpp"
 #include "slicing/forecast.hpp"
+#include "support/poll.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -89,13 +91,14 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     if (!culprit->progress.has_unfinished_work())
       culprit->progress.legacy->last_ordinary.raise(lost_work::tick());
   }
-  const objects::RecoveryBlockers blockers = find_blockers();
-  if (error == CUDA_ERROR_ILLEGAL_ADDRESS)
-    event.access = damage_check_.emplace(diagnose::suspect_arguments(losses.streams())).access();
+  objects::RecoveryBlockers blockers = find_blockers();
+  const auto has_lost_set_up = [](const auto& each) { return is_unfinished(*each, each->last_set_up.get()); };
+  if (std::any_of(losses.streams().begin(), losses.streams().end(), has_lost_set_up))
+    blockers.push_back({"a library's plan or handle whose set-up work was lost"});
   if (overrun) {
     diagnose::blame(*overrun, event);
   } else {
-    diagnose::blame(losses.streams(), event);
+    examine(error, diagnose::find_candidates(losses.streams()));
   }
 
   try {
@@ -109,6 +112,21 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   event.begins_tracing =
       !diagnose::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
   if (event.begins_tracing) diagnose::trace::turn_on();
+}
+
+void Handover::examine(CUresult error, diagnose::Candidates candidates) {
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS) {
+    event.access = damage_check_.emplace(diagnose::suspect_arguments(candidates)).access();
+    event.cause = damage_check_->cause();
+  }
+  if (error == CUDA_ERROR_ASSERT) {
+    // The driver prints on a thread of its own.
+    poll(std::chrono::milliseconds(20), [&] {
+      event.assertion = driver::assert_messages::first_of(driver::current().code());
+      return event.assertion.has_value();
+    });
+  }
+  diagnose::blame(std::move(candidates), event);
 }
 
 /// Only the end of its context stops a kernel. So the switch is made all the same, but the program is left

@@ -1,9 +1,12 @@
 #include "recovery/host_work.hpp"
 
 #include "deadline/kernel_killer.hpp"
+#include "lost_work/queuer.hpp"
 #include "support/background.hpp"
+#include "support/files.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
+#include "support/poll.hpp"
 
 namespace unstick::recovery::host_work {
 namespace {
@@ -14,6 +17,7 @@ struct Pending {
   uint64_t last_ticket = 0;
   std::set<uint64_t> running;
   std::set<uint64_t> abandoned;  // Until they have returned.
+  uint64_t last_reporting = 0;   // The last of those that puts an error in XLA's results.
   ConditionVariable returned;
 
   auto claim(void* ticket) {
@@ -29,6 +33,20 @@ struct Pending {
     if (abandoned.erase(address_of(ticket)) > 0) returned.notify_all();
   }
 };
+
+bool is_asleep(int thread) {
+  const std::string line = read_file("/proc/self/task/" + std::to_string(thread) + "/stat");
+  return line.compare(std::min(line.rfind(')'), line.size()), 3, ") S") == 0;
+}
+
+/// A thread that is running may have found an operation's inputs good, and be about to queue it. Such a
+/// thread stays stopped, so that its next operation fails.
+void resume_sleeping_threads() {
+  constexpr std::chrono::milliseconds patience{50};
+  for (const int each : lost_work::tracker().paused()) {
+    if (poll(patience, [&] { return is_asleep(each); })) lost_work::tracker().resume(each);
+  }
+}
 
 }  // namespace
 
@@ -87,6 +105,7 @@ void abandon(CUresult error) {
       pending.by_ticket.erase(found);
       continue;
     }
+    if (each.kind == Callback::reporting) pending.last_reporting = ticket;
     work.position = {};
     if (work.status == CUDA_SUCCESS) work.status = error;
     pending.abandoned.insert(ticket);
@@ -94,15 +113,20 @@ void abandon(CUresult error) {
   pending.abandoned.insert(pending.running.begin(), pending.running.end());
 }
 
-void run_abandoned(void (*before_last)()) {
+void run_abandoned() {
   auto& pending = immortal<Pending>();
   std::unique_lock lock(pending.mutex);
   const std::set<uint64_t> tickets = pending.abandoned;
+  const uint64_t last_reporting = pending.last_reporting;
   lock.unlock();
-  if (tickets.empty()) return before_last();
+  if (!tickets.contains(last_reporting)) {
+    for (const int each : lost_work::tracker().paused()) lost_work::tracker().resume(each);
+  }
+  if (tickets.empty()) return;
   start_in_background([=] {
     for (const uint64_t ticket : tickets) {
-      if (ticket == *tickets.rbegin()) before_last();
+      // The last error may wake a thread, whose next operation must then succeed.
+      if (ticket == last_reporting) resume_sleeping_threads();
       run_function(as_pointer(ticket));
     }
   });

@@ -38,8 +38,8 @@ std::map<uint64_t, Waiting> waiting();
 void abandon(CUresult error);
 
 /// Runs the abandoned work on another thread, since the caller may hold a lock that the callbacks need.
-/// `before_last` is called even if there is no such work.
-void run_abandoned(void (*before_last)());
+/// Resumes the threads that are paused until XLA has the error.
+void run_abandoned();
 
 /// For a wait that is about to return the error, after which the program may free what the abandoned
 /// callbacks use.

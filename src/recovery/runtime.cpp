@@ -73,7 +73,7 @@ report::Event Runtime::conclude(Handover& handover, CUresult error, FunctionRef<
   } catch (const std::exception& failure) {
     handover.event.reason = failure.what();
   }
-  host_work::run_abandoned([] { lost_work::tracker().resume_paused(); });
+  host_work::run_abandoned();
   return handover.event;
 }
 

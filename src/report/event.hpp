@@ -27,9 +27,9 @@ struct Caller {
   std::string object;  ///< The program or library.
 };
 
-/// An argument that points to the memory that the illegal access was to.
+/// An argument that points to the memory that the illegal access was to, or to the buffer beside that.
 struct Evidence {
-  enum class Memory { freed, host };
+  enum class Memory { freed, host, null, beside };
 
   unsigned parameter = 0;  ///< Counted from 0.
   bool is_whole = true;    ///< If not, the address is one word of a structure.
@@ -75,7 +75,23 @@ struct Access {
   uint64_t address = 0;  ///< Rounded down to a page.
   bool is_write = false;
   std::optional<Buffer> beside = std::nullopt;  ///< The nearest of those that lie with a suspect's arguments.
+  bool is_divided = false;                      ///< That buffer may hold many of a framework's arrays.
+
+  bool is_near_null() const { return address < uint64_t{16} << 20; }
 };
+
+/// The first failed assert that the driver printed.
+struct Assertion {
+  std::string file;
+  unsigned line = 0;
+  std::string function;
+  std::string condition;
+  std::optional<Shape> block;
+  Shape thread{};
+};
+
+/// What lies behind an illegal access.
+enum class Cause { unknown, stack_overflow, local_memory, shared_memory, device_heap };
 
 /// The buffers that an overrun may have reached.
 struct Damage {
@@ -108,15 +124,19 @@ struct Event {
   std::string error;        ///< The CUDA name.
   std::string description;  ///< The same in words.
   std::optional<std::string> kernel;
+  std::optional<std::string> likely;  ///< The only kernel with evidence against it, if `kernel` is not known.
   std::vector<Suspect> suspects;
   bool suspects_complete = true;
   bool traced = false;
   bool begins_tracing = false;
   std::optional<Access> access;
+  std::optional<Assertion> assertion;
+  Cause cause = Cause::unknown;
   Damage damage;
 
   double deadline_ms = 0;
-  bool stopped = false;  ///< The work that outlasted the deadline is off the GPU.
+  bool stopped = false;   ///< The work that outlasted the deadline is off the GPU.
+  std::string why_whole;  ///< Why that work was not sliced, though slicing is on.
 
   bool recovered = false;
   double recovery_ms = 0;

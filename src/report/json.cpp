@@ -36,15 +36,18 @@ Json to_json(const Caller& caller) {
 }
 
 Json to_json(const Suspect& suspect) {
+  constexpr std::array memories{"freed", "host", "null", "beside"};
   Json launch{
       {"kernel", suspect.kernel}, {"grid", suspect.grid}, {"block", suspect.block}, {"count", suspect.count}};
   if (suspect.in_graph) launch["in_graph"] = true;
   if (suspect.queued_behind != 0) launch["queued_behind"] = suspect.queued_behind;
   if (suspect.caller) launch["launched_from"] = to_json(*suspect.caller);
   for (const Evidence& each : suspect.evidence) {
-    launch["evidence"].push_back({{"parameter", each.parameter},
-                                  {"address", in_hex(each.address)},
-                                  {"memory", each.memory == Evidence::Memory::freed ? "freed" : "host"}});
+    const bool is_hint = each.memory == Evidence::Memory::null || each.memory == Evidence::Memory::beside;
+    launch[is_hint ? "hints" : "evidence"].push_back(
+        {{"parameter", each.parameter},
+         {"address", in_hex(each.address)},
+         {"memory", memories.at(static_cast<size_t>(each.memory))}});
   }
   return launch;
 }
@@ -61,10 +64,22 @@ void add_blame(const Event& event, Json& line) {
     launches.push_back(to_json(each));
   }
   add_kernel(event, line);
+  if (event.likely) line["likely"] = *event.likely;
   line["suspects"] = names;
   line["launches"] = std::move(launches);
   line["suspects_complete"] = event.suspects_complete;
   line["traced"] = event.traced;
+  if (const std::optional<Assertion>& failed = event.assertion) {
+    line["assert"] = {{"file", failed->file},
+                      {"line", failed->line},
+                      {"function", failed->function},
+                      {"condition", failed->condition},
+                      {"thread", failed->thread}};
+    if (failed->block) line["assert"]["block"] = *failed->block;
+  }
+  constexpr std::array causes{"", "stack_overflow", "local_memory", "shared_memory", "device_heap"};
+  if (event.cause != Cause::unknown) line["cause"] = causes.at(static_cast<size_t>(event.cause));
+  if (!event.why_whole.empty()) line["why_not_sliced"] = event.why_whole;
 }
 
 Json to_json(const Buffer& buffer) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "report/render.hpp"
@@ -47,11 +48,31 @@ std::string describe(const Caller& caller) {
   return caller.object.empty() ? function : fmt::format("{} in {}", function, caller.object);
 }
 
+std::string argument_of(const Evidence& evidence) {
+  return fmt::format("{}argument {}", evidence.is_whole ? "" : "a pointer in ", evidence.parameter + 1);
+}
+
 std::string describe(const Evidence& evidence) {
-  return fmt::format(
-      "argument {} {} {:#x}, which lies in {}", evidence.parameter + 1, evidence.is_whole ? "is" : "holds",
-      evidence.address,
-      evidence.memory == Evidence::Memory::freed ? "memory that had been freed" : "plain host memory");
+  if (evidence.memory == Evidence::Memory::null) return argument_of(evidence) + " is null";
+  const char* place = evidence.memory == Evidence::Memory::freed  ? "memory that had been freed"
+                      : evidence.memory == Evidence::Memory::host ? "plain host memory"
+                                                                  : "the buffer beside the access";
+  return fmt::format("argument {} {} {:#x}, which lies in {}", evidence.parameter + 1,
+                     evidence.is_whole ? "is" : "holds", evidence.address, place);
+}
+
+/// The argument whose buffer the access was beside, if only one kernel can be meant.
+const Evidence* argument_beside(const Event& event) {
+  for (const Suspect& each : event.suspects) {
+    if (each.kernel != event.kernel && each.kernel != event.likely) continue;
+    if (each.evidence.size() == 1 && each.evidence[0].memory == Evidence::Memory::beside)
+      return each.evidence.data();
+  }
+  return nullptr;
+}
+
+bool has_evidence_row(const Event& event, const Suspect& suspect) {
+  return !suspect.evidence.empty() && suspect.evidence.data() != argument_beside(event);
 }
 
 size_t lines_in(const std::string& text) { return std::count(text.begin(), text.end(), '\n'); }
@@ -68,13 +89,27 @@ std::vector<const Suspect*> suspects_to_show(const Event& event, size_t room) {
   std::vector<const Suspect*> shown;
   size_t lines = 0;
   for (const Suspect* each : all) {
-    lines += 1 + (each->caller ? 1 : 0) + (each->evidence.empty() ? 0 : 1);
+    lines += 1 + (each->caller ? 1 : 0) + (has_evidence_row(event, *each) ? 1 : 0);
     const bool needs_note = !event.suspects_complete || each != all.back();
     if (!shown.empty() && (shown.size() == most_suspects_shown || lines + (needs_note ? 1 : 0) > room)) break;
     shown.push_back(each);
   }
   std::sort(shown.begin(), shown.end());
   return shown;
+}
+
+/// The short names of the kernels that are not shown, as many as fit on a line.
+std::string others(const Event& event, const std::vector<const Suspect*>& shown) {
+  constexpr size_t longest_list = 300;
+  std::set<std::string> named;
+  for (const Suspect* each : shown) named.insert(short_name(each->kernel));
+  std::string names;
+  for (const Suspect& each : event.suspects) {
+    if (!named.insert(short_name(each.kernel)).second) continue;
+    if (names.size() > longest_list) return names + " and others";
+    names += (names.empty() ? ": " : ", ") + shortened(each.kernel);
+  }
+  return names;
 }
 
 std::string suspect_rows(const Event& event, size_t room) {
@@ -92,12 +127,13 @@ std::string suspect_rows(const Event& event, size_t room) {
   if (!event.suspects_complete) {
     add(usual_label, "(earlier launches, not all of them known)");
   } else if (const size_t hidden = event.suspects.size() - shown.size(); hidden > 0) {
-    add(usual_label, fmt::format("({} more, listed by --report)", hidden));
+    add(usual_label, fmt::format("({} more, listed by --report{})", hidden, others(event, shown)));
   }
   for (const Suspect* each : shown) {
-    add(event.kernel && each->kernel != *event.kernel ? "also lost" : usual_label, describe(*each));
+    const char* label = event.kernel && each->kernel != *event.kernel ? "also lost" : usual_label;
+    add(each->kernel == event.likely ? "likely" : label, describe(*each));
     if (each->caller) add("launched", describe(*each->caller));
-    if (!each->evidence.empty()) add("evidence", describe(each->evidence.front()));
+    if (has_evidence_row(event, *each)) add("evidence", describe(each->evidence.front()));
   }
   return rows;
 }
@@ -106,16 +142,38 @@ std::string describe(const Buffer& buffer) {
   return fmt::format("{} at {:#x}", in_units(buffer.bytes), buffer.address);
 }
 
-std::string describe(const Access& access) {
-  constexpr uint64_t near_null = 16 << 20;
+/// `argument` is null if it is not known.
+std::string describe(const Access& access, const Evidence* argument) {
   const std::string text = fmt::format("a {} at {:#x}", access.is_write ? "write" : "read", access.address);
-  if (!access.beside) return text + (access.address < near_null ? ", near null" : "");
+  if (!access.beside) return text + (access.is_near_null() ? ", near null" : "");
   const auto [start, bytes] = *access.beside;
   if (access.address - start < bytes) return text + ", in the buffer of " + describe(*access.beside);
   const bool is_before = access.address < start;
   const uint64_t gap = is_before ? start - access.address : access.address - start - bytes;
-  return fmt::format("{}, {} {} the buffer of {}", text, gap == 0 ? "just" : "about " + in_units(gap),
-                     is_before ? "before" : "past", describe(*access.beside));
+  const std::string side = fmt::format("{}, {} {}", text, gap == 0 ? "just" : "about " + in_units(gap),
+                                       is_before ? "before the start of" : "past the end of");
+  if (argument != nullptr && !access.is_divided)
+    return fmt::format("{} {} ({})", side, argument_of(*argument), describe(*access.beside));
+  return side + " the buffer of " + describe(*access.beside) +
+         (argument != nullptr ? ", which holds " + argument_of(*argument) : "");
+}
+
+std::string describe(const Assertion& failed) {
+  constexpr size_t longest_condition = 160;
+  const auto index = [](const Shape& each) { return fmt::format("({},{},{})", each[0], each[1], each[2]); };
+  return fmt::format("`{}{}` at {}:{}, {}thread {}", failed.condition.substr(0, longest_condition),
+                     failed.condition.size() > longest_condition ? "..." : "", failed.file, failed.line,
+                     failed.block ? "block " + index(*failed.block) + ", " : "", index(failed.thread));
+}
+
+const char* describe(Cause cause) {
+  constexpr std::array words{
+      "",
+      "a stack overflow, or a negative index into a local array; cudaLimitStackSize sets each thread's stack",
+      "an index past the end of a local array", "an access outside the block's shared memory",
+      "probably an exhausted device heap, since malloc then returns null; cudaLimitMallocHeapSize sets its "
+      "size"};
+  return words.at(static_cast<size_t>(cause));
 }
 
 std::string describe(const Damage& damage) {
@@ -144,12 +202,15 @@ std::string fault_rows(const Event& event) {
   uint64_t behind = 0;
   for (const Suspect& each : event.suspects) behind += each.queued_behind;
   if (behind > 0) rows += row("dropped", counted(behind, "launch", "launches") + " queued behind");
-  if (event.access) rows += row("access", describe(*event.access));
+  if (event.access) rows += row("access", describe(*event.access, argument_beside(event)));
+  if (event.assertion) rows += row("assert", describe(*event.assertion));
+  if (event.cause != Cause::unknown) rows += row("cause", describe(event.cause));
   if (event.damage.count != 0) rows += row("damaged", describe(event.damage));
   if (is_deadline) {
     rows += row("deadline", fmt::format("{} of running time; the work {}", in_time(event.deadline_ms),
                                         event.stopped ? "has been ended" : "runs on until its context ends"));
   }
+  if (!event.why_whole.empty()) rows += row("not sliced", event.why_whole);
   rows += event.recovered ? row("recovered", kept(event) + (is_deadline ? " as the work left them"
                                                                         : " as the fault left them"))
                           : row("stuck", "not recovered: " + event.reason);

@@ -172,8 +172,10 @@ class Slicer {
     const auto submit = [&] {
       return DRIVER(cuLaunchKernelEx)(&config, variant_.function, arguments_.data(), nullptr);
     };
-    const CUresult result =
-        diagnose::trace::is_on() ? diagnose::trace::mark(job_.stream, record_, submit) : submit();
+    // An assert's block is counted from the start of its slice, so even with no tracing each slice is marked.
+    record_.cluster = cluster;
+    record_.first_cluster = next_;
+    const CUresult result = diagnose::trace::mark(job_.stream, record_, submit);
     if (result == CUDA_SUCCESS) next_ += count;
     return result;
   }
@@ -223,6 +225,7 @@ std::shared_ptr<const Variant> variant_for(const Job& job, std::optional<unsigne
 
 std::optional<CUresult> queue_slices(const Job& job, const Variant& variant, Pacer* pacer,
                                      objects::LaunchRecord& entry) {
+  const uint32_t before = entry.start_mark;
   Slicer slicer(job, variant, pacer, entry);
   CUresult result = CUDA_SUCCESS;
   try {
@@ -233,6 +236,8 @@ std::optional<CUresult> queue_slices(const Job& job, const Variant& variant, Pac
     result = CUDA_ERROR_OUT_OF_MEMORY;
   }
   entry.has_begun = slicer.has_begun();
+  entry.start_mark = before;
+  if (!entry.has_begun) entry.cluster = {};
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) return result;
   if (!slicer.has_begun()) return std::nullopt;
   report::say(report::demangled(job.function.kernel().name()) +

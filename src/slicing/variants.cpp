@@ -18,9 +18,13 @@ constexpr const char* by_hand = "launching it in smaller pieces";
 
 Variants::Text text_of(objects::Kernel& kernel, CUdevice device, FunctionRef<bool(bool)> is_library) {
   const unsigned architecture = driver::architecture_of(device);
+  bool is_bare = false;
   try {
     std::vector<objects::Image::Source> texts;
-    kernel.code().while_loaded([&] { texts = kernel.code().image.sources(architecture); });
+    kernel.code().while_loaded([&] {
+      texts = kernel.code().image.sources(architecture);
+      is_bare = kernel.code().image.targets().empty();
+    });
     if (is_library(!texts.empty()))
       throw NoVariant{{"library", "it is a kernel of NVIDIA's libraries, which unstick never rewrites",
                        "giving the library smaller problems"}};
@@ -41,8 +45,11 @@ Variants::Text text_of(objects::Kernel& kernel, CUdevice device, FunctionRef<boo
   } catch (const Malformed& why) {
     throw NoVariant{{"no_ptx", std::string("its PTX can't be read: ") + why.what(), by_hand}};
   }
-  throw NoVariant{{"no_ptx", "the program doesn't have the PTX that its code for this GPU was compiled from",
-                   "building it with -arch=sm_" + std::to_string(architecture) + ", which keeps the PTX"}};
+  throw NoVariant{
+      {"no_ptx", "the program doesn't have the PTX that its code for this GPU was compiled from",
+       is_bare ? "loading its PTX: CuPy does with CUPY_COMPILE_WITH_PTX=1, and Triton's is found unless "
+                 "TRITON_DISABLE_LINE_INFO is set"
+               : "building it with -arch=sm_" + std::to_string(architecture) + ", which keeps the PTX"}};
 }
 
 /// Nothing for a variable that the compiler made, and left out of the original.

@@ -55,7 +55,7 @@ enum class LockKind {
   // Tables that call the driver or another table, and rebuild nothing.
   pacers,              ///< Each context's pacer.
   pacer,               ///< The launches that one pacer is timing.
-  markers,             ///< The words of pinned memory that tracing writes.
+  markers,             ///< The launch logs that have markers.
   launch_log,          ///< One stream's log.
   event_times,         ///< The times of finished events.
   captures,            ///< The open captures.
@@ -97,6 +97,7 @@ enum class LockKind {
   graph_blockers,        ///< What graphs hold that can't be carried.
   unowned_graph_memory,  ///< Graph memory that has outlived its graph.
   recaptures,            ///< Graphs that are being captured again.
+  marker_words,          ///< The words of pinned memory that are not in use.
   launch_holds,          ///< What a graph's launch keeps alive.
   user_objects,          ///< User objects' references.
   user_destructors,      ///< Their destructors that are due.
@@ -106,8 +107,8 @@ enum class LockKind {
   handles,               ///< The values in use as app handles.
   thunks,                ///< Entry points for calls that the table lacks.
   call_stacks,           ///< The stacks of traced launches.
+  python_lines,          ///< The lines of Python that have launched.
   symbols,               ///< Names and lines of code.
-  xla_plugins,           ///< The XLA plugins whose layout has been checked.
   cublas_locks,          ///< The threads that have had an error inside cuBLAS.
   table_callers,         ///< Where static runtimes lie.
   symbol_files,          ///< Loaded files' symbol tables.
@@ -119,7 +120,8 @@ enum class LockKind {
 
   // The driver calls the libc hooks from anywhere, and they take these.
   thread_destructors,  ///< An instance's destructors of thread-specific data.
-  debuggers,           ///< The objects that record the addresses of faults.
+  assert_messages,     ///< What the driver is printing of a failed assert.
+  debuggers,           ///< The objects that record faults, and their answers.
   reservations,        ///< The reserved ranges of addresses.
   held_by_fork,        ///< Each instance's resources, and private descriptors. A fork takes all.
 

@@ -8,7 +8,7 @@
 namespace unstick {
 
 /// False if `is_done` has not come true within `patience`.
-inline bool poll(std::chrono::seconds patience, FunctionRef<bool()> is_done) {
+inline bool poll(std::chrono::milliseconds patience, FunctionRef<bool()> is_done) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (!is_done()) {
     if (std::chrono::steady_clock::now() > deadline) return is_done();

@@ -128,6 +128,22 @@ gpu_test(python.training_with_deadline --deadline 30000 ${training})
 gpu_test(python.memory_limit --needs torch --memory-limit 1GiB --announces
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/memory_limit.py)
 
+# With tracing, each fault gives the line of Python in `file` that launched its kernel.
+function(gpu_python_line module file faults script)
+  gpu_test(python.line.${module} --needs ${module} --trace --launched-from ${file} --recovered ${faults}
+    -- ${Python3_EXECUTABLE} ${real_scripts}/${script} ${ARGN} --fault)
+endfunction()
+gpu_python_line(torch disturbance.py 3 allocators.py)
+gpu_python_line(triton triton_search.py 1 triton_search.py)
+gpu_python_line(cupy cupy_work.py 3 cupy_work.py)
+gpu_python_line(numba_cuda numba_work.py 3 numba_work.py)
+gpu_python_line(jax jax_work.py 3 jax_work.py ${CUDAToolkit_NVCC_EXECUTABLE})
+
+set(faults ${PROJECT_SOURCE_DIR}/tests/faults)
+add_executable(gpu_faults ${faults}/faults.cu ${faults}/heap.cu)
+gpu_script_test(faults.table ../faults/table.py --unstick $<TARGET_FILE:unstick_cli> --program $<TARGET_FILE:gpu_faults>)
+set_tests_properties(gpu.faults.table PROPERTIES PROCESSORS 4)
+
 foreach(form static_runtime shared_runtime per_thread_stream)
   gpu_test(shipped.${form} ${one_fault} -- $<TARGET_FILE:gpu_${form}>)
 endforeach()

@@ -26,6 +26,8 @@ def add_expectations(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help="each fault, refusal or fitting must name a kernel that contains this",
     )
+    add("--launched-from", metavar="TEXT", help="each fault must have been launched from a file of this name")
+    add("--not-sliced", metavar="TEXT", help="each deadline must give this reason for a launch left whole")
     add("--ended", type=int, default=0, metavar="N", help="the number of deadlines passed, all recovered")
     add("--overdue", metavar="TEXT", help="each deadline must name a kernel that contains this")
     add("--leaves", action="store_true", help="the program resets, so a deadline needs no recovery")
@@ -84,6 +86,8 @@ def check_faults(faults: list[Event], arguments: Namespace) -> None:
         for field, text in (("suspects", arguments.suspect), ("reset", arguments.resets)):
             if text:
                 expect(any(text in name for name in fault.get(field, [])), f"'{text}' in {field}", fault)
+        if arguments.launched_from:
+            expect_fields(fault, launches=[{"launched_from": {"file": arguments.launched_from}}])
         if arguments.trace or arguments.deadline:
             expect_fields(fault, traced=True)
         if arguments.trace:
@@ -118,6 +122,7 @@ def check_deadlines(deadlines: list[Event], outcome: Outcome, arguments: Namespa
             deadline_ms=arguments.deadline,
             traced=True,
             stopped=True,
+            why_not_sliced=arguments.not_sliced,
             recovered=None if arguments.leaves else True,
         )
         expect_named(deadline["kernel"], outcome)

@@ -30,12 +30,20 @@ gpu_test(slicing.specific_target ${sliced} -- $<TARGET_FILE:gpu_specific_target>
 gpu_test(slicing.drill ${sliced} --drill 1 -- $<TARGET_FILE:gpu_slicing> variables)
 gpu_test(slicing.fault ${sliced} --recovered 1 ${illegal_address} --suspect "store_halfway("
   -- $<TARGET_FILE:gpu_slicing> fault_halfway --fault)
+gpu_case(slicing assert_in_a_slice --slice 20 --time-limit 20 --recovered 1 --kernel assert_in_block --announces)
 gpu_case(slicing left_whole ${sliced} --whole one_wave:in_one_wave --whole cooperative:in_cooperation
   --whole graph --whole indirect_call:call_through_pointer)
 
 set(library_calls $<TARGET_FILE:gpu_long_library_calls>)
 gpu_test(slicing.cub_scan --slice 100 --deadline 300 --same-output --time-limit 20 -- ${library_calls} cub_scan)
 gpu_test(slicing.cublas_gemm ${sliced} --whole library,no_ptx -- ${library_calls} cublas_gemm)
+
+set(long_kernel --slice 50 --deadline 400 -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/long_kernel.py)
+gpu_test(slicing.triton --needs torch --needs triton --prints "each block ran once" ${long_kernel} triton)
+gpu_test(slicing.cupy --needs cupy --prints "each block ran once" ${long_kernel} cupy)
+set_tests_properties(gpu.slicing.cupy PROPERTIES ENVIRONMENT CUPY_COMPILE_WITH_PTX=1)
+gpu_test(slicing.cupy_without_ptx --needs cupy --ended 1 --not-sliced CUPY_COMPILE_WITH_PTX=1 --may-stay-whole
+  --prints "timed out" ${long_kernel} cupy)
 
 set(fitted --fit --time-limit 20 --kernel "demanding<")
 gpu_case(slicing fit_registers ${fitted} --fitted registers)

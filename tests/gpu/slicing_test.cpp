@@ -229,6 +229,17 @@ TEST(Slicing, fault_halfway) {
   expect_visits(visits, blocks, 1);
 }
 
+TEST(Slicing, assert_in_a_slice) {
+  const Meter meter;
+  const dim3 grid(blocks_in_waves(assert_in_block) / 12, 4, 3);
+  std::puts(R"(announced: {"assert": {"block": [7, 1, 2], "thread": [5, 0, 0]}})");
+  OK(cudaDeviceSynchronize());
+  configured(assert_in_block, grid, count)(meter[0], uint3{7, 1, 2});
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorAssert);
+  cudaGetLastError();
+  meter.expect_sliced();
+}
+
 template <bool has_many_waves>
 void release_late(bool is_by_host) {
   const unsigned blocks = has_many_waves ? blocks_in_waves(awaiting_kernel(true), 8) : 1;

@@ -1,5 +1,7 @@
 """The module on the simulator, in each kind of process."""
 
+import shutil
+
 from installation import ROOT, SIMULATED, TOO_LATE, is_excerpt, snippets
 from staged import HERE, StagedTest
 
@@ -9,6 +11,18 @@ try:
         {}
 except unstick.Error as error:
     print(type(error).__name__, error.event and error.event.recovered, unstick.health().state, error)
+"""
+
+LAUNCH_THROUGH_A_PACKAGE = """import sys
+sys.path.insert(0, sys.argv[1])
+import driver
+
+def step(gpu):
+    gpu.spin(0)
+    gpu.fault()
+    driver.cuda.cuCtxSynchronize()
+
+step(driver.Gpu())
 """
 
 
@@ -48,6 +62,15 @@ class Module(StagedTest):
     def test_a_server_may_fork_after_asking_for_its_health(self):
         start = "import unstick, driver, os, sys; unstick.health(); os.fork() and sys.exit(os.wait()[1])"
         self.assertRegex(self.outcome(start, "driver.Gpu().hang()").stdout, "^Timeout True ready")
+
+    def test_tracing_gives_the_users_own_line(self):
+        packages = self.directory / "site-packages"
+        packages.mkdir()
+        shutil.copy(HERE / "driver.py", packages)
+        script = self.directory / "größe.py"
+        script.write_text(LAUNCH_THROUGH_A_PACKAGE)
+        result = self.python(script, packages, launcher=self.launcher, env=SIMULATED | {"UNSTICK_TRACE": 1})
+        self.assertIn(f"  launched   step at {script}:7\n", result.stderr)
 
     def test_a_bad_variable(self):
         result = self.outcome("import unstick", "print('ran')", UNSTICK_DEADLINE="soon")

@@ -56,6 +56,26 @@ TEST_F(UnheardOnSim, APlanWhoseWorkIsDroppedFails) {
   expect_working_again();
 }
 
+TEST_F(UnheardOnSim, SoDoesOneWhoseWorkIsBehindAFaultThatIsStillToCome) {
+  CUdeviceptr table = 0;
+  board::set_lag(100);
+  gpu.crash(nullptr);
+  EXPECT_RESULT(plan_anew_in_cufft(&table), illegal_address);
+  take_any_error();
+  EXPECT_OK(plan_anew_in_cufft(&table));
+  gpu.fault();
+  EXPECT_EQ(read_word(table), 7U);
+}
+
+TEST_F(UnheardOnSim, LosingAPlansWorkThatCouldNotBeWaitedForDeclines) {
+  CUdeviceptr table = 0;
+  board::set_lag(100);
+  gpu.crash(nullptr);
+  capture(stream, [&] { EXPECT_OK(plan_anew_in_cufft(&table)); });
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  expect_declined("plan or handle");
+}
+
 TEST_F(Unheard, AProducerThatLaunchesOnlyThroughALibraryHearsFromItsNextCheckedCall) {
   gpu.crash(stream);
   Worker(gpu.context).run([&] { EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address); });
@@ -103,6 +123,47 @@ TEST_F(Unheard, CublasWorksOnAnotherThreadAfterAFailedCall) {
   EXPECT_OK(dot_in_cublas(event, word, &result));
 }
 
+struct CublasOnSim : Unheard {};
+
+TEST_F(CublasOnSim, AThreadThatWasAlreadyWaitingForTheHandleGoesOn) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan doesn't know that a mutex can change its owner";
+#endif
+  start_cublas();
+  unsigned result = 0;
+  std::thread other;
+  board::set_lag(100);
+  gpu.crash(nullptr);
+  board::hold_next("cuEventQuery", [&] {
+    other = std::thread([&] {
+      EXPECT_OK(cuCtxSetCurrent(gpu.context));
+      EXPECT_TRUE(eventually([&] { return dot_in_cublas(event, word, &result) == CUDA_SUCCESS; }));
+    });
+    usleep(100'000);
+  });
+  unsigned lost = 0;
+  EXPECT_RESULT(dot_in_cublas(event, word, &lost), illegal_address);
+  other.join();
+  EXPECT_EQ(result, 1U);
+}
+
+extern "C" CUresult dot_in_static_cublas(CUdeviceptr word, unsigned* result) asm("cublasDdotStandIn");
+CUresult dot_in_static_cublas(CUdeviceptr word, unsigned* result) {
+  static pthread_mutex_t of_handle = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&of_handle);
+  const CUresult copied = cuMemcpyDtoH(result, word, sizeof *result);
+  if (copied == CUDA_SUCCESS) pthread_mutex_unlock(&of_handle);
+  return copied;
+}
+
+TEST_F(CublasOnSim, ARoutineThatIsLinkedStaticallyCanBeRetried) {
+  unsigned result = 0;
+  gpu.crash(nullptr);
+  EXPECT_RESULT(dot_in_static_cublas(word, &result), illegal_address);
+  EXPECT_OK(dot_in_static_cublas(word, &result));
+  EXPECT_EQ(result, 1U);
+}
+
 struct XlaOnSim : Unheard {
   std::array<std::atomic<int>, 34> outcomes{};
 
@@ -139,6 +200,20 @@ TEST_F(XlaOnSim, TheOperationAfterAFullQueueFails) {
   execute(33, word);
   EXPECT_EQ(outcome(33), 1);
   EXPECT_EQ(read_word(word), 2U);
+}
+
+// So has a thread that is merely slow to make its first call.
+TEST_F(XlaOnSim, TheNextOperationOfAThreadThatWasRunningFails) {
+  board::set_lag(100);
+  execute(0, nowhere);
+  std::thread monitor([&] { EXPECT_OK(poll([&] { return xla_monitor(stream); })); });
+  while (outcomes[0] == 0) {
+  }
+  monitor.join();
+  execute(1, word);
+  EXPECT_LT(outcome(1), 0);
+  execute(2, word);
+  EXPECT_EQ(outcome(2), 1);
 }
 
 TEST_F(XlaOnSim, AnOperationThatMeetsTheFaultFails) {

@@ -88,7 +88,10 @@ TEST_F(Traced, ASuspectComesWithItsShapeAndWhereItWasLaunched) {
   EXPECT_EQ(fault["launches/0/launched_from/line"], std::to_string(line));
 }
 
+/// A kernel's first launch has markers of its own, so both kernels run once before.
 Reported fault_behind_an_innocent_kernel(const Gpu& gpu) {
+  EXPECT_OK(gpu.run("fill", nullptr, new_word(), 1U, 1U));
+  EXPECT_OK(gpu.run(poke, nullptr, new_word(), 1U));
   EXPECT_OK(gpu.run("fill", nullptr, new_word(), 1U, 1U));
   gpu.fault();
   return last_fault();
@@ -111,6 +114,118 @@ TEST(Tracing, StaysOffIfItWasTurnedOff) {
   const Reported repeat = fault_behind_an_innocent_kernel(gpu);
   EXPECT_EQ(repeat["traced"], "false");
   EXPECT_EQ(suspects_of(repeat), (Names{"fill", poke_demangled}));
+}
+
+/// Each kernel has run once, since a first launch has markers of its own.
+struct Untraced : testing::Test {
+  Gpu gpu = gpu_with("UNSTICK_TRACE", "0");
+  CUstream stream = new_stream();
+  CUdeviceptr word = new_word();
+
+  Untraced() {
+    board::set_lag(10'000);
+    queue_innocent(2);
+    EXPECT_OK(gpu.run(poke, stream, word, 0U));
+    for (const char* each : {"insist", "insist_in_helper"}) EXPECT_OK(gpu.run(each, stream, 1U));
+    EXPECT_OK(cuStreamSynchronize(stream));
+  }
+
+  void queue_innocent(unsigned count) const {
+    for (unsigned i = 0; i < count; ++i)
+      EXPECT_OK(gpu.run(i % 2 == 0 ? "add" : "fill", stream, word, 1U, 1U));
+  }
+
+  Reported fault_with(CUresult error) const {
+    EXPECT_RESULT(cuStreamSynchronize(stream), error);
+    return last_fault();
+  }
+};
+
+TEST_F(Untraced, TheGuiltyLaunchIsAmongEightSuspectsHoweverManyAreQueued) {
+  for (const unsigned before : {0, 5, 7, 8, 22, 700}) {
+    queue_innocent(before);
+    gpu.crash(stream);
+    queue_innocent(300);
+    const Reported fault = fault_with(illegal_address);
+    EXPECT_EQ(suspects_of(fault).count(poke_demangled), 1U) << before;
+    EXPECT_EQ(fault["launches/8/kernel"], "") << before;
+    EXPECT_EQ(fault["suspects_complete"], "true");
+  }
+}
+
+TEST_F(Untraced, AKernelsFirstLaunchIsNamed) {
+  queue_innocent(3);
+  EXPECT_OK(gpu.run("poke_both", stream, word, nowhere, 1U));
+  queue_innocent(3);
+  EXPECT_EQ(fault_with(illegal_address).kernel, "poke_both");
+}
+
+TEST_F(Untraced, AnAssertNamesItsKernelAndItsPlace) {
+  EXPECT_OK(gpu.run("insist_in_helper", stream, 1U));
+  EXPECT_OK(gpu.run("insist", stream, 0U));
+  queue_innocent(3);
+  const Reported fault = fault_with(CUDA_ERROR_ASSERT);
+  EXPECT_EQ(fault.kernel, "insist");
+  EXPECT_PRED2(mentions, fault["assert/file"], "kernels.cu");
+  EXPECT_NE(fault["assert/line"], "");
+  EXPECT_EQ(fault["assert/condition"], "condition");
+  EXPECT_EQ(fault["assert/block/0"] + fault["assert/thread/2"], "00");
+
+  queue_innocent(3);
+  EXPECT_OK(gpu.run("insist_in_helper", stream, 0U));
+  queue_innocent(3);
+  EXPECT_EQ(fault_with(CUDA_ERROR_ASSERT).kernel, "insist_in_helper");
+}
+
+TEST_F(Untraced, ANullArgumentMakesAKernelOnlyLikely) {
+  queue_innocent(2);
+  EXPECT_OK(gpu.run(poke, stream, CUdeviceptr{0}, 1U));
+  const Reported fault = fault_with(illegal_address);
+  EXPECT_EQ(fault.kernel, "");
+  if (!is_simulated() && fault["access/address"].empty())
+    GTEST_SKIP() << "the kernel driver gives no address";
+  EXPECT_EQ(fault["likely"], poke_demangled);
+  EXPECT_EQ(fault["launches/2/hints/0/memory"], "null");
+}
+
+TEST_F(Untraced, AGraphNamesItsNodeWhenItIsLaunchedAgainUpdatedOrRebuilt) {
+  const auto with_target = [&](CUdeviceptr target) {
+    return capture(stream, [&] {
+      queue_innocent(9);
+      EXPECT_OK(gpu.run(poke, stream, target, 1U));
+      queue_innocent(9);
+    });
+  };
+  CUgraphExec graph = instantiate(with_target(word));
+  for (int round = 0; round < 2; ++round) {
+    for (const CUdeviceptr target : {word, nowhere}) {
+      CUgraphExecUpdateResultInfo outcome{};
+      EXPECT_OK(cuGraphExecUpdate(graph, with_target(target), &outcome));
+      EXPECT_OK(cuGraphLaunch(graph, stream));
+    }
+    EXPECT_EQ(fault_with(illegal_address).kernel, poke_demangled) << round;
+  }
+}
+
+TEST_F(Untraced, EveryBranchOfAGraphIsSuspect) {
+  CUstream side = new_stream();
+  CUevent event = new_event();
+  const auto follow = [&](CUstream waiter, CUstream source) {
+    EXPECT_OK(cuEventRecord(event, source));
+    EXPECT_OK(cuStreamWaitEvent(waiter, event, 0));
+  };
+  CUgraphExec graph = instantiate(capture(stream, [&] {
+    EXPECT_OK(gpu.run("insist_in_helper", stream, 1U));
+    EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
+    follow(side, stream);
+    gpu.crash(side);
+    EXPECT_OK(gpu.run("fill", stream, word, 1U, 1U));
+    follow(stream, side);
+    EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
+    EXPECT_OK(gpu.run("insist", stream, 1U));
+  }));
+  EXPECT_OK(cuGraphLaunch(graph, stream));
+  EXPECT_EQ(suspects_of(fault_with(illegal_address)), (Names{"add", "fill", poke_demangled}));
 }
 
 struct Mode {
@@ -191,7 +306,7 @@ TEST_P(Blame, APointerThatDidNotFaultIsNoEvidence) {
   expect_evidence("", address_of(on_host.data()));
 }
 
-TEST_P(Blame, AGraphsKernelsAreSuspects) {
+TEST_P(Blame, AGraphsGuiltyKernelIsNamed) {
   CUstream stream = new_stream();
   const CUdeviceptr word = new_word();
   CUgraphExec graph = instantiate(capture(stream, [&] {
@@ -201,9 +316,9 @@ TEST_P(Blame, AGraphsKernelsAreSuspects) {
   EXPECT_OK(cuGraphLaunch(graph, stream));
   EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
   const Reported fault = last_fault();
-  EXPECT_EQ(suspects_of(fault), (Names{"fill", poke_demangled}));
-  EXPECT_EQ(fault.kernel, "");
-  for (const std::string each : {"0", "1"}) EXPECT_EQ(fault["launches/" + each + "/in_graph"], "true");
+  EXPECT_EQ(suspects_of(fault), Names{poke_demangled});
+  EXPECT_EQ(fault.kernel, poke_demangled);
+  EXPECT_EQ(fault["launches/0/in_graph"], "true");
 }
 
 }  // namespace

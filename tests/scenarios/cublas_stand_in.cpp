@@ -13,3 +13,9 @@ CUresult dot_in_cublas(CUevent workspace, CUdeviceptr word, unsigned* result) {
   pthread_mutex_unlock(&of_handle);
   return CUDA_SUCCESS;
 }
+
+void start_cublas() {
+  const CUuuid id{};
+  const void* table = nullptr;
+  cuGetExportTable(&table, &id);
+}

@@ -270,6 +270,15 @@ TEST_F(DamageOnSim, SmallBuffersDeclineIfTheKernelDriverWontAnswer) {
   expect_declined_for(weights);
 }
 
+TEST_F(DamageOnSim, SoDoesAnOverrunOfThemThatBreaksNoGuard) {
+  board::refuse_questions();
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  const Buffer in = make(large);
+  EXPECT_RESULT(finish(queue_sweep(nullptr, out.start, 512, in.start, 64 << 10)), illegal_address);
+  expect_declined_for(weights);
+}
+
 TEST_F(DamageOnSim, TheProgramMayExitWhileTheInstanceThatSearchedIsBeingRetired) {
   until_exit([&] {
     static std::atomic<bool> is_retiring = false;

@@ -109,6 +109,9 @@ TEST(Report, NamesTheOnlyUnfinishedKernel) {
 TEST(ReportOnSim, ListsSuspectsWhenSeveralKernelsWereUnfinished) {
   const Gpu gpu;
   gpu.expect_working();
+  // A kernel's first launch has markers of its own.
+  EXPECT_OK(gpu.run("fill", nullptr, new_word(), 1U, 1U));
+  EXPECT_OK(gpu.run(poke, nullptr, new_word(), 1U));
   EXPECT_OK(gpu.run("fill", nullptr, new_word(), 1U, 1U));
   gpu.fault();
   EXPECT_EQ(last_fault().kernel, "");

@@ -26,6 +26,8 @@ __global__ void sweep(volatile unsigned* out, const volatile unsigned* in, long 
 
 namespace {
 
+__device__ __forceinline__ void check(unsigned condition) { assert(condition); }
+
 __device__ __forceinline__ long long gpu_clock() {
   long long nanoseconds = 0;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
@@ -63,6 +65,8 @@ __global__ void derive(unsigned* data, unsigned* copy, const unsigned* input, un
 }
 
 __global__ void insist(unsigned condition) { assert(condition); }
+
+__global__ void insist_in_helper(unsigned condition) { check(condition); }
 
 __global__ void give_up() { __trap(); }
 

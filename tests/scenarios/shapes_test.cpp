@@ -190,6 +190,38 @@ TEST_F(Shapes, AWaitForAValueThatLostWorkWasToWriteFails) {
   }
 }
 
+TEST_F(Shapes, SoDoesOneForAValueThatALostKernelWasToWriteUnlessTheKernelIsLaunchedAgain) {
+  CUstream waiter = new_stream();
+  for (const bool is_launched_again : {false, true}) {
+    *pinned = 0;
+    lose_work_on(stream);
+    EXPECT_OK(write(stream, 0, 1));
+    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+    if (is_launched_again) EXPECT_OK(write(stream, 0, 1));
+    EXPECT_OK(cuStreamWaitValue32(waiter, address_of(pinned), 1, CU_STREAM_WAIT_VALUE_EQ));
+    CUresult result = CUDA_ERROR_NOT_READY;
+    eventually([&] {
+      return cuStreamQuery(stream) != CUDA_ERROR_NOT_READY &&
+             (result = cuStreamQuery(waiter)) != CUDA_ERROR_NOT_READY;
+    });
+    *pinned = 1;
+    EXPECT_RESULT(result, is_launched_again ? CUDA_SUCCESS : illegal_address);
+  }
+}
+
+TEST_F(Shapes, ABatchOfCopiesToPageableMemoryIsAWait) {
+  unsigned result = 0;
+  CUdeviceptr to = address_of(&result);
+  size_t size = sizeof result, first = 0;
+  CUmemcpyAttributes attributes{};
+  attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  lose_work_on(stream);
+  EXPECT_RESULT(cuMemcpyBatchAsync(&to, &word, &size, 1, &attributes, &first, 1, stream), illegal_address);
+  EXPECT_OK(cuMemcpyBatchAsync(&to, &word, &size, 1, &attributes, &first, 1, stream));
+  EXPECT_OK(cuStreamSynchronize(stream));
+  EXPECT_EQ(result, 1U);
+}
+
 /// A producer that never waits makes each frame in two steps, on two streams that wait for each other.
 struct Producer : Shapes, testing::WithParamInterface<bool> {
   static constexpr unsigned frames = 60;

@@ -148,7 +148,7 @@ TEST(SlicingOnSim, AFaultInASliceIsNotPutDownToTheLaunchBefore) {
   EXPECT_OK(program.gpu.run("add", program.stream, word, 1U, 1U));
   EXPECT_OK(program.run());
   EXPECT_RESULT(cuStreamSynchronize(program.stream), illegal_address);
-  EXPECT_EQ(only("fault").suspects, (std::vector<std::string>{"add", "sign_journal"}));
+  EXPECT_EQ(only("fault").suspects, (std::vector<std::string>{"sign_journal"}));
 }
 
 TEST(SlicingOnSim, GoesOnAfterADrill) {

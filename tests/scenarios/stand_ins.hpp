@@ -11,12 +11,18 @@ extern "C" {
 CUresult plan_in_cufft(CUdeviceptr table) asm("cufftPlanStandIn");
 void swallow_in_cufft();
 
+/// Allocates the table too.
+CUresult plan_anew_in_cufft(CUdeviceptr* table) asm("cufftPlanAnewStandIn");
+
 /// Like the first, but it is not part of making a plan.
 CUresult execute_in_cufft(CUdeviceptr output, CUstream stream);
 
 /// In libcublas. It polls `workspace`, copies a word to the host and records `workspace`, under a lock that
 /// it keeps if a step fails. An error from the event becomes `CUDA_ERROR_ILLEGAL_STATE`.
 CUresult dot_in_cublas(CUevent workspace, CUdeviceptr word, unsigned* result) asm("cublasSdotStandIn");
+
+/// Asks for the tables of the driver that a static runtime asks for.
+void start_cublas();
 
 /// In libc10_cuda.so.
 CUresult poll_in_allocator(CUevent event) asm("poll_in_CachingHostAllocator");

@@ -169,10 +169,10 @@ TEST_P(Cubin, GivesEachVariableRoomOfItsOwn) {
 }
 
 TEST_P(Cubin, KnowsWhichKernelsReachTheHeap) {
-  EXPECT_TRUE(state_.may_use_heap("allocates"));
-  EXPECT_TRUE(state_.may_use_heap("deletes"));
+  EXPECT_TRUE(state_.heap_users.may_include("allocates"));
+  EXPECT_TRUE(state_.heap_users.may_include("deletes"));
   for (const char* kernel : {"copies", "prints", "asserts", "counts"})
-    EXPECT_FALSE(state_.may_use_heap(kernel)) << kernel;
+    EXPECT_FALSE(state_.heap_users.may_include(kernel)) << kernel;
 }
 
 TEST_P(Cubin, HasAddressesOfFunctionsOnlyIfItIsRelocatable) {

@@ -185,6 +185,30 @@ TEST(Paragraph, SaysWhatHappenedAndWhatWasDone) {
             "  reset      counter\n");
 }
 
+TEST(Paragraph, SaysWhereAnAssertFailedAndWhichArgumentWasOverrun) {
+  Event event = recovered_fault();
+  event.assertion = Assertion{"blur.cu", 12, "", "x < width", Shape{3, 1, 0}, {15, 0, 0}};
+  EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                      "  assert     `x < width` at blur.cu:12, block (3,1,0), thread (15,0,0)\n",
+                      to_paragraph(event));
+  event.access = Access{0x200000600000, true, Buffer{0x200000000000, 4 << 20}};
+  event.suspects.front().evidence = {{1, true, 0x200000000000, Evidence::Memory::beside}};
+  EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                      "a write at 0x200000600000, about 2.0 MiB past the end of argument 2 (4.0 MiB at",
+                      to_paragraph(event));
+  event.access->is_divided = true;
+  EXPECT_PRED_FORMAT2(testing::IsSubstring,
+                      "past the end of the buffer of 4.0 MiB at 0x200000000000, which holds argument 2\n",
+                      to_paragraph(event));
+}
+
+TEST(Paragraph, NamesTheSuspectsThatHaveNoLine) {
+  Event event = declined_fault();
+  for (int i = 0; i < 12; ++i) event.suspects.push_back({.kernel = "step_" + std::to_string(i)});
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "listed by --report: blur_rows, sum, step_0, ",
+                      to_paragraph(event));
+}
+
 TEST(Paragraph, StaysShortWithManyLongSuspects) {
   Event event = declined_fault();
   event.suspects.assign(1000, {std::string(5000, 'k'), {1, 1, 1}, {1, 1, 1}, 1});

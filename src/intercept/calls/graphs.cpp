@@ -4,6 +4,7 @@
 #include "intercept/calls/paced.hpp"
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/progress.hpp"
+#include "objects/memory/allocations.hpp"
 #include "recovery/runtime.hpp"
 
 namespace unstick::intercept {
@@ -117,25 +118,47 @@ CUresult instantiate(CUgraphExec* executable, CUgraph graph, cuuint64_t flags,
     return CUDA_ERROR_NOT_SUPPORTED;
   }
   objects::GraphContents contents({graph}, to_driver(graph));
-  if (const CUresult result = holding(graph, contents, in_driver); result != CUDA_SUCCESS) return result;
-  auto made = std::make_shared<Executable>(
-      *executable, AppHandle{graph}, to_driver(graph), std::move(contents),
-      parameters != nullptr ? parameters->flags : flags, objects::Thread::self().active_context());
+  if (parameters != nullptr) flags = parameters->flags;
+  objects::Context* context = objects::Thread::self().active_context();
+  Executable::Marked marked;
+  if (executable != nullptr && contents.blockers.empty())
+    marked = Executable::instantiate_marked(to_driver(graph), contents.owned(), flags, context,
+                                            diagnose::trace::is_on());
+  if (marked.driver_side == nullptr) {
+    if (const CUresult result = holding(graph, contents, in_driver); result != CUDA_SUCCESS) return result;
+    marked.driver_side = *executable;
+  } else if (parameters != nullptr) {
+    parameters->result_out = CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    parameters->hErrNode_out = nullptr;
+  }
+  auto made = std::make_shared<Executable>(std::move(marked), AppHandle{graph}, to_driver(graph),
+                                           std::move(contents), flags, context);
   *executable = registry<Executable>().add(std::move(made)).app_handle().value;
   recovery::runtime().worker.refresh_spare();
   return CUDA_SUCCESS;
 }
 
-CUresult update_executable(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResult* outcome,
+CUresult update_executable(CUgraphExec executable, CUgraph graph, UpdateOutcome outcome,
                            FunctionRef<CUresult()> in_driver) {
   Executable* known = registry<Executable>().find({executable});
   if (known == nullptr) return in_driver();
   if (is_memory_in_use(graph, known)) {
-    if (outcome != nullptr) *outcome = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED;
+    if (outcome.result != nullptr) *outcome.result = CU_GRAPH_EXEC_UPDATE_ERROR_NOT_SUPPORTED;
     return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
   }
   objects::GraphContents contents({graph}, to_driver(graph));
-  const CUresult result = holding(graph, contents, in_driver);
+  CUgraphExecUpdateResultInfo info{};
+  const std::optional<CUresult> marked = outcome.result != nullptr
+                                             ? known->update_marked(to_driver(graph), contents.owned(), info)
+                                             : std::nullopt;
+  if (marked) {
+    to_app(info.errorNode);
+    to_app(info.errorFromNode);
+    *outcome.result = info.result;
+    if (outcome.node != nullptr) *outcome.node = info.errorNode;
+    if (outcome.from_node != nullptr) *outcome.from_node = info.errorFromNode;
+  }
+  const CUresult result = marked ? *marked : holding(graph, contents, in_driver);
   if (result == CUDA_SUCCESS) known->mark_updated({graph}, to_driver(graph), std::move(contents));
   return result;
 }
@@ -160,6 +183,9 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const bool met_fault = target.site.has_queued;  // Then this call is being made again.
   objects::LaunchRecord entry;
   entry.launch.graph = executable != nullptr ? executable->revision() : 0;
+  entry.pointers.frees = objects::allocations::frees();
+  entry.stands_out = executable != nullptr && known != nullptr &&
+                     !diagnose::is_last_launch(*known->timeline(), entry.launch);
   entry.may_wait = executable != nullptr && executable->traits.may_wait;
   const auto in_driver = [&] { return target(graph, stream); };
   slicing::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;

@@ -33,8 +33,14 @@ CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable);
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
 CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream);
 
-/// `outcome` is where the call says why it failed, or null.
-CUresult update_executable(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResult* outcome,
+/// Where an update says why it failed. Any of these may be null.
+struct UpdateOutcome {
+  CUgraphExecUpdateResult* result;
+  CUgraphNode* node;
+  CUgraphNode* from_node = nullptr;
+};
+
+CUresult update_executable(CUgraphExec executable, CUgraph graph, UpdateOutcome outcome,
                            FunctionRef<CUresult()> in_driver);
 
 struct UpdatesExecutable : Policy {
@@ -42,7 +48,10 @@ struct UpdatesExecutable : Policy {
   static CUresult run(Driver target, CUgraphExec executable, CUgraph graph, Results... results) {
     auto* info = first_of<CUgraphExecUpdateResultInfo*>(results...);
     return update_executable(executable, graph,
-                             info != nullptr ? &info->result : first_of<CUgraphExecUpdateResult*>(results...),
+                             info != nullptr
+                                 ? UpdateOutcome{&info->result, &info->errorNode, &info->errorFromNode}
+                                 : UpdateOutcome{first_of<CUgraphExecUpdateResult*>(results...),
+                                                 first_of<CUgraphNode*>(results...)},
                              [&] { return target(executable, graph, results...); });
   }
 };

@@ -40,6 +40,13 @@ void mark_events_recorded(const Site& site, const KernelLaunch& launch) {
   }
 }
 
+bool may_overlap(const KernelLaunch& launch) {
+  return std::any_of(launch.demand.attributes.begin(), launch.demand.attributes.end(), [](const auto& each) {
+    return each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+           each.value.programmaticStreamSerializationAllowed != 0;
+  });
+}
+
 /// A launch in unstick's terms. The stream or the function is null if untracked.
 struct Translation {
   Translation(const Site& site, const KernelLaunch& launch)
@@ -50,6 +57,7 @@ struct Translation {
     function = &function->as_run_in(stream != nullptr ? &stream->context()
                                                       : objects::context_of_code_on(launch.stream));
     entry.launch.kernel = &function->kernel().name();
+    entry.stands_out = stream != nullptr && !function->kernel().was_launched(stream->context().device());
     if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
       read_parameter_layout(*function);
     }
@@ -108,9 +116,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
     // Admit. A launch behind lost work gets the error, or is dropped and returns success.
     StreamWork work(site, known.stream);
     if (work.admit(result)) {
+      work.begin_launch(known.entry, may_overlap(launch));
       // Submit, between markers if tracing is on, and record where the launch lies on its stream.
-      result = traced(known.stream, known.entry, submit);
-      work.record(result, &known.entry);
+      result = work.record(traced(known.stream, known.entry, submit), &known.entry);
     }
   }
   if (known.function == nullptr || known.stream == nullptr) return result;

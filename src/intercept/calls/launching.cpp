@@ -53,6 +53,7 @@ CUresult queue_sliced(const Launching& launching, const slicing::Job& job, const
                           launching.entry.pointers);
   if (is_capturing(launching.stream)) throw slicing::NoVariant{{"other", "it is being captured", ""}};
   std::optional<CUresult> result;
+  launching.entry.stands_out = true;
   const CUresult queued = queue_launch(launching.site, &launching.stream, launching.entry, [&] {
     result = slicing::queue_slices(job, variant, pacer, launching.entry);
     if (!result)

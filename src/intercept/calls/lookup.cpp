@@ -1,6 +1,7 @@
 #include "intercept/calls/lookup.hpp"
 
 #include "diagnose/callers.hpp"
+#include "driver/cublas_locks.hpp"
 #include "driver/static_runtime.hpp"
 
 #include <unordered_map>
@@ -36,11 +37,15 @@ void look_for_old_runtime(std::string_view name) {
 }
 
 CUresult get_export_table(Target<const void**, const CUuuid*>, const void** table, const CUuuid* id) {
+  const objects::CallStack* callers = diagnose::current_callers(nullptr);
+  const uint64_t caller = callers != nullptr && !callers->empty() ? callers->front() : 0;
+  const driver::LoadedCode code;
+  if (const driver::LoadedObject* object = code.at(caller);
+      object != nullptr && driver::cublas_locks::is_shared_library(*object))
+    driver::cublas_locks::watch(*object);
   const CUresult result = DRIVER(cuGetExportTable).in(driver::first())(table, id);
   if (result == CUDA_SUCCESS && *table != nullptr) {
-    if (const objects::CallStack* callers = diagnose::current_callers(nullptr);
-        callers != nullptr && !callers->empty())
-      driver::static_runtime::record_caller(callers->front());
+    driver::static_runtime::record_caller(caller);
     driver::redirect_table(*table, *id, [](driver::PrivateFunction function) { return thunk_for(function); });
   }
   return result;

@@ -40,6 +40,7 @@ CUresult allocate(Site& site, Request request, CUdeviceptr& start,
                   FunctionRef<std::optional<uint64_t>(Context&)> from_heap,
                   FunctionRef<CUresult()> in_driver) {
   site.request = request;
+  set_up_work::has_allocated = true;
   objects::budget::Charge charge;
   if (Context* context = objects::Thread::self().active_context()) {
     // A small allocation may need no driver call, and must not hide a sticky error.

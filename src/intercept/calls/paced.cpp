@@ -36,6 +36,10 @@ struct Whole {
 CUresult queue_whole(Site& site, objects::Stream& stream, objects::LaunchRecord& entry, Pacer& pacer,
                      Whole whole, FunctionRef<CUresult()> as_given) {
   const auto submit = [&] { return traced(&stream, entry, as_given); };
+  if (diagnose::trace::is_timing()) {
+    const Refusal why = whole.why().value_or(Refusal{"", "its earlier launches were short", ""});
+    entry.why_whole = &objects::interned(why.fix.empty() ? why.reason : why.reason + "; try " + why.fix);
+  }
   const std::optional<Duration> expected =
       whole.forecast ? std::optional(*whole.forecast * whole.waves) : std::nullopt;
   // Timing costs as much as a brief launch does, and the driver's own queue holds only a thousand of them.

@@ -148,6 +148,20 @@ CUresult across_contexts(Site& site, std::array<CUcontext, 2> ends, FunctionRef<
   return result;
 }
 
+CUresult queue_batch(Site& site, CUstream stream, std::span<const CUdeviceptr> to,
+                     FunctionRef<CUresult()> submit) {
+  objects::Stream* known = objects::find_stream({stream}, site.per_thread);
+  const auto is_pageable = [](CUdeviceptr address) {
+    Side side(address, 1, Space::either);
+    return examine(side, true).is_pageable;
+  };
+  const MayHoldUp may_hold_up(known);
+  site.is_work = true;
+  return known != nullptr && !is_capturing(*known) && std::any_of(to.begin(), to.end(), is_pageable)
+             ? copy_to_pageable(site, *known, submit)
+             : queue(site, known, submit);
+}
+
 std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written) {
   std::vector<CUdeviceptr> batch(addresses, addresses + (addresses != nullptr ? count : 0));
   for (CUdeviceptr& each : batch) each = are_written ? to_driver(each) : to_driver_source(each);

@@ -150,6 +150,10 @@ struct CopiesArray : Policy {
   static Side row(size_t size) { return {CUdeviceptr{0}, size, Side::Space::array}; }
 };
 
+/// `to` are the addresses that the copies write to.
+CUresult queue_batch(Site& site, CUstream stream, std::span<const CUdeviceptr> to,
+                     FunctionRef<CUresult()> submit);
+
 std::vector<CUdeviceptr> translated_batch(const CUdeviceptr* addresses, size_t count, bool are_written);
 std::vector<CUDA_MEMCPY3D_BATCH_OP> translated_batch(const CUDA_MEMCPY3D_BATCH_OP* copies, size_t count);
 
@@ -161,15 +165,21 @@ struct QueuesBatch : Policy {
     std::vector<CUdeviceptr> driver_from = translated_batch(from, count, false);
     if (const auto index = first_overrun(driver_to, driver_from, sizes))
       return refuse(*index, first_of<size_t*>(rest...));
-    return Queues::run(target, driver_to.data(), driver_from.data(), sizes, count, attributes, starts,
-                       rest...);
+    return queue_batch(target.site, first_of<CUstream>(rest...), driver_to, [&] {
+      return target(driver_to.data(), driver_from.data(), sizes, count, attributes, starts, rest...);
+    });
   }
 
   template <class Driver, class... Rest>
   static CUresult run(Driver target, size_t count, CUDA_MEMCPY3D_BATCH_OP* copies, Rest... rest) {
     std::vector<CUDA_MEMCPY3D_BATCH_OP> batch = translated_batch(copies, count);
     if (const auto index = first_overrun(batch)) return refuse(*index, first_of<size_t*>(rest...));
-    return Queues::run(target, count, batch.data(), rest...);
+    std::vector<CUdeviceptr> to;
+    for (const CUDA_MEMCPY3D_BATCH_OP& each : batch) {
+      if (each.dst.type == CU_MEMCPY_OPERAND_TYPE_POINTER) to.push_back(each.dst.op.ptr.ptr);
+    }
+    return queue_batch(target.site, first_of<CUstream>(rest...), to,
+                       [&] { return target(count, batch.data(), rest...); });
   }
 
  private:

@@ -3,6 +3,28 @@
 #include "lost_work/written_values.hpp"
 
 namespace unstick::intercept {
+namespace {
+
+/// Whether the word's buffer is newer than the last fault, or a kernel has been given that buffer since.
+bool has_new_writer(uint64_t address) {
+  const objects::Tick fault = lost_work::tracker().last_fault();
+  const auto buffer = objects::allocations::locate(address).allocation;
+  if (buffer && buffer->made_at > fault) return true;
+  for (objects::Context* context : objects::Context::all_active()) {
+    for (const auto& each : context->progress.timelines()) {
+      if (diagnose::was_given(*each, buffer ? buffer->range : Range{address, 1}, fault)) return true;
+    }
+  }
+  return false;
+}
+
+bool may_never_be_written(uint64_t address) {
+  const bool is_doubtful =
+      lost_work::written_values::take_doubtful(address, [&] { return has_new_writer(address); });
+  return lost_work::written_values::take_lost(address) || is_doubtful;
+}
+
+}  // namespace
 
 CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awaited,
                       std::span<const uint64_t> written, FunctionRef<CUresult()> queue_it) {
@@ -10,11 +32,10 @@ CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awa
   if (known == nullptr || is_capturing(*known)) return queue_it();
   objects::Timeline& timeline = *known->timeline();
   const bool met_fault = site.has_queued;
-  const bool is_dropped =
-      !met_fault && !awaited.empty() &&
-      lost_work::tracker().drops_wait_for_value(
-          timeline.marks, lost_work::Queuer::self().marks,
-          std::count_if(awaited.begin(), awaited.end(), lost_work::written_values::take_lost) > 0);
+  const bool is_dropped = !met_fault && !awaited.empty() &&
+                          lost_work::tracker().drops_wait_for_value(
+                              timeline.marks, lost_work::Queuer::self().marks,
+                              std::count_if(awaited.begin(), awaited.end(), may_never_be_written) > 0);
   const CUresult result = is_dropped ? CUDA_SUCCESS : queue_it();
   if (result != CUDA_SUCCESS && !site.is_lost_work_error) return result;
   for (const uint64_t each : written)

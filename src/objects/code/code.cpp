@@ -105,6 +105,11 @@ Library& Code::load_library(Context* current, JitOptions& jit, FunctionRef<CUlib
   return *library_;
 }
 
+std::shared_ptr<const PreparedImage> Code::any_prepared() {
+  const std::lock_guard lock(copies_mutex_);
+  return prepared_.empty() ? nullptr : prepared_.begin()->second;
+}
+
 std::shared_ptr<Code::Copy> Code::copy_in(Context& context) {
   const std::lock_guard lock(copies_mutex_);
   if (const auto known = copies_.find(&context); known != copies_.end()) return known->second;

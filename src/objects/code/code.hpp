@@ -96,6 +96,9 @@ class Code : public std::enable_shared_from_this<Code> {
   std::vector<Context*> contexts_with_copies();
   void unload_copies();
 
+  /// Null if the code is not placed, or has not been loaded in any context.
+  std::shared_ptr<const PreparedImage> any_prepared();
+
   /// Null if the code is not placed. The code is loaded in `context` first.
   const Placement* placement_in(Context& context);
 

@@ -98,7 +98,7 @@ void Kernel::check_state(Context& context) {
     if (!state.taken_function.empty())
       block(Kind::loaded_address,
             report::demangled(state.taken_function) + ", which " + shown() + " may store");
-    if (state.may_use_heap(name_)) block(Kind::device_heap, "used by " + shown());
+    if (state.heap_users.may_include(name_)) block(Kind::device_heap, "used by " + shown());
   }
   if (is_harmless) is_harmless_on_ |= bit(context.device());
 }

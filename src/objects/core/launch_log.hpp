@@ -9,6 +9,7 @@
 
 #include "driver/instance.hpp"
 #include "objects/core/clock.hpp"
+#include "report/event.hpp"
 #include "support/mutex.hpp"
 #include "support/ring.hpp"
 
@@ -38,6 +39,7 @@ struct Pointers {
 
   std::array<Word, 12> words;
   size_t count = 0;
+  uint64_t nulls = 0;  ///< A bit for each of the first parameters that is a word of zeros.
   uint64_t frees = 0;  ///< How many allocations had been freed by then.
 };
 
@@ -48,16 +50,21 @@ using CallStack = std::vector<uintptr_t>;
 struct LaunchRecord {
   Launch launch;
   Pointers pointers;
-  uint64_t log_index = 0;  ///< The entry of the log that counts the launch.
+  uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,
+  uint32_t end_mark = 0;    ///< and to this once the launch has finished.
 
-  bool has_begun = false;  ///< In slices, so a sticky error from the call may be its own.
+  bool stands_out = false;            ///< The launch is worth a mark on each side.
+  bool has_begun = false;             ///< In slices, so a sticky error from the call may be its own.
+  std::array<unsigned, 3> cluster{};  ///< Set for a slice,
+  uint64_t first_cluster = 0;         ///< whose blocks the GPU counts from here.
 
   // The rest is for tracing.
   const CallStack* callers = nullptr;
-  uint32_t start_mark = 0;  ///< The marker has come to this once the launch is free to run,
-  uint32_t end_mark = 0;    ///< and to this once the launch has finished.
-  bool was_ready = false;   ///< All the earlier work of its stream was known to have finished.
-  bool may_wait = false;    ///< Between its marks the launch may wait for the host, or for an event.
+  const report::Caller* python_line = nullptr;
+  const std::string* why_whole = nullptr;  ///< Why the launch was not sliced, though slicing is on.
+  bool is_marked = false;                  ///< The launch has marks of its own.
+  bool was_ready = false;                  ///< All the earlier work of its stream was known to have finished.
+  bool may_wait = false;  ///< Between its marks the launch may wait for the host, or for an event.
   std::chrono::microseconds deadline = std::chrono::microseconds::max();
   std::chrono::steady_clock::time_point begun_at = {};   ///< Before its first mark was queued,
   std::chrono::steady_clock::time_point queued_at = {};  ///< and after its last.
@@ -76,13 +83,15 @@ struct Marker {
 /// One stream's launch log, which may outlive the stream, as the work does.
 struct LaunchLog {
   Mutex<LockKind::traced_launch> marking_mutex;  ///< Keeps a traced launch and its marks together.
-  uint32_t last_mark = 0;
-  std::atomic<bool> has_waited = true;  ///< For an event, since the last traced launch.
+  std::atomic<uint32_t> claimed_mark = 0;        ///< No later mark has been queued,
+  std::atomic<uint32_t> last_mark = 0;           ///< and this one has.
+  std::atomic<bool> is_mark_due = false;         ///< Before the next launch.
+  std::atomic<bool> has_waited = true;           ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.
-  Ring<Launch> launches;              ///< Repeats of a launch are counted in one entry.
+  Ring<LaunchRecord> launches;  ///< Repeats of a launch, with the same pointers, are counted in one entry.
   uint64_t entries = 0;
-  Ring<LaunchRecord> latest;
+  unsigned unmarked = 0;      ///< How many entries no mark follows.
   Ring<LaunchRecord> traced;  ///< The launches that have not been seen to finish.
   Marker marker;
 };

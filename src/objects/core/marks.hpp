@@ -101,6 +101,7 @@ struct Thread {
   enum class Course { usual, running_on, excused };
 
   ThreadId id = 0;
+  int system_id = 0;
   std::set<std::shared_ptr<Mark>> own;
   std::map<const Context*, Moment> saw_context;
 

@@ -19,6 +19,7 @@ void ContextProgress::close(const std::shared_ptr<Timeline>& timeline) {
     heir.last_effect.raise(oldest.last_work.get());
     heir.last_public.raise(oldest.last_public.get());
     heir.unlogged.raise(oldest.last_work.get());
+    heir.last_set_up.raise(oldest.last_set_up.get());
   }
   closed_.front()->is_listed = false;
   closed_.pop_front();

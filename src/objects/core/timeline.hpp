@@ -79,7 +79,8 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
   FlooredWatermark last_public{last_ordinary};  ///< In no `lost_work::AttemptScope`.
   Watermark last_begun;
   Watermark finished;
-  Watermark unlogged;  ///< The last work that may have held kernels which the log lacks.
+  Watermark unlogged;     ///< The last work that may have held kernels which the log lacks.
+  Watermark last_set_up;  ///< The last work of a library's set-up that could not be waited for.
 
   /// Work that came back with a sticky error. Whatever a wait says, such work is unfinished until marked
   /// lost.

@@ -5,16 +5,74 @@ namespace {
 
 constexpr const char* stale = "a graph that copies or fills memory which has been freed";
 
+/// The node of `graph` that `twin` is the clone of; null for a marker.
+CUgraphNode original_of(CUgraphNode twin, CUgraph clone, CUgraph graph) {
+  for (CUgraphNode each : twin != nullptr ? graph_shape::nodes_of(graph) : std::vector<CUgraphNode>()) {
+    CUgraphNode found = nullptr;
+    if (DRIVER(cuGraphNodeFindInClone)(&found, each, clone) == CUDA_SUCCESS && found == twin) return each;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-Executable::Executable(CUgraphExec driver_side, AppHandle<CUgraph> source, CUgraph driver_source,
-                       GraphContents contents, cuuint64_t flags, Context* context)
-    : Object(driver_side),
+Executable::Marked Executable::instantiate_marked(CUgraph graph, const Owned& owned, cuuint64_t flags,
+                                                  Context* context, bool dense) {
+  constexpr cuuint64_t harmless =
+      CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+  if (context == nullptr || (flags & ~harmless) != 0) return {};
+  try {
+    Marked made{.markers = NodeMarkers::for_graph(graph, *context, dense)};
+    made.clone = made.markers ? made.markers->mark(graph) : nullptr;
+    if (!made.clone) return {};
+    const LaunchHold hold(made.clone.get(), owned);
+    DRIVER(cuGraphInstantiateWithFlags).or_throw(&made.driver_side, made.clone.get(), flags);
+    return made;
+  } catch (const driver::Failure&) {
+    return {};
+  }
+}
+
+std::optional<CUresult> Executable::update_marked(CUgraph graph, const Owned& owned,
+                                                  CUgraphExecUpdateResultInfo& outcome) {
+  return update_marked(driver_handle(), graph, owned, outcome);
+}
+
+std::optional<CUresult> Executable::update_marked(CUgraphExec driver_side, CUgraph graph, const Owned& owned,
+                                                  CUgraphExecUpdateResultInfo& outcome) const {
+  if (!markers_) return std::nullopt;
+  outcome = {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, nullptr, nullptr};
+  NodeMarkers::Clone clone;
+  try {
+    clone = markers_->mark(graph);
+  } catch (const driver::Failure& failure) {
+    // The driver can't clone a graph that has a conditional node, which this executable has not.
+    if (failure.code() != CUDA_ERROR_NOT_SUPPORTED) throw;
+  }
+  if (!clone) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  const LaunchHold hold(clone.get(), owned);
+  const CUresult result = DRIVER(cuGraphExecUpdate_v2)(driver_side, clone.get(), &outcome);
+  if (result != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) return result;
+  for (CUgraphNode* each : {&outcome.errorNode, &outcome.errorFromNode})
+    *each = original_of(*each, clone.get(), graph);
+  return result;
+}
+
+CUgraphNode Executable::as_instantiated(CUgraphNode driver_side) const {
+  if (marked_) DRIVER(cuGraphNodeFindInClone).or_throw(&driver_side, driver_side, marked_.get());
+  return driver_side;
+}
+
+Executable::Executable(Marked made, AppHandle<CUgraph> source, CUgraph driver_source, GraphContents contents,
+                       cuuint64_t flags, Context* context)
+    : Object(made.driver_side),
       traits(graph_shape::traits_of(driver_source)),
       context_(context),
       flags_(flags & ~cuuint64_t{CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}),
       named_by_origin_(contents.allocations),
-      events_(traits.has_events ? GraphEvents(driver_source) : GraphEvents()) {
+      events_(traits.has_events ? GraphEvents(driver_source) : GraphEvents()),
+      markers_(std::move(made.markers)),
+      marked_(std::move(made.clone)) {
   origin_ = copy_of(driver_source, source);
   take_contents(source, std::move(contents));
   if (traits.has_semaphores) blockers_.add(GraphBlockers::semaphore);
@@ -85,11 +143,11 @@ Owned Executable::owned() const {
 
 CUgraphNode Executable::driver_node(AppHandle<CUgraphNode> node) {
   if (driver::generation() == first_generation_)
-    return static_cast<CUgraphNode>(GraphPart::driver_handle_for(node.value));
+    return as_instantiated(static_cast<CUgraphNode>(GraphPart::driver_handle_for(node.value)));
   driver_handle();
   const std::shared_ptr<GraphPart> twin = origin_->twin_of(node);
   if (!twin) throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the graph has no such node");
-  return static_cast<CUgraphNode>(twin->driver_handle());
+  return as_instantiated(static_cast<CUgraphNode>(twin->driver_handle()));
 }
 
 Executable::Change& Executable::change_of(AppHandle<CUgraphNode> node) {
@@ -147,11 +205,12 @@ std::vector<std::string> Executable::read(Owners& owners) {
   return uncarried;
 }
 
-std::vector<NodeLaunch> Executable::launches_of(uint64_t revision) {
+std::vector<NodeLaunch> Executable::launches_of(uint64_t revision, bool only_running) {
   for (const auto& each : registry<Executable>().all()) {
     if (each->revision_ != revision || !each->blockers_.empty() || each->is_forgotten_) continue;
     std::vector<NodeLaunch> launches;
-    (each->latest_ ? each->latest_ : each->origin_)->list_launches(launches);
+    (each->latest_ ? each->latest_ : each->origin_)
+        ->list_launches(launches, only_running ? each->markers_.get() : nullptr);
     for (const auto& [node, change] : each->changes_) {
       if (change.parameters) change.parameters->list_launch(launches);
       if (change.child) change.child->list_launches(launches);
@@ -188,8 +247,13 @@ void Executable::forget(const Context& context, bool abandon) {
   }
 }
 
-CUgraphExec Executable::instantiate(Graph& graph) const {
-  CUgraphExec made = nullptr;
+CUgraphExec Executable::instantiate(Graph& graph) {
+  Context* const home = context_ != nullptr && context_->is_active() ? context_ : nullptr;
+  Marked marked = instantiate_marked(graph.driver_handle(), owned(), flags_, home, true);
+  markers_ = std::move(marked.markers);
+  marked_ = std::move(marked.clone);
+  CUgraphExec made = marked.driver_side;
+  if (made != nullptr) return made;
   const LaunchHold hold(graph.driver_handle(), owned());
   DRIVER(cuGraphInstantiateWithFlags).or_throw(&made, graph.driver_handle(), flags_);
   return made;
@@ -225,13 +289,17 @@ CUgraphExec Executable::rebuild() {
 
 void Executable::apply_changes(CUgraphExec driver_side) {
   CUgraphExecUpdateResultInfo outcome{};
-  if (latest_) {
+  if (const auto result =
+          latest_ ? update_marked(driver_side, latest_->driver_handle(), owned(), outcome) : std::nullopt) {
+    if (*result != CUDA_SUCCESS) throw driver::Failure(*result, "the graph can't be updated again");
+  } else if (latest_) {
     const LaunchHold hold(latest_->driver_handle(), owned());
     DRIVER(cuGraphExecUpdate_v2).or_throw(driver_side, latest_->driver_handle(), &outcome);
   }
   for (const auto& each : changes_) {
     const Change& change = each.second;
-    auto* twin = static_cast<CUgraphNode>(origin_->twin_of({each.first})->driver_handle());
+    CUgraphNode twin =
+        as_instantiated(static_cast<CUgraphNode>(origin_->twin_of({each.first})->driver_handle()));
     if (change.is_enabled) DRIVER(cuGraphNodeSetEnabled).or_throw(driver_side, twin, *change.is_enabled);
     if (!change.parameters) continue;
     change.parameters->with_parameters([&](CUgraphNodeParams& parameters) {

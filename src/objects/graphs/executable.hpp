@@ -11,8 +11,23 @@ namespace unstick::objects {
 /// to single nodes since. Whatever can fail throws `driver::Failure`.
 class Executable final : public Object<CUgraphExec> {
  public:
-  Executable(CUgraphExec driver_side, AppHandle<CUgraph> source, CUgraph driver_source,
-             GraphContents contents, cuuint64_t flags, Context* context);
+  /// A driver's executable that was made from a marked clone of its graph.
+  struct Marked {
+    CUgraphExec driver_side = nullptr;
+    std::unique_ptr<NodeMarkers> markers = nullptr;
+    NodeMarkers::Clone clone = nullptr;
+  };
+
+  /// All is null if the graph can't be marked, or the driver refuses it. `context` is current, or null.
+  static Marked instantiate_marked(CUgraph graph, const Owned& owned, cuuint64_t flags, Context* context,
+                                   bool dense);
+
+  /// Nothing if the executable has no markers. The nodes in `outcome` are those of `graph`, a driver handle.
+  std::optional<CUresult> update_marked(CUgraph graph, const Owned& owned,
+                                        CUgraphExecUpdateResultInfo& outcome);
+
+  Executable(Marked made, AppHandle<CUgraph> source, CUgraph driver_source, GraphContents contents,
+             cuuint64_t flags, Context* context);
 
   /// The driver handle of a node of the source graph.
   CUgraphNode driver_node(AppHandle<CUgraphNode> node);
@@ -43,7 +58,7 @@ class Executable final : public Object<CUgraphExec> {
 
   /// What the graph of that revision may launch, after `read_all`. A launch with no name stands for any
   /// others.
-  static std::vector<NodeLaunch> launches_of(uint64_t revision);
+  static std::vector<NodeLaunch> launches_of(uint64_t revision, bool only_running);
 
   /// Reads every graph, the program's own first.
   static RecoveryBlockers read_all();
@@ -64,7 +79,10 @@ class Executable final : public Object<CUgraphExec> {
   };
 
   CUgraphExec rebuild() override;
-  CUgraphExec instantiate(Graph& graph) const;
+  CUgraphExec instantiate(Graph& graph);
+  std::optional<CUresult> update_marked(CUgraphExec driver_side, CUgraph graph, const Owned& owned,
+                                        CUgraphExecUpdateResultInfo& outcome) const;
+  CUgraphNode as_instantiated(CUgraphNode driver_side) const;
   void apply_changes(CUgraphExec driver_side);
   std::vector<std::string> read(Owners& owners);
   Change& change_of(AppHandle<CUgraphNode> node);
@@ -89,6 +107,8 @@ class Executable final : public Object<CUgraphExec> {
 
   std::map<CUgraphNode, Change> changes_;
   GraphEvents events_;
+  std::unique_ptr<NodeMarkers> markers_;
+  NodeMarkers::Clone marked_;  // The driver knows the executable's nodes as this graph's.
 };
 
 }  // namespace unstick::objects

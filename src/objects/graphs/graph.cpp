@@ -139,8 +139,12 @@ bool Graph::names_freed_memory() const {
   return found;
 }
 
-void Graph::list_launches(std::vector<NodeLaunch>& into) const {
-  if (!is_carried_ || is_forgotten_) into.emplace_back();
+void Graph::list_launches(std::vector<NodeLaunch>& into, const NodeMarkers* markers) const {
+  if (!is_carried_ || is_forgotten_) {
+    into.emplace_back();
+  } else if (markers != nullptr) {
+    return markers->list_running(plan_, into);
+  }
   plan_.for_each_plan([&](const GraphPlan& plan) {
     for (const GraphPlan::Node& each : plan.nodes) each.parameters.list_launch(into);
   });

@@ -2,6 +2,7 @@
 
 #include "objects/graphs/graph_layout.hpp"
 #include "objects/graphs/graph_plan.hpp"
+#include "objects/graphs/node_markers.hpp"
 
 namespace unstick::objects {
 
@@ -50,8 +51,9 @@ class Graph final : public Object<CUgraph> {
   /// By the last reading. The driver would refuse to make such a node again.
   bool names_freed_memory() const;
 
-  /// By the last reading too. A launch with no name stands for what the reading lacks.
-  void list_launches(std::vector<NodeLaunch>& into) const;
+  /// By the last reading too. A launch with no name stands for what the reading lacks. With `markers`, only
+  /// those that may have been running are listed.
+  void list_launches(std::vector<NodeLaunch>& into, const NodeMarkers* markers = nullptr) const;
 
   /// Builds the graph, and says whether that worked.
   bool can_be_built();

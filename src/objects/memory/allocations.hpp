@@ -30,6 +30,7 @@ struct Allocation {
   unsigned host_flags = 0;
   bool sync_memops = false;
   uint64_t id = 0;
+  Tick made_at = now();
   uint64_t withdrawal = 0;
   std::optional<CUdevice> graph_device = std::nullopt;  ///< Set for a block of graph memory.
   const CallStack* callers = nullptr;  ///< Of `cuMemAlloc`. They show whether a framework divides the buffer.

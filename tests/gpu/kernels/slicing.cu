@@ -1,3 +1,6 @@
+#undef NDEBUG
+#include <cassert>
+
 #include "fetch.cuh"
 #include "pass_time.cuh"
 #include "ramps.cuh"
@@ -105,6 +108,11 @@ __global__ void store_halfway(Pieces* pieces, unsigned* visits, int* target) {
   if (threadIdx.x != 0) return;
   if (blockIdx.x == gridDim.x / 2) *target = 1;
   atomicAdd(&visits[blockIdx.x], 1);
+}
+
+__global__ void assert_in_block(Pieces* pieces, uint3 bad) {
+  pass_time(pieces);
+  assert(threadIdx.x != 5 || blockIdx.x != bad.x || blockIdx.y != bad.y || blockIdx.z != bad.z);
 }
 
 /// Only the first block waits, which leaves room for the kernel that sets the flag. A launch with one block

@@ -27,6 +27,7 @@ __global__ void round_often(Pieces* pieces, float* results);
 __global__ void scale_slowly(Pieces* pieces, const unsigned* from, unsigned* to, unsigned factor);
 __global__ void scale_at_once(unsigned* data, unsigned length, unsigned factor);
 __global__ void store_halfway(Pieces* pieces, unsigned* visits, int* target);
+__global__ void assert_in_block(Pieces* pieces, uint3 bad);
 __global__ void in_one_wave(Pieces* pieces);
 __global__ void in_cooperation(Pieces* pieces);
 __global__ void call_through_pointer(Pieces* pieces, unsigned* visits);

@@ -1,0 +1,110 @@
+#include "driver/python_frames.hpp"
+
+#include <array>
+#include <filesystem>
+#include <optional>
+
+#include "support/bytes.hpp"
+
+// Each is null unless the program has an interpreter. None needs its lock.
+extern "C" {
+#pragma GCC visibility push(default)
+[[gnu::weak]] const char* python_version() asm("Py_GetVersion");
+[[gnu::weak]] int python_is_running() asm("Py_IsInitialized");
+[[gnu::weak]] const char* python_thread() asm("PyGILState_GetThisThreadState");
+[[gnu::weak]] int python_line_at(const char* code, int offset) asm("PyCode_Addr2Line");
+[[gnu::weak]] int python_line_of(const char* frame) asm("PyUnstable_InterpreterFrame_GetLine");
+[[gnu::weak]] const char* python_ascii(const char* text) asm("PyUnicode_AsUTF8");
+[[gnu::weak]] char32_t python_letter(const char* text, long index) asm("PyUnicode_ReadChar");
+[[gnu::weak]] extern const char python_code_type asm("PyCode_Type");
+[[gnu::weak]] extern const char python_text_type asm("PyUnicode_Type");
+[[gnu::weak]] extern const char python_debugging asm("_Py_NegativeRefcount");
+#pragma GCC visibility pop
+}
+
+namespace unstick::driver::python_frames {
+namespace {
+
+/// Offsets.
+struct Layout {
+  std::string_view version;
+  size_t in_thread;
+  std::optional<size_t> in_c_frame;  ///< If the thread points to a C frame, which points to the first frame.
+  size_t code, previous;             ///< In a frame.
+  size_t file, function;             ///< In a code object.
+};
+
+constexpr std::array layouts{
+    Layout{"3.10.", 24, {}, 32, 24, 104, 112}, Layout{"3.11.", 56, 8, 32, 48, 112, 120},
+    Layout{"3.12.", 56, 0, 0, 8, 112, 120},    Layout{"3.13.", 72, {}, 0, 8, 112, 120},
+    Layout{"3.14.", 72, {}, 0, 8, 112, 120},
+};
+
+const Layout* layout() {
+  static const Layout* const found = []() -> const Layout* {
+    if (python_version == nullptr || &python_debugging != nullptr) return nullptr;
+    const std::string_view version = python_version();
+    for (const Layout& each : layouts) {
+      if (version.starts_with(each.version) && version.find("free-threading") == version.npos) return &each;
+    }
+    return nullptr;
+  }();
+  return found;
+}
+
+/// From 3.14, the low bits of a reference on the stack are tags.
+const char* pointer_at(const char* object, size_t offset) {
+  const auto* tagged = load_unaligned<const char*>(object + offset);
+  return tagged - reinterpret_cast<uintptr_t>(tagged) % 4;
+}
+
+bool is_of(const char* object, const char& type) {
+  return object != nullptr && pointer_at(object, 8) == &type;
+}
+
+std::string_view text_of(const char* text, std::string& room) {
+  constexpr size_t length_offset = 16, state_offset = 32;
+  constexpr unsigned compact_ascii = 0x60;
+  const auto length = load_unaligned<long>(text + length_offset);
+  if ((load_unaligned<uint8_t>(text + state_offset) & compact_ascii) == compact_ascii)
+    return {python_ascii(text), static_cast<size_t>(length)};
+  std::u32string letters;
+  for (long i = 0; i < length; ++i) {
+    const char32_t letter = python_letter(text, i);
+    // A surrogate stands for a byte of a file's name that was not text.
+    letters += letter >> 11U == 0xd800 >> 11U ? U'\ufffd' : letter;
+  }
+  return room = std::filesystem::path(letters).native();
+}
+
+}  // namespace
+
+std::string_view Frame::file(std::string& room) const {
+  return text_of(pointer_at(code_, layout()->file), room);
+}
+
+std::string_view Frame::function(std::string& room) const {
+  return text_of(pointer_at(code_, layout()->function), room);
+}
+
+int Frame::line() const {
+  if (layout()->version == "3.10.") return python_line_at(code_, 2 * load_unaligned<int>(frame_ + 96));
+  if (layout()->version == "3.11.")
+    return python_line_at(code_, static_cast<int>(load_unaligned<const char*>(frame_ + 56) - (code_ + 184)));
+  return python_line_of(frame_);
+}
+
+void for_each(FunctionRef<bool(Frame)> visit) {
+  const Layout* known = layout();
+  const char* thread = known != nullptr && python_is_running() != 0 ? python_thread() : nullptr;
+  const char* frame = thread != nullptr ? pointer_at(thread, known->in_thread) : nullptr;
+  if (frame != nullptr && known->in_c_frame) frame = pointer_at(frame, *known->in_c_frame);
+  for (; frame != nullptr; frame = pointer_at(frame, known->previous)) {
+    const char* code = pointer_at(frame, known->code);
+    if (is_of(code, python_code_type) && is_of(pointer_at(code, known->file), python_text_type) &&
+        is_of(pointer_at(code, known->function), python_text_type) && !visit({frame, code}))
+      return;
+  }
+}
+
+}  // namespace unstick::driver::python_frames

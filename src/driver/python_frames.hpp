@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "support/function_ref.hpp"
+
+/// Private to CPython. Frameworks launch without the interpreter's lock, and taking that could deadlock, so
+/// this thread's frames are read in place. They can't change while the thread is in a call. The layouts are
+/// those of CPython 3.10 to 3.14; any other interpreter has no frames here.
+namespace unstick::driver::python_frames {
+
+class Frame {
+ public:
+  Frame(const char* frame, const char* code) : frame_(frame), code_(code) {}
+
+  /// Text that is not ASCII is put in `room`.
+  std::string_view file(std::string& room) const;
+  std::string_view function(std::string& room) const;
+  int line() const;
+
+ private:
+  const char* frame_;
+  const char* code_;
+};
+
+/// From the innermost, until `visit` returns false.
+void for_each(FunctionRef<bool(Frame)> visit);
+
+}  // namespace unstick::driver::python_frames
