@@ -102,11 +102,15 @@ def malloc(figure: str, size: str) -> Row:
 
 
 def first_malloc(figure: str, size: str) -> Row:
-    return overhead(figure, f"`cudaMalloc` of new memory, {size}", Run(Side.UNSTICK, "first_malloc"), figure, Ratio(1.5))
+    return overhead(
+        figure, f"`cudaMalloc` of new memory, {size}", Run(Side.UNSTICK, "first_malloc"), figure, Ratio(1.5)
+    )
 
 
 def long_graph(figure: str, work: str, target: Target) -> Row:
-    return overhead(figure, f"{work} a graph of 500 small kernels", Run(Side.UNSTICK, "long_graph"), figure, target)
+    return overhead(
+        figure, f"{work} a graph of 500 small kernels", Run(Side.UNSTICK, "long_graph"), figure, target
+    )
 
 
 def launches(threads: int) -> list[Row]:
@@ -301,7 +305,11 @@ TORCH_FIRST_STEP = overhead(
     Ratio(1.05),
 )
 TORCH_MEMORY = overhead(
-    "torch_memory", "ResNet-50, GPU memory in use after that step", TORCH_FIRST_STEP.measured[0], "memory", Ratio(1.02)
+    "torch_memory",
+    "ResNet-50, GPU memory in use after that step",
+    TORCH_FIRST_STEP.measured[0],
+    "memory",
+    Ratio(1.02),
 )
 
 GROUPS = [

@@ -17,10 +17,13 @@ bool is_within(const report::Shape& index, const report::Shape& shape) {
   return std::equal(index.begin(), index.end(), shape.begin(), std::less());
 }
 
-/// "blur", of "void ops::blur<3>(float*)", of "void ops::blur(T*) [with T = float]" and of "blur".
-std::string bare_name(const std::string& function) {
-  const std::string name = report::short_name(function.substr(0, function.find(" [with ")));
-  return name.substr(name.rfind(':') + 1);
+/// An assert gives its function as "blur", or as "void ops::<unnamed>::blur(T*) [with T = float]".
+bool is_function(const std::string& kernel, const std::string& printed) {
+  constexpr std::string_view unnamed = "<unnamed>::";
+  std::string function = printed.substr(0, printed.find(" [with "));
+  for (size_t at = 0; (at = function.find(unnamed)) != function.npos;) function.erase(at, unnamed.size());
+  return ("::" + report::short_name(report::demangled(kernel)))
+      .ends_with("::" + report::short_name(function));
 }
 
 /// A slice's grid is one row of clusters.
@@ -43,6 +46,13 @@ void narrow_to(report::Assertion& assertion, Candidates& candidates) {
   const auto keep_if_any = [&](auto test) {
     if (is_any(test)) std::erase_if(all, std::not_fn(test));
   };
+  // The assert may then be that of a child kernel, which has a shape and a name of its own.
+  if (is_any([](const Candidate& each) {
+        return kernel_code::may_launch_kernels(*each.record.launch.kernel);
+      })) {
+    if (is_any(is_slice)) assertion.block.reset();
+    return;
+  }
   keep_if_any([&](const Candidate& each) {
     return is_within(assertion.thread, each.record.launch.block) &&
            (is_slice(each) || is_within(*assertion.block, each.record.launch.grid));
@@ -57,10 +67,8 @@ void narrow_to(report::Assertion& assertion, Candidates& candidates) {
   // Unless some cubin has the text, the driver may have printed it otherwise.
   if (is_any([&](const Candidate& each) { return can_assert(each).value_or(false); }))
     keep_if_any([&](const Candidate& each) { return can_assert(each).value_or(true); });
-  const std::string function = bare_name(assertion.function);
-  keep_if_any([&](const Candidate& each) {
-    return bare_name(report::demangled(*each.record.launch.kernel)) == function;
-  });
+  keep_if_any(
+      [&](const Candidate& each) { return is_function(*each.record.launch.kernel, assertion.function); });
 
   if (is_any(is_slice))
     assertion.block =

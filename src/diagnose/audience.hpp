@@ -6,7 +6,7 @@
 #include "lost_work/tracker.hpp"
 
 /// Whom the present call's result goes to. This walks the stack and reads symbols, so it is asked only on the
-/// way to an error, or after an allocation.
+/// way to an error, and at an allocation.
 namespace unstick::diagnose {
 
 enum class Audience {
@@ -18,7 +18,7 @@ enum class Audience {
 
 Audience current_audience();
 
-/// For work that follows an allocation: whether a library is filling memory that it will keep.
+/// Whether a library may be allocating or filling memory that it will keep.
 bool is_library_setting_up();
 
 /// Whether the caller is a framework's allocator, which only asks whether memory can be used again.

@@ -79,7 +79,7 @@ void blame(Candidates candidates, report::Event& event) {
   if (event.assertion) narrow_to(*event.assertion, candidates);
   list(candidates, event);
   const auto has_evidence = [](const Suspect& each) { return !each.evidence.empty(); };
-  if (!event.kernel) event.likely = only_kernel(event.suspects, has_evidence);
+  if (!event.kernel && candidates.is_complete) event.likely = only_kernel(event.suspects, has_evidence);
 
   const auto calls_malloc = [](const Candidate& each) {
     return kernel_code::calls_malloc(*each.record.launch.kernel);

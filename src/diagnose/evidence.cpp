@@ -48,8 +48,8 @@ void Examiner::add_evidence(const objects::LaunchRecord& suspect, std::vector<re
   if (access_->is_near_null()) {
     const std::vector<std::string> types = report::parameter_types(report::demangled(*suspect.launch.kernel));
     for (unsigned i = 0; i < std::min<size_t>(types.size(), 64) && into.empty(); ++i) {
-      if ((pointers.nulls >> i & 1U) != 0 && types[i].ends_with('*'))
-        into.push_back({i, true, 0, Memory::null});
+      const bool fits = types[i].ends_with('*') && !(access_->is_write && report::points_to_const(types[i]));
+      if ((pointers.nulls >> i & 1U) != 0 && fits) into.push_back({i, true, 0, Memory::null});
     }
     return;
   }

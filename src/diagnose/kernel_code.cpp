@@ -16,6 +16,14 @@ std::vector<std::shared_ptr<objects::Code>> code_with(const std::string& kernel)
   return found;
 }
 
+bool any_image(const std::string& kernel, FunctionRef<bool(const objects::PreparedImage&)> test) {
+  const std::vector<std::shared_ptr<objects::Code>> all = code_with(kernel);
+  return std::any_of(all.begin(), all.end(), [&](const auto& code) {
+    const std::shared_ptr<const objects::PreparedImage> prepared = code->any_prepared();
+    return prepared && test(*prepared);
+  });
+}
+
 }  // namespace
 
 std::optional<bool> can_assert(const std::string& kernel, const std::string& condition) {
@@ -38,10 +46,14 @@ std::optional<bool> can_assert(const std::string& kernel, const std::string& con
 }
 
 bool calls_malloc(const std::string& kernel) {
-  const std::vector<std::shared_ptr<objects::Code>> all = code_with(kernel);
-  return std::any_of(all.begin(), all.end(), [&](const auto& code) {
-    const std::shared_ptr<const objects::PreparedImage> prepared = code->any_prepared();
-    return prepared && prepared->state.heap_users.names.contains(kernel);
+  return any_image(kernel, [&](const objects::PreparedImage& each) {
+    return each.state.heap_users.names.contains(kernel);
+  });
+}
+
+bool may_launch_kernels(const std::string& kernel) {
+  return any_image(kernel, [](const objects::PreparedImage& each) {
+    return each.cubin.find("LaunchDevice") != std::string::npos;
   });
 }
 

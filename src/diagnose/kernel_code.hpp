@@ -12,4 +12,7 @@ std::optional<bool> can_assert(const std::string& kernel, const std::string& con
 
 bool calls_malloc(const std::string& kernel);
 
+/// Whether the kernel is linked with the device runtime.
+bool may_launch_kernels(const std::string& kernel);
+
 }  // namespace unstick::diagnose::kernel_code

@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "diagnose/markers.hpp"
-#include "diagnose/trace.hpp"
 
 namespace unstick::diagnose {
 namespace {
@@ -17,7 +16,6 @@ using objects::LaunchRecord;
 
 constexpr unsigned launches_between_marks = 8;
 constexpr size_t shortest_log = 16;
-constexpr size_t far_ahead = 64;
 
 /// The driver's own queue holds about a thousand.
 constexpr size_t longest_log = 4096;
@@ -60,7 +58,7 @@ void detail::write_sparse_mark(objects::Stream& stream) {
   Timeline& timeline = *stream.timeline();
   LaunchLog& log = *timeline.log;
   log.is_mark_due = false;
-  if (trace::is_on() || !objects::is_unfinished(timeline)) return;
+  if (!objects::is_unfinished(timeline)) return;
   // Another thread may be stuck in the driver, behind work that only this one can release.
   const std::unique_lock marking(log.marking_mutex, std::try_to_lock);
   if (!marking) return;
@@ -80,20 +78,19 @@ void log(Timeline& timeline, LaunchRecord& entry) {
   LaunchRecord* last = log.launches.empty() ? nullptr : &log.launches.back();
   const bool is_last_open =
       last != nullptr && last->end_mark == entry.end_mark && is_unfinished(timeline, last->launch.stamp);
-  if (is_last_open && is_repeat(last->launch, entry.launch) && is_same(last->pointers, entry.pointers)) {
+  const bool is_like_last =
+      last != nullptr && is_repeat(last->launch, entry.launch) && is_same(last->pointers, entry.pointers);
+  if (is_last_open && is_like_last && last->start_mark == entry.start_mark) {
     ++last->launch.count;
     last->launch.stamp = std::max(last->launch.stamp, entry.launch.stamp);
     last->pointers.frees = entry.pointers.frees;
     return;
   }
-  const bool is_like_last =
-      last != nullptr && is_repeat(last->launch, entry.launch) && is_same(last->pointers, entry.pointers);
   log.unmarked = is_last_open ? log.unmarked + 1 : 1;
   // The GPU keeps writing the marker's cache line, so reading it is slow.
   if (++log.entries % launches_between_marks == 0) drop_finished(timeline);
   log.launches.push_back(entry);
-  if (log.unmarked >= launches_between_marks ||
-      (!is_like_last && (entry.stands_out || log.launches.size() > far_ahead)))
+  if (log.unmarked >= launches_between_marks || (!is_like_last && entry.stands_out))
     log.is_mark_due.store(true, std::memory_order_relaxed);
 }
 

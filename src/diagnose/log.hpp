@@ -6,9 +6,9 @@
 /// The launches of each stream that may not have finished, from which a fault's suspects are drawn when
 /// tracing is off.
 ///
-/// A mark between every few different launches shows which few the stream had come to. Such a mark costs the
-/// host a quarter of a launch, and the GPU nothing. So every launch gets one where the host has time to
-/// spare: when it is far ahead of the GPU, and around a kernel's first launch.
+/// A mark between every few different launches shows which few the stream had come to.
+/// Such a mark costs the host a quarter of a launch, and a place in the driver's queue. A kernel's first
+/// launch is slow anyway, and the likeliest to fault, so it has a mark on each side.
 namespace unstick::diagnose {
 
 using objects::Tick;
@@ -18,10 +18,10 @@ namespace detail {
 void write_sparse_mark(objects::Stream& stream);
 }
 
-/// Before a launch. One that may overlap the last must not have a mark in its way.
-inline void begin_launch(objects::Stream& stream, objects::LaunchRecord& entry, bool may_overlap) {
+/// Before a launch. One that is traced, or may overlap the last, `needs_no_mark` in its way.
+inline void begin_launch(objects::Stream& stream, objects::LaunchRecord& entry, bool needs_no_mark) {
   objects::LaunchLog& log = *stream.timeline()->log;
-  if ((entry.stands_out || log.is_mark_due.load(std::memory_order_relaxed)) && !may_overlap) [[unlikely]] {
+  if ((entry.stands_out || log.is_mark_due.load(std::memory_order_relaxed)) && !needs_no_mark) [[unlikely]] {
     detail::write_sparse_mark(stream);
   }
   entry.start_mark = log.last_mark.load(std::memory_order_acquire);

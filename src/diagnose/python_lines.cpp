@@ -1,6 +1,7 @@
 #include "diagnose/python_lines.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "driver/python_frames.hpp"
@@ -34,7 +35,8 @@ Author author_of(std::string_view file) {
 
 struct Lines {
   Mutex<LockKind::python_lines> mutex;
-  std::map<std::tuple<int, std::string, std::string>, report::Caller, std::less<>> all;
+  std::deque<report::Caller> all;
+  std::map<std::tuple<int, std::string_view, std::string_view>, const report::Caller*> index;
 };
 
 }  // namespace
@@ -55,11 +57,12 @@ const report::Caller* current() {
   const std::tuple key(best->line(), best->file(file_room), best->function(function_room));
   auto& lines = immortal<Lines>();
   const std::lock_guard lock(lines.mutex);
-  if (const auto known = lines.all.find(key); known != lines.all.end()) return &known->second;
+  if (const auto known = lines.index.find(key); known != lines.index.end()) return known->second;
   if (lines.all.size() == most_lines) return nullptr;
   const auto [line, file, function] = key;
-  return &lines.all.emplace(key, report::Caller{std::string(function), std::string(file), line, ""})
-              .first->second;
+  const report::Caller& kept =
+      lines.all.emplace_back(report::Caller{std::string(function), std::string(file), line, ""});
+  return lines.index[{line, kept.file, kept.function}] = &kept;
 }
 
 }  // namespace unstick::diagnose::python_lines

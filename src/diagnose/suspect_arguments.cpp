@@ -19,7 +19,7 @@ SuspectArguments suspect_arguments(const Candidates& candidates) {
     std::vector<Argument>& arguments = found.of_launches.emplace_back();
     for (const objects::Pointers::Word word : std::span(pointers.words).first(pointers.count)) {
       const std::string type = word.parameter < types->second.size() ? types->second[word.parameter] : "";
-      arguments.push_back({word.address, type.ends_with(" const*") || type.ends_with(" const volatile*")});
+      arguments.push_back({word.address, report::points_to_const(type)});
     }
   }
   return found;

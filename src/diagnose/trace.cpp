@@ -142,7 +142,7 @@ bool is_whole() { return is_on() && last_gap != driver::generation() + 1; }
 CUresult mark(objects::Stream& stream, objects::LaunchRecord& entry, FunctionRef<CUresult()> submit) {
   LaunchLog& log = *stream.timeline()->log;
   entry.callers = current_callers(entry.launch.kernel);
-  entry.python_line = python_lines::current();
+  if (is_on()) entry.python_line = python_lines::current();
   const objects::InContext in_its_context(stream.context());
   const std::lock_guard marking_mutex(log.marking_mutex);
   try {

@@ -1,5 +1,6 @@
 #include "driver/assert_messages.hpp"
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstdio>
 #include <map>
@@ -33,9 +34,9 @@ int watched_print(FILE* file, const char* format, va_list values) noexcept {
     std::string piece(longest_line, '\0');
     va_list copy;
     va_copy(copy, values);
-    vsnprintf(piece.data(), piece.size(), format, copy);
+    const int length = vsnprintf(piece.data(), piece.size(), format, copy);
     va_end(copy);
-    text += piece.c_str();
+    text.append(piece, 0, std::clamp<int>(length, 0, longest_line - 1));
   }
   lock.unlock();
   return vfprintf(file, format, values);

@@ -2,6 +2,7 @@
 
 #include "diagnose/audience.hpp"
 #include "driver/cublas_locks.hpp"
+#include "intercept/set_up_work.hpp"
 #include "recovery/host_work.hpp"
 
 namespace unstick::intercept {
@@ -37,6 +38,11 @@ CUresult give_to_xla(Site& site, lost_work::Cover cover, lost_work::Error error)
 
 bool is_any_of(std::string_view name, std::initializer_list<std::string_view> starts) {
   return std::any_of(starts.begin(), starts.end(), [&](auto each) { return name.starts_with(each); });
+}
+
+bool is_set_up_call() {
+  return diagnose::current_audience() == Audience::library_set_up ||
+         (set_up_work::is_under_way && diagnose::is_library_setting_up());
 }
 
 bool is_checked_by_program() {
@@ -86,13 +92,12 @@ std::optional<CUresult> detail::admit_in_attempt(Site& site, objects::Timeline& 
 }
 
 CUresult error_for_lost_set_up(Site& site, objects::Timeline& timeline) {
-  const bool is_set_up = diagnose::current_audience() == Audience::library_set_up || site.is_set_up;
-  return is_set_up ? error_for_wait(site, timeline.marks, Wait::copy) : CUDA_SUCCESS;
+  return site.is_set_up || is_set_up_call() ? error_for_wait(site, timeline.marks, Wait::copy) : CUDA_SUCCESS;
 }
 
 CUresult detail::reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission) {
   const Audience audience = diagnose::current_audience();
-  if (audience == Audience::library_set_up) return give(site, timeline.marks, Call::wait, Heed::unchecked);
+  if (is_set_up_call()) return give(site, timeline.marks, Call::wait, Heed::unchecked);
   if (admission.kind == lost_work::Admission::drop) return CUDA_SUCCESS;
   // A library's error might not reach the program, so the program's next checked call gets it instead.
   if (audience == Audience::library) {

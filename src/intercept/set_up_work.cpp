@@ -11,7 +11,7 @@ CUresult confirm(Site& site, objects::Stream& stream, objects::Tick stamp) {
   // The work ahead may be waiting for this thread.
   constexpr std::chrono::seconds patience{1};
   site.is_set_up = diagnose::is_library_setting_up();
-  has_allocated = site.is_set_up && diagnose::current_audience() == diagnose::Audience::library_set_up;
+  is_under_way = site.is_set_up && diagnose::current_audience() == diagnose::Audience::library_set_up;
   if (!site.is_set_up) return CUDA_SUCCESS;
 
   objects::Timeline& timeline = *stream.timeline();

@@ -9,8 +9,8 @@
 /// declined.
 namespace unstick::intercept::set_up_work {
 
-/// Since the thread's last work that was no set-up. Only then is it worth asking who is calling.
-inline thread_local bool has_allocated = false;
+/// A library has allocated for its set-up. Only then is it worth asking who queues the thread's next work.
+inline thread_local bool is_under_way = false;
 
 /// For work that has just been queued with that `stamp`. Returns the sticky error, if the wait met one.
 CUresult confirm(Site& site, objects::Stream& stream, objects::Tick stamp);

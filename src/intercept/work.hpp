@@ -49,7 +49,8 @@ class StreamWork {
 
   /// For a kernel or a graph that has been admitted. See `diagnose::begin_launch`.
   void begin_launch(objects::LaunchRecord& entry, bool may_overlap = false) {
-    if (timeline_ != nullptr) diagnose::begin_launch(*stream_, entry, may_overlap);
+    if (timeline_ != nullptr)
+      diagnose::begin_launch(*stream_, entry, may_overlap || diagnose::trace::is_on());
   }
 
   /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too. Returns the
@@ -65,7 +66,7 @@ class StreamWork {
       entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
       diagnose::log(*timeline_, *entry);
     }
-    if (!set_up_work::has_allocated) [[likely]] {
+    if (!set_up_work::is_under_way) [[likely]] {
       return result;
     }
     const CUresult waited = set_up_work::confirm(site_, *stream_, stamp);

@@ -10,7 +10,7 @@ namespace unstick::lost_work::written_values {
 namespace {
 
 constexpr unsigned most_doubts = 32;
-constexpr size_t most_settled = 100'000;
+constexpr size_t most_settled = 10'000;
 
 struct Writes {
   Mutex<LockKind::written_values> mutex;
@@ -21,7 +21,7 @@ struct Writes {
 
   /// True if the word was in doubt.
   bool settle(uint64_t address) {
-    if (settled.size() == most_settled) doubts_left = 0;
+    if (settled.size() == most_settled) settled.clear();
     return doubts_left != 0 && settled.insert(address).second;
   }
 
@@ -44,6 +44,14 @@ void note(uint64_t address, objects::Timeline& timeline, bool was_queued) {
                                 timeline.last_work.get()};
 }
 
+void record_transfer(Range to) {
+  constexpr size_t largest = 64;
+  if (to.size > largest) return;
+  auto& writes = immortal<Writes>();
+  const std::lock_guard lock(writes.mutex);
+  for (uint64_t word = to.start; word < to.end(); word += sizeof(uint32_t)) writes.settle(word);
+}
+
 void record_fault() {
   auto& writes = immortal<Writes>();
   const std::lock_guard lock(writes.mutex);
@@ -62,12 +70,12 @@ bool take_lost(uint64_t address) {
   return true;
 }
 
-bool take_doubtful(uint64_t address, FunctionRef<bool()> has_other_writer) {
+bool take_doubtful(uint64_t address, FunctionRef<bool()> will_be_written) {
   auto& writes = immortal<Writes>();
   std::unique_lock lock(writes.mutex);
   if (!writes.settle(address)) return false;
   lock.unlock();
-  if (has_other_writer()) return false;
+  if (will_be_written()) return false;
   lock.lock();
   writes.doubts_left -= writes.doubts_left != 0 ? 1 : 0;
   return true;

@@ -202,7 +202,9 @@ void Handover::check_damage(const Reader& reader) {
   if (at_risk.empty() || options::settings().allow_damage) return;
   event.advice =
       "--exit-if-stuck to be restarted, or --allow-damage if the program can fill those buffers again";
-  throw Declined("a kernel ran off its buffer, and may have overwritten other data");
+  throw Declined(event.access ? "a kernel ran off its buffer, and may have overwritten other data"
+                              : "the fault has no address, so an overrun can't be ruled out, which may have "
+                                "overwritten other data");
 }
 
 void Handover::finish(CUresult error, const Losses* losses) {

@@ -35,6 +35,9 @@ struct Evidence {
   bool is_whole = true;    ///< If not, the address is one word of a structure.
   uint64_t address = 0;
   Memory memory = Memory::freed;
+
+  /// An innocent kernel often has such an argument.
+  bool is_hint() const { return memory == Memory::null || memory == Memory::beside; }
 };
 
 /// Unfinished launches of one kernel in one shape.

@@ -43,8 +43,7 @@ Json to_json(const Suspect& suspect) {
   if (suspect.queued_behind != 0) launch["queued_behind"] = suspect.queued_behind;
   if (suspect.caller) launch["launched_from"] = to_json(*suspect.caller);
   for (const Evidence& each : suspect.evidence) {
-    const bool is_hint = each.memory == Evidence::Memory::null || each.memory == Evidence::Memory::beside;
-    launch[is_hint ? "hints" : "evidence"].push_back(
+    launch[each.is_hint() ? "hints" : "evidence"].push_back(
         {{"parameter", each.parameter},
          {"address", in_hex(each.address)},
          {"memory", memories.at(static_cast<size_t>(each.memory))}});

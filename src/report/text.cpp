@@ -133,7 +133,8 @@ std::string suspect_rows(const Event& event, size_t room) {
     const char* label = event.kernel && each->kernel != *event.kernel ? "also lost" : usual_label;
     add(each->kernel == event.likely ? "likely" : label, describe(*each));
     if (each->caller) add("launched", describe(*each->caller));
-    if (has_evidence_row(event, *each)) add("evidence", describe(each->evidence.front()));
+    if (has_evidence_row(event, *each))
+      add(each->evidence.front().is_hint() ? "hint" : "evidence", describe(each->evidence.front()));
   }
   return rows;
 }

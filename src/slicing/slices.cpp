@@ -225,7 +225,7 @@ std::shared_ptr<const Variant> variant_for(const Job& job, std::optional<unsigne
 
 std::optional<CUresult> queue_slices(const Job& job, const Variant& variant, Pacer* pacer,
                                      objects::LaunchRecord& entry) {
-  const uint32_t before = entry.start_mark;
+  const uint32_t before = job.stream.timeline()->log->last_mark;
   Slicer slicer(job, variant, pacer, entry);
   CUresult result = CUDA_SUCCESS;
   try {

@@ -67,6 +67,18 @@ TEST_F(UnheardOnSim, SoDoesOneWhoseWorkIsBehindAFaultThatIsStillToCome) {
   EXPECT_EQ(read_word(table), 7U);
 }
 
+TEST_F(UnheardOnSim, AndSoDoesAGeneratorsFirstUse) {
+  for (const bool is_noticed : {true, false}) {
+    CUdeviceptr table = 0;
+    board::set_lag(is_noticed ? 0 : 100);
+    gpu.crash(nullptr);
+    EXPECT_RESULT(generate_in_curand(&table), illegal_address);
+    take_any_error();
+    EXPECT_OK(generate_in_curand(&table));
+    EXPECT_EQ(read_word(table), 7U);
+  }
+}
+
 TEST_F(UnheardOnSim, LosingAPlansWorkThatCouldNotBeWaitedForDeclines) {
   CUdeviceptr table = 0;
   board::set_lag(100);

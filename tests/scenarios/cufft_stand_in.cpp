@@ -12,3 +12,13 @@ CUresult plan_anew_in_cufft(CUdeviceptr* table) {
   const CUresult allocated = cuMemAlloc(table, sizeof(unsigned));
   return allocated != CUDA_SUCCESS ? allocated : cuMemsetD32Async(*table, 7, 1, nullptr);
 }
+
+CUresult generate_in_curand(CUdeviceptr* table) {
+  if (*table != 0) return CUDA_SUCCESS;
+  CUdeviceptr made = 0;
+  const CUresult result = cuMemAlloc(&made, sizeof(unsigned)) == CUDA_SUCCESS
+                              ? cuMemsetD32Async(made, 7, 1, nullptr)
+                              : CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_SUCCESS) *table = made;
+  return result;
+}

@@ -209,6 +209,15 @@ TEST_F(Shapes, SoDoesOneForAValueThatALostKernelWasToWriteUnlessTheKernelIsLaunc
   }
 }
 
+TEST_F(Shapes, AWaitForAValueThatIsThereOrOnItsWaySucceedsAfterAFault) {
+  gpu.fault();
+  *pinned = 3;
+  EXPECT_OK(cuMemsetD32Async(word, 2, 1, stream));
+  EXPECT_OK(cuStreamWaitValue32(stream, address_of(pinned), 2, CU_STREAM_WAIT_VALUE_GEQ));
+  EXPECT_OK(cuStreamWaitValue32(stream, word, 2, CU_STREAM_WAIT_VALUE_EQ));
+  EXPECT_OK(cuStreamSynchronize(stream));
+}
+
 TEST_F(Shapes, ABatchOfCopiesToPageableMemoryIsAWait) {
   unsigned result = 0;
   CUdeviceptr to = address_of(&result);

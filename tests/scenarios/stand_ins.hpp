@@ -14,6 +14,9 @@ void swallow_in_cufft();
 /// Allocates the table too.
 CUresult plan_anew_in_cufft(CUdeviceptr* table) asm("cufftPlanAnewStandIn");
 
+/// As cuRAND does, it fills in a table when it first finds none, and keeps that if the call succeeds.
+CUresult generate_in_curand(CUdeviceptr* table) asm("curandGenerateStandIn");
+
 /// Like the first, but it is not part of making a plan.
 CUresult execute_in_cufft(CUdeviceptr output, CUstream stream);
 

@@ -1,5 +1,6 @@
 #include "intercept/calls/memory.hpp"
 
+#include "diagnose/audience.hpp"
 #include "diagnose/callers.hpp"
 #include "intercept/calls/memory_nodes.hpp"
 #include "intercept/work.hpp"
@@ -40,7 +41,7 @@ CUresult allocate(Site& site, Request request, CUdeviceptr& start,
                   FunctionRef<std::optional<uint64_t>(Context&)> from_heap,
                   FunctionRef<CUresult()> in_driver) {
   site.request = request;
-  set_up_work::has_allocated = true;
+  set_up_work::is_under_way = diagnose::is_library_setting_up();
   objects::budget::Charge charge;
   if (Context* context = objects::Thread::self().active_context()) {
     // A small allocation may need no driver call, and must not hide a sticky error.

@@ -2,6 +2,7 @@
 
 #include "intercept/calls/peer_route.hpp"
 #include "lost_work/progress.hpp"
+#include "lost_work/written_values.hpp"
 #include "objects/code/constants.hpp"
 #include "objects/graphs/graph_memory.hpp"
 #include "objects/memory/mappings.hpp"
@@ -98,6 +99,8 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
     const CUresult result = route ? route->copy(transfer.to, transfer.from, transfer.box, transfer.is_async)
                                   : submit(transfer.to.address, transfer.from.address);
     if (result != CUDA_SUCCESS) return result;
+    if (lost_work::tracker().last_fault() != 0 && !to.is_pageable)
+      lost_work::written_values::record_transfer({transfer.to.address, transfer.to.extent});
     if (to.constant != nullptr) follow_write(*to.constant, {transfer.to.address, transfer.to.extent}, stream);
     return result;
   };

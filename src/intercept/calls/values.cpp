@@ -1,6 +1,7 @@
 #include "intercept/calls/values.hpp"
 
 #include "lost_work/written_values.hpp"
+#include "objects/memory/host_memory.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -18,15 +19,39 @@ bool has_new_writer(uint64_t address) {
   return false;
 }
 
-bool may_never_be_written(uint64_t address) {
-  const bool is_doubtful =
-      lost_work::written_values::take_doubtful(address, [&] { return has_new_writer(address); });
-  return lost_work::written_values::take_lost(address) || is_doubtful;
+/// Only pinned memory can be read without waiting.
+bool is_satisfied(const Awaited& wait) {
+  const auto buffer = objects::allocations::locate(wait.address).allocation;
+  if (wait.address % wait.bytes != 0 ||
+      (buffer ? buffer->on_device : !objects::host_memory::is_registered(wait.address)))
+    return false;
+  const bool is_wide = wait.bytes == sizeof(uint64_t);
+  // A narrow word goes in the upper half, so that both widths wrap around alike.
+  const uint64_t found = is_wide
+                             ? std::atomic_ref(*as_pointer<uint64_t*>(wait.address)).load()
+                             : uint64_t{std::atomic_ref(*as_pointer<uint32_t*>(wait.address)).load()} << 32U;
+  const uint64_t wanted = is_wide ? wait.value : wait.value << 32U;
+  switch (wait.flags & ~unsigned{CU_STREAM_WAIT_VALUE_FLUSH}) {
+    case CU_STREAM_WAIT_VALUE_GEQ:
+      return static_cast<int64_t>(found - wanted) >= 0;
+    case CU_STREAM_WAIT_VALUE_EQ:
+      return found == wanted;
+    case CU_STREAM_WAIT_VALUE_AND:
+      return (found & wanted) != 0;
+    default:
+      return false;
+  }
+}
+
+bool may_never_end(const Awaited& wait) {
+  const bool is_doubtful = lost_work::written_values::take_doubtful(
+      wait.address, [&] { return is_satisfied(wait) || has_new_writer(wait.address); });
+  return lost_work::written_values::take_lost(wait.address) || is_doubtful;
 }
 
 }  // namespace
 
-CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awaited,
+CUresult queue_values(Site& site, CUstream stream, std::span<const Awaited> awaited,
                       std::span<const uint64_t> written, FunctionRef<CUresult()> queue_it) {
   objects::Stream* known = objects::find_stream({stream}, site.per_thread);
   if (known == nullptr || is_capturing(*known)) return queue_it();
@@ -35,7 +60,7 @@ CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awa
   const bool is_dropped = !met_fault && !awaited.empty() &&
                           lost_work::tracker().drops_wait_for_value(
                               timeline.marks, lost_work::Queuer::self().marks,
-                              std::count_if(awaited.begin(), awaited.end(), may_never_be_written) > 0);
+                              std::count_if(awaited.begin(), awaited.end(), may_never_end) > 0);
   const CUresult result = is_dropped ? CUDA_SUCCESS : queue_it();
   if (result != CUDA_SUCCESS && !site.is_lost_work_error) return result;
   for (const uint64_t each : written)
@@ -47,11 +72,14 @@ CUresult queue_value_batch(Target<CUstream, unsigned, CUstreamBatchMemOpParams*,
                            CUstream stream, unsigned count, CUstreamBatchMemOpParams* operations,
                            unsigned flags) {
   std::vector<CUstreamBatchMemOpParams> batch(operations, operations + (operations != nullptr ? count : 0));
-  std::vector<uint64_t> awaited;
+  std::vector<Awaited> awaited;
   std::vector<uint64_t> written;
   for (CUstreamBatchMemOpParams& each : batch) {
-    if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 || each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
-      awaited.push_back(each.waitValue.address);
+    const auto& wait = each.waitValue;
+    if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_32)
+      awaited.push_back({wait.address, wait.value, wait.flags, sizeof wait.value});
+    if (each.operation == CU_STREAM_MEM_OP_WAIT_VALUE_64)
+      awaited.push_back({wait.address, wait.value64, wait.flags, sizeof wait.value64});
     if (each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
         each.operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
       written.push_back(each.writeValue.address);

@@ -7,9 +7,16 @@
 /// Streams that write words of memory, and wait for them.
 namespace unstick::intercept {
 
+struct Awaited {
+  uint64_t address;
+  uint64_t value;
+  unsigned flags;
+  size_t bytes;
+};
+
 /// Has `queue_it` queue the work, unless that would wait for a word that lost work may have been meant to
 /// write.
-CUresult queue_values(Site& site, CUstream stream, std::span<const uint64_t> awaited,
+CUresult queue_values(Site& site, CUstream stream, std::span<const Awaited> awaited,
                       std::span<const uint64_t> written, FunctionRef<CUresult()> queue_it);
 
 struct WritesValue : Policy {
@@ -27,7 +34,7 @@ struct WritesValue : Policy {
 struct WaitsForValue : Policy {
   template <class Driver, class Value>
   static CUresult run(Driver target, CUstream stream, CUdeviceptr at, Value value, unsigned flags) {
-    return queue_values(target.site, stream, std::array{uint64_t{at}}, {},
+    return queue_values(target.site, stream, std::array{Awaited{at, value, flags, sizeof value}}, {},
                         [&] { return Queues::run(target, stream, at, value, flags); });
   }
 };

@@ -69,8 +69,11 @@ std::unique_ptr<NodeMarkers> NodeMarkers::for_graph(CUgraph graph, Context& cont
   std::vector<bool> is_kernel;
   for (CUgraphNode each : nodes) {
     const CUgraphNodeType type = graph_shape::type_of(each);
-    // The driver finds no node of an inner graph in a clone.
-    if (type == CU_GRAPH_NODE_TYPE_GRAPH || type == CU_GRAPH_NODE_TYPE_CONDITIONAL) return nullptr;
+    // unstick can't find an inner graph's nodes in a clone, nor does it translate the calls that change a
+    // semaphore's.
+    if (type == CU_GRAPH_NODE_TYPE_GRAPH || type == CU_GRAPH_NODE_TYPE_CONDITIONAL ||
+        graph_shape::is_semaphore(type))
+      return nullptr;
     is_kernel.push_back(type == CU_GRAPH_NODE_TYPE_KERNEL);
   }
   const size_t kernels = std::count(is_kernel.begin(), is_kernel.end(), true);
