@@ -483,7 +483,8 @@ SIM_API cuMemsetD32Async_ptsz(CUdeviceptr to, unsigned value, size_t count, CUst
   return set(__func__, async(or_per_thread(stream)), to, value, count);
 }
 
-SIM_API cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned) {
+SIM_API cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags) {
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
   return set(__func__, async(stream), to, value, 1);
 }
 SIM_API cuStreamWriteValue32_v2_ptsz(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned) {

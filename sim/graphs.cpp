@@ -64,6 +64,7 @@ Operation operation_from(const CUgraphNodeParams& parameters) {
       batch.paramArray = operation.writes->data();
       require(batch.count == 1 && batch.paramArray->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32,
               CUDA_ERROR_NOT_SUPPORTED);
+      require(batch.paramArray->writeValue.flags == 0);
       break;
     }
     case CU_GRAPH_NODE_TYPE_HOST:

@@ -73,6 +73,14 @@ void Examiner::add_evidence(const objects::LaunchRecord& suspect, std::vector<re
   }
 }
 
+std::optional<report::Evidence::Memory> Examiner::memory_accessed() {
+  if (!access_ || access_->is_near_null()) return std::nullopt;
+  if (plain_host_memory_at(access_->address)) return report::Evidence::Memory::host;
+  if (objects::allocations::freed_at(access_->address, objects::allocations::frees()))
+    return report::Evidence::Memory::freed;
+  return std::nullopt;
+}
+
 std::optional<Range> Examiner::plain_host_memory_at(uint64_t address) {
   if (driver::reservation::overlaps_any({address, 1}) || objects::host_memory::is_registered(address))
     return std::nullopt;

@@ -20,6 +20,8 @@ class Examiner {
 
   void add_evidence(const objects::LaunchRecord& suspect, std::vector<report::Evidence>& into);
 
+  std::optional<report::Evidence::Memory> memory_accessed();
+
  private:
   std::optional<Range> plain_host_memory_at(uint64_t address);
 

@@ -65,7 +65,7 @@ void detail::write_sparse_mark(objects::Stream& stream) {
   try {
     const objects::InContext in_its_context(stream.context());
     if (!markers::is_current(log.marker)) markers::renew(stream);
-    markers::write_mark(log, stream.driver_handle(), CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+    markers::write_mark(log, stream.driver_handle());
   } catch (const driver::Failure&) {
     // There will only be more suspects.
   }

@@ -37,11 +37,11 @@ class Markers {
 
 }  // namespace
 
-CUresult write_mark(objects::LaunchLog& log, CUstream driver_side, unsigned flags) {
+CUresult write_mark(objects::LaunchLog& log, CUstream driver_side) {
   const uint32_t mark = log.last_mark + 1;
   log.claimed_mark = mark;
   const CUresult result =
-      DRIVER(cuStreamWriteValue32_v2)(driver_side, address_of(log.marker.word.get()), mark, flags);
+      DRIVER(cuStreamWriteValue32_v2)(driver_side, address_of(log.marker.word.get()), mark, 0);
   if (result == CUDA_SUCCESS) log.last_mark = mark;
   return result;
 }

@@ -18,7 +18,7 @@ inline bool has_come_to(const objects::Marker& marker, uint32_t mark) {
 }
 
 /// Queues the stream's next mark. The caller holds `LaunchLog::marking_mutex`, and the marker is current.
-CUresult write_mark(objects::LaunchLog& log, CUstream driver_side, unsigned flags);
+CUresult write_mark(objects::LaunchLog& log, CUstream driver_side);
 
 /// Gives a stream's launch log a current marker, and clears the marker. The caller holds
 /// `LaunchLog::marking_mutex`. Throws `driver::Failure`.

@@ -63,7 +63,7 @@ bool may_have_to_wait(Timeline& timeline) {
 
 /// False if the mark will never be written, though the instance is healthy.
 bool write_mark(LaunchLog& log, CUstream stream) {
-  const CUresult result = markers::write_mark(log, stream, 0);
+  const CUresult result = markers::write_mark(log, stream);
   if (result == CUDA_SUCCESS || driver::is_sticky(result)) return true;
   // Otherwise it is the stream that is at fault, and the launch is refused for the same reason.
   if (result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT && result != CUDA_ERROR_DEINITIALIZED)

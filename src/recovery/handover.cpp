@@ -109,8 +109,12 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     throw;
   }
   finish(error, &losses);
-  event.begins_tracing =
-      !diagnose::trace::is_on() && !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
+  const auto is_in_graph = [](const report::Suspect& each) { return each.in_graph; };
+  const bool is_unclear = !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
+  const bool has_graph = std::any_of(event.suspects.begin(), event.suspects.end(), is_in_graph);
+  if (is_unclear && has_graph && !overrun) event.advice = "--trace, which names the node of a graph";
+  event.begins_tracing = is_unclear && !diagnose::trace::is_on() &&
+                         !std::all_of(event.suspects.begin(), event.suspects.end(), is_in_graph);
   if (event.begins_tracing) diagnose::trace::turn_on();
 }
 

@@ -79,6 +79,7 @@ struct Access {
   bool is_write = false;
   std::optional<Buffer> beside = std::nullopt;  ///< The nearest of those that lie with a suspect's arguments.
   bool is_divided = false;                      ///< That buffer may hold many of a framework's arrays.
+  std::optional<Evidence::Memory> memory = std::nullopt;  ///< Set if the page is freed, or plain host memory.
 
   bool is_near_null() const { return address < uint64_t{16} << 20; }
 };

@@ -88,6 +88,8 @@ Json to_json(const Buffer& buffer) {
 void add_damage(const Event& event, Json& line) {
   if (const std::optional<Access>& access = event.access) {
     line["access"] = {{"address", in_hex(access->address)}, {"kind", access->is_write ? "write" : "read"}};
+    if (access->memory)
+      line["access"]["memory"] = access->memory == Evidence::Memory::freed ? "freed" : "host";
     if (access->beside) line["access"]["beside"] = to_json(*access->beside);
   }
   if (event.damage.count == 0) return;

@@ -146,6 +146,9 @@ std::string describe(const Buffer& buffer) {
 /// `argument` is null if it is not known.
 std::string describe(const Access& access, const Evidence* argument) {
   const std::string text = fmt::format("a {} at {:#x}", access.is_write ? "write" : "read", access.address);
+  if (access.memory)
+    return text +
+           (access.memory == Evidence::Memory::freed ? ", in a freed buffer" : ", in plain host memory");
   if (!access.beside) return text + (access.is_near_null() ? ", near null" : "");
   const auto [start, bytes] = *access.beside;
   if (access.address - start < bytes) return text + ", in the buffer of " + describe(*access.beside);

@@ -29,7 +29,7 @@ from typing import Any
 
 # The slowest sources come first, each with the modules that it needs.
 SOURCES = {"triton": ["torch", "triton"], "torch": ["torch"], "cupy": ["cupy"], "cpp": []}
-PROCESSES_AT_ONCE, TIME_LIMIT_S = 4, 90
+PROCESSES_AT_ONCE, TIME_LIMIT_S = 4, 60
 MOST_LINES, MOST_SUSPECTS = 12, 8
 SKIPPED = 77
 PARAGRAPH = re.compile(r"^unstick: .*(?:\n  .*)*", re.MULTILINE)
@@ -88,13 +88,15 @@ class Row:
             text = self.paragraphs[0]
             shown = result.get("shown") or result["guilty"]
             named = [event["kernel"], *event["suspects"]]
+            # Without tracing, a graph has no markers.
+            narrowed = {each["kernel"] for each in event["launches"] if not each.get("in_graph")}
             must_recover = not result["may_decline"]
             checks += [
                 (self.blame == "wrong", f"an innocent kernel is named as certain: {event['kernel']}"),
                 (not any(map(self.is_guilty, named)), f"{result['guilty']} is not a suspect"),
                 (shown not in text, f"the paragraph doesn't show {shown}"),
                 (len(text.splitlines()) > MOST_LINES, f"the paragraph has over {MOST_LINES} lines"),
-                (len(event["suspects"]) > MOST_SUSPECTS, f"there are over {MOST_SUSPECTS} suspects"),
+                (len(narrowed) > MOST_SUSPECTS, f"there are over {MOST_SUSPECTS} suspects"),
                 (must_recover and not event["recovered"], f"recovery was declined: {event.get('reason')}"),
                 (
                     event["recovered"] and result["bystanders"] == "refused",
@@ -105,12 +107,11 @@ class Row:
         return [problem for failed, problem in checks if failed]
 
 
-def run_process(unstick: str, command: list[str]) -> tuple[int | None, str, str, list[dict[str, Any]]]:
+def run_process(unstick: list[str], command: list[str]) -> tuple[int | None, str, str, list[dict[str, Any]]]:
     """Return the status (None if time ran out), both streams, and the fault events."""
     with tempfile.TemporaryDirectory() as directory:
         report = Path(directory, "report.jsonl")
-        # Tracing would turn itself on after the first fault, and each case is to count as a first.
-        command = [unstick, "run", "--trace=off", "--report", str(report), "--", *command]
+        command = [*unstick, "--report", str(report), "--", *command]
         try:
             done = subprocess.run(command, capture_output=True, timeout=TIME_LIMIT_S, check=False)
             status, streams = done.returncode, (done.stdout, done.stderr)
@@ -121,7 +122,7 @@ def run_process(unstick: str, command: list[str]) -> tuple[int | None, str, str,
     return status, output, errors, [event for event in events if event["event"] == "fault"]
 
 
-def run_cases(unstick: str, source: str, program: list[str], cases: list[str]) -> list[Row]:
+def run_cases(unstick: list[str], source: str, program: list[str], cases: list[str]) -> list[Row]:
     status, output, errors, faults = run_process(unstick, [*program, *cases])
     results = [json.loads(line) for line in output.splitlines() if line.startswith('{"case"')]
     by_case = {result["case"]: result for result in results}
@@ -150,7 +151,7 @@ def run_cases(unstick: str, source: str, program: list[str], cases: list[str]) -
     return rows + [Row(source, case, crash="the case was not run") for case in rest]
 
 
-def run_table(unstick: str, programs: dict[str, list[str]]) -> list[Row]:
+def run_table(unstick: list[str], programs: dict[str, list[str]]) -> list[Row]:
     def processes(program: list[str]) -> list[list[str]]:
         listing = subprocess.run([*program, "--list"], stdout=subprocess.PIPE, text=True, check=True)
         return [line.split() for line in listing.stdout.splitlines()]
@@ -196,6 +197,7 @@ def main() -> int:
     )
     parser.add_argument("--unstick", required=True, metavar="PATH", help="the command")
     parser.add_argument("--program", metavar="PATH", help="the build of faults.cu, which cpp needs")
+    parser.add_argument("--trace", action="store_true", help="run the cases with tracing")
     parser.add_argument("--verbose", action="store_true", help="print every paragraph")
     parser.add_argument(
         "sources", nargs="*", metavar="SOURCE", help=f"of {', '.join(SOURCES)}; by default all"
@@ -218,7 +220,8 @@ def main() -> int:
     if not programs:
         return SKIPPED
 
-    rows = run_table(arguments.unstick, programs)
+    # Tracing would turn itself on after the first fault, and each case is to count as a first.
+    rows = run_table([arguments.unstick, "run", "--trace" if arguments.trace else "--trace=off"], programs)
     print_table(rows, arguments.verbose)
     return 1 if any(row.problems() for row in rows) else 0
 

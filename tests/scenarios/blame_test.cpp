@@ -117,12 +117,12 @@ TEST(Tracing, StaysOffIfItWasTurnedOff) {
 }
 
 /// Each kernel has run once, since a first launch has markers of its own.
-struct Untraced : testing::Test {
-  Gpu gpu = gpu_with("UNSTICK_TRACE", "0");
+struct Warm : testing::Test {
+  Gpu gpu;
   CUstream stream = new_stream();
   CUdeviceptr word = new_word();
 
-  Untraced() {
+  explicit Warm(const char* trace) : gpu(gpu_with("UNSTICK_TRACE", trace)) {
     board::set_lag(10'000);
     queue_innocent(2);
     EXPECT_OK(gpu.run(poke, stream, word, 0U));
@@ -139,6 +139,14 @@ struct Untraced : testing::Test {
     EXPECT_RESULT(cuStreamSynchronize(stream), error);
     return last_fault();
   }
+};
+
+struct Untraced : Warm {
+  Untraced() : Warm("0") {}
+};
+
+struct TracedGraph : Warm {
+  TracedGraph() : Warm("1") {}
 };
 
 TEST_F(Untraced, TheGuiltyLaunchIsAmongEightSuspectsHoweverManyAreQueued) {
@@ -188,7 +196,7 @@ TEST_F(Untraced, ANullArgumentMakesAKernelOnlyLikely) {
   EXPECT_EQ(fault["launches/2/hints/0/memory"], "null");
 }
 
-TEST_F(Untraced, AGraphNamesItsNodeWhenItIsLaunchedAgainUpdatedOrRebuilt) {
+TEST_F(TracedGraph, NamesItsNodeWhenItIsLaunchedAgainUpdatedOrRebuilt) {
   const auto with_target = [&](CUdeviceptr target) {
     return capture(stream, [&] {
       queue_innocent(9);
@@ -207,7 +215,32 @@ TEST_F(Untraced, AGraphNamesItsNodeWhenItIsLaunchedAgainUpdatedOrRebuilt) {
   }
 }
 
-TEST_F(Untraced, EveryBranchOfAGraphIsSuspect) {
+TEST_F(TracedGraph, TakesChangesToItsNodesAndRefusesAnotherShape) {
+  const auto adding = [&](unsigned count) {
+    return capture(stream, [&] {
+      for (unsigned i = 0; i < count; ++i) EXPECT_OK(gpu.run("add", stream, word, 1U, 1U));
+    });
+  };
+  CUgraph source = adding(3);
+  CUgraphExec graph = instantiate(source);
+  std::array<CUgraphNode, 4> nodes{};
+  size_t count = nodes.size();
+  EXPECT_OK(cuGraphGetNodes(source, nodes.data(), &count));
+  EXPECT_EQ(count, 3U);
+  CUgraphExecUpdateResultInfo outcome{};
+  EXPECT_RESULT(cuGraphExecUpdate(graph, adding(4), &outcome), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  EXPECT_EQ(outcome.result, CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED);
+  for (const unsigned disabled : {1, 2}) {
+    const unsigned before = read_word(word);
+    EXPECT_OK(cuGraphNodeSetEnabled(graph, nodes.at(disabled), 0));
+    EXPECT_OK(cuGraphLaunch(graph, stream));
+    EXPECT_OK(cuStreamSynchronize(stream));
+    EXPECT_EQ(read_word(word), before + 3 - disabled);
+    gpu.fault();
+  }
+}
+
+TEST_F(TracedGraph, HasEveryBranchAsASuspect) {
   CUstream side = new_stream();
   CUevent event = new_event();
   const auto follow = [&](CUstream waiter, CUstream source) {
@@ -306,7 +339,7 @@ TEST_P(Blame, APointerThatDidNotFaultIsNoEvidence) {
   expect_evidence("", address_of(on_host.data()));
 }
 
-TEST_P(Blame, AGraphsGuiltyKernelIsNamed) {
+TEST_P(Blame, AGraphsKernelsAreSuspectsUnlessItIsTraced) {
   CUstream stream = new_stream();
   const CUdeviceptr word = new_word();
   CUgraphExec graph = instantiate(capture(stream, [&] {
@@ -316,9 +349,11 @@ TEST_P(Blame, AGraphsGuiltyKernelIsNamed) {
   EXPECT_OK(cuGraphLaunch(graph, stream));
   EXPECT_RESULT(cuStreamSynchronize(stream), illegal_address);
   const Reported fault = last_fault();
-  EXPECT_EQ(suspects_of(fault), Names{poke_demangled});
-  EXPECT_EQ(fault.kernel, poke_demangled);
-  EXPECT_EQ(fault["launches/0/in_graph"], "true");
+  const bool is_traced = fault["traced"] == "true";
+  EXPECT_EQ(suspects_of(fault), is_traced ? Names{poke_demangled} : (Names{"fill", poke_demangled}));
+  EXPECT_EQ(fault.kernel, is_traced ? poke_demangled : "");
+  for (size_t i = 0; i < fault.suspects.size(); ++i)
+    EXPECT_EQ(fault["launches/" + std::to_string(i) + "/in_graph"], "true");
 }
 
 }  // namespace

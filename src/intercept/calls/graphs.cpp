@@ -122,8 +122,7 @@ CUresult instantiate(CUgraphExec* executable, CUgraph graph, cuuint64_t flags,
   objects::Context* context = objects::Thread::self().active_context();
   Executable::Marked marked;
   if (executable != nullptr && contents.blockers.empty())
-    marked = Executable::instantiate_marked(to_driver(graph), contents.owned(), flags, context,
-                                            diagnose::trace::is_on());
+    marked = Executable::instantiate_marked(to_driver(graph), contents.owned(), flags, context);
   if (marked.driver_side == nullptr) {
     if (const CUresult result = holding(graph, contents, in_driver); result != CUDA_SUCCESS) return result;
     marked.driver_side = *executable;

@@ -1,5 +1,7 @@
 #include "objects/graphs/executable.hpp"
 
+#include "options/settings.hpp"
+
 namespace unstick::objects {
 namespace {
 
@@ -17,12 +19,12 @@ CUgraphNode original_of(CUgraphNode twin, CUgraph clone, CUgraph graph) {
 }  // namespace
 
 Executable::Marked Executable::instantiate_marked(CUgraph graph, const Owned& owned, cuuint64_t flags,
-                                                  Context* context, bool dense) {
+                                                  Context* context) {
   constexpr cuuint64_t harmless =
       CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-  if (context == nullptr || (flags & ~harmless) != 0) return {};
+  if (!options::settings().trace.value_or(false) || context == nullptr || (flags & ~harmless) != 0) return {};
   try {
-    Marked made{.markers = NodeMarkers::for_graph(graph, *context, dense)};
+    Marked made{.markers = NodeMarkers::for_graph(graph, *context)};
     made.clone = made.markers ? made.markers->mark(graph) : nullptr;
     if (!made.clone) return {};
     const LaunchHold hold(made.clone.get(), owned);
@@ -249,7 +251,7 @@ void Executable::forget(const Context& context, bool abandon) {
 
 CUgraphExec Executable::instantiate(Graph& graph) {
   Context* const home = context_ != nullptr && context_->is_active() ? context_ : nullptr;
-  Marked marked = instantiate_marked(graph.driver_handle(), owned(), flags_, home, true);
+  Marked marked = instantiate_marked(graph.driver_handle(), owned(), flags_, home);
   markers_ = std::move(marked.markers);
   marked_ = std::move(marked.clone);
   CUgraphExec made = marked.driver_side;

@@ -18,9 +18,8 @@ class Executable final : public Object<CUgraphExec> {
     NodeMarkers::Clone clone = nullptr;
   };
 
-  /// All is null if the graph can't be marked, or the driver refuses it. `context` is current, or null.
-  static Marked instantiate_marked(CUgraph graph, const Owned& owned, cuuint64_t flags, Context* context,
-                                   bool dense);
+  /// All is null without `--trace`, or if the graph can't be marked. `context` is current, or null.
+  static Marked instantiate_marked(CUgraph graph, const Owned& owned, cuuint64_t flags, Context* context);
 
   /// Nothing if the executable has no markers. The nodes in `outcome` are those of `graph`, a driver handle.
   std::optional<CUresult> update_marked(CUgraph graph, const Owned& owned,

@@ -63,8 +63,7 @@ RunOrder order_of(CUgraph graph, const std::vector<CUgraphNode>& nodes) {
 
 }  // namespace
 
-std::unique_ptr<NodeMarkers> NodeMarkers::for_graph(CUgraph graph, Context& context, bool dense) {
-  constexpr size_t usual_most = 64, widest_spacing = 8;
+std::unique_ptr<NodeMarkers> NodeMarkers::for_graph(CUgraph graph, Context& context) {
   const std::vector<CUgraphNode> nodes = graph_shape::nodes_of(graph);
   std::vector<bool> is_kernel;
   for (CUgraphNode each : nodes) {
@@ -76,21 +75,16 @@ std::unique_ptr<NodeMarkers> NodeMarkers::for_graph(CUgraph graph, Context& cont
       return nullptr;
     is_kernel.push_back(type == CU_GRAPH_NODE_TYPE_KERNEL);
   }
-  const size_t kernels = std::count(is_kernel.begin(), is_kernel.end(), true);
-  if (kernels < 2) return nullptr;
-  const size_t spacing = dense ? 1 : std::min((kernels - 1) / usual_most + 1, widest_spacing);
+  if (std::count(is_kernel.begin(), is_kernel.end(), true) < 2) return nullptr;
 
   const RunOrder order = order_of(graph, nodes);
   std::vector<size_t> places;
-  for (size_t done = 0, passed = 0, unmarked = 0; done < order.nodes.size(); ++done) {
-    if (!is_kernel[order.nodes[done]]) continue;
-    ++passed;
-    if ((++unmarked < spacing && passed < kernels) || !order.places.contains(done + 1)) continue;
+  for (const size_t place : order.places) {
+    if (!is_kernel[order.nodes[place - 1]]) continue;
     // The marker ends with its context, so that must be the kernel's.
-    CUcontext home = NodePlan::read(nodes[order.nodes[done]]).kernel.ctx;
+    CUcontext home = NodePlan::read(nodes[order.nodes[place - 1]]).kernel.ctx;
     if (home != nullptr && home != context.driver_handle()) return nullptr;
-    places.push_back(done + 1);
-    unmarked = 0;
+    places.push_back(place);
   }
   return places.empty() ? nullptr : std::make_unique<NodeMarkers>(context, std::move(places));
 }
@@ -111,7 +105,6 @@ NodeMarkers::Clone NodeMarkers::mark(CUgraph graph) const {
   CUstreamBatchMemOpParams write{};
   write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
   write.writeValue.address = address_of(word_.get());
-  write.writeValue.flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
   const CUDA_BATCH_MEM_OP_NODE_PARAMS parameters{context_.driver_handle(), 1, &write, 0};
   for (const size_t place : places_) {
     if (!order.places.contains(place)) return nullptr;

@@ -6,17 +6,16 @@
 namespace unstick::objects {
 
 /// Shows which of a graph's kernels the GPU had come to. The driver's executable is made from a clone of the
-/// graph in which nodes write 1, 2, 3 and so on to a marker. Such a node is put only behind a kernel that all
-/// the other nodes are before or after, where it was measured to take no time. Whatever can fail throws
-/// `driver::Failure`.
+/// graph in which nodes write 1, 2, 3 and so on to a marker, behind each kernel that all other nodes are
+/// before or after. Each takes longer than a small kernel does, so only `--trace` has them. Whatever can fail
+/// throws `driver::Failure`.
 class NodeMarkers {
  public:
   /// A marked clone, which is destroyed with its last owner.
   using Clone = std::shared_ptr<CUgraph_st>;
 
-  /// Null if the graph has no place for a marker. Each marker makes instantiating and updating slower, so
-  /// unless they are to be `dense` a large graph has one for every few kernels.
-  static std::unique_ptr<NodeMarkers> for_graph(CUgraph graph, Context& context, bool dense);
+  /// Null if the graph has no place for a marker.
+  static std::unique_ptr<NodeMarkers> for_graph(CUgraph graph, Context& context);
 
   /// For that graph, or one that is to update it. Null if its shape differs.
   Clone mark(CUgraph graph) const;
