@@ -30,7 +30,9 @@ from typing import Any
 # The slowest sources come first, each with the modules that it needs.
 SOURCES = {"triton": ["torch", "triton"], "torch": ["torch"], "cupy": ["cupy"], "cpp": []}
 PROCESSES_AT_ONCE, TIME_LIMIT_S = 4, 60
-MOST_LINES, MOST_SUSPECTS = 12, 8
+MOST_LINES = 12
+# Eight of the guilty stream's, and the kernel that may be keeping a second stream busy.
+MOST_SUSPECTS = 8 + 1
 SKIPPED = 77
 PARAGRAPH = re.compile(r"^unstick: .*(?:\n  .*)*", re.MULTILINE)
 
