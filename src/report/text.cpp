@@ -77,8 +77,8 @@ bool has_evidence_row(const Event& event, const Suspect& suspect) {
 
 size_t lines_in(const std::string& text) { return std::count(text.begin(), text.end(), '\n'); }
 
-/// The suspects that fit in `room` lines, in their order. Those with something against them are chosen first
-/// and shown last, next to the access. Of the others, the latest are chosen.
+/// The suspects that fit in `room` lines, in their order. Those with something against them are chosen first,
+/// and then the latest. The likely one is shown last, next to the access.
 std::vector<const Suspect*> suspects_to_show(const Event& event, size_t room) {
   std::vector<const Suspect*> all;
   for (const Suspect& each : event.suspects) all.push_back(&each);
@@ -96,7 +96,7 @@ std::vector<const Suspect*> suspects_to_show(const Event& event, size_t room) {
   }
   std::sort(shown.begin(), shown.end());
   std::stable_partition(shown.begin(), shown.end(),
-                        [](const Suspect* each) { return each->evidence.empty(); });
+                        [&](const Suspect* each) { return each->kernel != event.likely; });
   return shown;
 }
 
