@@ -45,9 +45,10 @@ std::vector<Finding> judge_report(const Trial& trial, const std::vector<std::str
       {recovered, recovered ? fmt::format("recovery took {:.0f} ms", event.value("recovery_ms", 0.0))
                             : "not recovered: " + event.value("reason", "")}};
   if (trial.kind == Trial::Kind::fault) {
-    findings.push_back({true, event.contains("access")
-                                  ? "the kernel driver gives the fault's address"
-                                  : "the kernel driver gives no address, so only guard pages show overruns"});
+    findings.push_back(
+        {true, event.contains("access")
+                   ? "the kernel driver gives the fault's address"
+                   : "the kernel driver gives no address, so most illegal accesses will be declined"});
   }
   return findings;
 }

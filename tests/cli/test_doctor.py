@@ -13,7 +13,7 @@ HEALTHY = [
     "ok fault the next launch gave the right result",
     "ok fault the report names the kernel, doctor_store",
     "ok fault recovery took N ms",
-    "ok fault the kernel driver gives no address, so only guard pages show overruns",
+    "ok fault the kernel driver gives no address, so most illegal accesses will be declined",
     "ok hang the wait returned CUDA_ERROR_LAUNCH_TIMEOUT after N ms, with a deadline of N ms",
     "ok hang the next wait succeeded",
     "ok hang memory is intact",
