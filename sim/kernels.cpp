@@ -82,11 +82,15 @@ void derive(const Launch& launch) {
   va_end(values);
 }
 
-void fail_assert(const char* function) {
+void print_assert(const char* function) {
   print("%s:%d: %s", "kernels.cu", 1, function);
   print(": block: [0,0,0], thread: [0,0,0");
   print("] Assertion `%s", "condition");
   print("` failed.\n");
+}
+
+void fail_assert(const char* function) {
+  print_assert(function);
   throw Error{CUDA_ERROR_ASSERT};
 }
 
@@ -97,6 +101,8 @@ void insist(const Launch& launch) {
 void insist_in_helper(const Launch& launch) {
   if (value(launch, 0) == 0) fail_assert("void <unnamed>::check(unsigned int)");
 }
+
+void insist_unheard(const Launch&) { print_assert("insist_unheard"); }
 
 void give_up(const Launch&) { throw Error{CUDA_ERROR_LAUNCH_FAILED}; }
 
@@ -156,6 +162,7 @@ constexpr std::array entries{
     Known{"count_down", count_down},
     Known{"insist", insist},
     Known{"insist_in_helper", insist_in_helper},
+    Known{"insist_unheard", insist_unheard},
     Known{"give_up", give_up},
     Known{"read_settings", read_settings},
     Known{"count_launch", count_launch},

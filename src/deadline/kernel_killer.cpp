@@ -47,6 +47,7 @@ struct KernelKillers {
 
 /// One more than the generation, so that 0 is none.
 std::atomic<driver::Generation> last_fired = 0;
+std::atomic<CUresult> error_of_last = CUDA_SUCCESS;
 
 KernelKiller make_killer(CUdevice device) {
   const driver::InstanceResources::SettingUp setting_up;
@@ -106,7 +107,7 @@ void keep_ready() {
   }
 }
 
-bool fire(CUdevice device, driver::Generation generation) {
+bool fire(CUdevice device, driver::Generation generation, CUresult error) {
   auto& killers = immortal<KernelKillers>();
   const std::lock_guard lock(killers.mutex);
   const KernelKiller* killer = killers.find(device, generation);
@@ -114,6 +115,7 @@ bool fire(CUdevice device, driver::Generation generation) {
   if (driver::is_sticky(health_of(*killer))) return true;
 
   // Set first, since another thread may meet the fault before the launch returns.
+  error_of_last = error;
   const driver::Generation before = last_fired.exchange(generation + 1);
   const CUresult result = run_in(*killer, [&] {
     const driver::RelaxedCapture relaxed;
@@ -134,7 +136,7 @@ CUresult probe(CUdevice device, driver::Generation generation) {
 bool has_fired(driver::Generation generation) { return last_fired == generation + 1; }
 
 CUresult as_reported(CUresult result, driver::Generation generation) {
-  return result == CUDA_ERROR_ILLEGAL_ADDRESS && has_fired(generation) ? CUDA_ERROR_LAUNCH_TIMEOUT : result;
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS && has_fired(generation) ? error_of_last.load() : result;
 }
 
 std::vector<CUcontext> evict() {

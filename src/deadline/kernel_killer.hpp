@@ -19,8 +19,9 @@ void keep_ready();
 bool is_ready();
 
 /// False if the device has no killer. Does nothing to an instance that has faulted already. Needs no
-/// `CallScope`, since a switch may be waiting for the very kernel that the killer is to end.
-bool fire(CUdevice device, driver::Generation generation);
+/// `CallScope`, since a switch may be waiting for the very kernel that the killer is to end. The program
+/// will be given `error`.
+bool fire(CUdevice device, driver::Generation generation, CUresult error);
 
 /// The sticky error of the instance of that generation, if it has a killer for this device.
 CUresult probe(CUdevice device, driver::Generation generation);

@@ -116,7 +116,7 @@ bool Watcher::fire(const Overrun& overrun) {
     const std::lock_guard lock(verdict_mutex_);
     verdict_ = overrun;
   }
-  if (!kernel_killer::fire(overrun.device, generation_)) return without_killer();
+  if (!kernel_killer::fire(overrun.device, generation_, CUDA_ERROR_LAUNCH_TIMEOUT)) return without_killer();
   // The driver takes a while to notice, which is time enough to read the symbols.
   for (const Running& each : overrun.running) {
     if (each.entry.callers != nullptr) process_.read_symbols(*each.entry.callers);

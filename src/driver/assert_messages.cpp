@@ -20,12 +20,14 @@ constexpr std::string_view before_condition = "] Assertion `";
 struct Printed {
   Mutex<LockKind::assert_messages> mutex;
   std::map<uint64_t, std::pair<Range, std::string>> by_instance;
+  std::chrono::steady_clock::time_point last;
 };
 
 int watched_print(FILE* file, const char* format, va_list values) noexcept {
   if (file != stderr) return vfprintf(file, format, values);
   auto& printed = immortal<Printed>();
   std::unique_lock lock(printed.mutex);
+  printed.last = std::chrono::steady_clock::now();
   for (auto& [start, each] : printed.by_instance) {
     auto& [code, text] = each;
     if (!code.contains(address_of(__builtin_return_address(0))) || text.find(before_condition) != text.npos)
@@ -85,6 +87,12 @@ std::optional<report::Assertion> first_of(Range code) {
   auto& printed = immortal<Printed>();
   const std::lock_guard lock(printed.mutex);
   return parse(printed.by_instance[code.start].second);
+}
+
+std::optional<std::chrono::steady_clock::time_point> last_printed(Range code) {
+  auto& printed = immortal<Printed>();
+  const std::lock_guard lock(printed.mutex);
+  return parse(printed.by_instance[code.start].second) ? std::optional(printed.last) : std::nullopt;
 }
 
 }  // namespace unstick::driver::assert_messages

@@ -19,4 +19,7 @@ void watch(void* library, Range code);
 /// Nothing if the instance has printed no such line.
 std::optional<report::Assertion> first_of(Range code);
 
+/// When the instance last printed a piece of such a line, if it has printed a whole one.
+std::optional<std::chrono::steady_clock::time_point> last_printed(Range code);
+
 }  // namespace unstick::driver::assert_messages

@@ -4,6 +4,7 @@
 #include "objects/memory/device_memory.hpp"
 #include "objects/memory/snapshot_memory.hpp"
 #include "options/settings.hpp"
+#include "recovery/faults.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::recovery {
@@ -12,6 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds quiet_after_switch{500};
 constexpr std::chrono::milliseconds memory_kept_for{100};
 constexpr std::chrono::seconds longest_wait{10};
+constexpr std::chrono::seconds between_looks{1};
 constexpr size_t mappings_at_a_time = 64;
 
 }  // namespace
@@ -43,6 +45,7 @@ void BackgroundWorker::resume() {
   const Lock lock(thread_.mutex);
   is_paused_ = has_failed_ = false;
   quiet_until_ = Clock::now() + quiet_after_switch;
+  look_at_ = Clock::now() + between_looks;
   wake();
 }
 
@@ -93,9 +96,12 @@ void BackgroundWorker::run() {
     } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
                waiting_for_memory_ == 0 && options::settings().spare) {
       warm(lock);
+    } else if (Clock::now() >= look_at_) {
+      look_at_ = Clock::now() + between_looks;
+      work(lock, Job::other, [] { return force_unreported_assert(), true; });
     } else {
       // A copy, since the wait reads its time while the lock is released.
-      const Clock::time_point until = is_quiet ? std::min(quiet_until_, trim_at_) : trim_at_;
+      const Clock::time_point until = std::min({is_quiet ? quiet_until_ : trim_at_, trim_at_, look_at_});
       thread_.changed.wait_until(lock, until);
     }
   }

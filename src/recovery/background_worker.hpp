@@ -57,6 +57,7 @@ class BackgroundWorker {
   uint64_t mapping_changes_ = 0;
   Job job_ = Job::none;
   Clock::time_point quiet_until_;
+  Clock::time_point look_at_ = Clock::time_point::max();  // For an assert that the driver has not reported.
   Clock::time_point trim_at_ = Clock::time_point::max();
   bool may_warm_ = false;
   bool is_paused_ = false;

@@ -14,27 +14,13 @@
 #include "objects/core/thread.hpp"
 #include "options/settings.hpp"
 #include "recovery/blockers.hpp"
+#include "recovery/faults.hpp"
 #include "recovery/handover.hpp"
 #include "recovery/host_work.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::recovery {
 namespace {
-
-/// Some calls return a sticky error's code about themselves alone, and some private ones return no error code
-/// at all.
-bool is_faulted() {
-  const std::vector<objects::Context*> contexts = objects::Context::all_active();
-  for (objects::Context* context : contexts) {
-    try {
-      const driver::ScopedContext scope(context->driver_handle());
-      if (driver::is_sticky(driver::probe())) return true;
-    } catch (const driver::Failure& failure) {
-      if (driver::is_sticky(failure.code())) return true;
-    }
-  }
-  return contexts.empty();
-}
 
 void exit_if_asked() {
   if (!options::settings().exit_if_stuck) return;

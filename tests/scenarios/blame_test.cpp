@@ -261,6 +261,19 @@ TEST_F(TracedGraph, HasEveryBranchAsASuspect) {
   EXPECT_EQ(suspects_of(fault_with(illegal_address)), (Names{"add", "fill", poke_demangled}));
 }
 
+TEST(AssertOnSim, ThatTheDriverPrintsAndNeverReportsEndsTheWait) {
+  const Gpu gpu;
+  const CUdeviceptr word = new_word(5);
+  gpu.fault();
+  EXPECT_OK(gpu.run("spin", nullptr, int64_t{0}));
+  EXPECT_OK(gpu.run("insist_unheard", nullptr, 0U));
+  EXPECT_OK(gpu.run("spin", nullptr, for_ever));
+  EXPECT_RESULT(cuCtxSynchronize(), CUDA_ERROR_ASSERT);
+  EXPECT_EQ(last_fault().error, "CUDA_ERROR_ASSERT");
+  EXPECT_EQ(read_word(word), 5U);
+  gpu.expect_working();
+}
+
 struct Mode {
   const char* name;
   const char* trace;

@@ -34,8 +34,10 @@ TEST(ForkOnSim, AChildHasNoneOfTheDescriptorsThatASwitchExported) {
   const CUdeviceptr word = new_word(5);
   const int drivers_own = descriptors_of_simulated_memory();
   gpu.fault();
-  EXPECT_TRUE(eventually([&] { return descriptors_of_simulated_memory() == 2 * drivers_own; }));
-  EXPECT_EQ(in_child([&] { return descriptors_of_simulated_memory() - drivers_own; }), 0);
+  // Once the first instance has been retired, only the exported ones are left.
+  EXPECT_TRUE(eventually([&] { return descriptors_of_simulated_memory() == drivers_own; }));
+  EXPECT_GT(drivers_own, 0);
+  EXPECT_EQ(in_child(descriptors_of_simulated_memory), 0);
   gpu.fault();
   EXPECT_EQ(read_word(word), 5U);
 }

@@ -68,6 +68,9 @@ __global__ void insist(unsigned condition) { assert(condition); }
 
 __global__ void insist_in_helper(unsigned condition) { check(condition); }
 
+// The simulator prints this assert and reports no error, as the real driver was seen to do.
+__global__ void insist_unheard(unsigned condition) { assert(condition); }
+
 __global__ void give_up() { __trap(); }
 
 __global__ void read_settings(unsigned* data) {
