@@ -6,6 +6,7 @@ endif()
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 
 install(DIRECTORY unstick DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(FILES pytest_unstick.py DESTINATION . ${in_wheel})
 install_core_notices(DESTINATION unstick/notices ${in_wheel})
 
 # The native command itself. One that started as Python couldn't tell whether SIGPIPE had been ignored before.

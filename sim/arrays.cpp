@@ -139,7 +139,7 @@ unsigned& texel(const Context& context, unsigned long long number, bool is_surfa
   const CUdeviceptr row = resource.resType == CU_RESOURCE_TYPE_LINEAR
                               ? resource.res.linear.devPtr
                               : resource.res.pitch2D.devPtr + y * resource.res.pitch2D.pitchInBytes;
-  require(kernel_can_reach(context, row + x, sizeof(unsigned)), CUDA_ERROR_ILLEGAL_ADDRESS);
+  require(kernel_can_reach(context, row + x, sizeof(unsigned), false), CUDA_ERROR_ILLEGAL_ADDRESS);
   return *reinterpret_cast<unsigned*>(storage_at(row + x).data());
 }
 

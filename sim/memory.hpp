@@ -78,7 +78,7 @@ void free_memory_of(const Context& context);
 /// Whether the range lies in one allocation, or in adjoining mappings, that `allows` accepts.
 bool covers(CUdeviceptr address, size_t size, FunctionRef<bool(const Region&)> allows);
 
-bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size);
+bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size, bool is_write);
 
 struct Reservation {
   CUdeviceptr base = 0;

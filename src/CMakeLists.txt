@@ -14,7 +14,8 @@ file(GLOB library_sources CONFIGURE_DEPENDS
   slicing/*.cpp recovery/*.cpp intercept/*.cpp intercept/*/*.cpp api/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/(alias|lock_order)\\.cpp$")
 add_library(unstick_library SHARED ${library_sources})
-target_include_directories(unstick_library PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(unstick_library PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_BINARY_DIR})
+include(${PROJECT_SOURCE_DIR}/cmake/python_hooks.cmake)
 target_link_libraries(unstick_library PRIVATE unstick_common cuda_headers backtrace Threads::Threads ${CMAKE_DL_LIBS})
 # Capstone's table of architectures would bring in all their decoders, whose tables the loader must relocate.
 target_link_libraries(unstick_library PRIVATE -l:libcapstone.a)

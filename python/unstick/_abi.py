@@ -1,7 +1,7 @@
-"""Loads the library, and declares what the module uses of <unstick/unstick.h>."""
+"""Loads the library, and declares what the module uses of it."""
 
 import os
-from ctypes import CDLL, CFUNCTYPE, POINTER, Structure, c_char_p, c_double, c_int, c_uint64, c_void_p
+from ctypes import CDLL, POINTER, Structure, c_char_p, c_double, c_int, c_size_t, c_uint64
 from enum import IntEnum
 from pathlib import Path
 
@@ -30,9 +30,6 @@ class RawEvent(Structure):
     )
 
 
-Listener = CFUNCTYPE(None, c_void_p, POINTER(RawEvent))
-
-
 def load() -> CDLL:
     """A copy that is loaded already, as by `unstick run`, is the one that sees the program's calls."""
     try:
@@ -47,11 +44,23 @@ def decode(text: bytes) -> str:
 
 
 library = load()
+if not hasattr(library, "unstick_python_seal"):
+    raise ImportError("this process has loaded an older unstick than the module: use the command from the same wheel")
 library.unstick_error_message.restype = c_char_p
 library.unstick_error_event.restype = POINTER(RawEvent)
 library.unstick_last_event.restype = POINTER(RawEvent)
-library.unstick_subscribe.argtypes = (Listener, c_void_p)
-library.unstick_unsubscribe.argtypes = (Listener, c_void_p)
 library.unstick_would_decline.restype = c_char_p
 library.unstick_health.argtypes = (POINTER(c_uint64),)
 library.unstick_begin_deadline.argtypes = (c_double, c_int)
+
+# These are described in src/api/python.cpp and sealed_memory.cpp.
+library.unstick_python_errors_given.restype = c_uint64
+library.unstick_python_last_loss.restype = c_uint64
+library.unstick_python_loss_after.argtypes = (c_uint64, POINTER(c_int))
+library.unstick_python_loss_after.restype = POINTER(RawEvent)
+library.unstick_python_follow_tasks.argtypes = (c_uint64,)
+library.unstick_python_begin_deadline.argtypes = (c_double, POINTER(c_uint64))
+library.unstick_python_end_deadline.argtypes = (c_uint64,)
+library.unstick_python_allocate_to_seal.argtypes = (c_int, c_size_t, POINTER(c_uint64))
+library.unstick_python_seal.argtypes = (c_int, c_size_t, c_uint64)
+library.unstick_python_free_sealed.argtypes = (c_int, c_size_t, c_uint64)

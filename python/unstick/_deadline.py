@@ -5,7 +5,7 @@ from numbers import Real
 
 from ._abi import library
 from ._errors import Fault, Timeout, check, failure_of
-from ._losses import watch_for_losses
+from ._losses import Watch
 
 
 def in_seconds(length: object) -> float:
@@ -32,24 +32,24 @@ def deadline(seconds: float | timedelta, all_threads: bool = False) -> Iterator[
     if not isinstance(all_threads, bool):
         raise TypeError(f"all_threads must be a bool, not {type(all_threads).__name__}")
 
-    with watch_for_losses() as latest_loss:
-        try:
-            check(library.unstick_begin_deadline(length, all_threads))
-        except KeyboardInterrupt:
-            # It is raised as that call returns, which can take a while.
-            library.unstick_end_deadline()
+    watch = Watch()
+    try:
+        check(library.unstick_begin_deadline(length, all_threads))
+    except KeyboardInterrupt:
+        # It is raised as that call returns, which can take a while.
+        library.unstick_end_deadline()
+        raise
+    try:
+        yield
+    except Exception as raised:
+        failure = failure_of(library.unstick_end_deadline())
+        # A wait in the block may have been told already, and have raised its own library's exception.
+        if failure is None and not isinstance(raised, Fault | Timeout):
+            failure = next(reversed(watch.losses()), None)
+        if failure is None:
             raise
-        try:
-            yield
-        except Exception as raised:
-            failure = failure_of(library.unstick_end_deadline())
-            # A wait in the block may have been told already, and have raised its own library's exception.
-            if failure is None and not isinstance(raised, Fault | Timeout):
-                failure = latest_loss()
-            if failure is None:
-                raise
-            raise failure from raised
-        except BaseException:
-            library.unstick_end_deadline()
-            raise
-        check(library.unstick_end_deadline())
+        raise failure from raised
+    except BaseException:
+        library.unstick_end_deadline()
+        raise
+    check(library.unstick_end_deadline())

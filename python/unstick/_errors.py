@@ -13,9 +13,15 @@ class Error(RuntimeError):
 class Fault(Error):  # noqa: N818
     """A kernel faulted, and the unfinished work was lost."""
 
+    collateral: bool = False
+    """From an attempt: another thread's or task's kernel is among the suspects, so a retry is right."""
+
 
 class Timeout(Error):  # noqa: N818
     """A kernel outlasted its deadline or a watchdog, and the unfinished work was lost."""
+
+    collateral: bool = False
+    """As for a Fault."""
 
 
 class OutOfMemory(Error):  # noqa: N818

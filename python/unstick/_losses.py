@@ -1,57 +1,53 @@
-"""Watches for faults and deadlines. The last event won't do: a drill or a refusal may have come since."""
+"""The faults and deadlines since some moment. The last event won't do: a drill or a refusal may have come since."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from ctypes import byref, c_int
 
-from ._abi import Listener, library
-from ._errors import Error, Fault, Timeout, check
+from ._abi import library
+from ._errors import Fault, Timeout, failure_of
 from ._events import Event, event_at
 
-# Listeners are called in turn, and another may be slow.
-PATIENCE_SECONDS = 2
 
-
-def latest_number() -> int:
-    pointer = library.unstick_last_event()
-    return pointer.contents.number if pointer else 0
-
-
-def as_error(loss: Event) -> Error:
-    # A watchdog's kill is reported as a fault.
-    kind = Timeout if loss.error == "CUDA_ERROR_LAUNCH_TIMEOUT" else Fault
+def as_error(loss: Event, is_collateral: bool) -> Fault | Timeout:
     where = f" in {loss.kernel}" if loss.kernel else ""
     outcome = "" if loss.recovered else f"; not recovered: {loss.report['reason']}"
-    return kind(f"the work failed: {loss.error}{where}{outcome}", loss)
+    # A watchdog's kill is reported as a fault.
+    kind = Timeout if loss.error == "CUDA_ERROR_LAUNCH_TIMEOUT" else Fault
+    error = kind(f"the work failed: {loss.error}{where}{outcome}", loss)
+    error.collateral = is_collateral and loss.recovered
+    return error
 
 
-@contextmanager
-def watch_for_losses() -> Iterator[Callable[[], Error | None]]:
-    """Gives a function that returns the latest loss since the start."""
-    changed = threading.Condition()
-    heard = 0
-    loss: Event | None = None
+def losses_after(number: int) -> list[Fault | Timeout]:
+    found = []
+    is_collateral = c_int()
+    while loss := event_at(library.unstick_python_loss_after(number, byref(is_collateral))):
+        found.append(as_error(loss, bool(is_collateral.value)))
+        number = loss.number
+    return found
 
-    def hear(_user: int | None, pointer: Any) -> None:
-        nonlocal heard, loss
-        event = event_at(pointer)
-        with changed:
-            heard = pointer.contents.number
-            if event and event.kind in ("fault", "deadline"):
-                loss = event
-            changed.notify_all()
 
-    def latest_loss() -> Error | None:
-        last = latest_number()
-        with changed:
-            changed.wait_for(lambda: max(first, heard) >= last, PATIENCE_SECONDS)
-            return as_error(loss) if loss else None
+def latest_loss() -> Fault | Timeout:
+    """Only once there has been one."""
+    return losses_after(library.unstick_python_last_loss() - 1)[-1]
 
-    listener = Listener(hear)
-    try:
-        check(library.unstick_subscribe(listener, None))
-        first = latest_number()
-        yield latest_loss
-    finally:
-        library.unstick_unsubscribe(listener, None)
+
+class Watch:
+    """Use it on the thread that made it."""
+
+    def __init__(self) -> None:
+        self.last_loss = library.unstick_python_last_loss()
+        self.errors_given = library.unstick_python_errors_given()
+
+    def losses(self) -> list[Fault | Timeout]:
+        return losses_after(self.last_loss) if library.unstick_python_last_loss() != self.last_loss else []
+
+    def has_had_error(self) -> bool:
+        """It may have been for a fault from before the watch."""
+        return bool(library.unstick_python_errors_given() != self.errors_given)
+
+    def collect(self) -> Exception | None:
+        """Waits for all work, and returns its failure unless this thread has already had an error for that."""
+        last_loss = library.unstick_python_last_loss()
+        has_seen = self.has_had_error() and not library.unstick_python_is_fault_unseen()
+        failure = failure_of(library.unstick_python_wait_for_all())
+        return None if has_seen and library.unstick_python_last_loss() == last_loss else failure

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "api/protection.hpp"
+#include "api/waits.hpp"
 #include "diagnose/audience.hpp"
 #include "intercept/work.hpp"
 #include "lost_work/attempt_scope.hpp"
@@ -18,28 +19,6 @@ const lost_work::Thread& errors_so_far() { return lost_work::Queuer::self().mark
 CUresult synchronise(CUstream stream) {
   const diagnose::OwnCalls checked;
   return cuStreamSynchronize(stream);
-}
-
-/// Null if the stream has been destroyed.
-CUstream stream_of(const objects::Timeline& timeline, objects::Context& context) {
-  if (&timeline == context.progress.legacy.get()) return CU_STREAM_LEGACY;
-  for (const auto& each : objects::registry<objects::Stream>().all()) {
-    if (each->timeline().get() == &timeline) return each->app_handle().value;
-  }
-  return objects::Thread::self().default_stream(context).timeline().get() == &timeline ? CU_STREAM_PER_THREAD
-                                                                                       : nullptr;
-}
-
-/// The whole context is the last resort, since that waits for other threads' work and ends their captures.
-CUresult wait_for(const objects::Timeline& timeline, objects::Context& context) {
-  const diagnose::OwnCalls checked;
-  CUstream stream = stream_of(timeline, context);
-  if (const CUresult result = cuCtxPushCurrent_v2(context.app_handle().value); result != CUDA_SUCCESS)
-    return result;
-  const CUresult result = stream != nullptr ? cuStreamSynchronize(stream) : cuCtxSynchronize();
-  CUcontext popped = nullptr;
-  cuCtxPopCurrent_v2(&popped);
-  return result;
 }
 
 /// Waits for the scope's work on other streams, which the wait for the attempt stream has not covered.

@@ -7,11 +7,10 @@
 #include "recovery/runtime.hpp"
 
 namespace unstick::api {
-namespace {
 
 namespace limits = deadline::limits;
 
-void begin_deadline(limits::Length length, bool is_for_all_threads) {
+void arm_deadline() {
   if (objects::Thread::self().context() == nullptr) check(cuInit(0), "CUDA can't start");
   std::string refusal;
   const CUresult result = as_driver_call([&] {
@@ -24,10 +23,7 @@ void begin_deadline(limits::Length length, bool is_for_all_threads) {
   });
   if (!refusal.empty()) throw Failure{UNSTICK_UNPROTECTED, refusal};
   check(result, "the context that ends a hung kernel can't be made");
-  limits::begin(length, is_for_all_threads);
 }
-
-}  // namespace
 
 limits::Length checked_length(double seconds, const char* what) {
   if (!(seconds >= 0.001 && seconds <= 3.6e6))
@@ -35,13 +31,17 @@ limits::Length checked_length(double seconds, const char* what) {
   return std::chrono::round<limits::Length>(std::chrono::duration<double>(seconds));
 }
 
-OwnDeadline::OwnDeadline(limits::Length length) { begin_deadline(length, false); }
+OwnDeadline::OwnDeadline(limits::Length length) {
+  arm_deadline();
+  limits::begin(length, false);
+}
 
 UNSTICK_EXPORT unstick_status unstick_begin_deadline(double seconds, int all_threads) {
   return at_boundary([&] {
     const limits::Length length = checked_length(seconds, "the deadline");
     require_protection();
-    begin_deadline(length, all_threads != 0);
+    arm_deadline();
+    limits::begin(length, all_threads != 0);
   });
 }
 

@@ -17,4 +17,7 @@ class OwnDeadline {
   ~OwnDeadline() { deadline::limits::end(); }
 };
 
+/// Makes ready to keep a deadline. Throws `Failure`.
+void arm_deadline();
+
 }  // namespace unstick::api

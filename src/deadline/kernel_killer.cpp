@@ -84,6 +84,17 @@ CUresult health_of(const KernelKiller& killer) {
 
 }  // namespace
 
+bool is_under_mps() {
+  int devices = 0;
+  DRIVER(cuDeviceGetCount)(&devices);
+  for (CUdevice device = 0; device < devices; ++device) {
+    int is_enabled = 0;
+    DRIVER(cuDeviceGetAttribute)(&is_enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device);
+    if (is_enabled != 0) return true;
+  }
+  return false;
+}
+
 bool is_ready() { return immortal<KernelKillers>().devices() == objects::Context::devices_in_use(); }
 
 void keep_ready() {

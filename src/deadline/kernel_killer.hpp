@@ -11,6 +11,9 @@
 /// killer.
 namespace unstick::deadline::kernel_killer {
 
+/// Under MPS a killer would fail the other clients too.
+bool is_under_mps();
+
 /// Makes a killer for each device that has an active context, and ends the other killers. Call inside a
 /// `CallScope`. Throws `driver::Failure`.
 void keep_ready();

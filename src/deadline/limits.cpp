@@ -1,9 +1,11 @@
 #include "deadline/limits.hpp"
 
 #include <atomic>
+#include <map>
 #include <set>
 #include <vector>
 
+#include "lost_work/tasks.hpp"
 #include "options/settings.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
@@ -48,13 +50,34 @@ struct Begun {
   std::vector<Deadline> stack;
 };
 
+struct ForTasks {
+  Length of(lost_work::tasks::Task task) {
+    const std::lock_guard lock(mutex);
+    if (task != lost_work::tasks::anyone) return stacks.contains(task) ? stacks[task].back() : none;
+    Length longest{};
+    for (const auto& [each, stack] : stacks) longest = std::max(longest, stack.back());
+    return stacks.empty() ? none : longest;
+  }
+
+  Mutex<LockKind::deadline_limits> mutex;
+  std::map<lost_work::tasks::Task, std::vector<Length>> stacks;
+};
+
 std::atomic<Length> shortest_begun = none;
+
+void record_length(Length length) {
+  for (Length least = shortest_begun;
+       length < least && !shortest_begun.compare_exchange_weak(least, length);) {
+  }
+}
 
 }  // namespace
 
 Length current() {
   const auto& own = PerThread<Begun>::get().stack;
-  if (!own.empty()) return own.back().length;
+  const Length of_task =
+      lost_work::tasks::are_followed() ? immortal<ForTasks>().of(lost_work::tasks::current()) : none;
+  if (!own.empty() || of_task != none) return std::min(own.empty() ? none : own.back().length, of_task);
   const Length for_all = immortal<ForAll>().least;
   return for_all != none ? for_all : options::settings().deadline.value_or(none);
 }
@@ -64,9 +87,23 @@ Length shortest() { return std::min(shortest_begun.load(), options::settings().d
 void begin(Length length, bool is_for_all_threads) {
   PerThread<Begun>::get().stack.push_back({length, is_for_all_threads});
   if (is_for_all_threads) immortal<ForAll>().add(length);
-  for (Length least = shortest_begun;
-       length < least && !shortest_begun.compare_exchange_weak(least, length);) {
-  }
+  record_length(length);
+}
+
+void begin_for(uint64_t task, Length length) {
+  auto& tasks = immortal<ForTasks>();
+  const std::lock_guard lock(tasks.mutex);
+  tasks.stacks[task].push_back(length);
+  record_length(length);
+}
+
+void end_for(uint64_t task) {
+  auto& tasks = immortal<ForTasks>();
+  const std::lock_guard lock(tasks.mutex);
+  const auto found = tasks.stacks.find(task);
+  if (found == tasks.stacks.end()) return;
+  found->second.pop_back();
+  if (found->second.empty()) tasks.stacks.erase(found);
 }
 
 bool end() {

@@ -11,17 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool is_under_mps() {
-  int devices = 0;
-  DRIVER(cuDeviceGetCount)(&devices);
-  for (CUdevice device = 0; device < devices; ++device) {
-    int is_enabled = 0;
-    DRIVER(cuDeviceGetAttribute)(&is_enabled, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device);
-    if (is_enabled != 0) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 void Watcher::record_context() {
@@ -39,11 +28,12 @@ void Watcher::arm() {
 
 std::optional<Overrun> Watcher::verdict() {
   const std::lock_guard lock(verdict_mutex_);
-  return kernel_killer::has_fired(driver::generation()) ? verdict_ : std::nullopt;
+  const driver::Generation now = driver::generation();
+  return kernel_killer::has_fired(now) && verdict_generation_ == now ? verdict_ : std::nullopt;
 }
 
 void Watcher::start() {
-  if (is_under_mps())
+  if (kernel_killer::is_under_mps())
     return refuse("the deadline is refused: under MPS, ending a kernel would fail the other clients too");
   std::unique_lock lock(thread_.mutex);
   const bool has_started = thread_.start([this] { run(); });
@@ -115,6 +105,7 @@ bool Watcher::fire(const Overrun& overrun) {
   {
     const std::lock_guard lock(verdict_mutex_);
     verdict_ = overrun;
+    verdict_generation_ = generation_;
   }
   if (!kernel_killer::fire(overrun.device, generation_, CUDA_ERROR_LAUNCH_TIMEOUT)) return without_killer();
   // The driver takes a while to notice, which is time enough to read the symbols.

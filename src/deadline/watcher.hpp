@@ -76,6 +76,7 @@ class Watcher {
 
   Mutex<LockKind::verdict> verdict_mutex_;
   std::optional<Overrun> verdict_;
+  driver::Generation verdict_generation_ = 0;
 };
 
 }  // namespace unstick::deadline

@@ -7,6 +7,7 @@
 #include "diagnose/result_use.hpp"
 #include "driver/cublas_locks.hpp"
 #include "driver/known_libraries.hpp"
+#include "driver/pytorch.hpp"
 #include "driver/static_runtime.hpp"
 #include "driver/xla_callbacks.hpp"
 #include "support/immortal.hpp"
@@ -47,17 +48,11 @@ class Callers {
   Audience audience() const {
     if (library_entry_ && !known_libraries::passes_errors_on(*library_entry_))
       return known_libraries::sets_up(*library_entry_) ? Audience::library_set_up : Audience::library;
+    if (is_any_near(known_libraries::is_choosing_algorithm)) return Audience::library;
     return is_xla_ ? Audience::xla : Audience::program;
   }
 
-  bool is_allocator() const {
-    constexpr size_t depth = 8;
-    const Frames near = own_frames_.first(std::min(own_frames_.size(), depth));
-    return std::any_of(near.begin(), near.end(), [&](uintptr_t each) {
-      const driver::LoadedObject* object = code_.at(each);
-      return object != nullptr && known_libraries::is_in_allocator(*object, each);
-    });
-  }
+  bool is_allocator() const { return is_any_near(known_libraries::is_in_allocator); }
 
   std::optional<driver::LoadedObject> cublas() const {
     for (size_t i = frames_.size(); i-- > 0;) {
@@ -75,6 +70,15 @@ class Callers {
   Heed heed() const { return heed_of_result(code_, own_frames_, runtime_frames_ != 0 && !library_entry_); }
 
  private:
+  bool is_any_near(bool (*is_so)(const driver::LoadedObject&, uintptr_t)) const {
+    constexpr size_t depth = 8;
+    const Frames near = own_frames_.first(std::min(own_frames_.size(), depth));
+    return std::any_of(near.begin(), near.end(), [&](uintptr_t each) {
+      const driver::LoadedObject* object = code_.at(each);
+      return object != nullptr && is_so(*object, each);
+    });
+  }
+
   std::string_view name_at(uintptr_t returns_to) const {
     const driver::LoadedObject* object = code_.at(returns_to);
     return object != nullptr ? object->function_at(returns_to - 1) : "";
@@ -112,6 +116,16 @@ bool is_set_up(Frames frames) {
          Callers(frames).is_setting_up();
 }
 
+Pytorch pytorch_in(Frames frames) {
+  const driver::LoadedCode code;
+  for (const uintptr_t each : frames) {
+    const driver::LoadedObject* object = code.at(each);
+    if (object != nullptr && driver::pytorch::is_allocator(*object)) return Pytorch::allocator;
+    if (object != nullptr && driver::pytorch::is_cuda_library(*object)) return Pytorch::other;
+  }
+  return Pytorch::none;
+}
+
 template <auto question, class Answer>
 struct Answers {
   Mutex<LockKind::audiences> mutex;
@@ -143,6 +157,8 @@ bool is_called_by_allocator() { return ask<&Callers::is_allocator>(false); }
 std::optional<driver::LoadedObject> calling_cublas() {
   return ask<&Callers::cublas, std::optional<driver::LoadedObject>>(std::nullopt);
 }
+
+Pytorch calling_pytorch() { return ask<pytorch_in>(Pytorch::none); }
 
 Heed current_heed() { return ask<&Callers::heed>(Heed::checked); }
 

@@ -27,6 +27,10 @@ bool is_called_by_allocator();
 /// The file that holds cuBLAS, if the call is from that.
 std::optional<driver::LoadedObject> calling_cublas();
 
+/// Which part of PyTorch the call is from.
+enum class Pytorch { none, allocator, other };
+Pytorch calling_pytorch();
+
 /// For a call of the program's.
 lost_work::Heed current_heed();
 

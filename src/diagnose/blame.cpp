@@ -62,6 +62,7 @@ std::optional<std::string> only_kernel(const std::vector<Suspect>& suspects, Tes
 void list(const Candidates& candidates, report::Event& event) {
   event.suspects = suspects_of(candidates, event);
   event.suspects_complete = candidates.is_complete;
+  for (const Candidate& each : candidates.all) event.tasks.insert(each.record.launch.task);
   event.kernel = candidates.is_complete ? only_kernel(event.suspects, [](const Suspect&) { return true; })
                                         : std::nullopt;
 }
@@ -114,6 +115,7 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   report::Event alone;
   list(guilty, alone);
   event.kernel = alone.kernel;
+  event.tasks = alone.tasks;
 }
 
 }  // namespace unstick::diagnose

@@ -53,6 +53,7 @@ void Candidates::add(const LaunchRecord& record, size_t queued_behind, bool only
     if (node.function == nullptr) continue;
     LaunchRecord& own = all.emplace_back(Candidate{record, true, std::exchange(queued_behind, 0)}).record;
     node.launch.count = record.launch.count;
+    node.launch.task = record.launch.task;
     own.launch = node.launch;
     size_t size = node.arguments.size();
     std::array<void*, 5> extra{CU_LAUNCH_PARAM_BUFFER_POINTER, node.arguments.data(),

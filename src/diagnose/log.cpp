@@ -54,7 +54,7 @@ void drop_finished(Timeline& timeline) {
 
 }  // namespace
 
-void detail::write_sparse_mark(objects::Stream& stream) {
+void write_sparse_mark(objects::Stream& stream) {
   Timeline& timeline = *stream.timeline();
   LaunchLog& log = *timeline.log;
   log.is_mark_due = false;
@@ -80,7 +80,8 @@ void log(Timeline& timeline, LaunchRecord& entry) {
       last != nullptr && last->end_mark == entry.end_mark && is_unfinished(timeline, last->launch.stamp);
   const bool is_like_last =
       last != nullptr && is_repeat(last->launch, entry.launch) && is_same(last->pointers, entry.pointers);
-  if (is_last_open && is_like_last && last->start_mark == entry.start_mark) {
+  if (is_last_open && is_like_last && last->start_mark == entry.start_mark &&
+      last->launch.task == entry.launch.task) {
     ++last->launch.count;
     last->launch.stamp = std::max(last->launch.stamp, entry.launch.stamp);
     last->pointers.frees = entry.pointers.frees;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "driver/pytorch.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
 #include "support/poll.hpp"
@@ -29,6 +30,7 @@ detail::GateThread::GateThread() {
   const std::lock_guard lock(threads.mutex);
   threads.all.push_back(this);
   needs_fence = !threads.can_force_fences;
+  holds_up_main = gettid() == getpid() || pytorch::is_autograd_thread();
 }
 
 detail::GateThread::~GateThread() {
@@ -53,6 +55,15 @@ bool run_if_gate_open(FunctionRef<void()> body) {
       &thread, [](detail::GateThread* own) { own->inside = false; });
   if (is_open) body();
   return is_open;
+}
+
+uint64_t call_holding_up_main_thread() {
+  auto& threads = immortal<GateThreads>();
+  const std::lock_guard lock(threads.mutex);
+  for (const detail::GateThread* each : threads.all) {
+    if (each->holds_up_main && each->inside) return reinterpret_cast<uint64_t>(each) + (each->calls << 16U);
+  }
+  return 0;
 }
 
 ExclusiveScope::ExclusiveScope() {

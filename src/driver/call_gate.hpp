@@ -30,6 +30,7 @@ struct GateThread {
   /// the closing thread force that order, each call is spared a fence, which costs more than all the rest of
   /// a `CallScope`.
   void step_in() {
+    calls.store(calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     if (needs_fence) [[unlikely]] {
       inside = true;
     } else {
@@ -41,8 +42,10 @@ struct GateThread {
   void wait_outside();
 
   alignas(64) std::atomic<bool> inside = false;
+  std::atomic<uint64_t> calls = 0;
   int depth = 0;  // The driver calls back into the program, and the program into the driver again.
   bool needs_fence = true;
+  bool holds_up_main = false;
 };
 
 }  // namespace detail
@@ -73,6 +76,9 @@ class CallScope {
 bool run_if_gate_open(FunctionRef<void()> body);
 
 inline bool is_gate_closed() { return detail::is_closed; }
+
+/// Stands for one call that the main thread is in, or else a thread that works for another. 0 if there is none.
+uint64_t call_holding_up_main_thread();
 
 /// Whether the calling thread is in the middle of another call, or of a switch.
 inline bool is_in_call() { return PerThread<detail::GateThread>::get().depth > 0; }

@@ -47,6 +47,12 @@ bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to) {
          mentions(object.function_at(returns_to - 1), {"CachingAllocator", "CachingHostAllocator"});
 }
 
+bool is_choosing_algorithm(const LoadedObject& object, uintptr_t returns_to) {
+  return object.file_name() == "libtorch_cuda.so" &&
+         mentions(object.function_at(returns_to - 1),
+                  {"cudnn_frontend", "cudnn_convolution", "run_single_conv", "run_fused_conv"});
+}
+
 bool divides_buffers(const LoadedCode& code, std::span<const uintptr_t> callers) {
   return std::any_of(callers.begin(), callers.end(), [&](uintptr_t each) {
     const LoadedObject* object = code.at(each);

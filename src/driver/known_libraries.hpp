@@ -33,4 +33,7 @@ bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to);
 /// Whether these callers of an allocation are a framework's, which keeps many arrays in one buffer.
 bool divides_buffers(const LoadedCode& code, std::span<const uintptr_t> callers);
 
+/// PyTorch takes an error during a convolution for the failure of one algorithm, and tries another.
+bool is_choosing_algorithm(const LoadedObject& object, uintptr_t returns_to);
+
 }  // namespace unstick::driver::known_libraries

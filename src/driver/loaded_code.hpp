@@ -38,6 +38,7 @@ class LoadedCode {
 
   /// Null if the address is in no object's code.
   const LoadedObject* at(uint64_t address) const;
+  const std::vector<LoadedObject>& all() const { return objects_; }
 
  private:
   std::vector<LoadedObject> objects_;

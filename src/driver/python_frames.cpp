@@ -1,6 +1,7 @@
 #include "driver/python_frames.hpp"
 
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <optional>
 
@@ -32,10 +33,11 @@ struct Layout {
   std::optional<size_t> in_c_frame;  ///< If the thread points to a C frame, which points to the first frame.
   size_t code, previous;             ///< In a frame.
   size_t file, function;             ///< In a code object.
+  size_t instruction = 56;           ///< In a frame.
 };
 
 constexpr std::array layouts{
-    Layout{"3.10.", 24, {}, 32, 24, 104, 112}, Layout{"3.11.", 56, 8, 32, 48, 112, 120},
+    Layout{"3.10.", 24, {}, 32, 24, 104, 112, 96}, Layout{"3.11.", 56, 8, 32, 48, 112, 120},
     Layout{"3.12.", 56, 0, 0, 8, 112, 120},    Layout{"3.13.", 72, {}, 0, 8, 112, 120},
     Layout{"3.14.", 72, {}, 0, 8, 112, 120},
 };
@@ -77,6 +79,19 @@ std::string_view text_of(const char* text, std::string& room) {
   return room = std::filesystem::path(letters).native();
 }
 
+const char* this_thread() {
+  return python_is_running != nullptr && python_is_running() != 0 ? python_thread() : nullptr;
+}
+
+const char* innermost_frame() {
+  const Layout* known = layout();
+  const char* thread = known != nullptr ? this_thread() : nullptr;
+  const char* frame = thread != nullptr ? pointer_at(thread, known->in_thread) : nullptr;
+  return frame != nullptr && known->in_c_frame ? pointer_at(frame, *known->in_c_frame) : frame;
+}
+
+std::atomic<size_t> context_offset = 0;
+
 }  // namespace
 
 std::string_view Frame::file(std::string& room) const {
@@ -88,23 +103,40 @@ std::string_view Frame::function(std::string& room) const {
 }
 
 int Frame::line() const {
-  if (layout()->version == "3.10.") return python_line_at(code_, 2 * load_unaligned<int>(frame_ + 96));
+  if (layout()->version == "3.10.") return python_line_at(code_, 2 * load_unaligned<int>(frame_ + layout()->instruction));
   if (layout()->version == "3.11.")
-    return python_line_at(code_, static_cast<int>(load_unaligned<const char*>(frame_ + 56) - (code_ + 184)));
+    return python_line_at(code_, static_cast<int>(load_unaligned<const char*>(frame_ + layout()->instruction) - (code_ + 184)));
   return python_line_of(frame_);
 }
 
 void for_each(FunctionRef<bool(Frame)> visit) {
   const Layout* known = layout();
-  const char* thread = known != nullptr && python_is_running() != 0 ? python_thread() : nullptr;
-  const char* frame = thread != nullptr ? pointer_at(thread, known->in_thread) : nullptr;
-  if (frame != nullptr && known->in_c_frame) frame = pointer_at(frame, *known->in_c_frame);
-  for (; frame != nullptr; frame = pointer_at(frame, known->previous)) {
+  for (const char* frame = innermost_frame(); frame != nullptr; frame = pointer_at(frame, known->previous)) {
     const char* code = pointer_at(frame, known->code);
     if (is_of(code, python_code_type) && is_of(pointer_at(code, known->file), python_text_type) &&
         is_of(pointer_at(code, known->function), python_text_type) && !visit({frame, code}))
       return;
   }
+}
+
+uint64_t position() {
+  const char* frame = innermost_frame();
+  if (frame == nullptr) return 0;
+  return reinterpret_cast<uint64_t>(frame) << 16U ^ load_unaligned<uint32_t>(frame + layout()->instruction);
+}
+
+uint64_t context() {
+  const char* thread = context_offset != 0 ? this_thread() : nullptr;
+  return thread != nullptr ? load_unaligned<uint64_t>(thread + context_offset) : 0;
+}
+
+bool find_context(uint64_t current) {
+  constexpr size_t least_size = 240;
+  const char* thread = this_thread();
+  for (size_t offset = 0; thread != nullptr && offset < least_size; offset += sizeof current) {
+    if (load_unaligned<uint64_t>(thread + offset) == current) context_offset = offset;
+  }
+  return context_offset != 0;
 }
 
 }  // namespace unstick::driver::python_frames

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -26,5 +27,13 @@ class Frame {
 
 /// From the innermost, until `visit` returns false.
 void for_each(FunctionRef<bool(Frame)> visit);
+
+/// Stands for the instruction that this thread's innermost frame is running; 0 if there is none.
+uint64_t position();
+
+/// The address of this thread's current `contextvars.Context`, of which each asyncio task has its own. 0 if
+/// there is none, or until `find_context` has been given that address once, and has returned true.
+uint64_t context();
+bool find_context(uint64_t current);
 
 }  // namespace unstick::driver::python_frames

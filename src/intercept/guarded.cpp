@@ -10,11 +10,13 @@
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/memory.hpp"
 #include "intercept/lost_work_errors.hpp"
+#include "lost_work/blocks.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/core/captures.hpp"
 #include "objects/core/event_times.hpp"
 #include "objects/core/thread.hpp"
 #include "objects/program.hpp"
+#include "recovery/lost_tensors.hpp"
 #include "recovery/runtime.hpp"
 #include "slicing/pacer.hpp"
 
@@ -40,7 +42,10 @@ void confirm_legacy_work() {
     wait.succeeded();
 }
 
-void after_good_wait() {
+void after_good_wait(const Site& site) {
+  // An allocator polls events in the middle of an operation.
+  if (lost_work::blocks::are_followed() && site.symbol.name() != std::string_view("cuEventQuery"))
+    lost_work::blocks::record_good_wait();
   confirm_legacy_work();
   objects::event_times::after_good_wait();
   objects::Pool::after_good_wait();
@@ -69,7 +74,7 @@ struct Attempt {
     made.result = code_of_exception();
   }
   made.is_final = scope.is_nested() || site.is_lost_work_error;
-  if (site.waited && !made.is_final) caught([] { return after_good_wait(), CUDA_SUCCESS; });
+  if (site.waited && !made.is_final) caught([&] { return after_good_wait(site), CUDA_SUCCESS; });
   return made;
 }
 
@@ -83,6 +88,17 @@ bool make_room() {
     has_released |= objects::release_idle_memory();
   }
   return recovery::runtime().worker.release_memory() || has_released;
+}
+
+bool are_hooks_due() { return recovery::lost_tensors::is_install_due() || lost_work::tracker().is_cut_due(); }
+
+/// Other calls are made under all kinds of locks.
+void run_hooks(const Site& site, CUresult result) {
+  if (!(site.is_work || site.waited || site.is_lost_work_error) || driver::is_in_call()) return;
+  if (recovery::lost_tensors::is_install_due()) recovery::lost_tensors::install();
+  if (!site.is_lost_work_error && !lost_work::tracker().is_cut_due()) return;
+  if (const std::optional<std::string> failure = recovery::lost_tensors::search())
+    recovery::runtime().give_up(driver::is_sticky(result) ? result : CUDA_ERROR_LAUNCH_FAILED, *failure);
 }
 
 [[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
@@ -102,6 +118,7 @@ bool make_room() {
       break;
     site.refusal = nullptr;
   }
+  if (lost_work::blocks::are_followed()) caught([&] { return run_hooks(site, last.result), CUDA_SUCCESS; });
   if (last.result == CUDA_SUCCESS || site.is_lost_work_error) return last.result;
   if (driver::is_sticky(last.result)) {
     last.result = deadline::kernel_killer::as_reported(last.result, last.seen);
@@ -137,7 +154,7 @@ CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
     return guarded_around_restart(site, needs, body);
   }
   const Attempt first = attempt(site, needs, body);
-  if (first.result == CUDA_SUCCESS && !site.waited) [[likely]] {
+  if (first.result == CUDA_SUCCESS && !site.waited && !are_hooks_due()) [[likely]] {
     return CUDA_SUCCESS;
   }
   return follow_up(first, site, needs, body);

@@ -2,6 +2,7 @@
 
 #include "diagnose/audience.hpp"
 #include "driver/cublas_locks.hpp"
+#include "driver/pytorch.hpp"
 #include "intercept/set_up_work.hpp"
 #include "recovery/host_work.hpp"
 
@@ -69,7 +70,7 @@ CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
     recovery::host_work::wait_for_abandoned();
     return CUDA_SUCCESS;
   }
-  if ((wait == Wait::event || wait == Wait::free) && diagnose::is_called_by_allocator()) return CUDA_SUCCESS;
+  if (wait != Wait::copy && diagnose::is_called_by_allocator()) return CUDA_SUCCESS;
   return give(site, cover, wait == Wait::free ? Call::free : Call::wait,
               audience == Audience::program ? diagnose::current_heed() : Heed::unchecked);
 }
@@ -100,7 +101,8 @@ CUresult detail::reject_work(Site& site, objects::Timeline& timeline, lost_work:
   if (is_set_up_call()) return give(site, timeline.marks, Call::wait, Heed::unchecked);
   if (admission.kind == lost_work::Admission::drop) return CUDA_SUCCESS;
   // A library's error might not reach the program, so the program's next checked call gets it instead.
-  if (audience == Audience::library) {
+  // So does one that autocast would get, since its cache can't be cleared until it has returned.
+  if (audience == Audience::library || driver::pytorch::is_casting()) {
     tracker().give(timeline.marks, this_thread(), site.began, Call::work, Heed::unchecked);
     return CUDA_SUCCESS;
   }

@@ -31,6 +31,12 @@ CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> subm
   return work.record(submit(), entry);
 }
 
+lost_work::blocks::Place place_of_latest_work(objects::Stream& stream) {
+  objects::Timeline& timeline = *stream.timeline();
+  if (lost_work::Queuer::self().marks.has_news || lost_work::tracker().dropping(timeline.marks) != 0) return {};
+  return {stream.timeline(), timeline.last_work.get(), timeline.log->claimed_mark + 1};
+}
+
 objects::Context* context_to_free(uint64_t address) {
   const auto allocation = objects::allocations::locate(address).allocation;
   if (!allocation) return objects::Thread::self().active_context();

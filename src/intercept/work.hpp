@@ -5,6 +5,7 @@
 #include "intercept/lost_work_errors.hpp"
 #include "intercept/policy.hpp"
 #include "intercept/set_up_work.hpp"
+#include "lost_work/blocks.hpp"
 #include "objects/code/constants.hpp"
 #include "slicing/stream_lock.hpp"
 
@@ -36,7 +37,10 @@ class StreamWork {
       answer = error_for_lost_set_up(site_, *timeline_);
       return false;
     }
-    if (!intercept::admit(site_, *timeline_, answer)) return false;
+    if (!intercept::admit(site_, *timeline_, answer)) [[unlikely]] {
+      if (lost_work::blocks::are_followed() && !site_.only_reads) lost_work::blocks::record_rejected_work();
+      return false;
+    }
     // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
     // Asking first spares an idle stream that fate when the fault is another's.
     if (!objects::is_unfinished(*timeline_)) {
@@ -65,6 +69,10 @@ class StreamWork {
       entry->launch.stamp = stamp;
       entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
       diagnose::log(*timeline_, *entry);
+    }
+    if (lost_work::blocks::are_followed() && !site_.only_reads) {
+      lost_work::blocks::record_work(*timeline_, stamp,
+                                     entry != nullptr ? entry->end_mark : timeline_->log->claimed_mark + 1);
     }
     if (!set_up_work::is_under_way) [[likely]] {
       return result;
@@ -111,6 +119,10 @@ struct MayHoldUp {
   slicing::StreamLock stream_lock;
   diagnose::trace::HoldUp hold_up;
 };
+
+/// The place of all that has been queued on the stream; of no timeline if this thread's work there is being
+/// turned away.
+lost_work::blocks::Place place_of_latest_work(objects::Stream& stream);
 
 CUresult wait_for_stream(Target<CUstream> target, CUstream stream);
 CUresult wait_for_event(Target<CUevent> target, CUevent event);

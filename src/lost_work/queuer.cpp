@@ -1,9 +1,8 @@
 #include "lost_work/queuer.hpp"
 
-#include <sys/prctl.h>
-
 #include <set>
 
+#include "driver/pytorch.hpp"
 #include "support/mutex.hpp"
 
 namespace unstick::lost_work {
@@ -16,12 +15,7 @@ struct Queuers {
 
 }  // namespace
 
-Queuer::Queuer() {
-  // PyTorch's backward pass runs on these threads, for the one that called it.
-  std::array<char, 16> name{};
-  prctl(PR_GET_NAME, name.data());
-  is_delegate_ = std::string_view(name.data()).starts_with("pt_autograd");
-
+Queuer::Queuer() : is_delegate_(driver::pytorch::is_autograd_thread()) {
   tracker().add(marks);
   auto& queuers = immortal<Queuers>();
   const std::lock_guard lock(queuers.mutex);
@@ -58,6 +52,12 @@ std::vector<objects::Timeline*> Queuer::unfinished() const {
   for (const auto& [key, each] : by_stream_) {
     if (objects::is_unfinished(*each.timeline, each.stamp)) found.push_back(each.timeline.get());
   }
+  return found;
+}
+
+std::vector<std::shared_ptr<objects::Timeline>> Queuer::streams() const {
+  std::vector<std::shared_ptr<objects::Timeline>> found;
+  for (const auto& [key, each] : by_stream_) found.push_back(each.timeline);
   return found;
 }
 

@@ -40,6 +40,9 @@ class Queuer {
   /// The streams on which the thread has unfinished work. Call under an `ExclusiveScope`.
   std::vector<objects::Timeline*> unfinished() const;
 
+  /// The streams on which this thread has queued work lately. Only the thread itself may ask.
+  std::vector<std::shared_ptr<objects::Timeline>> streams() const;
+
   Thread marks;
 
   /// The thread's latest work, if that was a host function.
@@ -56,7 +59,7 @@ class Queuer {
 
   void turn_to(objects::Timeline& timeline);
 
-  bool is_delegate_ = false;
+  const bool is_delegate_;
   std::unordered_map<const objects::Timeline*, Queued> by_stream_;
   Queued* latest_ = nullptr;
   size_t next_sweep_ = 0;

@@ -153,6 +153,8 @@ void Tracker::mark_lost(const Loss& loss, Error error) {
   last_fault_ = fault;
   last_error_ = error;
   inherited_failures_ = 0;
+  is_held_open_ = loss.is_held_open;
+  is_cut_due_ = false;
   std::set<Context*> contexts;
   for (const Loss::OnStream& each : loss.streams) contexts.insert(&each.stream->context);
   for (Context* each : contexts) forget_unused(*each);
@@ -302,6 +304,8 @@ Error Tracker::peek_slowly(Cover cover, Thread& thread, Moment began) {
 }
 
 void Tracker::close_loss() {
+  is_cut_due_ = is_held_open_;
+  if (is_held_open_) return;
   for (Context* each : std::exchange(dropping_, {})) {
     each->is_dropping = false;
     publish(*each);
@@ -398,6 +402,13 @@ void Tracker::cut() {
   const std::lock_guard lock(mutex_);
   close_loss();
   last_seen_ = tick();
+}
+
+void Tracker::release(Moment fault) {
+  const std::lock_guard lock(mutex_);
+  if (fault != last_fault_ || !is_cut_due_) return;
+  is_held_open_ = false;
+  close_loss();
 }
 
 std::vector<int> Tracker::paused() {

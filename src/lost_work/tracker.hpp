@@ -65,6 +65,9 @@ struct Loss {
   /// it has had the error.
   std::vector<Thread*> paused;
   std::vector<Thread*> held_up;
+
+  /// The cut is put off until `Tracker::release`, so that nothing runs on lost results meanwhile.
+  bool is_held_open = false;
 };
 
 class Tracker {
@@ -111,6 +114,10 @@ class Tracker {
 
   /// The fault has been reported to the program in some other way.
   void cut();
+
+  /// Whether a loss that is held open has reached the program. Releasing that fault's loss makes the cut.
+  bool is_cut_due() const { return is_cut_due_.load(std::memory_order_relaxed); }
+  void release(Moment fault);
 
   /// By `Thread::system_id`.
   std::vector<int> paused();
@@ -168,6 +175,8 @@ class Tracker {
 
   Mutex<LockKind::tracker> mutex_;
   std::atomic<Moment> last_fault_ = 0;
+  std::atomic<bool> is_cut_due_ = false;
+  bool is_held_open_ = false;
   Moment last_seen_ = 0;
   Error last_error_ = 0;
   unsigned inherited_failures_ = 0;  // Since the last fault.

@@ -6,6 +6,7 @@
 #include "objects/core/uncarried.hpp"
 #include "objects/graphs/executable.hpp"
 #include "recovery/host_work.hpp"
+#include "recovery/lost_tensors.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 objects::RecoveryBlockers besides_graphs() {
   objects::RecoveryBlockers found = objects::uncarried::blockers();
   for (objects::RecoveryBlocker& each : objects::constants::blockers()) found.push_back(std::move(each));
+  if (const auto of_pytorch = lost_tensors::blocker()) found.push_back(*of_pytorch);
   if (driver::library::is_also_used_directly()) {
     found.emplace_back().what = "whatever the program made by loading the driver by its path";
   }

@@ -18,6 +18,12 @@ bool is_same(const std::vector<CUmemAccessDesc>& one, const std::vector<CUmemAcc
       [](const auto& a, const auto& b) { return a.location.id == b.location.id && a.flags == b.flags; });
 }
 
+bool is_read_only(const std::vector<CUmemAccessDesc>& access) {
+  return !access.empty() && std::all_of(access.begin(), access.end(), [](const auto& each) {
+    return each.flags == CU_MEM_ACCESS_FLAGS_PROT_READ;
+  });
+}
+
 /// What the program has mapped by itself is one buffer for each mapping, which it may have divided.
 std::vector<Stretch> mapped_stretches() {
   std::vector<Stretch> found;
@@ -33,7 +39,7 @@ std::vector<Stretch> mapped_stretches() {
     Stretch& stretch = found.back();
     stretch.range.size += each.range.size;
     stretch.reach = objects::guards::margin_for(stretch.range.size) + objects::Arena::step;
-    if (objects::allocations::locate(each.range.start).is_claimed) continue;
+    if (objects::allocations::locate(each.range.start).is_claimed || is_read_only(access)) continue;
     stretch.buffers.push_back(each.range);
     stretch.is_divided = true;
   }

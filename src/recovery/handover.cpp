@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "deadline/kernel_killer.hpp"
 #include "diagnose/blame.hpp"
 #include "diagnose/suspect_arguments.hpp"
 #include "diagnose/trace.hpp"
@@ -68,9 +69,11 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     event.device = overrun->device;
     event.deadline_ms = std::chrono::duration<double, std::milli>(overrun->deadline).count();
   }
-  if (error == CUDA_ERROR_LAUNCH_TIMEOUT) slicing::distrust_forecasts();
+  event.interrupted =
+      !overrun && error == CUDA_ERROR_LAUNCH_TIMEOUT && deadline::kernel_killer::has_fired(driver::generation());
+  if (error == CUDA_ERROR_LAUNCH_TIMEOUT && !event.interrupted) slicing::distrust_forecasts();
   event.error = driver::error_name(error);
-  event.description = driver::error_in_words(error);
+  event.description = event.interrupted ? "work ended by an interrupt" : driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);
   if (driver::is_hardware_error(error)) {
     event.advice = "nvidia-smi -q and the system log, for what failed";
@@ -105,7 +108,7 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
     check_blockers(blockers, settings.allow_reset);
   } catch (const Declined&) {
-    if (overrun) stop_without_recovering(blockers);
+    if (overrun || event.interrupted) stop_without_recovering(blockers);
     throw;
   }
   finish(error, &losses);

@@ -2,7 +2,9 @@
 
 #include <unordered_map>
 
+#include "diagnose/markers.hpp"
 #include "lost_work/attempt_scope.hpp"
+#include "lost_work/blocks.hpp"
 #include "lost_work/progress.hpp"
 #include "lost_work/queuer.hpp"
 #include "lost_work/written_values.hpp"
@@ -92,6 +94,12 @@ void add_if_lost(objects::EventProgress& event, const std::set<Timeline*>& lost,
   loss.events.push_back({&event.marks, {stream ? &stream->marks : nullptr, std::max<Tick>(before, 1) - 1}});
 }
 
+bool has_marker_come(const lost_work::blocks::Place& place) {
+  objects::LaunchLog& log = *place.timeline->log;
+  const std::lock_guard lock(log.mutex);
+  return diagnose::markers::is_current(log.marker) && diagnose::markers::has_come_to(log.marker, place.end_mark);
+}
+
 }  // namespace
 
 Losses::Losses() {
@@ -108,6 +116,7 @@ Losses::Losses() {
     if (each.kind == driver::xla::Callback::silent) silent_tickets_.insert(ticket);
   }
   lost_work::draw_conclusions(streams_);
+  if (lost_work::blocks::are_followed()) lost_work::blocks::record_fault(&has_marker_come);
 }
 
 void Losses::mark(CUresult error) const {
@@ -115,6 +124,7 @@ void Losses::mark(CUresult error) const {
   lost_work::written_values::record_fault();
   Dependencies dependencies(streams_);
   Loss loss;
+  loss.is_held_open = lost_work::blocks::are_followed();
   std::unordered_map<Timeline*, size_t> places;
   for (Timeline* each : dependencies.lost()) {
     if (!needs_mark(*each)) continue;

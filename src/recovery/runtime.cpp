@@ -123,6 +123,14 @@ void Runtime::announce_restart() {
     report::say("the program ended its context, and has a working GPU again");
 }
 
+void Runtime::give_up(CUresult error, const std::string& why) {
+  const std::lock_guard lock(switch_mutex_);
+  if (stranded_.exchange(error) != CUDA_SUCCESS) return;
+  become_stuck(error);
+  report::say("the error stays sticky after all, since " + why);
+  exit_if_asked();
+}
+
 void Runtime::drill_if_due() {
   const uint64_t every = options::settings().drill;
   if (every == 0 || ++good_waits_ % every != 0) return;
@@ -137,6 +145,7 @@ void Runtime::drill_if_due() {
 
 void Runtime::add_context() {
   worker.refresh_spare();
+  interrupts.watch();
   if (diagnose::trace::is_timing()) watcher_.record_context();
 }
 

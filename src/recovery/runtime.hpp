@@ -3,6 +3,7 @@
 #include "deadline/watcher.hpp"
 #include "recovery/background_worker.hpp"
 #include "recovery/damage.hpp"
+#include "recovery/interrupts.hpp"
 #include "report/event.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
@@ -14,7 +15,7 @@ class Handover;
 enum class Restart { none, due, unannounced };
 
 /// The process as a whole: whether its GPU works, when to switch instance, and what to tell the user. The one
-/// `Runtime` also owns the background worker and the deadline watcher.
+/// `Runtime` also owns the background worker, and the watchers of deadlines and of interrupts.
 ///
 /// A switch has three causes: a sticky error (`recover`), the end of a context while the GPU is stuck
 /// (`restart`), and a drill. Each runs one `Handover`, under a lock, so that threads which meet the same
@@ -49,6 +50,9 @@ class Runtime final : deadline::Watcher::Process {
   /// How many restarts have been tried. The count rises before the GPU stops being stuck.
   uint64_t restarts() const { return restarts_; }
 
+  /// A recovery has turned out to be unsafe. From now on calls return `error`, as in plain CUDA.
+  void give_up(CUresult error, const std::string& why);
+
   /// Rehearses a switch, if one is due.
   void drill_if_due();
 
@@ -62,6 +66,7 @@ class Runtime final : deadline::Watcher::Process {
   void arm_deadline();
 
   BackgroundWorker worker;
+  Interrupts interrupts;
 
  private:
   /// Runs one handover, and keeps how it ended.

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -131,6 +132,7 @@ struct Event {
   std::optional<std::string> likely;  ///< The only kernel with evidence against it, if `kernel` is not known.
   std::vector<Suspect> suspects;
   bool suspects_complete = true;
+  std::set<uint64_t> tasks;  ///< Those that may have launched the guilty kernel.
   bool traced = false;
   bool begins_tracing = false;
   std::optional<Access> access;
@@ -138,6 +140,7 @@ struct Event {
   Cause cause = Cause::unknown;
   Damage damage;
 
+  bool interrupted = false;  ///< The work was ended for Ctrl-C.
   double deadline_ms = 0;
   bool stopped = false;   ///< The work that outlasted the deadline is off the GPU.
   std::string why_whole;  ///< Why that work was not sliced, though slicing is on.

@@ -16,6 +16,9 @@ Entry add(Event event);
 Entry latest();
 Entry latest_fault_or_deadline();
 
+/// The next fault or deadline after that event, among the last 64.
+Entry loss_after(uint64_t number);
+
 /// `notice` is given each later entry, in order, by the thread that adds it. `notice` must not wait.
 void forward_to(void (*notice)(const Entry&));
 

@@ -68,6 +68,7 @@ void add_blame(const Event& event, Json& line) {
   line["launches"] = std::move(launches);
   line["suspects_complete"] = event.suspects_complete;
   line["traced"] = event.traced;
+  if (event.interrupted) line["interrupted"] = true;
   if (const std::optional<Assertion>& failed = event.assertion) {
     line["assert"] = {{"file", failed->file},
                       {"line", failed->line},

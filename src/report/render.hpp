@@ -19,4 +19,7 @@ std::string to_paragraph(const Event& event);
 /// A refusal or a shortage in a few words, with its count.
 std::string to_summary(const Event& event);
 
+/// A fault or a deadline and its kernel, for an error's message.
+std::string to_clause(const Event& loss);
+
 }  // namespace unstick::report

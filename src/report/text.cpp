@@ -298,6 +298,19 @@ std::string to_paragraph(const Event& event) {
   return text + closing_rows(event);
 }
 
+std::string to_clause(const Event& loss) {
+  std::string text = fmt::format("{} ({})", loss.kind == Event::Kind::deadline ? "deadline passed" : loss.description,
+                                 loss.error);
+  if (loss.kernel) return printable(text + " in " + shortened(*loss.kernel));
+  if (loss.likely) return printable(text + ", probably in " + shortened(*loss.likely));
+  std::set<std::string> names;
+  for (const Suspect& each : loss.suspects) {
+    if (names.size() < most_suspects_shown) names.insert(shortened(each.kernel));
+  }
+  for (const std::string& each : names) text += (each == *names.begin() ? "; the suspects include " : ", ") + each;
+  return printable(text);
+}
+
 std::string to_summary(const Event& event) {
   const std::string times = counted(event.count, "time", "times");
   if (event.kind == Event::Kind::out_of_memory)

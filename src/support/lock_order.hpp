@@ -9,6 +9,7 @@ namespace unstick {
 
 enum class LockKind {
   // Held across many calls to the driver.
+  tensor_search,       ///< One search for lost tensors at a time.
   context_lifetimes,   ///< Making and ending contexts.
   switching,           ///< One switch at a time, and the decision to make it.
   memory_handles,      ///< The program's references to its physical memory.
@@ -55,6 +56,7 @@ enum class LockKind {
   // Tables that call the driver or another table, and rebuild nothing.
   pacers,              ///< Each context's pacer.
   pacer,               ///< The launches that one pacer is timing.
+  blocks,              ///< PyTorch's blocks of memory.
   markers,             ///< The launch logs that have markers.
   launch_log,          ///< One stream's log.
   event_times,         ///< The times of finished events.
@@ -87,7 +89,7 @@ enum class LockKind {
   event_progress,        ///< An event's position.
   stream_locks,          ///< Who is queueing on each stream.
   timings,               ///< A kernel's times.
-  deadline_limits,       ///< The deadlines for all threads.
+  deadline_limits,       ///< The deadlines for all threads, and those of tasks.
   verdict,               ///< The launch that a deadline ended.
   kernel_cache,          ///< A kernel's last function.
   kernel_names,          ///< The names that outlive their kernels.
@@ -112,6 +114,7 @@ enum class LockKind {
   cublas_locks,          ///< The threads that have had an error inside cuBLAS.
   table_callers,         ///< Where static runtimes lie.
   symbol_files,          ///< Loaded files' symbol tables.
+  pytorch_failure,       ///< Why PyTorch's hooks don't work.
   journal,               ///< The events so far.
   listeners,             ///< Subscribers, and the events that wait for them.
   gate_threads,          ///< The threads that pass the call gate.

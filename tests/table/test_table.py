@@ -47,6 +47,8 @@ class Table(unittest.TestCase):
     def test_the_shim_exports_the_table_and_little_else(self):
         header = (Path(__file__).parents[2] / "include/unstick/unstick.h").read_text()
         own = re.findall(r"^\w.* (unstick_\w+)\(", header, re.MULTILINE)
+        for module in Path(__file__).parents[2].glob("python/**/*.py"):
+            own += re.findall(r"\bunstick_python_\w+", module.read_text())
         self.assertEqual(exports(os.environ["SHIM"]), {*NAMES, *own, "unstick_shim"})
 
     def test_the_docs_have_the_current_support_table(self):

@@ -10,6 +10,7 @@
 #include "objects/memory/host_memory.hpp"
 #include "objects/memory/sharing.hpp"
 #include "objects/memory/snapshot_memory.hpp"
+#include "recovery/lost_tensors.hpp"
 #include "recovery/runtime.hpp"
 #include "support/bytes.hpp"
 
@@ -85,6 +86,7 @@ std::optional<CUresult> try_freeing(uint64_t start, bool on_device, objects::Str
       allocation->is_borrowed() || (stream != nullptr && is_capturing(*stream))) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  if (lost_work::blocks::are_followed()) lost_work::blocks::record_free(start);
   if (!allocation->pool) return free_allocation(*allocation, stream == nullptr);
   if (stream == nullptr) allocation->pool->wait_until_allocated(start);
   allocation->pool->free(allocation->range, behind());
@@ -106,12 +108,16 @@ CUresult free_uncarried(uint64_t start, FunctionRef<CUresult()> in_driver) {
 CUresult allocate_device(Target<CUdeviceptr*, size_t> target, CUdeviceptr* start, size_t size) {
   const auto in_driver = [&] { return target.raw(start, size); };
   if (start == nullptr || size == 0) return in_driver();
-  return allocate(
+  const bool is_block = recovery::lost_tensors::before_allocation();
+  const CUresult result = allocate(
       target.site, {size}, *start,
       [&](Context& context) {
         return objects::device_memory::allocate(context, size, diagnose::current_callers(nullptr));
       },
       in_driver);
+  // This is a tensor's if caching is off. Otherwise the allocator's report takes its place.
+  if (is_block && result == CUDA_SUCCESS) lost_work::blocks::record_allocation({*start, size});
+  return result;
 }
 
 CUresult allocate_pitched(Target<CUdeviceptr*, size_t*, size_t, size_t, unsigned> target, CUdeviceptr* start,

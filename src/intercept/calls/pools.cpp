@@ -1,8 +1,10 @@
 #include "intercept/calls/pools.hpp"
 
+#include "driver/python_calls.hpp"
 #include "intercept/calls/memory_nodes.hpp"
 #include "intercept/work.hpp"
 #include "options/settings.hpp"
+#include "recovery/lost_tensors.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::intercept {
@@ -43,7 +45,10 @@ CUresult allocate(Site& site, CUdeviceptr* start, size_t size, objects::Stream* 
     return result;
   }
   if (const CUresult health = driver::probe(); driver::is_sticky(health)) return health;
+  // These calls are many, so only a Python program is asked who makes them.
+  const bool is_block = driver::python_calls::is_running() && recovery::lost_tensors::before_allocation();
   *start = pool->allocate(size, *stream);
+  if (is_block) lost_work::blocks::record_allocation({*start, size});
   return CUDA_SUCCESS;
 }
 

@@ -81,6 +81,13 @@ CUresult copy_to_pageable(Site& site, objects::Stream& stream, FunctionRef<CUres
   return error_for_wait(site, timeline.marks, Wait::copy);
 }
 
+/// PyTorch's allocator of pinned memory reports nothing, so the copy stands for the tensor that it fills.
+void expect_download(const Side& to, objects::Stream* stream) {
+  namespace blocks = lost_work::blocks;
+  if (!blocks::are_followed() || stream == nullptr || is_capturing(*stream)) return;
+  blocks::expect({to.address, to.extent}, place_of_latest_work(*stream), blocks::Verdict::lost_unless_modified);
+}
+
 }  // namespace
 
 CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t to, uint64_t from)> submit) {
@@ -114,7 +121,11 @@ CUresult transfer(Site& site, Transfer transfer, FunctionRef<CUresult(uint64_t t
     return copy_to_pageable(site, *stream, in_driver);
   const bool has_host_side = to.is_host || from.is_host;
   const bool is_wait = !transfer.is_async && (has_host_side || to.is_doubtful || from.is_doubtful);
-  if (!is_wait || stream == nullptr) return queue(site, stream, in_driver);
+  if (!is_wait || stream == nullptr) {
+    const CUresult result = queue(site, stream, in_driver);
+    if (to.is_host && result == CUDA_SUCCESS) expect_download(transfer.to, stream);
+    return result;
+  }
 
   const slicing::StreamLock stream_lock(stream->timeline().get());
   if (!to.is_host) lost_work::tracker().renew(stream->timeline()->marks, lost_work::Queuer::self().marks);

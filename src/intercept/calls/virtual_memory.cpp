@@ -7,6 +7,7 @@
 #include "objects/memory/arena.hpp"
 #include "objects/memory/mappings.hpp"
 #include "objects/memory/reservations.hpp"
+#include "recovery/lost_tensors.hpp"
 #include "support/mutex.hpp"
 
 namespace unstick::intercept {
@@ -74,6 +75,7 @@ CUresult create_memory(Target<MemoryHandle*, size_t, const CUmemAllocationProp*,
   if (handle == nullptr || properties == nullptr) return target.raw(handle, size, properties, flags);
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   target.site.request = {size, !on_device, on_device ? properties->location.id : -1};
+  if (on_device) recovery::lost_tensors::before_allocation();
   const objects::budget::Charge charge =
       on_device ? objects::budget::charge(properties->location.id, size) : nullptr;
   if (flags == 0 && (properties->requestedHandleTypes & ~Physical::by_descriptor) == 0) {

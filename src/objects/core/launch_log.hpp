@@ -27,6 +27,7 @@ struct Launch {
   bool met_fault = false;  ///< The call itself returned the sticky error.
   uint64_t count = 1;
   Tick stamp = 0;
+  uint64_t task = 0;  ///< See `lost_work::tasks`.
 };
 
 /// The words among a launch's arguments that may be pointers.
@@ -86,6 +87,7 @@ struct LaunchLog {
   std::atomic<uint32_t> claimed_mark = 0;        ///< No later mark has been queued,
   std::atomic<uint32_t> last_mark = 0;           ///< and this one has.
   std::atomic<bool> is_mark_due = false;         ///< Before the next launch.
+  std::atomic<uint64_t> last_task = 0;
   std::atomic<bool> has_waited = true;           ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.

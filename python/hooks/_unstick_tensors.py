@@ -1,0 +1,112 @@
+"""Makes a lost tensor raise on every use. This folder is built into the library, which runs it."""
+
+import gc
+import os
+from contextlib import suppress
+from ctypes import PyDLL, c_uint64
+from itertools import chain, compress, repeat, starmap, tee
+from typing import Any
+
+import torch
+
+# As in src/lost_work/blocks.hpp.
+INTACT, LOST, LOST_UNLESS_WEIGHTS, LOST_IF_MODIFIED, LOST_UNLESS_MODIFIED = range(5)
+
+PREFIX = "unstick: this tensor was lost to a CUDA error: "
+
+# It is asked of every tensor and never waits, so it keeps the interpreter's lock.
+verdict_at = PyDLL("libunstick.so.1", os.RTLD_NOLOAD).unstick_python_verdict
+verdict_at.argtypes = (c_uint64,)
+
+
+def live_objects(*kinds: type) -> list[Any]:
+    """No Python runs while all objects are listed, since another thread may be building one of the tuples."""
+    objects, same = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
+    return list(compress(objects, map(issubclass, map(type, same), repeat(kinds))))
+
+
+def storages_of(tensor: Any) -> list[Any]:
+    """One that only wraps other tensors has none, or none with memory. Those others are found by themselves."""
+    try:
+        if isinstance(tensor, torch.UntypedStorage):
+            found = [tensor]
+        elif torch._C._has_storage(tensor):
+            found = [tensor.untyped_storage()]
+        elif tensor.layout == torch.sparse_coo:
+            found = [tensor._indices().untyped_storage(), tensor._values().untyped_storage()]
+        elif tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
+            found = [tensor.detach().values().untyped_storage()]
+        else:
+            found = []
+        return [each for each in found if each.device.type != "meta"]
+    except RuntimeError:
+        return []
+
+
+def address_of(storage: Any) -> int:
+    """0 for one that is poisoned, or that has no memory."""
+    try:
+        return int(storage.data_ptr())
+    except RuntimeError:
+        return 0
+
+
+def is_poisoned(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        try:
+            for each in storages_of(tensor):
+                each.data_ptr()
+        except RuntimeError as error:
+            return PREFIX in str(error)
+    return False
+
+
+def poison(tensor: Any, message: str) -> None:
+    def refuse(_gradients: object) -> None:
+        raise RuntimeError(PREFIX + message)
+
+    with torch._C.DisableTorchFunction():
+        for each in storages_of(tensor):
+            torch._C._set_storage_data_ptr_access_error_msg(each._cdata, PREFIX + message)
+        # The graph holds what it saved for the backward pass out of Python's sight.
+        with suppress(AttributeError, RuntimeError):
+            tensor.grad_fn.register_prehook(refuse)
+
+
+def is_lost(tensor: Any, verdict: int) -> bool:
+    if verdict in (INTACT, LOST):
+        return verdict == LOST
+    if isinstance(tensor, torch.UntypedStorage):
+        return False
+    if verdict == LOST_UNLESS_WEIGHTS or tensor.is_inference():  # The latter counts no changes.
+        return True
+    return bool(tensor._version > 0) == (verdict == LOST_IF_MODIFIED)
+
+
+def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> None:
+    """Views share a storage, so a doubt is settled for all if any is known to be whole."""
+    with torch._C.DisableTorchFunction():
+        placed = [(each, address_of(storage)) for each in tensors for storage in storages_of(each)]
+        verdicts = {address: verdict_at(address) for address in {address for _, address in placed}}
+        judged = [(each, address, verdicts[address]) for each, address in placed if verdicts[address]]
+        weights = [each for each, _, _ in judged if isinstance(each, torch.nn.Parameter)]
+        whole = {address_of(storage) for each in known_whole + weights for storage in storages_of(each)}
+        lost = {
+            address
+            for each, address, verdict in judged
+            if is_lost(each, verdict) and (verdict == LOST or address not in whole)
+        }
+    for each, address, _ in judged:
+        if address in lost:
+            poison(each, message)
+
+
+def test_poison() -> None:
+    tensor = torch.zeros(2, device="cpu")
+    view = tensor[1:]
+    poison(tensor, "a test")
+    with suppress(RuntimeError):
+        view + 1
+        raise AssertionError("a poisoned tensor can still be read")
+    if not is_poisoned(view):
+        raise AssertionError("a poisoned tensor doesn't say so")

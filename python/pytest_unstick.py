@@ -1,0 +1,50 @@
+"""The options of `pytest --unstick`. pytest loads this in every run, so it imports unstick only when asked."""
+
+import os
+from typing import Any
+
+import pytest
+
+USUAL_DEADLINE = "60s"
+
+
+def pytest_addoption(parser: Any) -> None:
+    group = parser.getgroup("unstick")
+    group.addoption("--unstick", action="store_true", help="one GPU fault or hang fails one test")
+    group.addoption(
+        "--unstick-deadline",
+        metavar="TIME",
+        help=f"end any launch that runs for longer, as in 500ms or 2s; or off (default: {USUAL_DEADLINE})",
+    )
+
+
+def protect(options: Any) -> None:
+    if not options.unstick:
+        if options.unstick_deadline is not None:
+            raise pytest.UsageError("--unstick-deadline needs --unstick")
+        return
+    if options.unstick_deadline == "off":
+        os.environ.pop("UNSTICK_DEADLINE", None)
+    else:
+        os.environ["UNSTICK_DEADLINE"] = (
+            options.unstick_deadline or os.environ.get("UNSTICK_DEADLINE") or USUAL_DEADLINE
+        )
+    import unstick
+
+    if (health := unstick.health()).state == "unprotected":
+        raise pytest.UsageError(f"--unstick can't protect the tests: {health.reason}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    """A conftest.py is where a suite first loads CUDA."""
+    protect(early_config.known_args_namespace)
+
+
+def pytest_configure(config: Any) -> None:
+    config.addinivalue_line("markers", "unstick(deadline): under --unstick, the seconds that each launch may run")
+    protect(config.option)
+    if config.option.unstick:
+        from unstick._pytest import Plugin
+
+        config.pluginmanager.register(Plugin())

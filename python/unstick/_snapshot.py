@@ -1,0 +1,67 @@
+"""Saves state for an attempt, and puts it back in the same objects."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from numbers import Number
+from typing import Any
+
+
+class Snapshot(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Callable[[], object]] = []
+        self.seen: dict[int, object] = {}
+
+    def save(self, value: object, is_given: bool = True) -> None:
+        """What a framework keeps inside its objects, and is not known here, is left as it is."""
+        if id(value) in self.seen or isinstance(value, Number | str | None):
+            return
+        self.seen[id(value)] = value
+        if isinstance(value, dict | list):
+            self.save_container(value, is_given)
+        elif isinstance(value, tuple) or (is_given and isinstance(value, Iterator)):
+            for each in value:
+                self.save(each, is_given)
+        elif not (self.save_of_cupy(value) or self.save_of_torch(value)) and is_given:
+            raise TypeError(
+                f"an attempt can't put back a {type(value).__name__}: it takes PyTorch's tensors, modules, "
+                "optimisers, scalers, schedulers and generators, and CuPy's arrays"
+            )
+
+    def restore(self) -> None:
+        for step in self.steps:
+            step()
+
+    def save_container(self, container: Any, is_given: bool) -> None:
+        is_list = isinstance(container, list)
+        contents = list(container) if is_list else dict(container)
+
+        def refill() -> None:
+            container.clear()
+            (container.extend if is_list else container.update)(contents)
+
+        self.steps.append(refill)
+        for each in contents.values() if isinstance(contents, dict) else contents:
+            self.save(each, is_given)
+
+    def save_of_cupy(self, value: Any) -> bool:
+        cupy = sys.modules.get("cupy")
+        if cupy is None or not isinstance(value, cupy.ndarray):
+            return False
+        with value.device:
+            saved = value.copy()
+
+        def copy_back() -> None:
+            with value.device:
+                cupy.copyto(value, saved)
+
+        self.steps.append(copy_back)
+        return True
+
+    def save_of_torch(self, value: object) -> bool:
+        if "torch" not in sys.modules:
+            return False
+        from ._torch import save
+
+        return save(self, value)

@@ -1,0 +1,106 @@
+// What python/ needs besides the C interface. No header declares these. A module may be used with the library of
+// a later release, so each keeps its meaning.
+
+#include "api/deadline.hpp"
+#include "api/event_view.hpp"
+#include "api/protection.hpp"
+#include "api/waits.hpp"
+#include "intercept/work.hpp"
+#include "recovery/runtime.hpp"
+
+namespace unstick::api {
+
+namespace blocks = lost_work::blocks;
+namespace tasks = lost_work::tasks;
+
+/// Waits for the streams that this thread has used, even after one has failed.
+UNSTICK_EXPORT unstick_status unstick_python_wait_for_own() {
+  return at_boundary([] {
+    const lost_work::Queuer& self = lost_work::Queuer::self();
+    CUresult first_error = CUDA_SUCCESS;
+    for (objects::Context* context : objects::Context::all_active()) {
+      for (const auto& each : self.streams()) {
+        if (&each->progress != &context->progress || !(objects::is_unfinished(*each) || self.marks.is_involved))
+          continue;
+        const CUresult result = wait_for(*each, *context);
+        if (first_error == CUDA_SUCCESS) first_error = result;
+      }
+    }
+    check(first_error, "the work failed");
+    // Other threads' waits may have left nothing to wait for.
+    if (blocks::are_followed()) as_driver_call([] { blocks::record_good_wait(); });
+  });
+}
+
+/// Waits for every context, unless that would end a capture. Doesn't start CUDA.
+UNSTICK_EXPORT unstick_status unstick_python_wait_for_all() {
+  return at_boundary([] {
+    if (why_unprotected() != nullptr || objects::captures::any_open()) return;
+    CUresult first_error = CUDA_SUCCESS;
+    for (objects::Context* context : objects::Context::all_active()) {
+      const CUresult result = wait_for(*context);
+      if (first_error == CUDA_SUCCESS) first_error = result;
+    }
+    check(first_error, "the work failed");
+  });
+}
+
+/// How many of this thread's calls have failed for lost work.
+UNSTICK_EXPORT uint64_t unstick_python_errors_given() { return lost_work::Queuer::self().marks.errors_given; }
+
+UNSTICK_EXPORT int unstick_python_is_fault_unseen() { return lost_work::tracker().is_fault_unseen() ? 1 : 0; }
+
+/// The number of the latest fault or deadline, or 0.
+UNSTICK_EXPORT uint64_t unstick_python_last_loss() {
+  const report::journal::Entry latest = report::journal::latest_fault_or_deadline();
+  return latest ? latest->number : 0;
+}
+
+/// The next fault or deadline after that event, or null. Valid until this thread calls this again.
+UNSTICK_EXPORT const unstick_event* unstick_python_loss_after(uint64_t number, int* is_collateral) {
+  struct LossView : EventView {};
+  const report::journal::Entry loss = report::journal::loss_after(number);
+  const auto is_others = [](tasks::Task each) { return each != tasks::anyone && each != tasks::current(); };
+  *is_collateral = loss && std::any_of(loss->tasks.begin(), loss->tasks.end(), is_others) ? 1 : 0;
+  PerThread<LossView>::get().show(loss);
+  return PerThread<LossView>::get().get();
+}
+
+/// From now on, launches are known by their task. `context` is the address of the caller's current one.
+UNSTICK_EXPORT void unstick_python_follow_tasks(uint64_t context) {
+  driver::python_frames::find_context(context);
+  tasks::follow();
+}
+
+/// Gives a deadline to the launches of the caller's task, and sets `task` to what ends it.
+UNSTICK_EXPORT unstick_status unstick_python_begin_deadline(double seconds, uint64_t* task) {
+  return at_boundary([&] {
+    const deadline::limits::Length length = checked_length(seconds, "the deadline");
+    require_protection();
+    arm_deadline();
+    deadline::limits::begin_for(tasks::current(), length);
+    *task = tasks::current();
+  });
+}
+
+UNSTICK_EXPORT void unstick_python_end_deadline(uint64_t task) { deadline::limits::end_for(task); }
+
+UNSTICK_EXPORT void unstick_python_set_interrupted(int is_pending) {
+  recovery::runtime().interrupts.set_pending(is_pending != 0);
+}
+
+UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
+  return static_cast<int>(blocks::take_verdict(address));
+}
+
+/// If a fault takes any of the work that is on `stream` now, the next search has a verdict for `key`.
+UNSTICK_EXPORT void unstick_python_checkpoint(uint64_t key, CUstream stream) {
+  as_driver_call([&] {
+    objects::Stream* known = objects::find_stream({stream}, false);
+    if (known == nullptr || intercept::is_capturing(*known)) return;
+    blocks::expect({key, 1}, intercept::place_of_latest_work(*known), blocks::Verdict::lost_unless_modified);
+    diagnose::write_sparse_mark(*known);
+  });
+}
+
+}  // namespace unstick::api

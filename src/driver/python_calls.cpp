@@ -1,0 +1,116 @@
+#include "driver/python_calls.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <future>
+#include <memory>
+
+#include "support/background.hpp"
+#include "support/immortal.hpp"
+
+namespace unstick::driver::python_calls {
+namespace {
+
+thread_local bool is_evaluator = false;
+
+/// A function of the interpreter's; null if there is none.
+template <class Result, class... Parameters>
+struct Function {
+  explicit Function(const char* name) : address(dlsym(RTLD_DEFAULT, name)) {}
+  Result operator()(Parameters... arguments) const {
+    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+  }
+
+  void* address;
+};
+
+struct Interpreter {
+  using Object = void*;
+
+  Function<int> is_initialized{"Py_IsInitialized"};
+  Function<void*> own_thread{"PyGILState_GetThisThreadState"};
+  Function<void*> running_thread{dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked") != nullptr
+                                     ? "PyThreadState_GetUnchecked"
+                                     : "_PyThreadState_UncheckedGet"};
+  Function<void*> save_thread{"PyEval_SaveThread"};
+  Function<void, void*> restore_thread{"PyEval_RestoreThread"};
+  Function<int> ensure_lock{"PyGILState_Ensure"};
+  Function<void, int> release_lock{"PyGILState_Release"};
+  Function<Object> modules{"PyImport_GetModuleDict"};
+  Function<Object, Object, const char*> item{"PyDict_GetItemString"};
+  Function<Object, const char*, const char*, int> compile{"Py_CompileString"};
+  Function<Object, const char*, Object> load{"PyImport_ExecCodeModule"};
+  Function<Object, Object> globals{"PyModule_GetDict"};
+  Function<Object, Object, Object, Object> run{"PyEval_EvalCode"};
+  Function<Object, Object> to_text{"PyObject_Str"};
+  Function<const char*, Object> to_utf8{"PyUnicode_AsUTF8"};
+  Function<void, Object*, Object*, Object*> fetch_error{"PyErr_Fetch"};
+  Function<void> clear_error{"PyErr_Clear"};
+  Function<void, Object> release{"Py_DecRef"};
+};
+
+const Interpreter& python() { return immortal<Interpreter>(); }
+
+using Reference = std::unique_ptr<void, decltype([](void* object) { python().release(object); })>;
+
+std::string text_of(const Reference& object) {
+  const Reference text(python().to_text(object.get()));
+  const char* letters = text ? python().to_utf8(text.get()) : nullptr;
+  python().clear_error();
+  return letters != nullptr ? letters : "";
+}
+
+Reference checked(void* object) {
+  if (object != nullptr) return Reference(object);
+  void *type = nullptr, *value = nullptr, *traceback = nullptr;
+  python().fetch_error(&type, &value, &traceback);
+  python().release(type);
+  python().release(traceback);
+  throw std::runtime_error(text_of(Reference(value)));
+}
+
+std::string evaluate_here(std::span<const Module> modules, const std::string& expression) {
+  constexpr int as_file = 257, as_expression = 258;
+  for (const auto& [name, source] : modules) {
+    if (python().item(python().modules(), name) != nullptr) continue;
+    const std::string file = fmt::format("<{}>", name);
+    checked(python().load(name, checked(python().compile(source, file.c_str(), as_file)).get()));
+  }
+  void* globals = python().globals(python().item(python().modules(), modules.back().name));
+  const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
+  return text_of(checked(python().run(code.get(), globals, globals)));
+}
+
+}  // namespace
+
+bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
+
+void without_lock(FunctionRef<void()> body) {
+  void* own = is_running() ? python().own_thread() : nullptr;
+  if (own == nullptr || python().running_thread() != own) return body();
+  const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
+      python().save_thread());
+  body();
+}
+
+std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
+  const auto task = std::make_shared<std::packaged_task<std::string()>>(
+      [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); });
+  std::future<std::string> answer = task->get_future();
+  const bool has_started = start_in_background([task] {
+    is_evaluator = true;
+    if (!is_running()) return;
+    const int before = python().ensure_lock();
+    (*task)();
+    python().release_lock(before);
+  });
+  if (!has_started) throw std::runtime_error("no thread could be started");
+  if (answer.wait_for(patience) != std::future_status::ready)
+    throw std::runtime_error(fmt::format("the interpreter was still busy after {} s", patience.count()));
+  return answer.get();
+}
+
+bool is_evaluating() { return is_evaluator; }
+
+}  // namespace unstick::driver::python_calls

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+
+#include "support/function_ref.hpp"
+
+/// Runs Python code in the program's own interpreter, through CPython's C interface.
+namespace unstick::driver::python_calls {
+
+/// Whether the program has an interpreter that has started and is not ending.
+bool is_running();
+
+/// Runs `body` without the interpreter's lock, if this thread holds that.
+void without_lock(FunctionRef<void()> body);
+
+struct Module {
+  const char* name;
+  const char* source;
+};
+
+/// Loads those of `modules` that are not loaded yet, and evaluates `expression` in the last. Returns its
+/// value as text. Throws `std::runtime_error` for an exception, or if there is no answer within `patience`.
+///
+/// The code runs on a new thread, so that it meets none of the caller's own state: its pending exception,
+/// signals, tracing, and PyTorch's modes. Call this inside `without_lock`.
+std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience);
+
+/// Whether the calling thread is one that `evaluate` has started.
+bool is_evaluating();
+
+}  // namespace unstick::driver::python_calls

@@ -1,0 +1,79 @@
+#include "driver/pytorch.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <unwind.h>
+
+#include <array>
+#include <atomic>
+
+#include "driver/errors.hpp"
+#include "driver/imports.hpp"
+
+namespace unstick::driver::pytorch {
+namespace {
+
+/// `c10::reportMemoryUsageToProfiler`. The last argument is a device's type and index.
+using Report = void (*)(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device);
+constexpr const char* report_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
+constexpr const char* cast_name = "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE";
+constexpr const char* clear_name = "_ZN2at8autocast11clear_cacheEv";
+
+std::atomic<Report> own_report;
+std::atomic<void (*)(uint64_t, int64_t)> allocation_listener;
+std::atomic<uint64_t> cached_cast;
+std::atomic<void (*)()> clear_cache;
+
+void* function_of(const char* file, const char* name) {
+  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  void* function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("{} has no {}", file, name));
+  return function;
+}
+
+void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device) {
+  allocation_listener.load()(address_of(start), size);
+  own_report.load()(start, size, allocated, reserved, device);
+}
+
+}  // namespace
+
+bool is_used_from_python() { return dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+
+bool is_autograd_thread() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()).starts_with("pt_autograd");
+}
+
+bool is_allocator(const LoadedObject& object) { return object.file_name() == "libc10_cuda.so"; }
+
+bool is_cuda_library(const LoadedObject& object) { return object.file_name() == "libtorch_cuda.so"; }
+
+void watch_allocator(void (*listener)(uint64_t, int64_t)) {
+  own_report = reinterpret_cast<Report>(function_of("libc10.so", report_name));
+  cached_cast = address_of(function_of("libtorch_cpu.so", cast_name));
+  clear_cache = reinterpret_cast<void (*)()>(function_of("libtorch_cpu.so", clear_name));
+  allocation_listener = listener;
+  const Import hook{report_name, report_to_both};
+  const LoadedCode code;
+  for (const LoadedObject& each : code.all()) {
+    if (is_allocator(each)) rebind(each.base, each.dynamic_section, {&hook, 1});
+  }
+}
+
+bool is_casting() {
+  bool is_found = false;
+  const auto visit = [](_Unwind_Context* frame, void* found) {
+    if (_Unwind_GetRegionStart(frame) != cached_cast) return _URC_NO_REASON;
+    *static_cast<bool*>(found) = true;
+    return _URC_END_OF_STACK;
+  };
+  if (cached_cast != 0) _Unwind_Backtrace(visit, &is_found);
+  return is_found;
+}
+
+void clear_casts() { clear_cache.load()(); }
+
+}  // namespace unstick::driver::pytorch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "driver/loaded_code.hpp"
+
+/// Private to PyTorch: how its allocator reports each tensor's memory, and autocast's cache of weights.
+namespace unstick::driver::pytorch {
+
+/// False for a C++ program that only links PyTorch's libraries.
+bool is_used_from_python();
+
+/// The backward pass runs on such a thread, for the one that called it.
+bool is_autograd_thread();
+
+bool is_allocator(const LoadedObject& object);
+
+/// The library that calls an allocator of the program's own, if the program has plugged one in.
+bool is_cuda_library(const LoadedObject& object);
+
+/// Has `listener` told of each of the allocator's allocations, and with a negative size of each free. Throws
+/// `Failure` if this PyTorch lacks a function that this file needs.
+void watch_allocator(void (*listener)(uint64_t address, int64_t size));
+
+/// Whether this thread is filling autocast's cache, and so holds its lock.
+bool is_casting();
+
+/// Call outside `is_casting`, and without the interpreter's lock.
+void clear_casts();
+
+}  // namespace unstick::driver::pytorch

@@ -1,0 +1,242 @@
+#include "lost_work/blocks.hpp"
+
+#include <map>
+#include <unordered_map>
+
+#include "driver/python_frames.hpp"
+#include "lost_work/queuer.hpp"
+
+namespace unstick::lost_work::blocks {
+namespace {
+
+using objects::Tick;
+
+/// A thread that allocates, and its latest group. Only the thread changes this: inside a `CallScope`, or else
+/// under the table's lock.
+struct Creator {
+  std::vector<uint64_t> group;
+  uint64_t position = 0;  ///< In Python, of the group's last allocation.
+  uint64_t filled_at = 0;  ///< The position of its first work.
+  bool has_work = false;
+  bool is_split = false;    ///< The work is on several streams.
+  bool has_waited = false;  ///< At `position`, so the operation may have more to do.
+  Place latest;             ///< The thread's last work.
+  Tick last_wait = 0;
+  const bool is_delegate = Queuer::self().as_owner() == nullptr;
+};
+
+struct Block {
+  Range range;
+  bool is_live = false;
+  bool is_open = false;  ///< The block is in its creator's latest group, and has no place yet.
+  uint64_t position = 0;
+  std::shared_ptr<Creator> creator;      ///< Null for what is only expected.
+  Tick born = 0;
+  Place place;
+  Verdict if_doubtful = Verdict::intact;  ///< For what is only expected, the verdict if it is lost.
+};
+
+struct Judged {
+  uint64_t end;
+  Verdict verdict;
+  uint64_t number;
+  bool is_found = false;
+};
+
+bool is_confirmed(const Place& place) {
+  return !place.timeline || !objects::is_unfinished(*place.timeline, place.stamp);
+}
+
+/// The allocator uses the same addresses again and again, so freed blocks keep their entries for a while.
+struct BlockTable {
+  Block& entry_for(Range range) {
+    if (all.size() >= next_sweep) {
+      std::erase_if(all, [](const auto& each) {
+        const Block& block = each.second;
+        return !block.is_live || (!block.creator && is_confirmed(block.place));
+      });
+      next_sweep = 2 * all.size() + 16384;
+    }
+    if (!judged.empty()) judged.erase(range.start);
+    Block& block = all[range.start];
+    block.range = range;
+    block.is_live = true;
+    return block;
+  }
+
+  void condemn(Range range, Verdict verdict) {
+    if (verdict == Verdict::intact) return;
+    Judged& known = judged.try_emplace(range.start, Judged{range.end(), verdict, ++verdicts}).first->second;
+    if (verdict == Verdict::lost && known.verdict != verdict) known = {range.end(), verdict, verdicts};
+  }
+
+  void close_group(Creator& creator) {
+    for_each_in_group(creator, [&](Block& block) {
+      block.is_open = false;
+      if (creator.has_work) block.place = creator.latest;
+      if (!creator.has_work) block.place.timeline.reset();
+      const bool is_whole = block.position != 0 && block.position == creator.filled_at && !creator.is_split;
+      block.if_doubtful = is_whole ? Verdict::lost_if_modified : Verdict::lost_unless_weights;
+    });
+    creator.group.clear();
+    creator.filled_at = 0;
+    creator.has_work = creator.is_split = creator.has_waited = false;
+  }
+
+  void for_each_in_group(const Creator& creator, FunctionRef<void(Block&)> visit) {
+    for (const uint64_t start : creator.group) {
+      const auto found = all.find(start);
+      if (found != all.end() && found->second.is_open && found->second.creator.get() == &creator)
+        visit(found->second);
+    }
+  }
+
+  /// The allocator holds a lock of its own around each report, so this one adds no contention to speak of.
+  Mutex<LockKind::blocks> mutex;
+  std::unordered_map<uint64_t, Block> all;
+  size_t next_sweep = 0;
+  std::map<uint64_t, Judged> judged;
+  uint64_t verdicts = 0;
+  Tick last_fault = 0;
+  std::atomic<Tick> last_wait = 0;  ///< Of any thread.
+};
+
+BlockTable& block_table() { return immortal<BlockTable>(); }
+
+struct OwnCreator {
+  const std::shared_ptr<Creator> shared = std::make_shared<Creator>();
+};
+
+const std::shared_ptr<Creator>& own_creator() { return PerThread<OwnCreator>::get().shared; }
+
+/// Where nothing is known of Python, each step is taken for another operation's.
+bool is_at(const Creator& creator, uint64_t position) { return position != 0 && position == creator.position; }
+
+void end_group(Creator& creator) {
+  const std::lock_guard lock(block_table().mutex);
+  block_table().close_group(creator);
+}
+
+Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) {
+  const Creator* creator = block.creator.get();
+  if (creator == nullptr) return has_finished(block.place) ? Verdict::intact : block.if_doubtful;
+  if (block.is_open)
+    return !creator->has_work || has_finished(creator->latest) ? Verdict::intact : Verdict::lost;
+  if (!has_finished(block.place)) return Verdict::lost;
+  // A delegate never waits: the thread that it works for does.
+  const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
+  const bool is_settled = block.born < std::max(waited, block_table().last_fault) && is_confirmed(block.place);
+  return is_settled || has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
+}
+
+}  // namespace
+
+void record_allocation(Range range) {
+  const std::shared_ptr<Creator>& creator = own_creator();
+  const uint64_t position = driver::python_frames::position();
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  if (!is_at(*creator, position) && (creator->has_work || creator->has_waited)) table.close_group(*creator);
+  creator->position = position;
+  Block& block = table.entry_for(range);
+  if (!block.is_open || block.creator != creator) creator->group.push_back(range.start);
+  if (block.creator != creator) block.creator = creator;
+  block.is_open = true;
+  block.position = position;
+  block.born = objects::now();
+}
+
+void record_free(uint64_t start) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  if (!table.judged.empty()) table.judged.erase(start);
+  if (const auto found = table.all.find(start); found != table.all.end()) found->second.is_live = false;
+}
+
+void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark) {
+  Creator& creator = *own_creator();
+  const bool has_turned = creator.latest.timeline.get() != &timeline;
+  if (!creator.group.empty() && (!creator.has_work || creator.has_waited || has_turned)) {
+    const uint64_t position = driver::python_frames::position();
+    if ((creator.has_work || creator.has_waited) && !is_at(creator, position)) {
+      end_group(creator);
+    } else {
+      creator.is_split |= creator.has_work && has_turned;
+      if (!std::exchange(creator.has_work, true)) creator.filled_at = position;
+      creator.has_waited = false;
+    }
+  }
+  if (has_turned) creator.latest.timeline = timeline.shared_from_this();
+  creator.latest.stamp = stamp;
+  creator.latest.end_mark = end_mark;
+}
+
+void record_rejected_work() {
+  Creator& creator = *own_creator();
+  const bool is_its_work = !creator.has_waited || is_at(creator, driver::python_frames::position());
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  table.for_each_in_group(creator, [&](const Block& block) {
+    if (is_its_work && block.is_live) table.condemn(block.range, Verdict::lost);
+  });
+  table.close_group(creator);
+}
+
+void record_good_wait() {
+  Creator& creator = *own_creator();
+  block_table().last_wait = creator.last_wait = objects::tick();
+  if (creator.group.empty()) return;
+  creator.has_waited = true;
+  if (!is_at(creator, driver::python_frames::position())) end_group(creator);
+}
+
+void expect(Range range, Place place, Verdict otherwise) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  if (!place.timeline) return table.condemn(range, otherwise);
+  table.entry_for(range) = {
+      .range = range, .is_live = true, .creator = nullptr, .place = std::move(place), .if_doubtful = otherwise};
+}
+
+void record_fault(FunctionRef<bool(const Place&)> has_marker_come) {
+  const auto has_finished = [&](const Place& place) { return is_confirmed(place) || has_marker_come(place); };
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  for (const auto& [start, block] : table.all) {
+    if (block.is_live) table.condemn(block.range, judge(block, has_finished));
+  }
+  table.last_fault = objects::tick();
+}
+
+Verdict take_verdict(uint64_t address) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  auto found = table.judged.upper_bound(address);
+  if (found == table.judged.begin() || address >= (--found)->second.end) return Verdict::intact;
+  const Verdict verdict = found->second.verdict;
+  found->second.is_found = true;
+  if (verdict != Verdict::lost) table.judged.erase(found);
+  return verdict;
+}
+
+uint64_t verdicts_so_far() {
+  const std::lock_guard lock(block_table().mutex);
+  return block_table().verdicts;
+}
+
+bool is_any_unfound() {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  return std::any_of(table.judged.begin(), table.judged.end(),
+                     [](const auto& each) { return !each.second.is_found; });
+}
+
+void forget_expected(uint64_t verdicts) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  std::erase_if(table.judged, [&](const auto& each) {
+    return each.second.verdict == Verdict::lost_unless_modified && each.second.number <= verdicts;
+  });
+}
+
+}  // namespace unstick::lost_work::blocks

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "objects/core/timeline.hpp"
+#include "support/free_ranges.hpp"
+#include "support/function_ref.hpp"
+
+/// Which of PyTorch's blocks of memory lost work was to fill. No CUDA calls.
+///
+/// No call says which block a kernel writes. But an operation allocates its results and then launches, all
+/// within one instruction of Python. So a thread's blocks fall into groups, and a group's work is all that the
+/// thread queues until it allocates in another instruction, or waits. If that work is lost, so is the group.
+///
+/// Later work may go on to fill a block. So a group whose work had finished is still doubtful, unless its own
+/// thread has waited for it or has lost nothing.
+namespace unstick::lost_work::blocks {
+
+/// python/hooks has the same numbers.
+enum class Verdict {
+  intact,
+  lost,
+  lost_unless_weights,  ///< Doubtful, and not even filled by the instruction that allocated it.
+  lost_if_modified,     ///< Doubtful, but whole unless the program has written to it since.
+  lost_unless_modified,  ///< Pinned memory, which a lost copy was to fill, and which may be older than that.
+};
+
+/// The place of some work on its stream.
+struct Place {
+  std::shared_ptr<objects::Timeline> timeline;
+  objects::Tick stamp = 0;
+  uint32_t end_mark = 0;  ///< The stream's marker comes to this once the work has finished.
+};
+
+namespace detail {
+inline std::atomic<bool> are_followed = false;
+}
+
+/// Nothing below is called until PyTorch has used the GPU.
+inline bool are_followed() { return detail::are_followed.load(std::memory_order_relaxed); }
+inline void follow() { detail::are_followed = true; }
+
+void record_allocation(Range block);
+void record_free(uint64_t start);
+
+/// These are for the calling thread, inside a `CallScope`.
+void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark);
+void record_rejected_work();
+void record_good_wait();
+
+/// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
+/// timeline, the work is lost already.
+void expect(Range range, Place place, Verdict otherwise);
+
+/// Judges every block. Call under an `ExclusiveScope`, while the faulted instance is current.
+void record_fault(FunctionRef<bool(const Place&)> has_marker_come);
+
+/// For the block that holds `address`, which is thereby found. A doubt is given once, since a program whose
+/// block is spared goes on to use it.
+Verdict take_verdict(uint64_t address);
+
+/// How many verdicts there have been so far, and whether any has yet to be found.
+uint64_t verdicts_so_far();
+bool is_any_unfound();
+
+/// Nothing tells when an expected range is freed, so its verdict lasts for one search. This forgets those among
+/// that many first verdicts.
+void forget_expected(uint64_t verdicts);
+
+}  // namespace unstick::lost_work::blocks

@@ -1,0 +1,147 @@
+#include "recovery/lost_tensors.hpp"
+
+#include <fmt/format.h>
+
+#include "diagnose/audience.hpp"
+#include "driver/python_calls.hpp"
+#include "driver/pytorch.hpp"
+#include "lost_work/blocks.hpp"
+#include "lost_work/queuer.hpp"
+#include "python_hooks.hpp"
+#include "report/journal.hpp"
+#include "report/render.hpp"
+
+namespace unstick::recovery::lost_tensors {
+namespace {
+
+namespace blocks = lost_work::blocks;
+namespace python = driver::python_calls;
+
+// Another thread may be keeping the interpreter busy. A late install still takes effect, but a search must end.
+constexpr std::chrono::seconds patience_for_install{2};
+constexpr std::chrono::seconds patience_for_search{30};
+
+struct HookState {
+  Mutex<LockKind::tensor_search> searching;
+  objects::Tick searched_fault = 0;  // Under that lock.
+  std::atomic<bool> has_had_report = false;
+
+  Mutex<LockKind::pytorch_failure> mutex;
+  std::string failure;
+};
+
+thread_local bool is_searching = false;
+
+void record_failure(std::string why) {
+  auto& state = immortal<HookState>();
+  const std::lock_guard lock(state.mutex);
+  state.failure = std::move(why);
+}
+
+void hear_report(uint64_t start, int64_t size) {
+  if (!immortal<HookState>().has_had_report) immortal<HookState>().has_had_report = true;
+  if (size > 0) return blocks::record_allocation({start, static_cast<size_t>(size)});
+  blocks::record_free(start);
+}
+
+/// False for a program in C++.
+bool begin_to_follow() {
+  if (!driver::pytorch::is_used_from_python()) return false;
+  try {
+    if (!python::is_running()) throw std::runtime_error("its interpreter can't be reached");
+    driver::pytorch::watch_allocator(hear_report);
+  } catch (const std::runtime_error& failure) {
+    record_failure(failure.what());
+    return false;
+  }
+  blocks::follow();
+  detail::is_install_due = true;
+  return true;
+}
+
+bool may_run_hooks() {
+  return python::is_running() && !is_searching && !python::is_evaluating() &&
+         !diagnose::is_called_by_allocator();
+}
+
+/// Returns why the hooks failed, or nothing.
+std::string run_hook(std::string_view name, const std::string& arguments, std::chrono::seconds patience) {
+  return python::evaluate(
+      python_hooks, fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments),
+      patience);
+}
+
+std::string search_once(bool is_first) {
+  const report::journal::Entry loss = report::journal::latest_fault_or_deadline();
+  const std::string cause = loss ? report::to_clause(*loss) : "a fault";
+  const uint64_t verdicts = blocks::verdicts_so_far();
+  std::string failure = run_hook(
+      "search",
+      fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}",
+                  fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
+                  blocks::is_any_unfound(), pthread_self()),
+      patience_for_search);
+  blocks::forget_expected(verdicts);
+  return failure;
+}
+
+std::string search_and_cut() {
+  auto& state = immortal<HookState>();
+  const std::lock_guard lock(state.searching);
+  const objects::Tick fault = lost_work::tracker().last_fault();
+  const uint64_t verdicts = blocks::verdicts_so_far();
+  std::string failure = search_once(std::exchange(state.searched_fault, fault) != fault);
+  if (!failure.empty()) return failure;
+  driver::pytorch::clear_casts();
+  lost_work::tracker().release(fault);
+  // Other threads' work was dropped during the search.
+  return blocks::verdicts_so_far() != verdicts ? search_once(false) : "";
+}
+
+}  // namespace
+
+bool before_allocation() {
+  const diagnose::Pytorch caller = diagnose::calling_pytorch();
+  if (caller == diagnose::Pytorch::none) return false;
+  static const bool is_followed = begin_to_follow();
+  return is_followed && caller == diagnose::Pytorch::allocator;
+}
+
+void install() {
+  if (!may_run_hooks() || !detail::is_install_due.exchange(false)) return;
+  python::without_lock([] {
+    try {
+      record_failure(run_hook("install", "", patience_for_install));
+    } catch (const std::runtime_error&) {
+      // The search begins by installing, and is the one to say if that can't be done.
+    }
+  });
+}
+
+std::optional<std::string> search() {
+  if (!python::is_running()) lost_work::tracker().release(lost_work::tracker().last_fault());
+  if (!may_run_hooks() || driver::pytorch::is_casting()) return std::nullopt;
+  std::string failure;
+  python::without_lock([&] {
+    is_searching = true;
+    try {
+      failure = search_and_cut();
+    } catch (const std::exception& thrown) {
+      failure = thrown.what();
+    }
+    is_searching = false;
+  });
+  if (failure.empty()) return std::nullopt;
+  record_failure(failure);
+  return "PyTorch's lost tensors can't be told from the others: " + failure;
+}
+
+std::optional<objects::RecoveryBlocker> blocker() {
+  auto& state = immortal<HookState>();
+  const std::lock_guard lock(state.mutex);
+  if (state.failure.empty()) return std::nullopt;
+  return objects::RecoveryBlocker{
+      .what = "track of which of PyTorch's tensors are whole, since " + state.failure, .outlasts_reset = true};
+}
+
+}  // namespace unstick::recovery::lost_tensors

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "objects/core/recovery_blocker.hpp"
+
+/// Keeps a PyTorch program from reading what a fault took.
+///
+/// When PyTorch first allocates, unstick begins to follow its blocks (`lost_work/blocks.hpp`), and at the next
+/// launch it runs the modules of python/hooks, which are built into this library. After a fault, no call returns
+/// the error before those have searched for the lost tensors and made them raise. The first such search also
+/// puts off the cut, so that no thread's work runs on a lost tensor meanwhile.
+namespace unstick::recovery::lost_tensors {
+
+/// This thread's call is about to allocate device memory. True if the memory will be one of PyTorch's blocks.
+bool before_allocation();
+
+namespace detail {
+inline std::atomic<bool> is_install_due = false;
+}
+
+inline bool is_install_due() { return detail::is_install_due.load(std::memory_order_relaxed); }
+
+/// Call both outside any call. They do nothing where the thread holds a lock that the hooks may need. If the
+/// search fails, the result is why.
+void install();
+std::optional<std::string> search();
+
+/// Set if the hooks are needed, and don't work.
+std::optional<objects::RecoveryBlocker> blocker();
+
+}  // namespace unstick::recovery::lost_tensors

@@ -1,0 +1,49 @@
+"""Each module of cases runs under the launcher, on a GPU or else on the simulator."""
+
+import os
+import unittest
+
+import torch
+
+if "OPERATIONS" in os.environ:
+    import simulated_gpu as gpu
+else:
+    import real_gpu as gpu
+
+LOST = "unstick: this tensor was lost"
+ASSERT = "device-side assert|CUDA_ERROR_ASSERT"
+on_real_gpu = unittest.skipUnless(gpu.TYPE == "cuda", "needs a GPU")
+
+
+def moved(module):
+    return module._apply(gpu.upload)
+
+
+def values(tensor):
+    return gpu.download(tensor).tolist()
+
+
+def contents(value):
+    """Of tensors in any containers, exactly."""
+    if isinstance(value, dict):
+        return {key: contents(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [contents(each) for each in value]
+    return values(value) if isinstance(value, torch.Tensor) else value
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.enterContext(gpu.this_thread())
+        torch.manual_seed(0)
+
+    def tearDown(self):
+        gpu.synchronize()  # No error is left over.
+
+    def take_error(self):
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            gpu.synchronize()
+
+    def assert_lost(self, tensor):
+        with self.assertRaisesRegex(RuntimeError, LOST):
+            tensor + 1

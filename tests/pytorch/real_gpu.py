@@ -1,0 +1,32 @@
+"""What simulated_gpu.py has, for a real one."""
+
+from contextlib import nullcontext
+
+import torch
+
+TYPE = "cuda"
+this_thread = nullcontext
+synchronize = torch.cuda.synchronize
+
+table, beyond_it = torch.zeros(4, device=TYPE), torch.tensor([100], device=TYPE)
+
+
+def make(factory, *args, **kwargs):
+    """Without waiting for it."""
+    return factory(*args, **kwargs, device=TYPE)
+
+
+def upload(tensor):
+    return tensor.detach().to(TYPE)
+
+
+def download(tensor):
+    return tensor.detach().cpu()
+
+
+def fault():
+    table[beyond_it]
+
+
+def hang():
+    torch.cuda._sleep(10**10)  # Cycles: under 10 s.

@@ -1,0 +1,180 @@
+"""A lost tensor can't be read, and the others can. The program doesn't import unstick."""
+
+import asyncio
+import threading
+import unittest
+from contextlib import suppress
+
+import torch
+from common import ASSERT, LOST, Case, gpu, moved, on_real_gpu, values
+from torch.nn.functional import embedding
+
+
+class Tensors(Case):
+    def setUp(self):
+        super().setUp()
+        self.table = gpu.upload(torch.arange(100.0)[:, None])
+        self.ids = [gpu.upload(torch.tensor([each])) for each in (1000, 1, 2, 3)]
+
+    def look_up(self, request):
+        return embedding(self.ids[request], self.table)
+
+    def test_every_use_raises_with_the_fault_and_its_kernel(self):
+        lost = self.look_up(0)
+        self.take_error()
+        uses = (repr, values, torch.Tensor.item, torch.Tensor.zero_, lambda it: it[0] * 2, lambda it: it.t() @ it)
+        for use in uses:
+            with self.assertRaisesRegex(RuntimeError, f"{LOST}.*CUDA_ERROR_ASSERT.*(insist|[iI]ndex|gather)"):
+                use(lost)
+        self.assertEqual(lost.shape, (1, 1))
+        self.assertEqual(values(self.look_up(2)), [[2]])
+
+    def test_its_memory_serves_again(self):
+        for _ in range(2):
+            lost = self.look_up(0)
+            self.take_error()
+            del lost
+            good = self.look_up(3)
+            gpu.synchronize()
+            gpu.fault()
+            self.take_error()
+            self.assertEqual(values(good), [[3]])
+
+    def test_a_tensor_from_long_before_needs_no_wait(self):
+        early = gpu.make(torch.full, (4,), 7.0)
+        layer = gpu.make(torch.nn.Linear, 4, 4, bias=False)
+        for _ in range(8):
+            (early + 1).neg().abs()
+        self.look_up(0)
+        self.take_error()
+        self.assertEqual(values(early), [7] * 4)
+        self.assertTrue(gpu.download(layer(early)).isfinite().all())
+
+    def test_one_that_lost_work_was_to_go_on_filling(self):
+        sums = gpu.make(torch.full, (1, 1), 0.0)
+        for _ in range(8):
+            (self.table + 1).neg().abs()
+        sums += self.look_up(0)
+        self.take_error()
+        self.assert_lost(sums)
+
+    def test_other_requests_get_their_answers_or_errors(self):
+        async def serve(request):
+            answer = self.look_up(request) * 2
+            await asyncio.sleep(0.01)
+            return answer.item()
+
+        async def serve_all(order):
+            return await asyncio.gather(*map(serve, order), return_exceptions=True)
+
+        for order in ((0, 1, 2, 3), (1, 2, 0, 3)):
+            answers = dict(zip(order, asyncio.run(serve_all(order)), strict=True))
+            self.assertRegex(str(answers.pop(0)), ASSERT)
+            for request, answer in answers.items():
+                if not isinstance(answer, RuntimeError):
+                    self.assertEqual(answer, 2 * request)
+        self.assertEqual(asyncio.run(serve_all((1, 2, 3))), [2, 4, 6])
+
+    def test_threads_never_read_a_wrong_answer_however_often_they_ask(self):
+        answers = []
+
+        def serve(request):
+            with gpu.this_thread():
+                for number in range(60):
+                    with suppress(RuntimeError):
+                        if request == 1 and number % 20 == 10:
+                            gpu.fault()
+                        answer = self.look_up(request) * 2 + 1
+                        for _ in range(3):
+                            with suppress(RuntimeError):
+                                answers.append((request, answer.item()))
+                with suppress(RuntimeError):
+                    gpu.synchronize()
+
+        threads = [threading.Thread(target=serve, args=(each,)) for each in (1, 2, 3)]
+        for each in threads:
+            each.start()
+        for each in threads:
+            each.join()
+        self.assertEqual(set(answers), {(1, 3), (2, 5), (3, 7)})
+        with suppress(RuntimeError):
+            gpu.synchronize()
+
+    def test_autocast_forgets_its_lost_casts(self):
+        layers = moved(torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(12))))
+        with torch.no_grad():
+            with torch.autocast(gpu.TYPE, torch.bfloat16):
+                wanted = values(layers(self.look_up(1)))
+            with torch.autocast(gpu.TYPE, torch.bfloat16):
+                with self.assertRaisesRegex(RuntimeError, ASSERT):
+                    layers(self.look_up(0)).item()
+                self.assertEqual(values(layers(self.look_up(1))), wanted)
+
+    def test_a_cast_is_not_where_the_error_comes(self):
+        layer, row = moved(torch.nn.Linear(1, 1)), self.look_up(1).bfloat16()
+        with torch.no_grad():
+            wanted = values(layer(row.float()).bfloat16())
+            with torch.autocast(gpu.TYPE, torch.bfloat16):
+                gpu.fault()
+                other = threading.Thread(target=self.take_error)
+                other.start()
+                other.join()
+                with self.assertRaisesRegex(RuntimeError, ASSERT):
+                    layer(row).item()
+                self.assertAlmostEqual(layer(row).item(), wanted[0][0], delta=0.02)
+
+    def test_a_lost_loss_has_no_backward_pass(self):
+        weight = gpu.upload(torch.ones(1)).requires_grad_()
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            loss = (self.look_up(0) * weight).sum()
+            loss.item()
+        with self.assertRaisesRegex(RuntimeError, LOST):
+            loss.backward()
+        self.assertIsNone(weight.grad)
+
+    def test_strange_tensors_do_not_stop_the_search(self):
+        strange = [
+            torch.empty(2, device="meta"),
+            torch.eye(2).to_sparse(),
+            torch.eye(2).to_sparse_csr(),
+            torch.nn.UninitializedParameter(),
+            torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)),
+            torch.UntypedStorage(8),
+            torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged),
+        ]
+        torch.func.vmap(torch.func.grad(lambda it: strange.append(it) or it))(torch.ones(2))
+        with torch.inference_mode():
+            strange.append(self.table * 2)
+            lost = self.look_up(0)
+        self.take_error()
+        self.assert_lost(lost)
+        self.assertEqual(values(self.look_up(1)), [[1]])
+
+    @on_real_gpu
+    def test_a_download_that_does_not_block(self):
+        staging = torch.zeros(1, 1).pin_memory()
+        self.look_up(1).to("cpu", non_blocking=True)
+        gpu.synchronize()
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            answer = self.look_up(0)
+            staging.copy_(answer, non_blocking=True)
+            fetched = answer.to("cpu", non_blocking=True)
+            gpu.synchronize()
+        self.assert_lost(fetched)
+        staging.copy_(self.look_up(2))
+        self.assertEqual(staging.item(), 2)
+
+    @on_real_gpu
+    def test_a_search_for_the_fastest_convolution_swallows_nothing(self):
+        convolution = torch.nn.Conv2d(16, 16, 3).cuda()
+        images = torch.randn(10, 16, 32, 32).cuda()
+        bad = torch.tensor([0, 1, 999]).cuda()
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            wanted = convolution(images[:1]).cpu()
+            with self.assertRaisesRegex(RuntimeError, ASSERT):
+                convolution(images[bad]).cpu()
+            torch.testing.assert_close(convolution(images[:1]).cpu(), wanted)
+
+
+if __name__ == "__main__":
+    unittest.main()
