@@ -10,13 +10,16 @@ DRILLS ?= 1000
 # For bench/run.py, such as `--only launch_1 start --rounds 5`.
 BENCH_FLAGS ?=
 
+TORCH ?= 2.11.0
+TORCH_VENV = $(CURDIR)/build/torch-$(TORCH)
+
 PRESETS := release asan tsan
 # The sanitizers of g++ 12 and 13 can't start under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 
 .PHONY: all setup demo test gpu-test real-test soak bench lint format install deb clean
-.PHONY: test-system test-tsan-and-build-asan $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
+.PHONY: test-system test-torch test-tsan-and-build-asan $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
 .NOTPARALLEL:
 
 all: configure-release
@@ -43,6 +46,12 @@ test-release: all
 test-asan test-tsan: test-%: configure-%
 	$(FIXED_ADDRESSES) cmake --build --preset $* -j $(JOBS)
 	$(FIXED_ADDRESSES) ctest --preset $* -j $(TEST_JOBS)
+
+# PyTorch's own code on the simulator. Its wheels take 7 GB.
+test-torch: all
+	test -e $(TORCH_VENV)/ready || { python3 -m venv $(TORCH_VENV) && \
+	  $(TORCH_VENV)/bin/pip install --quiet torch==$(TORCH) accelerate pytorch-lightning && touch $(TORCH_VENV)/ready; }
+	TEST_PYTHON=$(TORCH_VENV)/bin/python ctest --preset release -j $(JOBS) -L pytorch
 
 # Builds the committed files again through pip, and as root installs and removes the Debian packages.
 test-system: all
@@ -91,7 +100,7 @@ clean:
 $(PRESETS:%=configure-%): configure-%:
 	cmake --preset $* --log-level=WARNING >/dev/null
 
-build/venv/ready: scripts/lint-requirements.txt
+build/venv/ready: scripts/requirements.txt
 	scripts/setup --lint
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<

@@ -42,7 +42,9 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    config.addinivalue_line("markers", "unstick(deadline): under --unstick, the seconds that each launch may run")
+    config.addinivalue_line(
+        "markers", "unstick(deadline): under --unstick, the seconds that each launch may run"
+    )
     protect(config.option)
     if config.option.unstick:
         from unstick._pytest import Plugin

@@ -192,7 +192,8 @@ Known known(std::string_view entry) {
 
 char* Launch::reach(CUdeviceptr address, size_t size, bool is_write) const {
   require(address % size == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
-  if (kernel_can_reach(*function->module->context, address, size, is_write)) return storage_at(address).data();
+  if (kernel_can_reach(*function->module->context, address, size, is_write))
+    return storage_at(address).data();
   board::record_fault(client_number(), address, is_write);
   throw Error{CUDA_ERROR_ILLEGAL_ADDRESS};
 }

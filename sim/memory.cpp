@@ -122,7 +122,8 @@ bool covers(CUdeviceptr address, size_t size, FunctionRef<bool(const Region&)> a
 bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size, bool is_write) {
   return covers(address, size, [&](const Region& region) {
     if (region.kind == Kind::mapped || region.kind == Kind::pooled)
-      return region.granted[context.device] >= (is_write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ);
+      return region.granted[context.device] >=
+             (is_write ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ);
     return region.is_host() || region.kind == Kind::managed || region.context == &context ||
            context.peer_ids.contains(region.context->id);
   });

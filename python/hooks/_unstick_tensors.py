@@ -25,6 +25,17 @@ def live_objects(*kinds: type) -> list[Any]:
     return list(compress(objects, map(issubclass, map(type, same), repeat(kinds))))
 
 
+def take_hold(tensor: Any) -> bool:
+    """Older releases let C++ own such an object, and empty it even while Python holds it. False if it is empty."""
+    with suppress(RuntimeError), torch._C.DisableTorchFunction():
+        if isinstance(tensor, torch.UntypedStorage):
+            tensor._fix_weakref()
+            return True
+        torch.Tensor._fix_weakref(tensor)
+        return isinstance(tensor.is_leaf, bool)
+    return False
+
+
 def storages_of(tensor: Any) -> list[Any]:
     """One that only wraps other tensors has none, or none with memory. Those others are found by themselves."""
     try:

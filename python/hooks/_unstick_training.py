@@ -110,7 +110,9 @@ def steps_of(optimiser: Any) -> Steps:
 
 def all_optimisers() -> list[tuple[Any, Steps]]:
     """Another thread may add one meanwhile."""
-    return [(each, optimisers[each]) for reference in optimisers.keyrefs() if (each := reference()) is not None]
+    return [
+        (each, optimisers[each]) for reference in optimisers.keyrefs() if (each := reference()) is not None
+    ]
 
 
 def weights_of(optimiser: Any) -> list[Any]:
@@ -278,7 +280,12 @@ def reset_scalers(failed: list[Trainer]) -> None:
     """A scaler that is left halfway through a batch would refuse every later one."""
     known = {id(each): (each, steps) for each, steps in all_optimisers()}
     for scaler in list(scalers):
-        if any(map(tensors.is_poisoned, tensors_in([vars(scaler).get("_scale"), vars(scaler).get("_growth_tracker")]))):
+        if any(
+            map(
+                tensors.is_poisoned,
+                tensors_in([vars(scaler).get("_scale"), vars(scaler).get("_growth_tracker")]),
+            )
+        ):
             scaler._scale = scaler._growth_tracker = None
         states = vars(scaler).get("_per_optimizer_states", {})
         for key in [each for each in states if each in known]:
@@ -302,7 +309,11 @@ def repair(is_first: bool, must_scan: bool, thread: int) -> None:
         for each in found:
             if isinstance(each, torch.optim.Optimizer):
                 steps_of(each)
-        found = [each for each in found if isinstance(each, torch.Tensor | torch.UntypedStorage)]
+        found = [
+            each
+            for each in found
+            if isinstance(each, torch.Tensor | torch.UntypedStorage) and tensors.take_hold(each)
+        ]
 
         failing = trainers.get(thread)
         whole = []
@@ -323,7 +334,9 @@ def repair(is_first: bool, must_scan: bool, thread: int) -> None:
             gradients = [] if is_engine_running else [each.grad for each in leaves if each.grad is not None]
         if not any(each.has_lost_pass for each in everyone):
             whole += gradients
-        tensors.poison_lost(found + gradients, whole, f"{cause}. The work that was to make it may not have run")
+        tensors.poison_lost(
+            found + gradients, whole, f"{cause}. The work that was to make it may not have run"
+        )
         if is_engine_running:
             return
 

@@ -45,7 +45,9 @@ def decode(text: bytes) -> str:
 
 library = load()
 if not hasattr(library, "unstick_python_seal"):
-    raise ImportError("this process has loaded an older unstick than the module: use the command from the same wheel")
+    raise ImportError(
+        "this process has loaded an older unstick than the module: use the command from the same wheel"
+    )
 library.unstick_error_message.restype = c_char_p
 library.unstick_error_event.restype = POINTER(RawEvent)
 library.unstick_last_event.restype = POINTER(RawEvent)

@@ -107,7 +107,11 @@ def attempt(*state: object, deadline: float | timedelta | None = None) -> Iterat
         if failure is not None and not watch.losses():
             failure.collateral = True  # The fault is from before the block.
         # An interrupt or a cancellation is never hidden, and an inner attempt has said all there is to say.
-        if failure is not None and isinstance(raised, Exception | None) and not isinstance(raised, Fault | Timeout):
+        if (
+            failure is not None
+            and isinstance(raised, Exception | None)
+            and not isinstance(raised, Fault | Timeout)
+        ):
             failure.__cause__, raised = raised, failure
         if raised is not None:
             put_back(snapshot, raised)

@@ -15,7 +15,9 @@ HOW_TO_START = (
 
 def end_cell(shell: Any, watch: Watch, result: Any, has_raised: bool) -> bool:
     # An interrupt that came while Python was running has left the GPU's work as it was.
-    library.unstick_python_set_interrupted(isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt))
+    library.unstick_python_set_interrupted(
+        isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt)
+    )
     try:
         failure = watch.collect()
         if failure is None or not (watch.losses() or watch.has_had_error()):

@@ -34,7 +34,9 @@ def run_phase(item: Any, name: str, seconds: Any = None) -> Phase:
             raise latest_loss()
     finally:
         if losses := watch.losses():
-            item.add_report_section(name, "unstick", "".join(each.event.text for each in losses if each.event))
+            item.add_report_section(
+                name, "unstick", "".join(each.event.text for each in losses if each.event)
+            )
             if health().state == "stuck":
                 item.session.shouldfail = f"unstick: stopping, since {item.nodeid} has left the GPU unusable"
 

@@ -37,7 +37,9 @@ def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
 
 def save_optimiser(snapshot: "Snapshot", optimiser: Any) -> None:
     # Accelerate and Lightning wrap the one that does the work.
-    while isinstance(inner := vars(optimiser).get("optimizer") or vars(optimiser).get("_optimizer"), torch.optim.Optimizer):
+    while isinstance(
+        inner := vars(optimiser).get("optimizer") or vars(optimiser).get("_optimizer"), torch.optim.Optimizer
+    ):
         optimiser = inner
     snapshot.save(optimiser.param_groups, is_given=False)
     snapshot.save(optimiser.state, is_given=False)

@@ -1,5 +1,5 @@
-// What python/ needs besides the C interface. No header declares these. A module may be used with the library of
-// a later release, so each keeps its meaning.
+// What python/ needs besides the C interface. No header declares these. A module may be used with the library
+// of a later release, so each keeps its meaning.
 
 #include "api/deadline.hpp"
 #include "api/event_view.hpp"
@@ -20,7 +20,8 @@ UNSTICK_EXPORT unstick_status unstick_python_wait_for_own() {
     CUresult first_error = CUDA_SUCCESS;
     for (objects::Context* context : objects::Context::all_active()) {
       for (const auto& each : self.streams()) {
-        if (&each->progress != &context->progress || !(objects::is_unfinished(*each) || self.marks.is_involved))
+        if (&each->progress != &context->progress ||
+            !(objects::is_unfinished(*each) || self.marks.is_involved))
           continue;
         const CUresult result = wait_for(*each, *context);
         if (first_error == CUDA_SUCCESS) first_error = result;

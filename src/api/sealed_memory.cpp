@@ -42,11 +42,13 @@ UNSTICK_EXPORT unstick_status unstick_python_allocate_to_seal(int device, size_t
 }
 
 UNSTICK_EXPORT unstick_status unstick_python_seal(int device, size_t bytes, CUdeviceptr start) {
-  return at_boundary(
-      [&] { check(grant(start, bytes, device, CU_MEM_ACCESS_FLAGS_PROT_READ), "the memory can't be sealed"); });
+  return at_boundary([&] {
+    check(grant(start, bytes, device, CU_MEM_ACCESS_FLAGS_PROT_READ), "the memory can't be sealed");
+  });
 }
 
-/// A destructor calls this, so its wait must use up no error. During a capture it can't wait, and frees nothing.
+/// A destructor calls this, so its wait must use up no error. During a capture it can't wait, and frees
+/// nothing.
 UNSTICK_EXPORT void unstick_python_free_sealed(int device, size_t bytes, CUdeviceptr start) {
   if (objects::captures::any_open()) return;
   const CUresult waited = as_driver_call([&] {

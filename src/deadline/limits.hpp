@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cstdint>
 
-/// How long a launch may run: what its thread or task has asked for, or else the least that any thread has asked for
-/// all threads, or else the setting.
+/// How long a launch may run: what its thread or task has asked for, or else the least that any thread has
+/// asked for all threads, or else the setting.
 namespace unstick::deadline::limits {
 
 using Length = std::chrono::microseconds;
@@ -22,7 +22,8 @@ void begin(Length length, bool is_for_all_threads);
 /// False if this thread has begun none.
 bool end();
 
-/// The same for one of `lost_work::tasks`. A thread that works for others gets the longest of their deadlines.
+/// The same for one of `lost_work::tasks`. A thread that works for others gets the longest of their
+/// deadlines.
 void begin_for(uint64_t task, Length length);
 void end_for(uint64_t task);
 

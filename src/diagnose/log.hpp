@@ -9,8 +9,8 @@
 ///
 /// A mark between every few different launches shows which few the stream had come to.
 /// Such a mark costs the host 1 µs, the GPU 2 µs, and a place in the driver's queue. A kernel's first
-/// launch is slow anyway, and the likeliest to fault, so it has a mark on each side. Another comes between two tasks'
-/// launches.
+/// launch is slow anyway, and the likeliest to fault, so it has a mark on each side. Another comes between
+/// two tasks' launches.
 namespace unstick::diagnose {
 
 using objects::Tick;

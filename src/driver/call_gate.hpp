@@ -77,7 +77,8 @@ bool run_if_gate_open(FunctionRef<void()> body);
 
 inline bool is_gate_closed() { return detail::is_closed; }
 
-/// Stands for one call that the main thread is in, or else a thread that works for another. 0 if there is none.
+/// Stands for one call that the main thread is in, or else a thread that works for another. 0 if there is
+/// none.
 uint64_t call_holding_up_main_thread();
 
 /// Whether the calling thread is in the middle of another call, or of a switch.

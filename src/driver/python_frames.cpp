@@ -38,7 +38,7 @@ struct Layout {
 
 constexpr std::array layouts{
     Layout{"3.10.", 24, {}, 32, 24, 104, 112, 96}, Layout{"3.11.", 56, 8, 32, 48, 112, 120},
-    Layout{"3.12.", 56, 0, 0, 8, 112, 120},    Layout{"3.13.", 72, {}, 0, 8, 112, 120},
+    Layout{"3.12.", 56, 0, 0, 8, 112, 120},        Layout{"3.13.", 72, {}, 0, 8, 112, 120},
     Layout{"3.14.", 72, {}, 0, 8, 112, 120},
 };
 
@@ -103,9 +103,11 @@ std::string_view Frame::function(std::string& room) const {
 }
 
 int Frame::line() const {
-  if (layout()->version == "3.10.") return python_line_at(code_, 2 * load_unaligned<int>(frame_ + layout()->instruction));
+  if (layout()->version == "3.10.")
+    return python_line_at(code_, 2 * load_unaligned<int>(frame_ + layout()->instruction));
   if (layout()->version == "3.11.")
-    return python_line_at(code_, static_cast<int>(load_unaligned<const char*>(frame_ + layout()->instruction) - (code_ + 184)));
+    return python_line_at(
+        code_, static_cast<int>(load_unaligned<const char*>(frame_ + layout()->instruction) - (code_ + 184)));
   return python_line_of(frame_);
 }
 

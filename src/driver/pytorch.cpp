@@ -17,7 +17,8 @@ namespace {
 /// `c10::reportMemoryUsageToProfiler`. The last argument is a device's type and index.
 using Report = void (*)(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device);
 constexpr const char* report_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
-constexpr const char* cast_name = "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE";
+constexpr const char* cast_name =
+    "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE";
 constexpr const char* clear_name = "_ZN2at8autocast11clear_cacheEv";
 
 std::atomic<Report> own_report;

@@ -33,7 +33,8 @@ CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> subm
 
 lost_work::blocks::Place place_of_latest_work(objects::Stream& stream) {
   objects::Timeline& timeline = *stream.timeline();
-  if (lost_work::Queuer::self().marks.has_news || lost_work::tracker().dropping(timeline.marks) != 0) return {};
+  if (lost_work::Queuer::self().marks.has_news || lost_work::tracker().dropping(timeline.marks) != 0)
+    return {};
   return {stream.timeline(), timeline.last_work.get(), timeline.log->claimed_mark + 1};
 }
 

@@ -15,7 +15,7 @@ using objects::Tick;
 /// under the table's lock.
 struct Creator {
   std::vector<uint64_t> group;
-  uint64_t position = 0;  ///< In Python, of the group's last allocation.
+  uint64_t position = 0;   ///< In Python, of the group's last allocation.
   uint64_t filled_at = 0;  ///< The position of its first work.
   bool has_work = false;
   bool is_split = false;    ///< The work is on several streams.
@@ -30,7 +30,7 @@ struct Block {
   bool is_live = false;
   bool is_open = false;  ///< The block is in its creator's latest group, and has no place yet.
   uint64_t position = 0;
-  std::shared_ptr<Creator> creator;      ///< Null for what is only expected.
+  std::shared_ptr<Creator> creator;  ///< Null for what is only expected.
   Tick born = 0;
   Place place;
   Verdict if_doubtful = Verdict::intact;  ///< For what is only expected, the verdict if it is lost.
@@ -110,7 +110,9 @@ struct OwnCreator {
 const std::shared_ptr<Creator>& own_creator() { return PerThread<OwnCreator>::get().shared; }
 
 /// Where nothing is known of Python, each step is taken for another operation's.
-bool is_at(const Creator& creator, uint64_t position) { return position != 0 && position == creator.position; }
+bool is_at(const Creator& creator, uint64_t position) {
+  return position != 0 && position == creator.position;
+}
 
 void end_group(Creator& creator) {
   const std::lock_guard lock(block_table().mutex);
@@ -125,7 +127,8 @@ Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) 
   if (!has_finished(block.place)) return Verdict::lost;
   // A delegate never waits: the thread that it works for does.
   const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
-  const bool is_settled = block.born < std::max(waited, block_table().last_fault) && is_confirmed(block.place);
+  const bool is_settled =
+      block.born < std::max(waited, block_table().last_fault) && is_confirmed(block.place);
   return is_settled || has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
 }
 
@@ -194,8 +197,11 @@ void expect(Range range, Place place, Verdict otherwise) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   if (!place.timeline) return table.condemn(range, otherwise);
-  table.entry_for(range) = {
-      .range = range, .is_live = true, .creator = nullptr, .place = std::move(place), .if_doubtful = otherwise};
+  table.entry_for(range) = {.range = range,
+                            .is_live = true,
+                            .creator = nullptr,
+                            .place = std::move(place),
+                            .if_doubtful = otherwise};
 }
 
 void record_fault(FunctionRef<bool(const Place&)> has_marker_come) {

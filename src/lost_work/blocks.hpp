@@ -7,8 +7,9 @@
 /// Which of PyTorch's blocks of memory lost work was to fill. No CUDA calls.
 ///
 /// No call says which block a kernel writes. But an operation allocates its results and then launches, all
-/// within one instruction of Python. So a thread's blocks fall into groups, and a group's work is all that the
-/// thread queues until it allocates in another instruction, or waits. If that work is lost, so is the group.
+/// within one instruction of Python. So a thread's blocks fall into groups, and a group's work is all that
+/// the thread queues until it allocates in another instruction, or waits. If that work is lost, so is the
+/// group.
 ///
 /// Later work may go on to fill a block. So a group whose work had finished is still doubtful, unless its own
 /// thread has waited for it or has lost nothing.
@@ -18,8 +19,8 @@ namespace unstick::lost_work::blocks {
 enum class Verdict {
   intact,
   lost,
-  lost_unless_weights,  ///< Doubtful, and not even filled by the instruction that allocated it.
-  lost_if_modified,     ///< Doubtful, but whole unless the program has written to it since.
+  lost_unless_weights,   ///< Doubtful, and not even filled by the instruction that allocated it.
+  lost_if_modified,      ///< Doubtful, but whole unless the program has written to it since.
   lost_unless_modified,  ///< Pinned memory, which a lost copy was to fill, and which may be older than that.
 };
 
@@ -61,8 +62,8 @@ Verdict take_verdict(uint64_t address);
 uint64_t verdicts_so_far();
 bool is_any_unfound();
 
-/// Nothing tells when an expected range is freed, so its verdict lasts for one search. This forgets those among
-/// that many first verdicts.
+/// Nothing tells when an expected range is freed, so its verdict lasts for one search. This forgets those
+/// among that many first verdicts.
 void forget_expected(uint64_t verdicts);
 
 }  // namespace unstick::lost_work::blocks

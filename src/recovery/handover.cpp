@@ -69,8 +69,8 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     event.device = overrun->device;
     event.deadline_ms = std::chrono::duration<double, std::milli>(overrun->deadline).count();
   }
-  event.interrupted =
-      !overrun && error == CUDA_ERROR_LAUNCH_TIMEOUT && deadline::kernel_killer::has_fired(driver::generation());
+  event.interrupted = !overrun && error == CUDA_ERROR_LAUNCH_TIMEOUT &&
+                      deadline::kernel_killer::has_fired(driver::generation());
   if (error == CUDA_ERROR_LAUNCH_TIMEOUT && !event.interrupted) slicing::distrust_forecasts();
   event.error = driver::error_name(error);
   event.description = event.interrupted ? "work ended by an interrupt" : driver::error_in_words(error);

@@ -17,13 +17,15 @@ constexpr std::chrono::seconds grace{1};
 std::atomic<unsigned> signals_heard = 0;
 std::atomic<void (*)(int)> programs_handler;
 
-/// While this lives, SIGINT is counted on its way to Python's handler. Any other kind of handler is left alone.
+/// While this lives, SIGINT is counted on its way to Python's handler. Any other kind of handler is left
+/// alone.
 class SignalCount {
  public:
   SignalCount() {
     signals_heard = 0;
     sigaction(SIGINT, nullptr, &before_);
-    if ((before_.sa_flags & SA_SIGINFO) != 0 || before_.sa_handler == SIG_DFL || before_.sa_handler == SIG_IGN)
+    if ((before_.sa_flags & SA_SIGINFO) != 0 || before_.sa_handler == SIG_DFL ||
+        before_.sa_handler == SIG_IGN)
       return;
     if (before_.sa_handler != count) programs_handler = before_.sa_handler;
     struct sigaction counting = before_;

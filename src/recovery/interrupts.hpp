@@ -10,8 +10,9 @@ namespace unstick::recovery {
 ///
 /// Python only notes a signal, and acts on it between instructions, so a thread that waits for the GPU never
 /// does. Nor does it tell another thread. So while the main thread is in one long call, and only then, this
-/// thread counts SIGINT on its way to Python's handler. If the GPU then makes no progress for a second, it fires the
-/// kernel killer, and the call returns. If the program has a handler of its own, that takes a second SIGINT.
+/// thread counts SIGINT on its way to Python's handler. If the GPU then makes no progress for a second, it
+/// fires the kernel killer, and the call returns. If the program has a handler of its own, that takes a
+/// second SIGINT.
 class Interrupts {
  public:
   /// The program has made a context. Does nothing unless it has an interpreter.

@@ -97,7 +97,8 @@ void add_if_lost(objects::EventProgress& event, const std::set<Timeline*>& lost,
 bool has_marker_come(const lost_work::blocks::Place& place) {
   objects::LaunchLog& log = *place.timeline->log;
   const std::lock_guard lock(log.mutex);
-  return diagnose::markers::is_current(log.marker) && diagnose::markers::has_come_to(log.marker, place.end_mark);
+  return diagnose::markers::is_current(log.marker) &&
+         diagnose::markers::has_come_to(log.marker, place.end_mark);
 }
 
 }  // namespace

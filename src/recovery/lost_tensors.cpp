@@ -17,7 +17,8 @@ namespace {
 namespace blocks = lost_work::blocks;
 namespace python = driver::python_calls;
 
-// Another thread may be keeping the interpreter busy. A late install still takes effect, but a search must end.
+// Another thread may be keeping the interpreter busy. A late install still takes effect, but a search must
+// end.
 constexpr std::chrono::seconds patience_for_install{2};
 constexpr std::chrono::seconds patience_for_search{30};
 
@@ -75,12 +76,12 @@ std::string search_once(bool is_first) {
   const report::journal::Entry loss = report::journal::latest_fault_or_deadline();
   const std::string cause = loss ? report::to_clause(*loss) : "a fault";
   const uint64_t verdicts = blocks::verdicts_so_far();
-  std::string failure = run_hook(
-      "search",
-      fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}",
-                  fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                  blocks::is_any_unfound(), pthread_self()),
-      patience_for_search);
+  std::string failure =
+      run_hook("search",
+               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}",
+                           fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
+                           blocks::is_any_unfound(), pthread_self()),
+               patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;
 }
@@ -141,7 +142,8 @@ std::optional<objects::RecoveryBlocker> blocker() {
   const std::lock_guard lock(state.mutex);
   if (state.failure.empty()) return std::nullopt;
   return objects::RecoveryBlocker{
-      .what = "track of which of PyTorch's tensors are whole, since " + state.failure, .outlasts_reset = true};
+      .what = "track of which of PyTorch's tensors are whole, since " + state.failure,
+      .outlasts_reset = true};
 }
 
 }  // namespace unstick::recovery::lost_tensors

@@ -7,10 +7,10 @@
 
 /// Keeps a PyTorch program from reading what a fault took.
 ///
-/// When PyTorch first allocates, unstick begins to follow its blocks (`lost_work/blocks.hpp`), and at the next
-/// launch it runs the modules of python/hooks, which are built into this library. After a fault, no call returns
-/// the error before those have searched for the lost tensors and made them raise. The first such search also
-/// puts off the cut, so that no thread's work runs on a lost tensor meanwhile.
+/// When PyTorch first allocates, unstick begins to follow its blocks (`lost_work/blocks.hpp`), and at the
+/// next launch it runs the modules of python/hooks, which are built into this library. After a fault, no call
+/// returns the error before those have searched for the lost tensors and made them raise. The first such
+/// search also puts off the cut, so that no thread's work runs on a lost tensor meanwhile.
 namespace unstick::recovery::lost_tensors {
 
 /// This thread's call is about to allocate device memory. True if the memory will be one of PyTorch's blocks.

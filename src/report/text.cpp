@@ -299,15 +299,16 @@ std::string to_paragraph(const Event& event) {
 }
 
 std::string to_clause(const Event& loss) {
-  std::string text = fmt::format("{} ({})", loss.kind == Event::Kind::deadline ? "deadline passed" : loss.description,
-                                 loss.error);
+  std::string text = fmt::format(
+      "{} ({})", loss.kind == Event::Kind::deadline ? "deadline passed" : loss.description, loss.error);
   if (loss.kernel) return printable(text + " in " + shortened(*loss.kernel));
   if (loss.likely) return printable(text + ", probably in " + shortened(*loss.likely));
   std::set<std::string> names;
   for (const Suspect& each : loss.suspects) {
     if (names.size() < most_suspects_shown) names.insert(shortened(each.kernel));
   }
-  for (const std::string& each : names) text += (each == *names.begin() ? "; the suspects include " : ", ") + each;
+  for (const std::string& each : names)
+    text += (each == *names.begin() ? "; the suspects include " : ", ") + each;
   return printable(text);
 }
 

@@ -8,7 +8,7 @@ function(installation_test name label class)
     COMMAND Python3::Interpreter -B -m unittest -v ${class})
   set(variables BUILD_DIRECTORY=${PROJECT_BINARY_DIR} VERSION=${PROJECT_VERSION} LINALG=$<TARGET_EXISTS:linalg>
     PYTHONPATH=${CMAKE_CURRENT_FUNCTION_LIST_DIR}:${PROJECT_SOURCE_DIR}/tests/python)
-  set_tests_properties(${name} PROPERTIES LABELS "${label}" TIMEOUT 600 SKIP_REGULAR_EXPRESSION "OK \\(skipped="
+  set_tests_properties(${name} PROPERTIES LABELS "${label}" TIMEOUT 600 SKIP_REGULAR_EXPRESSION "OK \\(skipped=[0-9]+\\)\n$"
     ENVIRONMENT "${variables}" ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CUDAToolkit_BIN_DIR})
 endfunction()
 

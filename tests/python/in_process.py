@@ -3,14 +3,18 @@
 import unstick
 
 # isort: split
+import asyncio
 import dataclasses
 import math
 import pickle
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from ctypes import c_uint, c_uint64
 from datetime import timedelta
 from pathlib import Path
+
+from unstick._seal import SealedMemory
 
 from driver import SOURCE, CudaError, Gpu, kernel, launch
 
@@ -158,6 +162,74 @@ class Deadline(unittest.TestCase):
             for arguments in cases:
                 with self.subTest(arguments), self.assertRaises(kind), unstick.deadline(*arguments):
                     self.fail("the block was run")
+
+
+class Attempt(unittest.TestCase):
+    def tearDown(self):
+        gpu.wait()
+
+    def test_a_fault_is_raised_even_if_the_block_has_had_its_error(self):
+        for lose in (gpu.fault, fault_and_be_told):
+            state = {"done": [1]}
+            with self.assertRaisesRegex(unstick.Fault, "give_up") as caught, unstick.attempt(state):
+                state["done"].append(2)
+                lose()
+            self.assertEqual((state, caught.exception.collateral), ({"done": [1]}, False))
+
+    def test_a_good_block_keeps_its_changes(self):
+        state = []
+        with unstick.attempt(state, deadline=LONG):
+            gpu.spin(0)
+            state.append(1)
+        self.assertEqual(state, [1])
+
+    def test_earlier_work_that_was_lost_stops_it_beginning(self):
+        gpu.fault()
+        with self.assertRaises(unstick.Fault), unstick.attempt():
+            self.fail("the block was run")
+
+    def test_another_threads_fault_is_collateral(self):
+        with ThreadPoolExecutor(1) as other, self.assertRaises(unstick.Fault) as caught, unstick.attempt():
+            gpu.spin(0)
+            other.submit(lambda: (gpu.use(), fault_and_be_told())).result()
+        self.assertTrue(caught.exception.collateral)
+
+    def test_a_deadline_and_the_blame_are_the_tasks_own(self):
+        async def work(seconds, deadline):
+            try:
+                with unstick.attempt(deadline=deadline):
+                    await asyncio.sleep(0)
+                    gpu.spin(seconds)
+                    await asyncio.sleep(0)
+            except unstick.Timeout as timeout:
+                return timeout.collateral
+
+        async def both(*works):
+            return await asyncio.gather(*works)
+
+        self.assertEqual(asyncio.run(both(work(4 * SHORT, None), work(0, SHORT))), [None, None])
+        self.assertEqual(asyncio.run(both(work(0, LONG), work(10, SHORT))), [True, False])
+
+    def test_an_interruption_is_never_hidden(self):
+        with self.assertRaises(KeyboardInterrupt), unstick.attempt():
+            gpu.fault()
+            raise KeyboardInterrupt
+
+    def test_sealed_memory_is_read_and_not_written_until_it_is_freed(self):
+        memory = SealedMemory(0, 100)
+        address = c_uint64(memory.start)
+        poke = kernel(
+            b"fill",
+            SOURCE + b".visible .entry fill(\n.param .u64 a,\n.param .u32 n,\n.param .u32 v\n)\n{\nret;\n}\n",
+        )
+        with unstick.attempt():
+            launch(poke, address, c_uint(1), c_uint(7))
+        memory.seal()
+        with self.assertRaises(unstick.Fault) as caught, unstick.attempt():
+            launch(poke, address, c_uint(1), c_uint(8))
+        self.assertEqual((caught.exception.event.recovered, gpu.read(address)), (True, 7))
+        del memory
+        self.assertRaises(CudaError, gpu.read, address)
 
 
 if __name__ == "__main__":

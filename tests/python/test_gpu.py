@@ -1,8 +1,5 @@
 """The module with CuPy and PyTorch, on a GPU."""
 
-import importlib.util
-import unittest
-
 from installation import ROOT, TOO_LATE, need_gpu
 from staged import HERE, StagedTest
 
@@ -11,13 +8,11 @@ class GpuTest(StagedTest):
     @classmethod
     def setUpClass(cls):
         need_gpu()
-        if importlib.util.find_spec(cls.needs) is None:
-            raise unittest.SkipTest(f"needs {cls.needs}")
         super().setUpClass()
 
 
 class HungKernel(GpuTest):
-    needs = "cupy"
+    needs = ("cupy",)
 
     def assert_goes_on(self, launcher):
         result = self.python(ROOT / "examples/hung_kernel.py", launcher=launcher)
@@ -39,7 +34,7 @@ class HungKernel(GpuTest):
 
 
 class HungBackward(GpuTest):
-    needs = "torch"
+    needs = ("torch",)
 
     def test_it_times_out_and_the_next_step_works(self):
         self.assertEqual(
@@ -54,7 +49,7 @@ class HungBackward(GpuTest):
 
 
 class TorchFirst(GpuTest):
-    needs = "torch"
+    needs = ("torch",)
 
     def test_it_is_protected_or_says_that_it_is_not(self):
         result = self.python(HERE / "torch_first.py")

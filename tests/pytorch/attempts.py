@@ -6,12 +6,11 @@ import unittest
 from contextlib import suppress
 
 import torch
+import unstick
 from common import Case, contents, gpu, on_real_gpu, values
 from model import Model, batches, outcome
 from torch import optim
 from torch.nn.functional import embedding
-
-import unstick
 
 
 class HalfDone(optim.Adam):
@@ -71,7 +70,9 @@ class Attempts(Case):
             self.ids[1] += 1
             torch.rand(1, generator=generator)
             raise KeyError
-        self.assertEqual((self.table.data_ptr(), values(self.table[5]), values(expanded)), (address, [5], [1] * 3))
+        self.assertEqual(
+            (self.table.data_ptr(), values(self.table[5]), values(expanded)), (address, [5], [1] * 3)
+        )
         self.assertTrue(generator.get_state().equal(state))
 
     def test_a_hang_times_out(self):

@@ -37,8 +37,8 @@ void report_all(std::span<const uint64_t> starts_and_sizes) {
 
 }  // namespace
 
-/// Allocates an operation's results and launches its kernel, as one call from Python. Returns CUDA's error, or
-/// -1 if the launch succeeded without reaching the driver.
+/// Allocates an operation's results and launches its kernel, as one call from Python. Returns CUDA's error,
+/// or -1 if the launch succeeded without reaching the driver.
 extern "C" int operate(const uint64_t* starts_and_sizes, size_t count, CUfunction kernel, uint64_t argument,
                        CUstream stream) {
   report_all({starts_and_sizes, count});

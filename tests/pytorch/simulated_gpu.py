@@ -14,10 +14,11 @@ from contextlib import nullcontext
 from ctypes import CDLL, byref, c_int64, c_size_t, c_uint64, c_void_p
 from types import SimpleNamespace
 
-import driver
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+import driver
 
 TYPE = "cpu"
 PR_SET_NAME = 15
@@ -75,7 +76,9 @@ def adopt(tensors):
     for storage in (each.untyped_storage() for each in tensors):
         if storage._cdata not in on_gpu and storage.nbytes() > 0:
             on_gpu.add(storage._cdata)
-            weakref.finalize(storage, free, storage._cdata, storage.data_ptr(), storage.nbytes()).atexit = False
+            weakref.finalize(
+                storage, free, storage._cdata, storage.data_ptr(), storage.nbytes()
+            ).atexit = False
             blocks += (storage.data_ptr(), storage.nbytes())
     return blocks
 
@@ -110,7 +113,11 @@ class Operations(TorchDispatchMode):
         given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         # The scaler makes its tensors with `full`.
         is_made = not given and (function is aten.full.default or getattr(local, "is_making", False))
-        if function.is_view or torch.Tag.inplace_view in function.tags or not (is_made or any(map(is_on_gpu, given))):
+        if (
+            function.is_view
+            or torch.Tag.inplace_view in function.tags
+            or not (is_made or any(map(is_on_gpu, given)))
+        ):
             return function(*args, **kwargs)
         if function is aten._local_scalar_dense.default:
             value = function(*args)
@@ -120,14 +127,18 @@ class Operations(TorchDispatchMode):
         is_bad = function is aten.embedding.default and bool((args[1] >= len(args[0])).any())
         if is_bad:
             args = (args[0], torch.zeros_like(args[1]), *args[2:])
-        written = [each for each in written_by(function, args, kwargs) if each is not None and is_on_gpu(each)]
+        written = [
+            each for each in written_by(function, args, kwargs) if each is not None and is_on_gpu(each)
+        ]
         before = [each.clone() for each in written]
         result = function(*args, **kwargs)
         old = {each.untyped_storage()._cdata for each in given if torch._C._has_storage(each)}
         new = [
             each
             for each in tree_leaves(result)
-            if isinstance(each, torch.Tensor) and torch._C._has_storage(each) and each.untyped_storage()._cdata not in old
+            if isinstance(each, torch.Tensor)
+            and torch._C._has_storage(each)
+            and each.untyped_storage()._cdata not in old
         ]
         blocks = adopt(new)
         if "empty" in function.__name__:

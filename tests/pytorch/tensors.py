@@ -22,7 +22,14 @@ class Tensors(Case):
     def test_every_use_raises_with_the_fault_and_its_kernel(self):
         lost = self.look_up(0)
         self.take_error()
-        uses = (repr, values, torch.Tensor.item, torch.Tensor.zero_, lambda it: it[0] * 2, lambda it: it.t() @ it)
+        uses = (
+            repr,
+            values,
+            torch.Tensor.item,
+            torch.Tensor.zero_,
+            lambda it: it[0] * 2,
+            lambda it: it.t() @ it,
+        )
         for use in uses:
             with self.assertRaisesRegex(RuntimeError, f"{LOST}.*CUDA_ERROR_ASSERT.*(insist|[iI]ndex|gather)"):
                 use(lost)

@@ -56,7 +56,9 @@ class Training(Case):
 
             optimiser.step(closure)
 
-        kinds = [each for each in vars(optim).values() if isinstance(each, type) and each is not optim.Optimizer]
+        kinds = [
+            each for each in vars(optim).values() if isinstance(each, type) and each is not optim.Optimizer
+        ]
         self.assertGreater(len(kinds), 12)
         for number, kind in enumerate(kinds):
             is_sparse = kind is optim.SparseAdam
@@ -90,7 +92,9 @@ class Training(Case):
 
         bad = {"forward": (19, 21), "backward": (20, 21)}
         self.assert_no_trace(lambda it: optim.Adam(it.parameters()), usual_step, bad, count=23)
-        self.assert_no_trace(lambda it: (optim.Adam(it.parameters()), torch.amp.GradScaler(gpu.TYPE)), step, bad, count=23)
+        self.assert_no_trace(
+            lambda it: (optim.Adam(it.parameters()), torch.amp.GradScaler(gpu.TYPE)), step, bad, count=23
+        )
 
     def test_a_scaler_with_clipping_and_a_schedule(self):
         def step(model, optimiser, scaler, schedule, batch):
@@ -183,7 +187,9 @@ class Training(Case):
     def test_accelerate(self):
         from accelerate import Accelerator
 
-        accelerator = Accelerator(cpu=gpu.TYPE == "cpu", mixed_precision="fp16" if gpu.TYPE == "cuda" else "no")
+        accelerator = Accelerator(
+            cpu=gpu.TYPE == "cpu", mixed_precision="fp16" if gpu.TYPE == "cuda" else "no"
+        )
 
         def step(model, optimiser, batch):
             with accelerator.autocast():

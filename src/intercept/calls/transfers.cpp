@@ -85,7 +85,8 @@ CUresult copy_to_pageable(Site& site, objects::Stream& stream, FunctionRef<CUres
 void expect_download(const Side& to, objects::Stream* stream) {
   namespace blocks = lost_work::blocks;
   if (!blocks::are_followed() || stream == nullptr || is_capturing(*stream)) return;
-  blocks::expect({to.address, to.extent}, place_of_latest_work(*stream), blocks::Verdict::lost_unless_modified);
+  blocks::expect({to.address, to.extent}, place_of_latest_work(*stream),
+                 blocks::Verdict::lost_unless_modified);
 }
 
 }  // namespace

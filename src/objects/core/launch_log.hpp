@@ -88,7 +88,7 @@ struct LaunchLog {
   std::atomic<uint32_t> last_mark = 0;           ///< and this one has.
   std::atomic<bool> is_mark_due = false;         ///< Before the next launch.
   std::atomic<uint64_t> last_task = 0;
-  std::atomic<bool> has_waited = true;           ///< For an event, since the last traced launch.
+  std::atomic<bool> has_waited = true;  ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.
   Ring<LaunchRecord> launches;  ///< Repeats of a launch, with the same pointers, are counted in one entry.

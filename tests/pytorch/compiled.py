@@ -1,0 +1,33 @@
+"""The hooks neither break a compiled training step, nor are compiled away."""
+
+import torch
+from common import gpu
+
+# The compiler won't run under the simulated GPU's mode, so only the hooks' waits are looked at.
+calls = []
+gpu.upload(torch.zeros(1))
+torch.Tensor.get_device = lambda _: 0
+gpu.stream.synchronize = lambda: calls.append("wait")
+
+
+def train(compile_step):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(4, 4)
+    optimiser = torch.optim.Adam(model.parameters())
+
+    @compile_step
+    def step(given):
+        optimiser.zero_grad()
+        model(given).square().sum().backward()
+        optimiser.step()
+
+    calls.clear()
+    for _ in range(3):
+        step(torch.ones(4))
+    return model.weight.detach(), list(calls)
+
+
+plain, waits = train(lambda step: step)
+compiled, compiled_waits = train(torch.compile(backend="eager"))
+torch.testing.assert_close(compiled, plain)
+assert compiled_waits == waits == ["wait"] * 6, (compiled_waits, waits)

@@ -1,0 +1,10 @@
+import triton
+import triton.language as tl
+
+
+@triton.autotune([triton.Config({"most": each}) for each in (16, 64)], key=[])
+@triton.jit(debug=True)
+def double(given, doubled, most: tl.constexpr):
+    offsets = tl.arange(0, 64)
+    tl.device_assert(offsets < most, "too many")
+    tl.store(doubled + offsets, tl.load(given + offsets) * 2)
