@@ -18,7 +18,7 @@ PRESETS := release asan tsan
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 
-.PHONY: all setup demo test gpu-test real-test soak bench lint format install deb clean
+.PHONY: all setup demo test gpu-test real-test soak bench lint format install deb wheel clean
 .PHONY: test-system test-torch test-tsan-and-build-asan $(PRESETS:%=configure-%) $(PRESETS:%=test-%)
 .NOTPARALLEL:
 
@@ -54,7 +54,7 @@ test-torch: all
 	TEST_PYTHON=$(TORCH_VENV)/bin/python ctest --preset release -j $(JOBS) -L pytorch
 
 # Builds the committed files again through pip, and as root installs and removes the Debian packages.
-test-system: all
+test-system: all build/venv/ready
 	ctest --preset release -j $(JOBS) -C system -L system
 
 gpu-test: setup
@@ -93,6 +93,11 @@ install: configure-release
 deb: configure-release
 	$(BUILD_RELEASE) --target installable
 	cd build/release && cpack
+
+wheel: build/venv/ready
+	rm -rf build/wheel
+	build/venv/bin/pip wheel --quiet --wheel-dir build/wheel .
+	scripts/tag-wheel build/wheel/*.whl
 
 clean:
 	rm -rf $(PRESETS:%=build/%)

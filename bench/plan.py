@@ -312,6 +312,32 @@ TORCH_MEMORY = overhead(
     Ratio(1.02),
 )
 
+PLAIN_SUITE, FAULTY_SUITE = Run(Side.PLAIN, "suite", (0,)), Run(Side.UNSTICK, "suite", (3,), switches=3)
+SUITE = [
+    Row(
+        "pytest_fault",
+        "`pytest --unstick`, a faulting test and the next (baseline: a new process, to its first test)",
+        (PLAIN_SUITE, "start"),
+        (FAULTY_SUITE, "fault"),
+        Time(0.5),
+    ),
+    Row(
+        "pytest_pass",
+        "`pytest --unstick`, a passing test",
+        (PLAIN_SUITE, "test"),
+        (FAULTY_SUITE, "test"),
+        Ratio(1, 100e-6),
+    ),
+]
+JUDGING = Run(Side.UNSTICK, "judging", switches=4)
+JUDGE = Row(
+    "judge",
+    "Judging 10 kernels, of which 2 fault and 2 hang (baseline: a worker that is respawned)",
+    (JUDGING, "respawned"),
+    (JUDGING, "in_process"),
+    None,
+)
+
 GROUPS = [
     Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
     Group(3, launches(8), Turns(15, is_pinned=False)),
@@ -362,5 +388,7 @@ GROUPS = [
     ),
     Group(3, [TORCH_FIRST_STEP, TORCH_MEMORY], warm_up=TORCH_START),
     Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
+    Group(1, SUITE, warm_up=PLAIN_SUITE),
+    Group(1, [JUDGE], warm_up=JUDGING),
     Group(1, [scaling("buffers", 10_000), scaling("streams", 200), scaling("modules", 100)]),
 ]

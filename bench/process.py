@@ -29,8 +29,8 @@ class RunError(Exception):
 
 def command_for(run: Run, build: Path) -> list[str]:
     before = [str(build / "bin/unstick") if word == "unstick" else word for word in run.side.value.split()]
-    if run.workload.startswith("resnet"):
-        program = [sys.executable, str(HERE / "resnet.py")]
+    if (script := HERE / f"{run.workload.partition('_')[0]}.py").exists():
+        program = [sys.executable, str(script)]
     elif run.workload.startswith("linalg"):
         program = [str(build / "bench/linalg")]
     elif run.side is Side.LINKED:

@@ -1,4 +1,4 @@
-"""The options of `pytest --unstick`. pytest loads this in every run, so it imports unstick only when asked."""
+"""The options of `pytest --unstick`. Every run loads this, so it imports unstick only when asked."""
 
 import os
 from typing import Any

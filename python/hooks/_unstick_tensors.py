@@ -26,7 +26,7 @@ def live_objects(*kinds: type) -> list[Any]:
 
 
 def take_hold(tensor: Any) -> bool:
-    """Older releases let C++ own such an object, and empty it even while Python holds it. False if it is empty."""
+    """Older releases let C++ own the object, and empty it while Python holds it. False if it is empty."""
     with suppress(RuntimeError), torch._C.DisableTorchFunction():
         if isinstance(tensor, torch.UntypedStorage):
             tensor._fix_weakref()
@@ -37,7 +37,7 @@ def take_hold(tensor: Any) -> bool:
 
 
 def storages_of(tensor: Any) -> list[Any]:
-    """One that only wraps other tensors has none, or none with memory. Those others are found by themselves."""
+    """One that only wraps other tensors has none, or none with memory. Those are found by themselves."""
     try:
         if isinstance(tensor, torch.UntypedStorage):
             found = [tensor]

@@ -86,7 +86,7 @@ class Steps:
         self.damaged = [
             (weight, gradient)
             for weight, gradient in self.damaged
-            if weight.grad is not None and weight.grad is gradient() and weight.grad.any()
+            if (now := weight.grad) is not None and id(now) == id(gradient()) and now.any()
         ]
         return [weight.grad for weight, _ in self.damaged]
 
@@ -229,7 +229,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
             has_failed = errors != errors_before
             trainer.has_lost_pass |= has_failed and accumulates
         if has_failed:
-            # The engine's thread may have had the error for this one, which is not to fail the next batch too.
+            # The engine's thread may have had the error for this one, which must not fail the next batch.
             for each in devices:
                 with suppress(RuntimeError):
                     wait({each})
@@ -316,7 +316,7 @@ def repair(is_first: bool, must_scan: bool, thread: int) -> None:
         ]
 
         failing = trainers.get(thread)
-        whole = []
+        whole: list[Any] = []
         for optimiser, steps in all_optimisers():
             is_cut_short = steps.is_updating and (is_first or steps.trainer is failing)
             if steps.checkpoint.was_lost() or is_cut_short:

@@ -1,4 +1,4 @@
-"""The faults and deadlines since some moment. The last event won't do: a drill or a refusal may have come since."""
+"""The faults and deadlines since some moment. The last event may be a later drill or refusal."""
 
 from ctypes import byref, c_int
 
@@ -46,7 +46,7 @@ class Watch:
         return bool(library.unstick_python_errors_given() != self.errors_given)
 
     def collect(self) -> Exception | None:
-        """Waits for all work, and returns its failure unless this thread has already had an error for that."""
+        """Waits for all work, and returns its failure unless this thread has had that error already."""
         last_loss = library.unstick_python_last_loss()
         has_seen = self.has_had_error() and not library.unstick_python_is_fault_unseen()
         failure = failure_of(library.unstick_python_wait_for_all())

@@ -1,4 +1,4 @@
-"""What `pytest --unstick` does: each phase of a test waits for the GPU at its end, and answers for any fault."""
+"""What `pytest --unstick` does: each phase of a test ends with a wait, and answers for any fault."""
 
 from collections.abc import Generator
 from contextlib import nullcontext

@@ -66,7 +66,7 @@ def seal_on(torch: Any, device: int, weights: list[Any]) -> None:
 
 
 def seal(module: Any) -> None:
-    """Moves a PyTorch module's weights to memory that is read-only on the GPU, so that no stray write can reach them.
+    """Moves a PyTorch module's weights to read-only GPU memory, where no stray write can reach them.
 
     A kernel that writes to them faults. Buffers, and weights that are not on a GPU, stay where they are.
     """

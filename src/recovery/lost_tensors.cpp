@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <python_hooks.hpp>
+
 #include "diagnose/audience.hpp"
 #include "driver/python_calls.hpp"
 #include "driver/pytorch.hpp"
 #include "lost_work/blocks.hpp"
 #include "lost_work/queuer.hpp"
-#include "python_hooks.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
 

@@ -61,11 +61,14 @@ class FromGit(Wheel, InstallationTest):
         # Optimising would take most of the time, and the other tests run the optimised library.
         quickly = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
         cls.call(*cls.python, "-m", "pip", "wheel", quickly, f"git+{ROOT.as_uri()}")
-        cls.wheel = cls.directory / f"unstick-{VERSION}-py3-none-linux_x86_64.whl"
+        cls.call(ROOT / "scripts/tag-wheel", f"unstick-{VERSION}-py3-none-linux_x86_64.whl")
+        (cls.wheel,) = cls.directory.glob(f"unstick-{VERSION}-py3-none-manylinux_2_*_x86_64.whl")
         cls.call(*cls.python, "-m", "pip", "install", "--no-index", cls.wheel)
 
     def test_it_has_types_and_the_licence_and_no_dependencies(self):
         with zipfile.ZipFile(self.wheel) as wheel:
             self.assertIn("unstick/py.typed", wheel.namelist())
+            self.assertIn("pytest_unstick.py", wheel.namelist())
+            self.assertIn(b"pytest_unstick", wheel.read(f"unstick-{VERSION}.dist-info/entry_points.txt"))
             self.assertIn(f"unstick-{VERSION}.dist-info/licenses/LICENSE", wheel.namelist())
             self.assertNotIn(b"Requires-Dist", wheel.read(f"unstick-{VERSION}.dist-info/METADATA"))

@@ -1,4 +1,4 @@
-"""Runs each argument as a cell of a real kernel, and prints a line for each. One that begins with ^C is interrupted."""
+"""Runs each argument as a cell of a real kernel, and prints a line for each. A leading ^C interrupts it."""
 
 import sys
 import threading

@@ -83,11 +83,11 @@ class Module(StagedTest):
 
 class Docs(StagedTest):
     def test_each_snippet_is_from_the_example_or_prints_what_it_says(self):
-        example = ROOT / "examples/hung_kernel.py"
+        examples = list(ROOT.glob("examples/*.py"))
         excerpts = snippets("python.md", "python")
         self.assertTrue(excerpts)
         for snippet in excerpts:
-            self.assertTrue(is_excerpt(snippet, example), snippet)
+            self.assertTrue(any(is_excerpt(snippet, each) for each in examples), snippet)
 
         script = "import doctest, sys; print(doctest.testfile(sys.argv[1], False, globs=vars()))"
         start = "import unstick, driver; gpu = driver.Gpu(); launch_a_bad_kernel = gpu.fault; "

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import unittest
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import torch
 import unstick
@@ -35,13 +35,13 @@ class Attempts(Case):
         schedule = optim.lr_scheduler.ExponentialLR(optimiser, 0.5)
         for batch in batches(3, **bad):
             optimiser.must_fault = batch.fault == "step"
-            with self.assertRaises(unstick.Fault) if batch.fault else suppress():
-                with unstick.attempt(model, optimiser, scaler, schedule):
-                    scaler.scale(model(batch)).backward()
-                    scaler.step(optimiser)
-                    scaler.update()
-                    schedule.step()
-                    optimiser.zero_grad(set_to_none=False)
+            raising = self.assertRaises(unstick.Fault) if batch.fault else nullcontext()
+            with raising, unstick.attempt(model, optimiser, scaler, schedule):
+                scaler.scale(model(batch)).backward()
+                scaler.step(optimiser)
+                scaler.update()
+                schedule.step()
+                optimiser.zero_grad(set_to_none=False)
         return outcome(model, optimiser), contents([scaler.state_dict(), schedule.state_dict()])
 
     def test_all_of_a_training_step_is_put_back(self):
