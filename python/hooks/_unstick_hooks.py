@@ -1,13 +1,18 @@
 """What the library calls, each time on a new thread. Both return why the hooks don't work, or nothing."""
 
 import threading
+import weakref
+from contextvars import Context
+from ctypes import c_uint64
 
+import _unstick_repair as repair
 import _unstick_tensors as tensors
 import _unstick_training as training
 import torch
 
 lock = threading.Lock()
 is_installed = False
+endings: dict[int, object] = {}  # Of the tasks that are owed an error.
 
 
 def test_allocator(has_had_report: bool) -> None:
@@ -20,6 +25,27 @@ def test_allocator(has_had_report: bool) -> None:
         raise AssertionError(f"it uses the allocator '{backend}'")
 
 
+def find_tasks() -> None:
+    context = Context()
+    if not context.run(tensors.library.unstick_python_find_context, c_uint64(id(context))):
+        raise AssertionError("asyncio's tasks can't be told apart in this interpreter")
+
+
+def forget_task(task: int) -> None:
+    endings.pop(task, None)
+    tensors.library.unstick_python_forget_task(c_uint64(task))
+
+
+def follow_tasks(owed: set[int], objects: list[object]) -> None:
+    """A task is known by the address of its context, which a later one may get."""
+    live = {id(each): each for each in objects if id(each) in owed and isinstance(each, Context)}
+    for task in owed:
+        if task in live:
+            endings[task] = weakref.ref(live[task], lambda _, task=task: forget_task(task))  # type: ignore[misc]
+        else:
+            forget_task(task)
+
+
 def install(has_had_report: bool) -> str:
     global is_installed
     try:
@@ -27,6 +53,7 @@ def install(has_had_report: bool) -> str:
             test_allocator(has_had_report)
             if not is_installed:
                 tensors.test_poison()
+                find_tasks()
                 training.install()
             is_installed = True
     except Exception as error:
@@ -34,9 +61,14 @@ def install(has_had_report: bool) -> str:
     return ""
 
 
-def search(has_had_report: bool, cause: bytes, is_first: bool, is_any_unfound: bool, thread: int) -> str:
+def search(
+    has_had_report: bool, cause: bytes, is_first: bool, is_any_unfound: bool, thread: int, owed: list[int]
+) -> str:
     if failure := install(has_had_report):
         return failure
-    training.record_error(cause.decode(errors="replace"))
-    training.repair(is_first, is_first or is_any_unfound, thread)
+    repair.record_error(cause.decode(errors="replace"))
+    new_tasks = set(owed) - set(endings)
+    objects = tensors.live_objects(Context, *repair.KINDS) if is_first or is_any_unfound or new_tasks else []
+    follow_tasks(new_tasks, objects)
+    repair.repair(objects, is_first, thread)
     return ""

@@ -14,8 +14,9 @@ INTACT, LOST, LOST_UNLESS_WEIGHTS, LOST_IF_MODIFIED, LOST_UNLESS_MODIFIED = rang
 
 PREFIX = "unstick: this tensor was lost to a CUDA error: "
 
-# It is asked of every tensor and never waits, so it keeps the interpreter's lock.
-verdict_at = PyDLL("libunstick.so.1", os.RTLD_NOLOAD).unstick_python_verdict
+# These calls are many and never wait, so they keep the interpreter's lock.
+library = PyDLL("libunstick.so.1", os.RTLD_NOLOAD)
+verdict_at = library.unstick_python_verdict
 verdict_at.argtypes = (c_uint64,)
 
 

@@ -27,6 +27,8 @@ UNSTICK_EXPORT unstick_status unstick_python_wait_for_own() {
         if (first_error == CUDA_SUCCESS) first_error = result;
       }
     }
+    if (lost_work::task_errors::take() && first_error == CUDA_SUCCESS)
+      first_error = static_cast<CUresult>(lost_work::tracker().give_again(lost_work::Queuer::self().marks));
     check(first_error, "the work failed");
     // Other threads' waits may have left nothing to wait for.
     if (blocks::are_followed()) as_driver_call([] { blocks::record_good_wait(); });
@@ -89,6 +91,13 @@ UNSTICK_EXPORT void unstick_python_end_deadline(uint64_t task) { deadline::limit
 UNSTICK_EXPORT void unstick_python_set_interrupted(int is_pending) {
   recovery::runtime().interrupts.set_pending(is_pending != 0);
 }
+
+UNSTICK_EXPORT int unstick_python_find_context(uint64_t current) {
+  return driver::python_frames::find_context(current) ? 1 : 0;
+}
+
+/// For a task that has ended.
+UNSTICK_EXPORT void unstick_python_forget_task(uint64_t task) { lost_work::task_errors::forget(task); }
 
 UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
   return static_cast<int>(blocks::take_verdict(address));

@@ -96,7 +96,9 @@ bool are_hooks_due() { return recovery::lost_tensors::is_install_due() || lost_w
 void run_hooks(const Site& site, CUresult result) {
   if (!(site.is_work || site.waited || site.is_lost_work_error) || driver::is_in_call()) return;
   if (recovery::lost_tensors::is_install_due()) recovery::lost_tensors::install();
-  if (!site.is_lost_work_error && !lost_work::tracker().is_cut_due()) return;
+  const bool is_seen = site.is_lost_work_error && lost_work::Queuer::self().marks.carried == 0;
+  if (is_seen) lost_work::task_errors::take();
+  if (!is_seen && !lost_work::tracker().is_cut_due()) return;
   if (const std::optional<std::string> failure = recovery::lost_tensors::search())
     recovery::runtime().give_up(driver::is_sticky(result) ? result : CUDA_ERROR_LAUNCH_FAILED, *failure);
 }

@@ -75,6 +75,13 @@ CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
               audience == Audience::program ? diagnose::current_heed() : Heed::unchecked);
 }
 
+CUresult detail::error_for_task(Site& site, Wait wait) {
+  if (wait == Wait::free || !lost_work::task_errors::is_owed() || !is_checked_by_program())
+    return CUDA_SUCCESS;
+  lost_work::task_errors::take();
+  return returned(site, tracker().give_again(this_thread()));
+}
+
 std::optional<CUresult> detail::admit_in_attempt(Site& site, objects::Timeline& timeline) {
   AttemptScope& scope = *AttemptScope::current();
   if (scope.loss() != CUDA_SUCCESS) return CUDA_SUCCESS;

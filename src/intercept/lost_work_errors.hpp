@@ -6,6 +6,7 @@
 #include "intercept/site.hpp"
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/queuer.hpp"
+#include "lost_work/task_errors.hpp"
 
 /// Gives the program's calls the errors of lost work. The tracker says which calls cover any, and the call's
 /// audience whether an error would reach the program.
@@ -21,6 +22,7 @@ enum class Wait {
 
 namespace detail {
 CUresult error_for_wait(Site& site, lost_work::Cover cover, Wait wait);
+CUresult error_for_task(Site& site, Wait wait);
 std::optional<CUresult> admit_in_attempt(Site& site, objects::Timeline& timeline);
 CUresult reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission);
 }  // namespace detail
@@ -29,7 +31,7 @@ CUresult reject_work(Site& site, objects::Timeline& timeline, lost_work::Admissi
 inline CUresult error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
   if (lost_work::AttemptScope::current_loss() == CUDA_SUCCESS &&
       lost_work::tracker().peek(cover, lost_work::Queuer::self().marks, site.began) == 0) [[likely]] {
-    return CUDA_SUCCESS;
+    return lost_work::task_errors::is_any_owed() ? detail::error_for_task(site, wait) : CUDA_SUCCESS;
   }
   return detail::error_for_wait(site, cover, wait);
 }

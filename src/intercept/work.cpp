@@ -1,5 +1,7 @@
 #include "intercept/work.hpp"
 
+#include "driver/pytorch.hpp"
+#include "lost_work/task_errors.hpp"
 #include "objects/memory/allocations.hpp"
 
 namespace unstick::intercept {
@@ -20,6 +22,21 @@ bool driver_says_capturing(objects::Stream& stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   DRIVER(cuStreamIsCapturing)(stream.driver_handle(), &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool StreamWork::is_foreign() const {
+  return site_.is_graph_launch || (site_.kernel != nullptr && !driver::pytorch::is_own_kernel(*site_.kernel));
+}
+
+void StreamWork::record_for_pytorch(objects::Tick stamp, const objects::LaunchRecord* entry) const {
+  const uint32_t end_mark = entry != nullptr ? entry->end_mark : timeline_->log->claimed_mark + 1;
+  lost_work::task_errors::record_work(*timeline_, stamp, end_mark);
+  if (!site_.only_reads) lost_work::blocks::record_work(*timeline_, stamp, end_mark, is_foreign());
+}
+
+void StreamWork::record_rejection(CUresult answer) const {
+  if (answer == CUDA_SUCCESS) lost_work::task_errors::record_rejected_work();
+  if (!site_.only_reads) lost_work::blocks::record_rejected_work(is_foreign());
 }
 
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,

@@ -38,7 +38,7 @@ class StreamWork {
       return false;
     }
     if (!intercept::admit(site_, *timeline_, answer)) [[unlikely]] {
-      if (lost_work::blocks::are_followed() && !site_.only_reads) lost_work::blocks::record_rejected_work();
+      if (lost_work::blocks::are_followed()) record_rejection(answer);
       return false;
     }
     // Work that comes back with a sticky error may have run, so it counts as lost and is never run again.
@@ -60,6 +60,7 @@ class StreamWork {
   /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too. Returns the
   /// call's result.
   CUresult record(CUresult result, objects::LaunchRecord* entry = nullptr) {
+    if (timeline_ == nullptr && lost_work::blocks::are_followed()) lost_work::blocks::record_captured_work();
     if (timeline_ == nullptr || (result != CUDA_SUCCESS && !driver::is_sticky(result))) return result;
     if (result == CUDA_SUCCESS) objects::constants::follow_writes(*stream_, site_.is_graph_launch);
     site_.has_queued = true;
@@ -70,10 +71,7 @@ class StreamWork {
       entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
       diagnose::log(*timeline_, *entry);
     }
-    if (lost_work::blocks::are_followed() && !site_.only_reads) {
-      lost_work::blocks::record_work(*timeline_, stamp,
-                                     entry != nullptr ? entry->end_mark : timeline_->log->claimed_mark + 1);
-    }
+    if (lost_work::blocks::are_followed()) record_for_pytorch(stamp, entry);
     if (!set_up_work::is_under_way) [[likely]] {
       return result;
     }
@@ -82,6 +80,10 @@ class StreamWork {
   }
 
  private:
+  void record_for_pytorch(objects::Tick stamp, const objects::LaunchRecord* entry) const;
+  void record_rejection(CUresult answer) const;
+  bool is_foreign() const;
+
   Site& site_;
   objects::Stream* const stream_;
   objects::Timeline* const timeline_;

@@ -18,9 +18,12 @@ struct Creator {
   uint64_t position = 0;   ///< In Python, of the group's last allocation.
   uint64_t filled_at = 0;  ///< The position of its first work.
   bool has_work = false;
+  bool has_bare = false;    ///< Some block is from an instruction that queued nothing.
   bool is_split = false;    ///< The work is on several streams.
   bool has_waited = false;  ///< At `position`, so the operation may have more to do.
   Place latest;             ///< The thread's last work.
+  Place latest_foreign;
+  Tick verdicts_worsened = 0;  ///< For that fault.
   Tick last_wait = 0;
   const bool is_delegate = Queuer::self().as_owner() == nullptr;
 };
@@ -40,12 +43,9 @@ struct Judged {
   uint64_t end;
   Verdict verdict;
   uint64_t number;
+  const Creator* creator;
   bool is_found = false;
 };
-
-bool is_confirmed(const Place& place) {
-  return !place.timeline || !objects::is_unfinished(*place.timeline, place.stamp);
-}
 
 /// The allocator uses the same addresses again and again, so freed blocks keep their entries for a while.
 struct BlockTable {
@@ -53,7 +53,7 @@ struct BlockTable {
     if (all.size() >= next_sweep) {
       std::erase_if(all, [](const auto& each) {
         const Block& block = each.second;
-        return !block.is_live || (!block.creator && is_confirmed(block.place));
+        return !block.is_live || (!block.creator && block.place.is_confirmed());
       });
       next_sweep = 2 * all.size() + 16384;
     }
@@ -64,10 +64,11 @@ struct BlockTable {
     return block;
   }
 
-  void condemn(Range range, Verdict verdict) {
+  void condemn(Range range, Verdict verdict, const Creator* creator = nullptr) {
     if (verdict == Verdict::intact) return;
-    Judged& known = judged.try_emplace(range.start, Judged{range.end(), verdict, ++verdicts}).first->second;
-    if (verdict == Verdict::lost && known.verdict != verdict) known = {range.end(), verdict, verdicts};
+    const Judged latest{range.end(), verdict, ++verdicts, creator};
+    Judged& known = judged.try_emplace(range.start, latest).first->second;
+    if (verdict < known.verdict) known = latest;
   }
 
   void close_group(Creator& creator) {
@@ -80,7 +81,7 @@ struct BlockTable {
     });
     creator.group.clear();
     creator.filled_at = 0;
-    creator.has_work = creator.is_split = creator.has_waited = false;
+    creator.has_work = creator.has_bare = creator.is_split = creator.has_waited = false;
   }
 
   void for_each_in_group(const Creator& creator, FunctionRef<void(Block&)> visit) {
@@ -128,8 +129,10 @@ Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) 
   // A delegate never waits: the thread that it works for does.
   const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
   const bool is_settled =
-      block.born < std::max(waited, block_table().last_fault) && is_confirmed(block.place);
-  return is_settled || has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
+      block.born < std::max(waited, block_table().last_fault) && block.place.is_confirmed();
+  if (is_settled) return Verdict::intact;
+  if (!has_finished(creator->latest_foreign)) return Verdict::lost_unless_weights;
+  return has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
 }
 
 }  // namespace
@@ -139,7 +142,9 @@ void record_allocation(Range range) {
   const uint64_t position = driver::python_frames::position();
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
-  if (!is_at(*creator, position) && (creator->has_work || creator->has_waited)) table.close_group(*creator);
+  const bool is_another_operation = !is_at(*creator, position);
+  if (creator->has_waited || (creator->has_work && is_another_operation)) table.close_group(*creator);
+  creator->has_bare |= is_another_operation && !creator->group.empty();
   creator->position = position;
   Block& block = table.entry_for(range);
   if (!block.is_open || block.creator != creator) creator->group.push_back(range.start);
@@ -156,15 +161,17 @@ void record_free(uint64_t start) {
   if (const auto found = table.all.find(start); found != table.all.end()) found->second.is_live = false;
 }
 
-void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark) {
+void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark, bool is_foreign) {
   Creator& creator = *own_creator();
   const bool has_turned = creator.latest.timeline.get() != &timeline;
-  if (!creator.group.empty() && (!creator.has_work || creator.has_waited || has_turned)) {
+  if (!creator.group.empty()) {
     const uint64_t position = driver::python_frames::position();
-    if ((creator.has_work || creator.has_waited) && !is_at(creator, position)) {
+    const bool is_over = creator.has_waited || (creator.has_work && (has_turned || !creator.has_bare));
+    if (is_over && !is_at(creator, position)) {
       end_group(creator);
     } else {
       creator.is_split |= creator.has_work && has_turned;
+      creator.has_bare |= !is_at(creator, position);
       if (!std::exchange(creator.has_work, true)) creator.filled_at = position;
       creator.has_waited = false;
     }
@@ -172,9 +179,14 @@ void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark) {
   if (has_turned) creator.latest.timeline = timeline.shared_from_this();
   creator.latest.stamp = stamp;
   creator.latest.end_mark = end_mark;
+  if (is_foreign) creator.latest_foreign = creator.latest;
 }
 
-void record_rejected_work() {
+void record_captured_work() {
+  if (Creator& creator = *own_creator(); !creator.group.empty()) end_group(creator);
+}
+
+void record_rejected_work(bool is_foreign) {
   Creator& creator = *own_creator();
   const bool is_its_work = !creator.has_waited || is_at(creator, driver::python_frames::position());
   BlockTable& table = block_table();
@@ -183,6 +195,10 @@ void record_rejected_work() {
     if (is_its_work && block.is_live) table.condemn(block.range, Verdict::lost);
   });
   table.close_group(creator);
+  if (!is_foreign || std::exchange(creator.verdicts_worsened, table.last_fault) == table.last_fault) return;
+  for (auto& [start, each] : table.judged) {
+    if (each.creator == &creator) each.verdict = std::min(each.verdict, Verdict::lost_unless_weights);
+  }
 }
 
 void record_good_wait() {
@@ -204,12 +220,11 @@ void expect(Range range, Place place, Verdict otherwise) {
                             .if_doubtful = otherwise};
 }
 
-void record_fault(FunctionRef<bool(const Place&)> has_marker_come) {
-  const auto has_finished = [&](const Place& place) { return is_confirmed(place) || has_marker_come(place); };
+void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   for (const auto& [start, block] : table.all) {
-    if (block.is_live) table.condemn(block.range, judge(block, has_finished));
+    if (block.is_live) table.condemn(block.range, judge(block, has_finished), block.creator.get());
   }
   table.last_fault = objects::tick();
 }

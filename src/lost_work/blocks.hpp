@@ -7,15 +7,16 @@
 /// Which of PyTorch's blocks of memory lost work was to fill. No CUDA calls.
 ///
 /// No call says which block a kernel writes. But an operation allocates its results and then launches, all
-/// within one instruction of Python. So a thread's blocks fall into groups, and a group's work is all that
-/// the thread queues until it allocates in another instruction, or waits. If that work is lost, so is the
-/// group.
+/// within one instruction of Python. So a thread's blocks fall into groups, one for each such operation, and
+/// if a group's work is lost, so is the group. A block that is only allocated, as by `torch.empty`, is taken
+/// to be filled by all the work up to the thread's next allocation or wait.
 ///
 /// Later work may go on to fill a block. So a group whose work had finished is still doubtful, unless its own
-/// thread has waited for it or has lost nothing.
+/// thread has waited for it or has lost nothing. PyTorch counts its own changes to a tensor, which settles
+/// the doubt, but not those of foreign kernels, such as Triton's.
 namespace unstick::lost_work::blocks {
 
-/// python/hooks has the same numbers.
+/// The worst first, after `intact`. python/hooks has the same numbers.
 enum class Verdict {
   intact,
   lost,
@@ -26,6 +27,8 @@ enum class Verdict {
 
 /// The place of some work on its stream.
 struct Place {
+  bool is_confirmed() const { return !timeline || !objects::is_unfinished(*timeline, stamp); }
+
   std::shared_ptr<objects::Timeline> timeline;
   objects::Tick stamp = 0;
   uint32_t end_mark = 0;  ///< The stream's marker comes to this once the work has finished.
@@ -43,8 +46,9 @@ void record_allocation(Range block);
 void record_free(uint64_t start);
 
 /// These are for the calling thread, inside a `CallScope`.
-void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark);
-void record_rejected_work();
+void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark, bool is_foreign);
+void record_captured_work();
+void record_rejected_work(bool is_foreign);
 void record_good_wait();
 
 /// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
@@ -52,7 +56,7 @@ void record_good_wait();
 void expect(Range range, Place place, Verdict otherwise);
 
 /// Judges every block. Call under an `ExclusiveScope`, while the faulted instance is current.
-void record_fault(FunctionRef<bool(const Place&)> has_marker_come);
+void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
 /// For the block that holds `address`, which is thereby found. A doubt is given once, since a program whose
 /// block is spared goes on to use it.

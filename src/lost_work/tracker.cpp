@@ -359,7 +359,8 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   const Error error = !failed.empty() ? failed.back().mark->error : thread.carried.load();
   if (error == 0) return 0;
 
-  close_loss();
+  // A library goes on after its error, with tensors that must not be poisoned yet.
+  if (is_seen || !is_held_open_) close_loss();
   ++thread.errors_given;
   thread.last_given = error;
   mark_given(failed, thread);
@@ -379,6 +380,13 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   }
   publish(thread);
   return error;
+}
+
+Error Tracker::give_again(Thread& thread) {
+  const std::lock_guard lock(mutex_);
+  close_loss();
+  ++thread.errors_given;
+  return thread.last_given = last_error_;
 }
 
 Error Tracker::give_to_callback(Stream& stream, Thread& thread, Moment began) {

@@ -108,6 +108,9 @@ class Tracker {
   /// The error that the call returns, if any.
   Error give(Cover cover, Thread& thread, Moment began, Call call, Heed heed);
 
+  /// The last fault's error, for another task of a thread that has had it.
+  Error give_again(Thread& thread);
+
   /// The status for a callback, which is the cut. The thread doesn't count as having seen the error, unless
   /// many callbacks have failed.
   Error give_to_callback(Stream& stream, Thread& thread, Moment began);

@@ -12,7 +12,7 @@ namespace unstick::recovery {
 namespace {
 
 constexpr std::chrono::milliseconds between_glances{100};
-constexpr std::chrono::seconds grace{1};
+constexpr std::chrono::seconds grace{2};
 
 std::atomic<unsigned> signals_heard = 0;
 std::atomic<void (*)(int)> programs_handler;

@@ -8,7 +8,7 @@
 #include "driver/python_calls.hpp"
 #include "driver/pytorch.hpp"
 #include "lost_work/blocks.hpp"
-#include "lost_work/queuer.hpp"
+#include "lost_work/task_errors.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
 
@@ -79,9 +79,10 @@ std::string search_once(bool is_first) {
   const uint64_t verdicts = blocks::verdicts_so_far();
   std::string failure =
       run_hook("search",
-               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}",
+               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, [{}]",
                            fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                           blocks::is_any_unfound(), pthread_self()),
+                           blocks::is_any_unfound(), pthread_self(),
+                           fmt::join(lost_work::task_errors::all_owed(), ",")),
                patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;

@@ -57,6 +57,7 @@ enum class LockKind {
   pacers,              ///< Each context's pacer.
   pacer,               ///< The launches that one pacer is timing.
   blocks,              ///< PyTorch's blocks of memory.
+  task_errors,         ///< The asyncio tasks' latest work, and those that are owed an error.
   markers,             ///< The launch logs that have markers.
   launch_log,          ///< One stream's log.
   event_times,         ///< The times of finished events.

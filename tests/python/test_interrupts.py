@@ -46,5 +46,5 @@ class Interrupts(StagedTest):
         self.assertEqual(self.outcome(DEFAULT, [0.6], 1), (["interrupted", "42"], ""))
 
     def test_a_program_with_its_own_handler_takes_two(self):
-        self.assertEqual(self.outcome(OWN, [0.6], 2.2), (["finished", "42"], ""))
+        self.assertEqual(self.outcome(OWN, [0.6], 3.2), (["finished", "42"], ""))
         self.assertEqual(self.outcome(OWN, [0.8, 1], 10)[0], ["error 702", "42"])

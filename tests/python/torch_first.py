@@ -8,6 +8,7 @@ import unstick
 from driver import Gpu
 
 values = torch.arange(4, device="cuda")
+torch.cuda.synchronize()
 gpu = Gpu()
 print(unstick.health().state)
 try:

@@ -31,3 +31,17 @@ plain, waits = train(lambda step: step)
 compiled, compiled_waits = train(torch.compile(backend="eager"))
 torch.testing.assert_close(compiled, plain)
 assert compiled_waits == waits == ["wait"] * 6, (compiled_waits, waits)
+
+
+class Signs(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for each in self.param_groups[0]["params"]:
+            each.sub_(each.grad.sign())
+
+
+weight = torch.zeros(2, requires_grad=True)
+weight.grad = torch.ones(2)
+signs = Signs([weight], {})
+torch.compile(lambda: signs.step(), backend="eager", fullgraph=True)()
+assert weight.tolist() == [-1, -1], weight

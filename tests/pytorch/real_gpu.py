@@ -28,5 +28,11 @@ def fault():
     table[beyond_it]
 
 
+def fault_in_foreign_kernel(*written):
+    from tuned_kernel import double
+
+    double.fn[(1,)](*written, 16)
+
+
 def hang():
     torch.cuda._sleep(10**10)  # Cycles: under 10 s.

@@ -31,11 +31,12 @@ shim = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
 context = driver.Gpu()
 driver.check(operations.start_allocator(c_size_t(int(os.environ.get("LAG", "16")))))
 
+STEPS = [f"_ZN2at6step_{n}Ej" for n in range(3)]  # Named as PyTorch's own are.
 KERNEL = ".visible .entry {}(\n.param .u32 value\n)\n{{\nret;\n}}\n"
-SOURCE = driver.SOURCE + "".join(map(KERNEL.format, ["insist", *(f"step_{n}" for n in range(3))])).encode()
-insist = driver.kernel(b"insist", SOURCE)
+SOURCE = driver.SOURCE + "".join(map(KERNEL.format, ["insist", "_ZN2at6insistEj", *STEPS])).encode()
+insist, foreign_insist = (driver.kernel(each, SOURCE) for each in (b"_ZN2at6insistEj", b"insist"))
 # A marker comes only between different launches.
-good_kernels = itertools.cycle([driver.kernel(b"step_%d" % n, SOURCE) for n in range(3)])
+good_kernels = itertools.cycle([driver.kernel(each.encode(), SOURCE) for each in STEPS])
 # Each operation of a real program is another instruction of Python's.
 call_sites = itertools.cycle([eval("lambda *all: operations.operate(*all)") for _ in range(97)])
 
@@ -197,6 +198,10 @@ def download(tensor):
 
 def fault():
     launch([], insist, 0, True)
+
+
+def fault_in_foreign_kernel(*_written):
+    launch([], foreign_insist, 0, True)
 
 
 def hang():

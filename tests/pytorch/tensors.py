@@ -65,6 +65,43 @@ class Tensors(Case):
         self.take_error()
         self.assert_lost(sums)
 
+    def test_those_that_a_foreign_kernel_was_to_fill(self):
+        outputs = [gpu.make(torch.full, (64,), 0.0), gpu.make(torch.zeros, 64)]
+        gpu.fault_in_foreign_kernel(*outputs)
+        self.take_error()
+        for each in outputs:
+            self.assert_lost(each)
+
+    def test_earlier_uploads_from_the_same_line_are_whole(self):
+        uploads = []
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            for number in range(4):
+                if number == 3:
+                    other = threading.Thread(target=gpu.fault)
+                    other.start()
+                    other.join()
+                uploads.append(gpu.upload(torch.tensor(number)))
+        self.assertEqual([values(each) for each in uploads], [0, 1, 2])
+
+    def test_a_task_hears_of_its_lost_writes_to_an_older_tensor(self):
+        async def add_one(total, is_bad):
+            await asyncio.sleep(0)
+            if is_bad:
+                gpu.fault()
+            total += 1
+            await asyncio.sleep(0)
+            return total.item()
+
+        async def add_to_all(bad):
+            totals = [gpu.upload(torch.zeros(1)) for _ in range(4)]
+            return await asyncio.gather(
+                *(add_one(totals[n], n == bad) for n in range(4)), return_exceptions=True
+            )
+
+        for answer in asyncio.run(add_to_all(bad=0)):
+            self.assertRegex(str(answer), ASSERT)
+        self.assertEqual(asyncio.run(add_to_all(bad=None)), [1] * 4)
+
     def test_other_requests_get_their_answers_or_errors(self):
         async def serve(request):
             answer = self.look_up(request) * 2

@@ -163,6 +163,23 @@ class Training(Case):
             with self.assertRaisesRegex(RuntimeError, f"{LOST}.*half updated"):
                 weight.sum()
 
+    def test_a_step_that_raised_long_ago_is_not_taken_for_one_cut_short(self):
+        model, batch = Model(), batches(1)[0]
+        optimiser = optim.SparseAdam(model.parameters())
+        with self.assertRaisesRegex(RuntimeError, "dense gradients"):
+            usual_step(model, optimiser, batch)
+        gpu.fault()
+        self.take_error()
+        self.assertEqual(contents(model.state_dict()), contents(Model().state_dict()))
+
+    @on_real_gpu
+    def test_a_program_that_forbids_waits(self):
+        model, batch = Model(), batches(1)[0]
+        torch.cuda.set_sync_debug_mode(2)
+        usual_step(model, optim.SGD(model.parameters()), batch)
+        self.assertEqual(torch.cuda.get_sync_debug_mode(), 2)
+        torch.cuda.set_sync_debug_mode(0)
+
     def test_a_fault_just_after_a_step_spares_it(self):
         def step(model, optimiser, batch):
             usual_step(model, optimiser, batch)

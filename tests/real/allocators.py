@@ -21,6 +21,7 @@ def main() -> None:
         kept += [ramp(length, step) for length in LENGTHS]
         del freed
         torch.cuda.empty_cache()  # This leaves holes between the tensors that are kept.
+        torch.cuda.synchronize()
 
         disturb_torch()
         del kept[0]

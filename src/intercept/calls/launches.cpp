@@ -102,6 +102,7 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
   // Translate: find the objects behind the app handles.
   Translation known(site, launch);
+  site.kernel = known.entry.launch.kernel;
   const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
   const auto as_launching = [&] {
     return Launching{site, launch, *known.function, *known.stream, known.entry, submit};

@@ -1,0 +1,127 @@
+"""How far each thread's backward passes and each optimiser's steps have come.
+
+A checkpoint after each step and each pass tells later whether a fault came during it.
+"""
+
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from ctypes import CDLL, c_uint64, c_void_p
+from typing import Any
+
+import _unstick_tensors as tensors
+import torch
+
+# A thread that has run so many backward passes and no optimiser is not taken to be training.
+MOST_PASSES_BEFORE_A_STEP = 64
+# After so many steps in a row of one pass each, a loop is taken not to accumulate gradients.
+SIMPLE_STEPS = 16
+
+write_checkpoint = CDLL("libunstick.so.1", os.RTLD_NOLOAD).unstick_python_checkpoint
+write_checkpoint.argtypes = (c_uint64, c_void_p)
+write_checkpoint.restype = None
+
+
+class Checkpoint:
+    """Its keys are numbers that no memory has as its address, one for each device."""
+
+    first_keys = itertools.count(1 << 63, 256)
+
+    def __init__(self) -> None:
+        self.first_key = next(self.first_keys)
+        self.devices: set[int] = set()
+
+    def write(self, devices: set[int]) -> None:
+        self.devices = devices
+        for each in devices:
+            with torch.cuda.device(each):
+                write_checkpoint(self.first_key + each, torch.cuda.current_stream(each).cuda_stream)
+
+    def was_lost(self) -> bool:
+        return sum(tensors.verdict_at(self.first_key + each) for each in self.devices) > 0
+
+
+class Trainer:
+    """What one thread has done."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.passes = 0
+        self.passes_at_step = 0
+        self.simple_steps = 0
+        self.devices: set[int] = set()  # Of the optimisers that it has stepped.
+        self.checkpoint = Checkpoint()
+        self.is_in_pass = False
+        self.has_lost_pass = False
+
+    def is_in_step(self) -> bool:
+        """No hook is called after a step that raises."""
+        frame = sys._current_frames().get(self.thread)
+        while frame is not None and frame.f_code.co_filename != sys.modules["torch.optim.optimizer"].__file__:
+            frame = frame.f_back
+        return frame is not None
+
+    def must_wait_before_pass(self) -> bool:
+        """Otherwise a micro-batch's error would come from a later one, and lose them both."""
+        if not self.devices:
+            return self.passes < MOST_PASSES_BEFORE_A_STEP
+        return self.simple_steps < SIMPLE_STEPS or self.passes > self.passes_at_step
+
+
+class Steps:
+    """What one optimiser has done."""
+
+    def __init__(self) -> None:
+        self.trainer: Trainer | None = None
+        self.passes_at_step = 0
+        self.devices: set[int] = set()
+        self.checkpoint = Checkpoint()
+        self.is_updating = False
+        # Gradients that a lost pass may have added to, and whether earlier passes had.
+        self.damaged: list[tuple[Any, weakref.ref[Any]]] = []
+        self.has_accumulated = False
+        self.has_lost_sum = False
+
+    def still_damaged(self) -> list[Any]:
+        """Those that the program has not cleared since."""
+        self.damaged = [
+            (weight, gradient)
+            for weight, gradient in self.damaged
+            if (now := weight.grad) is not None and id(now) == id(gradient()) and now.any()
+        ]
+        return [weight.grad for weight, _ in self.damaged]
+
+
+trainers: dict[int, Trainer] = {}
+optimisers: weakref.WeakKeyDictionary[Any, Steps] = weakref.WeakKeyDictionary()
+
+
+def own_trainer() -> Trainer:
+    return trainers.get(threading.get_ident()) or trainers.setdefault(threading.get_ident(), Trainer())
+
+
+def steps_of(optimiser: Any) -> Steps:
+    return optimisers.get(optimiser) or optimisers.setdefault(optimiser, Steps())
+
+
+def all_optimisers() -> list[tuple[Any, Steps]]:
+    """Another thread may add one meanwhile."""
+    return [
+        (each, optimisers[each]) for reference in optimisers.keyrefs() if (each := reference()) is not None
+    ]
+
+
+def weights_of(optimiser: Any) -> list[Any]:
+    # One that is still being made has no groups.
+    return [each for group in getattr(optimiser, "param_groups", ()) for each in group["params"]]
+
+
+def tensors_in(value: object) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in list(value.values() if isinstance(value, dict) else value):
+            yield from tensors_in(each)

@@ -1,0 +1,138 @@
+"""After a fault: poisons what was lost, and clears what a skipped batch left in gradients and scalers."""
+
+import threading
+import weakref
+from typing import Any
+
+import _unstick_tensors as tensors
+import torch
+from _unstick_progress import Steps, Trainer, all_optimisers, steps_of, tensors_in, trainers, weights_of
+
+KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler)
+
+lock = threading.RLock()
+scalers: weakref.WeakSet[Any] = weakref.WeakSet()
+errors = 0  # That calls have returned for lost work.
+cause = ""
+is_any_damaged = False
+
+
+def is_in_attempt(optimiser: Any) -> bool:
+    """`unstick.attempt` will then put its weights, gradients and state back."""
+    return bool(getattr(optimiser, "_unstick_attempts", 0) > 0)
+
+
+def poison_half_updated(optimiser: Any, steps: Steps) -> None:
+    steps.is_updating = False
+    if is_in_attempt(optimiser):
+        return
+    message = (
+        f"{cause}, during an optimiser's step. The weights may be half updated, so make the model and the "
+        "optimiser again, and then load a checkpoint"
+    )
+    weights = [each for each in weights_of(optimiser) if each.requires_grad]
+    for each in weights + list(tensors_in(optimiser.state)):
+        tensors.poison(each, message)
+
+
+def drop_lost_pass(trainer: Trainer) -> None:
+    global is_any_damaged
+    for optimiser, steps in all_optimisers():
+        if steps.trainer not in (None, trainer) or is_in_attempt(optimiser):
+            continue
+        has_accumulated = trainer.passes - (steps if steps.trainer else trainer).passes_at_step > 1
+        steps.has_accumulated = has_accumulated or (steps.has_accumulated and bool(steps.damaged))
+        steps.passes_at_step = trainer.passes
+        steps.damaged = []
+        for weight in weights_of(optimiser):
+            if weight.grad is None:
+                continue
+            if weight.grad.layout == torch.strided:
+                steps.damaged.append((weight, weakref.ref(weight.grad)))
+            else:
+                steps.has_lost_sum |= has_accumulated
+                weight.grad = None
+        is_any_damaged |= bool(steps.damaged)
+    trainer.passes_at_step = trainer.passes
+    trainer.has_lost_pass = False
+
+
+def reset_scalers(failed: list[Trainer]) -> None:
+    """A scaler that is left halfway through a batch would refuse every later one."""
+    known = {id(each): (each, steps) for each, steps in all_optimisers()}
+    for scaler in list(scalers):
+        made_at_first_use = [vars(scaler).get("_scale"), vars(scaler).get("_growth_tracker")]
+        if any(map(tensors.is_poisoned, tensors_in(made_at_first_use))):
+            scaler._scale = scaler._growth_tracker = None
+        states = vars(scaler).get("_per_optimizer_states", {})
+        for key in [each for each in states if each in known]:
+            optimiser, steps = known[key]
+            if not any(steps.trainer in (None, each) for each in failed):
+                continue
+            # A fused step is passed its scale in these, and gradients must not be unscaled twice.
+            vars(optimiser).pop("grad_scale", None)
+            vars(optimiser).pop("found_inf", None)
+            del states[key]
+            for weight in weights_of(optimiser):
+                weight.grad = None
+
+
+def tensors_among(objects: list[Any]) -> list[Any]:
+    """Also notes the optimisers and scalers."""
+    for each in objects:
+        if isinstance(each, torch.optim.Optimizer):
+            steps_of(each)
+        elif isinstance(each, torch.amp.GradScaler):
+            scalers.add(each)
+    kinds = (torch.Tensor, torch.UntypedStorage)
+    return [each for each in objects if isinstance(each, kinds) and tensors.take_hold(each)]
+
+
+def judge_steps(is_first: bool, failing: Trainer | None) -> list[Any]:
+    """Returns the state of the optimisers whose steps had finished."""
+    whole: list[Any] = []
+    for optimiser, steps in all_optimisers():
+        trainer = steps.trainer if steps.is_updating and (is_first or steps.trainer is failing) else None
+        if steps.checkpoint.was_lost() or (trainer is not None and trainer.is_in_step()):
+            poison_half_updated(optimiser, steps)
+        else:
+            whole += tensors_in(getattr(optimiser, "state", {}))
+    return whole
+
+
+def repair(objects: list[Any], is_first: bool, thread: int) -> None:
+    """`thread` is getting an error, which `is_first` if no thread has had one for this fault."""
+    with lock, torch._C.DisableTorchFunction():
+        found = tensors_among(objects)
+        failing = trainers.get(thread)
+        whole = judge_steps(is_first, failing)
+        everyone = list(trainers.values())
+        for each in everyone:
+            each.has_lost_pass |= each.checkpoint.was_lost()
+        # The engine changes gradients without the interpreter's lock. The end of its pass repairs again.
+        is_engine_running = any(each.is_in_pass for each in everyone)
+        weights = [each for optimiser, _ in all_optimisers() for each in weights_of(optimiser)]
+        leaves = weights + [each for each in found if isinstance(each, torch.Tensor) and each.is_leaf]
+        gradients = [] if is_engine_running else [each.grad for each in leaves if each.grad is not None]
+        if not any(each.has_lost_pass for each in everyone):
+            whole += gradients
+        tensors.poison_lost(
+            found + gradients, whole, f"{cause}. The work that was to make it may not have run"
+        )
+        if is_engine_running:
+            return
+
+        for weight in weights + [each for each in found if isinstance(each, torch.nn.Parameter)]:
+            if weight.is_leaf and weight.grad is not None and tensors.is_poisoned(weight.grad):
+                weight.grad = None
+        reset_scalers([each for each in everyone if each.has_lost_pass or each is failing])
+        for each in everyone:
+            if each.has_lost_pass:
+                drop_lost_pass(each)
+
+
+def record_error(its_cause: str) -> None:
+    global cause, errors
+    with lock:
+        cause = its_cause
+        errors += 1
