@@ -32,7 +32,10 @@ def protect(options: Any) -> None:
     import unstick
 
     if (health := unstick.health()).state == "unprotected":
-        raise pytest.UsageError(f"--unstick can't protect the tests: {health.reason}")
+        reason = str(health.reason)
+        if options.unstick_deadline:
+            reason = reason.replace("UNSTICK_DEADLINE", "--unstick-deadline")
+        raise pytest.UsageError(f"--unstick can't protect the tests: {reason}")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -161,7 +161,6 @@ constexpr std::array entries{
     Known{"choose", choose},
     Known{"count_down", count_down},
     Known{"insist", insist},
-    Known{"_ZN2at6insistEj", insist},
     Known{"insist_in_helper", insist_in_helper},
     Known{"insist_unheard", insist_unheard},
     Known{"give_up", give_up},

@@ -56,6 +56,8 @@ class Trainer:
         self.checkpoint = Checkpoint()
         self.is_in_pass = False
         self.has_lost_pass = False
+        # Gradients of no optimiser's, which a lost pass may have added to.
+        self.loose: list[weakref.ref[Any]] = []
 
     def is_in_step(self) -> bool:
         """No hook is called after a step that raises."""

@@ -128,6 +128,8 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         reset_scalers([each for each in everyone if each.has_lost_pass or each is failing])
         for each in everyone:
             if each.has_lost_pass:
+                optimised = {id(weight.grad) for weight in weights}
+                each.loose = [weakref.ref(one) for one in gradients if id(one) not in optimised]
                 drop_lost_pass(each)
 
 

@@ -4,7 +4,7 @@ import gc
 import os
 from contextlib import suppress
 from ctypes import PyDLL, c_uint64
-from itertools import chain, compress, repeat, starmap, tee
+from itertools import chain, compress, starmap, tee
 from typing import Any
 
 import torch
@@ -20,10 +20,15 @@ verdict_at = library.unstick_python_verdict
 verdict_at.argtypes = (c_uint64,)
 
 
+def with_subclasses(kind: type) -> set[int]:
+    return {id(kind)}.union(*map(with_subclasses, type.__subclasses__(kind)))
+
+
 def live_objects(*kinds: type) -> list[Any]:
     """No Python runs while all objects are listed, since another thread may be building one of the tuples."""
+    wanted = set().union(*map(with_subclasses, kinds))
     objects, same = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(issubclass, map(type, same), repeat(kinds))))
+    return list(compress(objects, map(wanted.__contains__, map(id, map(type, same)))))
 
 
 def take_hold(tensor: Any) -> bool:

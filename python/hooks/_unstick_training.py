@@ -45,7 +45,11 @@ def clear_damaged(steps: Steps) -> bool:
 
 
 def begin_update(steps: Steps) -> None:
-    wait(steps.devices)
+    try:
+        wait(steps.devices)
+    except RuntimeError:
+        steps.has_accumulated = steps.has_lost_sum = False  # This error is the one for the whole sum.
+        raise
     trainer = own_trainer()
     trainer.devices = trainer.devices | steps.devices
     is_simple = steps.trainer is trainer and trainer.passes - trainer.passes_at_step <= 1
@@ -88,9 +92,38 @@ def after_step(optimiser: Any, _args: object, _kwargs: object) -> None:
     steps.is_updating = False
 
 
-def before_pass(trainer: Trainer, devices: set[int]) -> None:
+def leaves_behind(outputs: Any) -> list[Any]:
+    seen, due = set(), [each.grad_fn for each in tensors_in(outputs)]
+    while due:
+        if (node := due.pop()) is not None and node not in seen:
+            seen.add(node)
+            due += (each for each, _ in node.next_functions)
+    return [each.variable for each in seen if type(each).__name__ == "AccumulateGrad"]
+
+
+def refuse_loose_gradients(trainer: Trainer, outputs: Any) -> None:
+    """With no optimiser there is no telling whether earlier passes' sums were in them too."""
+    loose, leaves = {id(each()) for each in trainer.loose}, leaves_behind(outputs)
+    spoilt = [
+        each.grad for each in leaves if each.grad is not None and id(each.grad) in loose and each.grad.any()
+    ]
+    trainer.loose = []
+    for each in spoilt:
+        each.detach().zero_()
+    # Beside an optimiser's weights, such leaves are those that the program leaves out of its training.
+    optimised = {id(each) for optimiser, _ in all_optimisers() for each in weights_of(optimiser)}
+    if spoilt and optimised.isdisjoint(map(id, leaves)):
+        raise RuntimeError(
+            f"unstick: the gradients held part of a pass that was lost to a CUDA error: {repair.cause}. "
+            "They have been cleared, and this pass is not run"
+        )
+
+
+def before_pass(trainer: Trainer, devices: set[int], outputs: Any) -> None:
     if trainer.must_wait_before_pass():
         wait(devices)
+    if trainer.loose:
+        refuse_loose_gradients(trainer, outputs)
     if repair.is_any_damaged:
         for _, steps in all_optimisers():
             if steps.trainer not in (None, trainer):
@@ -111,7 +144,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
     devices |= trainer.devices
     accumulates = bool(kwargs.get("accumulate_grad"))
     if accumulates:
-        before_pass(trainer, devices)
+        before_pass(trainer, devices, outputs)
     errors_before = repair.errors
     trainer.is_in_pass = True
     try:

@@ -57,6 +57,7 @@ library.unstick_begin_deadline.argtypes = (c_double, c_int)
 
 # These are described in src/api/python.cpp and sealed_memory.cpp.
 library.unstick_python_errors_given.restype = c_uint64
+library.unstick_python_errors_of_all.restype = c_uint64
 library.unstick_python_last_loss.restype = c_uint64
 library.unstick_python_loss_after.argtypes = (c_uint64, POINTER(c_int))
 library.unstick_python_loss_after.restype = POINTER(RawEvent)

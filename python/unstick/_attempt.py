@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from ctypes import byref, c_uint64
 from datetime import timedelta
+from numbers import Number
 
 from ._abi import library
 from ._deadline import in_seconds
@@ -89,11 +90,14 @@ def attempt(*state: object, deadline: float | timedelta | None = None) -> Iterat
     containers of them. A fault raises Fault, and a launch that outlasts `deadline` raises Timeout.
     """
     seconds = None if deadline is None else in_seconds(deadline)
+    if any(isinstance(each, Number | str | timedelta) for each in state):
+        raise TypeError("a number or a text can't be put back; a deadline is given as deadline=SECONDS")
     follow_tasks()
     has_attempted.set(True)
     with Snapshot() as snapshot:
         save(snapshot, state)
         watch = Watch()
+        errors_of_all = library.unstick_python_errors_of_all()
         raised: BaseException | None = None
         try:
             with task_deadline(seconds):
@@ -104,6 +108,8 @@ def attempt(*state: object, deadline: float | timedelta | None = None) -> Iterat
             failure = wait_for(watch)
         except KeyboardInterrupt as interrupt:
             raised, failure = interrupt, None
+        if isinstance(raised, RuntimeError) and library.unstick_python_errors_of_all() != errors_of_all:
+            failure = failure or latest_loss()  # A thread that the block was waiting for may have had it.
         if failure is not None and not watch.losses():
             failure.collateral = True  # The fault is from before the block.
         # An interrupt or a cancellation is never hidden, and an inner attempt has said all there is to say.

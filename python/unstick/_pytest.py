@@ -69,6 +69,16 @@ class Plugin:
         yield from run_phase(item, "teardown")
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+        """What other tests will share must not be lost to the fault of a later fixture."""
+        __tracebackhide__ = True
+        watch = Watch()
+        value = yield
+        if fixturedef.scope != "function" and (failure := watch.collect()):
+            raise failure
+        return value
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         """A module may use the GPU as it is imported."""
         watch = Watch()

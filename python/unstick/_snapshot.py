@@ -1,7 +1,8 @@
 """Saves state for an attempt, and puts it back in the same objects."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, ValuesView
 from contextlib import ExitStack
 from numbers import Number
 from typing import Any
@@ -18,9 +19,9 @@ class Snapshot(ExitStack):
         if id(value) in self.seen or isinstance(value, Number | str | None):
             return
         self.seen[id(value)] = value
-        if isinstance(value, dict | list):
+        if isinstance(value, dict | list | deque):
             self.save_container(value, is_given)
-        elif isinstance(value, tuple) or (is_given and isinstance(value, Iterator)):
+        elif isinstance(value, tuple | ValuesView) or (is_given and isinstance(value, Iterator)):
             for each in value:
                 self.save(each, is_given)
         elif not (self.save_of_cupy(value) or self.save_of_torch(value)) and is_given:
@@ -33,17 +34,29 @@ class Snapshot(ExitStack):
         for step in self.steps:
             step()
 
-    def save_container(self, container: Any, is_given: bool) -> None:
-        is_list = isinstance(container, list)
-        contents = list(container) if is_list else dict(container)
+    def save_attributes(self, owner: object) -> None:
+        self.save_container(vars(owner), is_given=False, is_skipped=lambda name: "_hooks" in name)
+
+    def save_container(
+        self, container: Any, is_given: bool, is_skipped: Callable[[Any], bool] = lambda _: False
+    ) -> None:
+        contents: Any = dict(container) if isinstance(container, dict) else list(container)
 
         def refill() -> None:
-            container.clear()
-            (container.extend if is_list else container.update)(contents)
+            """Another thread may be using a module, whose attributes must not vanish meanwhile."""
+            if not isinstance(container, dict):
+                container.clear()
+                container.extend(contents)
+                return
+            for key in container.keys() - contents.keys():
+                del container[key]
+            for key, value in contents.items():
+                container[key] = value
 
         self.steps.append(refill)
-        for each in contents.values() if isinstance(contents, dict) else contents:
-            self.save(each, is_given)
+        for key, each in contents.items() if isinstance(contents, dict) else enumerate(contents):
+            if not is_skipped(key):
+                self.save(each, is_given)
 
     def save_of_cupy(self, value: Any) -> bool:
         cupy = sys.modules.get("cupy")

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise TypeError("a lazy module can't be put back before its first call")
     if tensor.is_leaf:
         gradient = tensor.grad
         snapshot.steps.append(lambda: setattr(tensor, "grad", gradient))
@@ -36,20 +38,13 @@ def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
 
 
 def save_optimiser(snapshot: "Snapshot", optimiser: Any) -> None:
-    # Accelerate and Lightning wrap the one that does the work.
-    while isinstance(
-        inner := vars(optimiser).get("optimizer") or vars(optimiser).get("_optimizer"), torch.optim.Optimizer
-    ):
-        optimiser = inner
-    snapshot.save(optimiser.param_groups, is_given=False)
-    snapshot.save(optimiser.state, is_given=False)
-
     def count(change: int) -> None:
         """This keeps python/hooks from giving up on weights that a fault has left half updated."""
         optimiser._unstick_attempts = getattr(optimiser, "_unstick_attempts", 0) + change
 
     count(1)
     snapshot.callback(count, -1)
+    snapshot.save_attributes(optimiser)  # Which hold its groups and state, or another optimiser.
 
 
 def save(snapshot: "Snapshot", value: Any) -> bool:
@@ -57,14 +52,18 @@ def save(snapshot: "Snapshot", value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         save_tensor(snapshot, value)
     elif isinstance(value, torch.nn.Module):
-        for each in value.modules():
-            snapshot.save((each._parameters, each._buffers), is_given=False)
-        snapshot.save((*value.parameters(), *value.buffers()), is_given=False)
-        snapshot.steps.append(torch.clear_autocast_cache)
+        snapshot.save_attributes(value)
+        # A scripted module keeps these elsewhere.
+        snapshot.save(
+            (*value.children(), *value.parameters(recurse=False), *value.buffers(recurse=False)),
+            is_given=False,
+        )
+        if torch.clear_autocast_cache not in snapshot.steps[:1]:
+            snapshot.steps.insert(0, torch.clear_autocast_cache)
     elif isinstance(value, torch.optim.Optimizer):
         save_optimiser(snapshot, value)
-    elif isinstance(value, torch.amp.GradScaler | torch.optim.lr_scheduler.LRScheduler):
-        snapshot.save(vars(value), is_given=False)
+    elif hasattr(type(value), "state_dict") and hasattr(value, "__dict__"):  # As a scaler or a scheduler has.
+        snapshot.save_attributes(value)
     elif isinstance(value, torch.Generator):
         state = value.get_state()
         snapshot.steps.append(lambda: value.set_state(state))

@@ -51,6 +51,8 @@ UNSTICK_EXPORT unstick_status unstick_python_wait_for_all() {
 /// How many of this thread's calls have failed for lost work.
 UNSTICK_EXPORT uint64_t unstick_python_errors_given() { return lost_work::Queuer::self().marks.errors_given; }
 
+UNSTICK_EXPORT uint64_t unstick_python_errors_of_all() { return lost_work::tracker().errors_given(); }
+
 UNSTICK_EXPORT int unstick_python_is_fault_unseen() { return lost_work::tracker().is_fault_unseen() ? 1 : 0; }
 
 /// The number of the latest fault or deadline, or 0.

@@ -75,7 +75,7 @@ bool is_among(const std::vector<deadline::Running>& all, const deadline::Running
 
 }  // namespace
 
-void blame(Candidates candidates, report::Event& event) {
+void blame(Candidates& candidates, report::Event& event) {
   event.traced = trace::is_whole();
   if (event.access) event.access->memory = Examiner(event).memory_accessed();
   if (event.assertion) narrow_to(*event.assertion, candidates);

@@ -14,7 +14,8 @@
 /// been read, and the event must have its `access` and its `assertion`.
 namespace unstick::diagnose {
 
-void blame(Candidates candidates, report::Event& event);
+/// `candidates` is left with those that the evidence doesn't rule out.
+void blame(Candidates& candidates, report::Event& event);
 void blame(const deadline::Overrun& overrun, report::Event& event);
 
 }  // namespace unstick::diagnose

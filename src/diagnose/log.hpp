@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lost_work/blocks.hpp"
 #include "lost_work/progress.hpp"
 #include "lost_work/tasks.hpp"
 #include "objects/core/thread.hpp"
@@ -26,6 +27,8 @@ inline void begin_launch(objects::Stream& stream, objects::LaunchRecord& entry, 
     entry.launch.task = lost_work::tasks::current();
     if (log.last_task != entry.launch.task) log.is_mark_due = true, log.last_task = entry.launch.task;
   }
+  if (lost_work::blocks::are_followed() && !needs_no_mark)
+    entry.in_order_on = &log, entry.works_before = log.works;
   if ((entry.stands_out || log.is_mark_due.load(std::memory_order_relaxed)) && !needs_no_mark) [[unlikely]] {
     write_sparse_mark(stream);
   }

@@ -10,9 +10,6 @@ namespace unstick::driver::pytorch {
 /// False for a C++ program that only links PyTorch's libraries.
 bool is_used_from_python();
 
-/// By its mangled name.
-inline bool is_own_kernel(std::string_view name) { return name.starts_with("_ZN2at"); }
-
 /// The backward pass runs on such a thread, for the one that called it.
 bool is_autograd_thread();
 

@@ -30,9 +30,8 @@ struct Site {
   bool ends_context = false;        ///< May be a program's last call, and so is no reason for a restart.
   bool waited = false;              ///< The call was a wait, and succeeded.
   bool is_graph_launch = false;
-  bool is_set_up = false;               ///< A library will rely on the work's result from now on.
-  bool only_reads = false;              ///< The work only hands earlier results to the host.
-  const std::string* kernel = nullptr;  ///< The name of the one that the call launches.
+  bool is_set_up = false;   ///< A library will rely on the work's result from now on.
+  bool only_reads = false;  ///< The work only hands earlier results to the host.
   objects::Tick began = objects::now();
 
   bool was_blocked() const { return is_lost_work_error && !has_queued; }

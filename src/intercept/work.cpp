@@ -1,6 +1,5 @@
 #include "intercept/work.hpp"
 
-#include "driver/pytorch.hpp"
 #include "lost_work/task_errors.hpp"
 #include "objects/memory/allocations.hpp"
 
@@ -24,19 +23,17 @@ bool driver_says_capturing(objects::Stream& stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-bool StreamWork::is_foreign() const {
-  return site_.is_graph_launch || (site_.kernel != nullptr && !driver::pytorch::is_own_kernel(*site_.kernel));
-}
-
 void StreamWork::record_for_pytorch(objects::Tick stamp, const objects::LaunchRecord* entry) const {
-  const uint32_t end_mark = entry != nullptr ? entry->end_mark : timeline_->log->claimed_mark + 1;
-  lost_work::task_errors::record_work(*timeline_, stamp, end_mark);
-  if (!site_.only_reads) lost_work::blocks::record_work(*timeline_, stamp, end_mark, is_foreign());
+  objects::LaunchLog& log = *timeline_->log;
+  const lost_work::Place::Point point{stamp, entry != nullptr ? entry->end_mark : log.claimed_mark + 1,
+                                      ++log.works};
+  lost_work::task_errors::record_work(*timeline_, point);
+  if (!site_.only_reads) lost_work::blocks::record_work(*timeline_, point);
 }
 
 void StreamWork::record_rejection(CUresult answer) const {
   if (answer == CUDA_SUCCESS) lost_work::task_errors::record_rejected_work();
-  if (!site_.only_reads) lost_work::blocks::record_rejected_work(is_foreign());
+  if (!site_.only_reads) lost_work::blocks::record_rejected_work();
 }
 
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,
@@ -48,11 +45,11 @@ CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> subm
   return work.record(submit(), entry);
 }
 
-lost_work::blocks::Place place_of_latest_work(objects::Stream& stream) {
+lost_work::Place place_of_latest_work(objects::Stream& stream) {
   objects::Timeline& timeline = *stream.timeline();
   if (lost_work::Queuer::self().marks.has_news || lost_work::tracker().dropping(timeline.marks) != 0)
     return {};
-  return {stream.timeline(), timeline.last_work.get(), timeline.log->claimed_mark + 1};
+  return {stream.timeline(), {timeline.last_work.get(), timeline.log->claimed_mark + 1, timeline.log->works}};
 }
 
 objects::Context* context_to_free(uint64_t address) {

@@ -82,7 +82,6 @@ class StreamWork {
  private:
   void record_for_pytorch(objects::Tick stamp, const objects::LaunchRecord* entry) const;
   void record_rejection(CUresult answer) const;
-  bool is_foreign() const;
 
   Site& site_;
   objects::Stream* const stream_;
@@ -124,7 +123,7 @@ struct MayHoldUp {
 
 /// The place of all that has been queued on the stream; of no timeline if this thread's work there is being
 /// turned away.
-lost_work::blocks::Place place_of_latest_work(objects::Stream& stream);
+lost_work::Place place_of_latest_work(objects::Stream& stream);
 
 CUresult wait_for_stream(Target<CUstream> target, CUstream stream);
 CUresult wait_for_event(Target<CUevent> target, CUevent event);

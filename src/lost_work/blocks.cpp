@@ -22,8 +22,6 @@ struct Creator {
   bool is_split = false;    ///< The work is on several streams.
   bool has_waited = false;  ///< At `position`, so the operation may have more to do.
   Place latest;             ///< The thread's last work.
-  Place latest_foreign;
-  Tick verdicts_worsened = 0;  ///< For that fault.
   Tick last_wait = 0;
   const bool is_delegate = Queuer::self().as_owner() == nullptr;
 };
@@ -43,7 +41,6 @@ struct Judged {
   uint64_t end;
   Verdict verdict;
   uint64_t number;
-  const Creator* creator;
   bool is_found = false;
 };
 
@@ -64,11 +61,16 @@ struct BlockTable {
     return block;
   }
 
-  void condemn(Range range, Verdict verdict, const Creator* creator = nullptr) {
+  void condemn(Range range, Verdict verdict) {
     if (verdict == Verdict::intact) return;
-    const Judged latest{range.end(), verdict, ++verdicts, creator};
+    const Judged latest{range.end(), verdict, ++verdicts};
     Judged& known = judged.try_emplace(range.start, latest).first->second;
     if (verdict < known.verdict) known = latest;
+  }
+
+  std::map<uint64_t, Judged>::iterator judged_at(uint64_t address) {
+    const auto next = judged.upper_bound(address);
+    return next != judged.begin() && address < std::prev(next)->second.end ? std::prev(next) : judged.end();
   }
 
   void close_group(Creator& creator) {
@@ -76,7 +78,8 @@ struct BlockTable {
       block.is_open = false;
       if (creator.has_work) block.place = creator.latest;
       if (!creator.has_work) block.place.timeline.reset();
-      const bool is_whole = block.position != 0 && block.position == creator.filled_at && !creator.is_split;
+      const bool is_whole = block.position != 0 && block.position == creator.filled_at && !creator.is_split &&
+                            !creator.is_delegate;
       block.if_doubtful = is_whole ? Verdict::lost_if_modified : Verdict::lost_unless_weights;
     });
     creator.group.clear();
@@ -130,9 +133,7 @@ Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) 
   const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
   const bool is_settled =
       block.born < std::max(waited, block_table().last_fault) && block.place.is_confirmed();
-  if (is_settled) return Verdict::intact;
-  if (!has_finished(creator->latest_foreign)) return Verdict::lost_unless_weights;
-  return has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
+  return is_settled || has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
 }
 
 }  // namespace
@@ -161,7 +162,7 @@ void record_free(uint64_t start) {
   if (const auto found = table.all.find(start); found != table.all.end()) found->second.is_live = false;
 }
 
-void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark, bool is_foreign) {
+void record_work(objects::Timeline& timeline, Place::Point point) {
   Creator& creator = *own_creator();
   const bool has_turned = creator.latest.timeline.get() != &timeline;
   if (!creator.group.empty()) {
@@ -176,17 +177,14 @@ void record_work(objects::Timeline& timeline, Tick stamp, uint32_t end_mark, boo
       creator.has_waited = false;
     }
   }
-  if (has_turned) creator.latest.timeline = timeline.shared_from_this();
-  creator.latest.stamp = stamp;
-  creator.latest.end_mark = end_mark;
-  if (is_foreign) creator.latest_foreign = creator.latest;
+  creator.latest.move_to(timeline, point);
 }
 
 void record_captured_work() {
   if (Creator& creator = *own_creator(); !creator.group.empty()) end_group(creator);
 }
 
-void record_rejected_work(bool is_foreign) {
+void record_rejected_work() {
   Creator& creator = *own_creator();
   const bool is_its_work = !creator.has_waited || is_at(creator, driver::python_frames::position());
   BlockTable& table = block_table();
@@ -195,10 +193,6 @@ void record_rejected_work(bool is_foreign) {
     if (is_its_work && block.is_live) table.condemn(block.range, Verdict::lost);
   });
   table.close_group(creator);
-  if (!is_foreign || std::exchange(creator.verdicts_worsened, table.last_fault) == table.last_fault) return;
-  for (auto& [start, each] : table.judged) {
-    if (each.creator == &creator) each.verdict = std::min(each.verdict, Verdict::lost_unless_weights);
-  }
 }
 
 void record_good_wait() {
@@ -224,16 +218,31 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   for (const auto& [start, block] : table.all) {
-    if (block.is_live) table.condemn(block.range, judge(block, has_finished), block.creator.get());
+    if (block.is_live) table.condemn(block.range, judge(block, has_finished));
   }
   table.last_fault = objects::tick();
+}
+
+void record_foreign_loss(const objects::Pointers& given) {
+  const auto worsen = [](Judged& each) {
+    if (each.verdict == Verdict::lost_if_modified) each.verdict = Verdict::lost_unless_weights;
+  };
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  if (given.count == given.words.size()) {
+    for (auto& [start, each] : table.judged) worsen(each);
+  }
+  for (size_t i = 0; i < given.count; ++i) {
+    if (const auto found = table.judged_at(given.words[i].address); found != table.judged.end())
+      worsen(found->second);
+  }
 }
 
 Verdict take_verdict(uint64_t address) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
-  auto found = table.judged.upper_bound(address);
-  if (found == table.judged.begin() || address >= (--found)->second.end) return Verdict::intact;
+  const auto found = table.judged_at(address);
+  if (found == table.judged.end()) return Verdict::intact;
   const Verdict verdict = found->second.verdict;
   found->second.is_found = true;
   if (verdict != Verdict::lost) table.judged.erase(found);

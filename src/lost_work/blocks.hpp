@@ -1,6 +1,6 @@
 #pragma once
 
-#include "objects/core/timeline.hpp"
+#include "lost_work/place.hpp"
 #include "support/free_ranges.hpp"
 #include "support/function_ref.hpp"
 
@@ -25,15 +25,6 @@ enum class Verdict {
   lost_unless_modified,  ///< Pinned memory, which a lost copy was to fill, and which may be older than that.
 };
 
-/// The place of some work on its stream.
-struct Place {
-  bool is_confirmed() const { return !timeline || !objects::is_unfinished(*timeline, stamp); }
-
-  std::shared_ptr<objects::Timeline> timeline;
-  objects::Tick stamp = 0;
-  uint32_t end_mark = 0;  ///< The stream's marker comes to this once the work has finished.
-};
-
 namespace detail {
 inline std::atomic<bool> are_followed = false;
 }
@@ -46,9 +37,9 @@ void record_allocation(Range block);
 void record_free(uint64_t start);
 
 /// These are for the calling thread, inside a `CallScope`.
-void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark, bool is_foreign);
+void record_work(objects::Timeline& timeline, Place::Point point);
 void record_captured_work();
-void record_rejected_work(bool is_foreign);
+void record_rejected_work();
 void record_good_wait();
 
 /// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
@@ -57,6 +48,9 @@ void expect(Range range, Place place, Verdict otherwise);
 
 /// Judges every block. Call under an `ExclusiveScope`, while the faulted instance is current.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);
+
+/// After `record_fault`: a launch with these arguments, of a kernel that is not PyTorch's own, was lost.
+void record_foreign_loss(const objects::Pointers& given);
 
 /// For the block that holds `address`, which is thereby found. A doubt is given once, since a program whose
 /// block is spared goes on to use it.

@@ -9,7 +9,7 @@ using tasks::Task;
 
 struct TaskTable {
   Mutex<LockKind::task_errors> mutex;
-  std::map<Task, std::shared_ptr<blocks::Place>> latest_work;
+  std::map<Task, std::shared_ptr<Place>> latest_work;
   size_t next_sweep = 0;
   std::set<Task> owed;
 };
@@ -17,7 +17,7 @@ struct TaskTable {
 /// A thread writes its current task's place without the lock.
 struct CurrentTask {
   Task task = 0;
-  std::shared_ptr<blocks::Place> place;
+  std::shared_ptr<Place> place;
 };
 
 void turn_to(Task task, CurrentTask& current) {
@@ -29,21 +29,19 @@ void turn_to(Task task, CurrentTask& current) {
     });
     table.next_sweep = 2 * table.latest_work.size() + 64;
   }
-  std::shared_ptr<blocks::Place>& place = table.latest_work[task];
-  if (!place || place.use_count() > 1) place = std::make_shared<blocks::Place>();
+  std::shared_ptr<Place>& place = table.latest_work[task];
+  if (!place || place.use_count() > 1) place = std::make_shared<Place>();
   current = {task, place};
 }
 
 }  // namespace
 
-void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark) {
+void record_work(objects::Timeline& timeline, Place::Point point) {
   const Task task = driver::python_frames::context();
   if (task == 0 || Queuer::self().as_owner() == nullptr) return;
   CurrentTask& current = PerThread<CurrentTask>::get();
   if (current.task != task || current.place.use_count() == 1) turn_to(task, current);
-  if (current.place->timeline.get() != &timeline) current.place->timeline = timeline.shared_from_this();
-  current.place->stamp = stamp;
-  current.place->end_mark = end_mark;
+  current.place->move_to(timeline, point);
 }
 
 void record_rejected_work() {
@@ -70,7 +68,7 @@ bool take() {
   return was_owed;
 }
 
-void record_fault(FunctionRef<bool(const blocks::Place&)> has_finished) {
+void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   auto& table = immortal<TaskTable>();
   const std::lock_guard lock(table.mutex);
   for (const auto& [task, place] : table.latest_work) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "lost_work/blocks.hpp"
+#include "lost_work/place.hpp"
 #include "lost_work/tasks.hpp"
 
 /// The tracker gives a thread one error, but in asyncio many tasks share the thread. So in a PyTorch program
@@ -10,7 +10,7 @@
 namespace unstick::lost_work::task_errors {
 
 /// These are for the calling task. Call the first two inside a `CallScope`.
-void record_work(objects::Timeline& timeline, objects::Tick stamp, uint32_t end_mark);
+void record_work(objects::Timeline& timeline, Place::Point point);
 void record_rejected_work();
 
 bool is_owed();
@@ -25,7 +25,7 @@ inline std::atomic<bool> is_any_owed = false;
 inline bool is_any_owed() { return detail::is_any_owed.load(std::memory_order_relaxed); }
 
 /// Call under an `ExclusiveScope`.
-void record_fault(FunctionRef<bool(const blocks::Place&)> has_finished);
+void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
 /// A task is known by an address, so one that has ended must be forgotten.
 std::vector<tasks::Task> all_owed();

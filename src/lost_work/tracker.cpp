@@ -362,6 +362,7 @@ Error Tracker::give(Cover cover, Thread& thread, Moment began, Call call, Heed h
   // A library goes on after its error, with tensors that must not be poisoned yet.
   if (is_seen || !is_held_open_) close_loss();
   ++thread.errors_given;
+  ++errors_given_;
   thread.last_given = error;
   mark_given(failed, thread);
   for (const Link& each : failed) {
@@ -386,6 +387,7 @@ Error Tracker::give_again(Thread& thread) {
   const std::lock_guard lock(mutex_);
   close_loss();
   ++thread.errors_given;
+  ++errors_given_;
   return thread.last_given = last_error_;
 }
 

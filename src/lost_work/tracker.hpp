@@ -147,6 +147,9 @@ class Tracker {
   /// `thread` has ended the context. Other threads that lost work there get the error from any call.
   void forget(Context& context, Thread& thread);
 
+  /// To any thread.
+  uint64_t errors_given() const { return errors_given_; }
+
   /// Whether the program has yet to see an error for the last fault.
   bool is_fault_unseen();
 
@@ -179,6 +182,7 @@ class Tracker {
   Mutex<LockKind::tracker> mutex_;
   std::atomic<Moment> last_fault_ = 0;
   std::atomic<bool> is_cut_due_ = false;
+  std::atomic<uint64_t> errors_given_ = 0;
   bool is_held_open_ = false;
   Moment last_seen_ = 0;
   Error last_error_ = 0;

@@ -17,6 +17,7 @@
 #include "objects/memory/allocations.hpp"
 #include "options/settings.hpp"
 #include "recovery/blockers.hpp"
+#include "recovery/lost_blocks.hpp"
 #include "slicing/forecast.hpp"
 #include "support/poll.hpp"
 
@@ -98,11 +99,15 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   const auto has_lost_set_up = [](const auto& each) { return is_unfinished(*each, each->last_set_up.get()); };
   if (std::any_of(losses.streams().begin(), losses.streams().end(), has_lost_set_up))
     blockers.push_back({"a library's plan or handle whose set-up work was lost"});
+  diagnose::Candidates suspects;
   if (overrun) {
     diagnose::blame(*overrun, event);
   } else {
-    examine(error, diagnose::find_candidates(losses.streams()));
+    suspects = diagnose::find_candidates(losses.streams());
+    examine(error, suspects);
   }
+  // Another context's kernel, or a copy, may be behind any other error.
+  find_lost_blocks(losses.streams(), event.assertion ? suspects : diagnose::Candidates());
 
   try {
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
@@ -121,7 +126,7 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   if (event.begins_tracing) diagnose::trace::turn_on();
 }
 
-void Handover::examine(CUresult error, diagnose::Candidates candidates) {
+void Handover::examine(CUresult error, diagnose::Candidates& candidates) {
   if (error == CUDA_ERROR_ILLEGAL_ADDRESS) {
     event.access = damage_check_.emplace(diagnose::suspect_arguments(candidates)).access();
     event.cause = damage_check_->cause();
@@ -133,7 +138,7 @@ void Handover::examine(CUresult error, diagnose::Candidates candidates) {
       return event.assertion.has_value();
     });
   }
-  diagnose::blame(std::move(candidates), event);
+  diagnose::blame(candidates, event);
 }
 
 /// Only the end of its context stops a kernel. So the switch is made all the same, but the program is left

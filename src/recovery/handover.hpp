@@ -35,7 +35,7 @@ class Handover {
  private:
   void wait_for_other_threads(std::chrono::seconds patience) const;
   void check_blockers(const objects::RecoveryBlockers& blockers, bool may_reset);
-  void examine(CUresult error, diagnose::Candidates candidates);
+  void examine(CUresult error, diagnose::Candidates& candidates);
   void stop_without_recovering(const objects::RecoveryBlockers& blockers);
   void check_damage(const Reader& reader);
   void finish(CUresult error, const Losses* losses);

@@ -2,12 +2,10 @@
 
 #include <unordered_map>
 
-#include "diagnose/markers.hpp"
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/blocks.hpp"
 #include "lost_work/progress.hpp"
 #include "lost_work/queuer.hpp"
-#include "lost_work/task_errors.hpp"
 #include "lost_work/written_values.hpp"
 #include "objects/graphs/executable.hpp"
 #include "recovery/host_work.hpp"
@@ -95,14 +93,6 @@ void add_if_lost(objects::EventProgress& event, const std::set<Timeline*>& lost,
   loss.events.push_back({&event.marks, {stream ? &stream->marks : nullptr, std::max<Tick>(before, 1) - 1}});
 }
 
-bool has_finished(const lost_work::blocks::Place& place) {
-  if (place.is_confirmed()) return true;
-  objects::LaunchLog& log = *place.timeline->log;
-  const std::lock_guard lock(log.mutex);
-  return diagnose::markers::is_current(log.marker) &&
-         diagnose::markers::has_come_to(log.marker, place.end_mark);
-}
-
 }  // namespace
 
 Losses::Losses() {
@@ -119,9 +109,6 @@ Losses::Losses() {
     if (each.kind == driver::xla::Callback::silent) silent_tickets_.insert(ticket);
   }
   lost_work::draw_conclusions(streams_);
-  if (!lost_work::blocks::are_followed()) return;
-  lost_work::blocks::record_fault(&has_finished);
-  lost_work::task_errors::record_fault(&has_finished);
 }
 
 void Losses::mark(CUresult error) const {

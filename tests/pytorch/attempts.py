@@ -75,6 +75,22 @@ class Attempts(Case):
         )
         self.assertTrue(generator.get_state().equal(state))
 
+    def test_a_modules_plain_attributes_and_an_inner_optimiser_are_put_back(self):
+        model = Model()
+        model.cache, model.calls = [self.table], 0
+        outer = optim.SGD(model.parameters())
+        outer.inner = optim.Adam(model.parameters())
+        with self.assertRaises(unstick.Fault), unstick.attempt(model, outer):
+            model(batches(1)[0]).backward()
+            outer.inner.step()
+            model.eval().calls += 1
+            model.cache.append(self.table.add_(1))
+            gpu.fault()
+        self.assertEqual(
+            (model.calls, model.training, len(model.cache), values(self.table[5])), (0, True, 1, [5])
+        )
+        self.assertEqual(outer.inner.state, {})
+
     def test_a_hang_times_out(self):
         with self.assertRaises(unstick.Timeout) as caught, unstick.attempt(self.table, deadline=0.2):
             self.table += 1

@@ -31,12 +31,16 @@ shim = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
 context = driver.Gpu()
 driver.check(operations.start_allocator(c_size_t(int(os.environ.get("LAG", "16")))))
 
-STEPS = [f"_ZN2at6step_{n}Ej" for n in range(3)]  # Named as PyTorch's own are.
-KERNEL = ".visible .entry {}(\n.param .u32 value\n)\n{{\nret;\n}}\n"
-SOURCE = driver.SOURCE + "".join(map(KERNEL.format, ["insist", "_ZN2at6insistEj", *STEPS])).encode()
-insist, foreign_insist = (driver.kernel(each, SOURCE) for each in (b"_ZN2at6insistEj", b"insist"))
+KERNEL = ".visible .entry {}(\n.param .u32 value{}\n)\n{{\nret;\n}}\n"
+
+
+def kernel(name, more_parameters=""):
+    return driver.kernel(name.encode(), driver.SOURCE + KERNEL.format(name, more_parameters).encode())
+
+
+insist, foreign_insist = kernel("insist"), kernel("insist", ",\n.param .u64 one,\n.param .u64 other")
 # A marker comes only between different launches.
-good_kernels = itertools.cycle([driver.kernel(each.encode(), SOURCE) for each in STEPS])
+good_kernels = itertools.cycle([kernel(f"step_{n}") for n in range(3)])
 # Each operation of a real program is another instruction of Python's.
 call_sites = itertools.cycle([eval("lambda *all: operations.operate(*all)") for _ in range(97)])
 
@@ -200,8 +204,10 @@ def fault():
     launch([], insist, 0, True)
 
 
-def fault_in_foreign_kernel(*_written):
-    launch([], foreign_insist, 0, True)
+def fault_in_foreign_kernel(*written):
+    global dead_at
+    dead_at = recoveries()
+    driver.launch(foreign_insist, c_uint64(0), *(c_uint64(each.data_ptr()) for each in written))
 
 
 def hang():

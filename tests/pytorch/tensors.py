@@ -66,11 +66,20 @@ class Tensors(Case):
         self.assert_lost(sums)
 
     def test_those_that_a_foreign_kernel_was_to_fill(self):
+        unrelated = gpu.make(torch.ones, 1)
         outputs = [gpu.make(torch.full, (64,), 0.0), gpu.make(torch.zeros, 64)]
         gpu.fault_in_foreign_kernel(*outputs)
         self.take_error()
         for each in outputs:
             self.assert_lost(each)
+        self.assertEqual(values(unrelated), [1])
+
+    def test_what_was_made_just_before_an_assert_is_whole(self):
+        for _ in range(3):  # Kernels that have run before get no markers of their own.
+            total = self.table[1] * 2 + 1
+            self.look_up(0)
+            self.take_error()
+            self.assertEqual(values(total), [3])
 
     def test_earlier_uploads_from_the_same_line_are_whole(self):
         uploads = []

@@ -146,6 +146,25 @@ class Training(Case):
         good = batches(6)
         self.assertEqual(ended, self.accumulate(good[:2] + good[4:])[0])
 
+    def test_updates_by_hand_never_apply_part_of_a_lost_pass(self):
+        def train(some):
+            model, errors = Model(), 0
+            for batch in some:
+                try:
+                    loss = model(batch)
+                    loss.backward()
+                    loss.item()
+                except RuntimeError:
+                    errors += 1
+                    continue
+                for weight in model.parameters():
+                    weight.data -= weight.grad
+                    weight.grad.zero_()
+            return contents(dict(model.state_dict())), errors
+
+        good = batches(4)
+        self.assertEqual(train(batches(4, backward=(2,))), (train(good[:2] + good[3:])[0], 2))
+
     def test_weights_that_are_half_updated_raise(self):
         class Faulty(optim.Optimizer):
             @torch.no_grad()

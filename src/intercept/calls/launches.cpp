@@ -1,5 +1,6 @@
 #include "intercept/calls/launches.hpp"
 
+#include "diagnose/audience.hpp"
 #include "diagnose/evidence.hpp"
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/events.hpp"
@@ -58,6 +59,11 @@ struct Translation {
                                                       : objects::context_of_code_on(launch.stream));
     entry.launch.kernel = &function->kernel().name();
     entry.stands_out = stream != nullptr && !function->kernel().was_launched(stream->context().device());
+    if (lost_work::blocks::are_followed()) {
+      if (entry.stands_out)
+        function->kernel().is_pytorchs = diagnose::calling_pytorch() != diagnose::Pytorch::none;
+      entry.is_foreign = !function->kernel().is_pytorchs;
+    }
     if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
       read_parameter_layout(*function);
     }
@@ -102,7 +108,6 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
   // Translate: find the objects behind the app handles.
   Translation known(site, launch);
-  site.kernel = known.entry.launch.kernel;
   const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
   const auto as_launching = [&] {
     return Launching{site, launch, *known.function, *known.stream, known.entry, submit};
@@ -130,6 +135,11 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
   }
   const bool was_queued = known.entry.launch.stamp != 0;
   if (was_queued) mark_launched(known.function->kernel(), known.stream->context());
+  if (known.entry.is_foreign && !was_queued && (result == CUDA_SUCCESS || site.is_lost_work_error))
+      [[unlikely]] {
+    diagnose::find_pointers(known.function->kernel(), launch.parameters, launch.extra, known.entry.pointers);
+    lost_work::blocks::record_foreign_loss(known.entry.pointers);
+  }
   return result;
 }
 

@@ -38,6 +38,8 @@ class Kernel {
   /// in any other.
   Function* function_of_copy(Context& context);
 
+  std::atomic<bool> is_pytorchs = false;  ///< Its first launch was from one of PyTorch's own operations.
+
   bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
 
   /// The kernel has been queued in `context`, or put in a graph. Any state that it may leave, and that can't

@@ -17,6 +17,7 @@
 namespace unstick::objects {
 
 class Context;
+struct LaunchLog;
 
 /// A kernel or a graph; or neither, for code that unstick never saw loaded.
 struct Launch {
@@ -59,6 +60,12 @@ struct LaunchRecord {
   std::array<unsigned, 3> cluster{};  ///< Set for a slice,
   uint64_t first_cluster = 0;         ///< whose blocks the GPU counts from here.
 
+  // These are set only in a PyTorch program.
+  bool is_foreign = false;  ///< PyTorch did not launch the kernel, and so doesn't count its writes.
+  const LaunchLog* in_order_on =
+      nullptr;  ///< If set, the launch began only once this many of that log's works had ended.
+  uint64_t works_before = 0;
+
   // The rest is for tracing.
   const CallStack* callers = nullptr;
   const report::Caller* python_line = nullptr;
@@ -88,6 +95,7 @@ struct LaunchLog {
   std::atomic<uint32_t> last_mark = 0;           ///< and this one has.
   std::atomic<bool> is_mark_due = false;         ///< Before the next launch.
   std::atomic<uint64_t> last_task = 0;
+  std::atomic<uint64_t> works = 0;      ///< Counted only in a PyTorch program.
   std::atomic<bool> has_waited = true;  ///< For an event, since the last traced launch.
 
   Mutex<LockKind::launch_log> mutex;  ///< For what follows.
