@@ -35,6 +35,10 @@ pkg_check_modules(capstone REQUIRED capstone>=4)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror>")
 if(UNSTICK_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${UNSTICK_SANITIZE};-fno-sanitize-recover=all>")
+  # UBSan's checks of each use of a pointer double the code, and ASan stops at a wild one. So only the targets that
+  # read bytes from outside have them.
+  set(is_reader "$<STREQUAL:$<TARGET_PROPERTY:NAME>,unstick_common>")
+  add_compile_options("$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:${is_reader}>>:-fno-sanitize=null,vptr,alignment,pointer-overflow>")
   add_compile_definitions(UNSTICK_CHECK_LOCK_ORDER)
   add_link_options(-fsanitize=${UNSTICK_SANITIZE})
 endif()

@@ -62,13 +62,13 @@ def install(has_had_report: bool) -> str:
 
 
 def search(
-    has_had_report: bool, cause: bytes, is_first: bool, is_any_unfound: bool, thread: int, owed: list[int]
+    has_had_report: bool, cause: bytes, is_first: bool, may_find: bool, thread: int, owed: list[int]
 ) -> str:
     if failure := install(has_had_report):
         return failure
     repair.record_error(cause.decode(errors="replace"))
     new_tasks = set(owed) - set(endings)
-    objects = tensors.live_objects(Context, *repair.KINDS) if is_first or is_any_unfound or new_tasks else []
+    objects = tensors.live_objects(Context, *repair.KINDS) if is_first or may_find or new_tasks else []
     follow_tasks(new_tasks, objects)
     repair.repair(objects, is_first, thread)
     return ""

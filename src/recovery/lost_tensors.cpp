@@ -25,7 +25,8 @@ constexpr std::chrono::seconds patience_for_search{30};
 
 struct HookState {
   Mutex<LockKind::tensor_search> searching;
-  objects::Tick searched_fault = 0;  // Under that lock.
+  objects::Tick searched_fault = 0;  // These two are under that lock.
+  uint64_t searched_verdicts = 0;
   std::atomic<bool> has_had_report = false;
 
   Mutex<LockKind::pytorch_failure> mutex;
@@ -33,6 +34,7 @@ struct HookState {
 };
 
 thread_local bool is_searching = false;
+thread_local objects::Tick own_searched_fault = 0;
 
 void record_failure(std::string why) {
   auto& state = immortal<HookState>();
@@ -77,12 +79,16 @@ std::string search_once(bool is_first) {
   const report::journal::Entry loss = report::journal::latest_fault_or_deadline();
   const std::string cause = loss ? report::to_clause(*loss) : "a fault";
   const uint64_t verdicts = blocks::verdicts_so_far();
+  // A block that no search has found is held by C++, or by an operation that some thread had not finished.
+  const objects::Tick fault = lost_work::tracker().last_fault();
+  const bool has_news = std::exchange(immortal<HookState>().searched_verdicts, verdicts) != verdicts;
+  const bool is_new_thread = std::exchange(own_searched_fault, fault) != fault;
+  const bool may_find = (has_news || is_new_thread) && blocks::is_any_unfound();
   std::string failure =
       run_hook("search",
                fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, [{}]",
                            fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                           blocks::is_any_unfound(), pthread_self(),
-                           fmt::join(lost_work::task_errors::all_owed(), ",")),
+                           may_find, pthread_self(), fmt::join(lost_work::task_errors::all_owed(), ",")),
                patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;

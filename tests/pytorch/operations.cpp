@@ -10,7 +10,7 @@
 
 #pragma GCC visibility push(default)
 
-// NOLINTNEXTLINE(misc-use-anonymous-namespace): the loader must be able to put another in its place.
+// The loader must be able to put another in its place.
 extern "C" void report(uint64_t start, int64_t size, size_t allocated, size_t reserved,
                        uint16_t device) asm("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
 extern "C" void report(uint64_t, int64_t, size_t, size_t, uint16_t) {}
@@ -23,7 +23,7 @@ extern "C" CUresult start_allocator(size_t lag) {
   sim::board::set_lag(lag);
   sim::board::observe_parameters([](std::string_view) { has_reached_driver = true; });
   CUdeviceptr segment = 0;
-  return cuMemAlloc(&segment, 1024);
+  return cuMemAlloc_v2(&segment, 1024);
 }
 
 extern "C" void report_block(uint64_t start, int64_t size) { report(start, size, 0, 0, 1); }
