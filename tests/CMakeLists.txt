@@ -1,9 +1,12 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_subdirectory(unit)
-add_subdirectory(ptx)
-add_subdirectory(cli)
+# These test code that has one thread.
+if(NOT UNSTICK_SANITIZE STREQUAL thread)
+  add_subdirectory(unit)
+  add_subdirectory(ptx)
+  add_subdirectory(cli)
+endif()
 add_subdirectory(table)
 add_subdirectory(scenarios)
 if(TARGET unstick_tiling)

@@ -44,6 +44,11 @@ def save(snapshot: Snapshot, state: tuple[object, ...]) -> None:
     if now.state == "stuck":
         raise latest_loss()
     watch = Watch()
+    # Before anything is saved, since a step from before the attempt can't be put back.
+    if failure := wait_for(watch):
+        raise failure
+    if not state:
+        return
     try:
         snapshot.save(state)
     except Exception as raised:
@@ -121,4 +126,7 @@ def attempt(*state: object, deadline: float | timedelta | None = None) -> Iterat
             failure.__cause__, raised = raised, failure
         if raised is not None:
             put_back(snapshot, raised)
-            raise raised
+            try:
+                raise raised
+            finally:
+                raised = failure = None  # Its traceback holds this frame, and with it the block's tensors.

@@ -13,6 +13,8 @@ class Snapshot(ExitStack):
         super().__init__()
         self.steps: list[Callable[[], object]] = []
         self.seen: dict[int, object] = {}
+        self.callback(self.steps.clear)
+        self.callback(self.seen.clear)
 
     def save(self, value: object, is_given: bool = True) -> None:
         """What a framework keeps inside its objects, and is not known here, is left as it is."""

@@ -6,13 +6,14 @@
 #include "diagnose/markers.hpp"
 #include "driver/call_gate.hpp"
 #include "driver/python_calls.hpp"
+#include "objects/core/draining.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::recovery {
 namespace {
 
 constexpr std::chrono::milliseconds between_glances{100};
-constexpr std::chrono::seconds grace{2};
+constexpr std::chrono::seconds grace{1};
 
 std::atomic<unsigned> signals_heard = 0;
 std::atomic<void (*)(int)> programs_handler;
@@ -74,10 +75,13 @@ void end_kernels(uint64_t call) {
   namespace killer = deadline::kernel_killer;
   driver::run_if_gate_open([&] {
     if (killer::is_under_mps()) return;
-    killer::keep_ready();
-    for (const CUdevice device : objects::Context::devices_in_use()) {
+    for (objects::Context* context : objects::Context::all_active()) {
+      // The call may be long for another reason, as when the driver compiles a kernel.
+      if (objects::drain(*context, grace) != CUDA_ERROR_NOT_READY) continue;
+      killer::keep_ready();
       if (driver::call_holding_up_main_thread() == call)
-        killer::fire(device, driver::generation(), CUDA_ERROR_LAUNCH_TIMEOUT);
+        killer::fire(context->device(), driver::generation(), CUDA_ERROR_LAUNCH_TIMEOUT);
+      return;
     }
   });
 }

@@ -10,7 +10,7 @@ namespace unstick::recovery {
 ///
 /// Python only notes a signal, and acts on it between instructions, so a thread that waits for the GPU never
 /// does. Nor does it tell another thread. So while the main thread is in one long call, and only then, this
-/// thread counts SIGINT on its way to Python's handler. If the GPU then makes no progress for 2 s, it
+/// thread counts SIGINT on its way to Python's handler. If the GPU then makes no progress and stays busy, it
 /// fires the kernel killer, and the call returns. If the program has a handler of its own, that takes a
 /// second SIGINT.
 class Interrupts {

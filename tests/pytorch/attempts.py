@@ -20,7 +20,7 @@ class HalfDone(optim.Adam):
         super().step()
         if self.must_fault:
             gpu.fault()
-            super().step()
+            self.param_groups[0]["params"][0].data.add_(1)
 
 
 class Attempts(Case):
@@ -90,6 +90,17 @@ class Attempts(Case):
             (model.calls, model.training, len(model.cache), values(self.table[5])), (0, True, 1, [5])
         )
         self.assertEqual(outer.inner.state, {})
+
+    def test_a_step_from_before_it_that_was_cut_short_is_not_excused(self):
+        model = Model()
+        optimiser = HalfDone(model.parameters())
+        model(batches(1)[0]).backward()
+        optimiser.must_fault = True
+        with self.assertRaises(RuntimeError):
+            optimiser.step()
+            with unstick.attempt(optimiser):
+                self.fail("the block was run")
+        self.assert_lost(model.words.weight)
 
     def test_a_hang_times_out(self):
         with self.assertRaises(unstick.Timeout) as caught, unstick.attempt(self.table, deadline=0.2):

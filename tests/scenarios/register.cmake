@@ -44,6 +44,10 @@ endif()
 execute_process(COMMAND ${has_gpu} RESULT_VARIABLE no_gpu)
 
 function(add_on_sim name seconds)
+  # Each repeats on one thread what other scenarios do once, and TSan makes its mappings very slow.
+  if(sanitizers STREQUAL thread AND name MATCHES "ThatAreMadeAndDestroyed|AHundredThousandAllocations|BuffersThatOutgrow")
+    return()
+  endif()
   add_test(sim.${name} ${ARGN})
   # The preloaded shim comes before the sanitizer's runtime, which is harmless: it doesn't replace malloc.
   # TSan would sleep for a second at each exit, since the driver's thread is still alive.
