@@ -133,7 +133,7 @@ uint64_t context() {
 }
 
 bool find_context(uint64_t current) {
-  constexpr size_t least_size = 240;
+  constexpr size_t least_size = 256;
   const char* thread = this_thread();
   for (size_t offset = 0; thread != nullptr && offset < least_size; offset += sizeof current) {
     if (load_unaligned<uint64_t>(thread + offset) == current) context_offset = offset;
