@@ -23,7 +23,8 @@ has_attempted: ContextVar[bool] = ContextVar("has_attempted")
 @functools.cache
 def follow_tasks() -> None:
     context = Context()
-    context.run(library.unstick_python_follow_tasks, id(context))
+    context.run(library.unstick_python_find_context, id(context))
+    library.unstick_python_follow_tasks()
 
 
 def wait_for(watch: Watch) -> Fault | Timeout | None:

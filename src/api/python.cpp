@@ -71,11 +71,8 @@ UNSTICK_EXPORT const unstick_event* unstick_python_loss_after(uint64_t number, i
   return PerThread<LossView>::get().get();
 }
 
-/// From now on, launches are known by their task. `context` is the address of the caller's current one.
-UNSTICK_EXPORT void unstick_python_follow_tasks(uint64_t context) {
-  driver::python_frames::find_context(context);
-  tasks::follow();
-}
+/// From now on, launches are known by their task.
+UNSTICK_EXPORT void unstick_python_follow_tasks() { tasks::follow(); }
 
 /// Gives a deadline to the launches of the caller's task, and sets `task` to what ends it.
 UNSTICK_EXPORT unstick_status unstick_python_begin_deadline(double seconds, uint64_t* task) {
@@ -94,6 +91,7 @@ UNSTICK_EXPORT void unstick_python_set_interrupted(int is_pending) {
   recovery::runtime().interrupts.set_pending(is_pending != 0);
 }
 
+/// `current` is the address of the caller's context. Until this has succeeded, a task is a thread.
 UNSTICK_EXPORT int unstick_python_find_context(uint64_t current) {
   return driver::python_frames::find_context(current) ? 1 : 0;
 }

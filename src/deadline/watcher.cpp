@@ -7,11 +7,8 @@
 #include "report/publish.hpp"
 
 namespace unstick::deadline {
-namespace {
 
 using namespace std::chrono_literals;
-
-}  // namespace
 
 void Watcher::record_context() {
   std::call_once(started_, [&] { start(); });
@@ -48,13 +45,8 @@ void Watcher::refuse(const char* why) {
 
 Watcher::Duration Watcher::interval() { return std::clamp<Duration>(limits::shortest() / 20, 1ms, 10ms); }
 
-bool Watcher::sleep_for(Duration time) {
-  std::unique_lock lock(thread_.mutex);
-  return !thread_.changed.wait_for(lock, time, [&] { return thread_.is_exiting; });
-}
-
 void Watcher::run() {
-  for (Clock::time_point last = Clock::now(); sleep_for(interval());) {
+  for (Clock::time_point last = Clock::now(); thread_.sleep_for(interval());) {
     // A long gap means that the process was stopped, and a kernel may have been waiting for it.
     const Clock::time_point now = Clock::now();
     const auto elapsed = std::chrono::duration_cast<Duration>(now - std::exchange(last, now));

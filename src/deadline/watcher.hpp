@@ -49,8 +49,6 @@ class Watcher {
   void start();
   void refuse(const char* why);
   static Duration interval();
-  /// False if the process is exiting.
-  bool sleep_for(Duration time);
   void run();
   void look(Duration elapsed);
   bool make_ready();

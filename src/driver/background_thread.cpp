@@ -20,6 +20,11 @@ bool BackgroundThread::start(std::function<void()> body) {
   return has_started;
 }
 
+bool BackgroundThread::sleep_for(std::chrono::microseconds time) {
+  std::unique_lock lock(mutex);
+  return !changed.wait_for(lock, time, [&] { return is_exiting; });
+}
+
 void BackgroundThread::stop() {
   if (getpid() != process_) return;
   std::unique_lock lock(mutex);

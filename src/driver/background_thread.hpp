@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 #include <atomic>
+#include <chrono>
 #include <functional>
 
 #include "support/mutex.hpp"
@@ -15,6 +16,9 @@ class BackgroundThread {
   /// `body` must return soon after `is_exiting`. The caller holds `mutex`. False if no thread could be
   /// started.
   bool start(std::function<void()> body);
+  /// For the thread itself, which doesn't hold `mutex`. False if the process is exiting.
+  bool sleep_for(std::chrono::microseconds time);
+
   bool was_tried() const { return process_ != 0; }
 
   Mutex<LockKind::background_thread>

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "driver/pytorch.hpp"
+
 namespace unstick::driver::known_libraries {
 namespace {
 
@@ -42,13 +44,12 @@ bool sets_up_at_first_use(std::string_view function) { return function.starts_wi
 
 bool is_in_allocator(const LoadedObject& object, uintptr_t returns_to) {
   if (mentions(object.path, {"/cupy/cuda/memory.", "/cupy/cuda/pinned_memory."})) return true;
-  const std::string_view file = object.file_name();
-  return (file == "libc10_cuda.so" || file == "libtorch_cuda.so") &&
+  return (pytorch::is_allocator(object) || pytorch::is_cuda_library(object)) &&
          mentions(object.function_at(returns_to - 1), {"CachingAllocator", "CachingHostAllocator"});
 }
 
 bool is_choosing_algorithm(const LoadedObject& object, uintptr_t returns_to) {
-  return object.file_name() == "libtorch_cuda.so" &&
+  return pytorch::is_cuda_library(object) &&
          mentions(object.function_at(returns_to - 1),
                   {"cudnn_frontend", "cudnn_convolution", "run_single_conv", "run_fused_conv"});
 }

@@ -15,7 +15,7 @@ bool is_autograd_thread();
 
 bool is_allocator(const LoadedObject& object);
 
-/// The library that calls an allocator of the program's own, if the program has plugged one in.
+/// The library of its CUDA operations, which also calls any allocator that the program has plugged in.
 bool is_cuda_library(const LoadedObject& object);
 
 /// Has `listener` told of each of the allocator's allocations, and with a negative size of each free. Throws

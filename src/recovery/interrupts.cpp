@@ -94,13 +94,8 @@ void Interrupts::watch() {
   if (!thread_.was_tried()) thread_.start([this] { run(); });
 }
 
-bool Interrupts::sleep() {
-  std::unique_lock lock(thread_.mutex);
-  return !thread_.changed.wait_for(lock, between_glances, [&] { return thread_.is_exiting; });
-}
-
 void Interrupts::run() {
-  for (uint64_t last = 0; sleep();) {
+  for (uint64_t last = 0; thread_.sleep_for(between_glances);) {
     const uint64_t call = driver::call_holding_up_main_thread();
     if (call != 0 && call == last && driver::python_calls::is_running()) follow(call);
     last = call;
@@ -111,7 +106,7 @@ void Interrupts::follow(uint64_t call) {
   const SignalCount counting;
   uint64_t progress = 0;
   Clock::time_point quiet_since = Clock::now();
-  while (sleep() && driver::call_holding_up_main_thread() == call) {
+  while (thread_.sleep_for(between_glances) && driver::call_holding_up_main_thread() == call) {
     const uint64_t before = std::exchange(progress, progress_of_streams());
     if ((signals_heard == 0 && !is_pending_) || progress != before) quiet_since = Clock::now();
     if (Clock::now() < quiet_since + grace) continue;

@@ -24,7 +24,6 @@ class Interrupts {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool sleep();
   void run();
   void follow(uint64_t call);
 
