@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from ctypes import CDLL, c_uint64, c_void_p
+from ctypes import CDLL, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 import _unstick_tensors as tensors
@@ -20,7 +20,10 @@ MOST_PASSES_BEFORE_A_STEP = 64
 # After so many steps in a row of one pass each, a loop is taken not to accumulate gradients.
 SIMPLE_STEPS = 16
 
-write_checkpoint = CDLL("libunstick.so.1", os.RTLD_NOLOAD).unstick_python_checkpoint
+library = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
+library.unstick_python_new_word.restype = c_uint64
+library.cuStreamWriteValue32_v2.argtypes = (c_void_p, c_uint64, c_uint32, c_uint32)
+write_checkpoint = library.unstick_python_checkpoint
 write_checkpoint.argtypes = (c_uint64, c_void_p)
 write_checkpoint.restype = None
 
@@ -42,6 +45,23 @@ class Checkpoint:
 
     def was_lost(self) -> bool:
         return sum(tensors.verdict_at(self.first_key + each) for each in self.devices) > 0
+
+
+class StepInGraph:
+    """A word that a graph sets before an optimiser's step, and clears after it."""
+
+    def __init__(self) -> None:
+        self.address = library.unstick_python_new_word()
+
+    def capture(self, is_updating: bool) -> None:
+        stream = torch.cuda.current_stream().cuda_stream
+        if error := library.cuStreamWriteValue32_v2(stream, self.address, is_updating, 0):
+            raise RuntimeError(f"unstick: the optimiser's step can't be marked in the graph: CUDA error {error}")
+
+    def take_cut_short(self) -> bool:
+        word = c_uint32.from_address(self.address)
+        was_set, word.value = word.value, 0
+        return bool(was_set)
 
 
 class Trainer:
@@ -82,6 +102,8 @@ class Steps:
         self.devices: set[int] = set()
         self.checkpoint = Checkpoint()
         self.is_updating = False
+        self.in_graph: StepInGraph | None = None
+        self.is_being_captured = False
         # Gradients that a lost pass may have added to, and whether earlier passes had.
         self.damaged: list[tuple[Any, weakref.ref[Any]]] = []
         self.has_accumulated = False
@@ -98,6 +120,8 @@ class Steps:
 
 
 trainers: dict[int, Trainer] = {}
+# Whether a step has been compiled with no hooks around it.
+has_hidden_steps = threading.Event()
 optimisers: weakref.WeakKeyDictionary[Any, Steps] = weakref.WeakKeyDictionary()
 
 

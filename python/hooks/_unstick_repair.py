@@ -6,7 +6,7 @@ from typing import Any
 
 import _unstick_tensors as tensors
 import torch
-from _unstick_progress import Steps, Trainer, all_optimisers, steps_of, tensors_in, trainers, weights_of
+from _unstick_progress import Steps, Trainer, all_optimisers, has_hidden_steps, steps_of, tensors_in, trainers, weights_of
 
 KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler)
 
@@ -88,12 +88,20 @@ def tensors_among(objects: list[Any]) -> list[Any]:
     return [each for each in objects if isinstance(each, kinds) and tensors.take_hold(each)]
 
 
+def may_have_stopped_unseen(optimiser: Any, steps: Steps) -> bool:
+    """For a step that runs with no hooks around it: in a CUDA graph, or compiled whole."""
+    if steps.in_graph is not None and steps.in_graph.take_cut_short():
+        return True
+    return has_hidden_steps.is_set() and any(each.get_device() >= 0 for each in weights_of(optimiser))
+
+
 def judge_steps(is_first: bool, failing: Trainer | None) -> list[Any]:
     """Returns the state of the optimisers whose steps had finished."""
     whole: list[Any] = []
     for optimiser, steps in all_optimisers():
         trainer = steps.trainer if steps.is_updating and (is_first or steps.trainer is failing) else None
-        if steps.checkpoint.was_lost() or (trainer is not None and trainer.is_in_step()):
+        is_unfinished = is_first and may_have_stopped_unseen(optimiser, steps)
+        if steps.checkpoint.was_lost() or is_unfinished or (trainer is not None and trainer.is_in_step()):
             poison_half_updated(optimiser, steps)
         else:
             whole += tensors_in(getattr(optimiser, "state", {}))

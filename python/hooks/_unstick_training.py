@@ -11,7 +11,7 @@ from typing import Any
 
 import _unstick_repair as repair
 import torch
-from _unstick_progress import Steps, Trainer, all_optimisers, own_trainer, steps_of, tensors_in, weights_of
+from _unstick_progress import StepInGraph, Steps, Trainer, has_hidden_steps, all_optimisers, own_trainer, steps_of, tensors_in, weights_of
 from _unstick_tensors import live_objects
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -45,6 +45,11 @@ def clear_damaged(steps: Steps) -> bool:
 
 
 def begin_update(steps: Steps) -> None:
+    if not steps.devices:
+        steps.in_graph = steps.in_graph or StepInGraph()
+        steps.in_graph.capture(is_updating=True)
+        steps.is_being_captured = True
+        return
     try:
         wait(steps.devices)
     except RuntimeError:
@@ -67,9 +72,10 @@ def begin_update(steps: Steps) -> None:
 
 def before_step(optimiser: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     steps = steps_of(optimiser)
-    steps.is_updating = False
-    steps.devices = devices_of(weights_of(optimiser))
-    if not steps.devices:
+    steps.is_updating = steps.is_being_captured = False
+    weights = weights_of(optimiser)
+    steps.devices = devices_of(weights)
+    if not steps.devices and all(each.get_device() < 0 for each in weights):
         return None
     closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
     if not callable(closure):
@@ -88,6 +94,8 @@ def before_step(optimiser: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 def after_step(optimiser: Any, _args: object, _kwargs: object) -> None:
     steps = steps_of(optimiser)
+    if steps.is_being_captured and steps.in_graph:
+        steps.in_graph.capture(is_updating=False)
     steps.checkpoint.write(steps.devices)
     steps.is_updating = False
 
@@ -169,7 +177,10 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
 
 def must_be_one_graph() -> bool:
     compiler = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx()
-    return bool(compiler.one_graph or getattr(compiler, "error_on_graph_break", False))
+    is_whole = bool(compiler.one_graph or getattr(compiler, "error_on_graph_break", False))
+    if is_whole:
+        has_hidden_steps.set()
+    return is_whole
 
 
 # As `torch.compiler.assume_constant_result` does, which would import the compiler.

@@ -1,4 +1,5 @@
 import sys
+import threading
 import weakref
 from collections import defaultdict
 from ctypes import byref, c_uint64
@@ -9,6 +10,16 @@ from ._errors import check
 
 ALIGNMENT = 512  # As in PyTorch's own allocator.
 
+BETWEEN_TRIES = 0.1  # Seconds.
+
+
+def free(device: int, size: int, start: int) -> None:
+    """Nothing can be freed while a graph is being captured."""
+    if not library.unstick_python_free_sealed(device, size, start):
+        later = threading.Timer(BETWEEN_TRIES, free, (device, size, start))
+        later.daemon = True
+        later.start()
+
 
 class SealedMemory:
     """Writable until `seal`. It is freed with this object."""
@@ -17,7 +28,7 @@ class SealedMemory:
         start = c_uint64()
         check(library.unstick_python_allocate_to_seal(device, size, byref(start)))
         self.device, self.size, self.start = device, size, start.value
-        weakref.finalize(self, library.unstick_python_free_sealed, device, size, start).atexit = False
+        weakref.finalize(self, free, device, size, self.start).atexit = False
 
     def seal(self) -> None:
         check(library.unstick_python_seal(self.device, self.size, self.start))

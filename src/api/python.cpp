@@ -6,6 +6,7 @@
 #include "api/protection.hpp"
 #include "api/waits.hpp"
 #include "intercept/work.hpp"
+#include "objects/memory/marker_words.hpp"
 #include "recovery/runtime.hpp"
 
 namespace unstick::api {
@@ -111,6 +112,20 @@ UNSTICK_EXPORT void unstick_python_checkpoint(uint64_t key, CUstream stream) {
     blocks::expect({key, 1}, intercept::place_of_latest_work(*known), blocks::Verdict::lost_unless_modified);
     diagnose::write_sparse_mark(*known);
   });
+}
+
+/// A word of pinned memory for a graph of the current context to write, or 0. Nothing tells when the last such
+/// graph has gone, so the word is never used again.
+UNSTICK_EXPORT uint64_t unstick_python_new_word() {
+  uint64_t address = 0;
+  as_driver_call([&] {
+    objects::Context* context = objects::Thread::self().active_context();
+    if (context == nullptr) return;
+    const auto* kept = new objects::marker_words::Word(objects::marker_words::take(*context));
+    **kept = 0;
+    address = address_of(kept->get());
+  });
+  return address;
 }
 
 }  // namespace unstick::api

@@ -47,10 +47,10 @@ UNSTICK_EXPORT unstick_status unstick_python_seal(int device, size_t bytes, CUde
   });
 }
 
-/// A destructor calls this, so its wait must use up no error. During a capture it can't wait, and frees
-/// nothing.
-UNSTICK_EXPORT void unstick_python_free_sealed(int device, size_t bytes, CUdeviceptr start) {
-  if (objects::captures::any_open()) return;
+/// A destructor calls this, so its wait must use up no error. During a capture it can't wait, so it frees
+/// nothing and returns 0.
+UNSTICK_EXPORT int unstick_python_free_sealed(int device, size_t bytes, CUdeviceptr start) {
+  if (objects::captures::any_open()) return 0;
   const CUresult waited = as_driver_call([&] {
     objects::Context* context = objects::Context::find_primary(device);
     if (context == nullptr || !context->is_active()) return;
@@ -58,6 +58,7 @@ UNSTICK_EXPORT void unstick_python_free_sealed(int device, size_t bytes, CUdevic
       throw driver::Failure(result, "the work failed");
   });
   if (waited == CUDA_SUCCESS) unmap_sealed(start, round_up(bytes, sealed_page));
+  return 1;
 }
 
 }  // namespace unstick::api

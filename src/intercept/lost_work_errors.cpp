@@ -106,7 +106,9 @@ CUresult error_for_lost_set_up(Site& site, objects::Timeline& timeline) {
 CUresult detail::reject_work(Site& site, objects::Timeline& timeline, lost_work::Admission admission) {
   const Audience audience = diagnose::current_audience();
   if (is_set_up_call()) return give(site, timeline.marks, Call::wait, Heed::unchecked);
-  if (admission.kind == lost_work::Admission::drop) return CUDA_SUCCESS;
+  // The runtime keeps an error that a library was given, so the program would find it after a dropped launch,
+  // and then get it again.
+  if (admission.kind == lost_work::Admission::drop && this_thread().carried == 0) return CUDA_SUCCESS;
   // A library's error might not reach the program, so the program's next checked call gets it instead.
   // So does one that autocast would get, since its cache can't be cleared until it has returned.
   if (audience == Audience::library || driver::pytorch::is_casting()) {

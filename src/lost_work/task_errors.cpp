@@ -7,17 +7,36 @@ namespace {
 
 using tasks::Task;
 
+/// A task's latest work on each stream.
+struct TaskWork {
+  void move_to(objects::Timeline& timeline, Place::Point point) {
+    if (latest.timeline.get() != &timeline) {
+      elsewhere.push_back(latest);
+      std::erase_if(elsewhere,
+                    [&](const Place& each) { return each.timeline.get() == &timeline || each.is_confirmed(); });
+    }
+    latest.move_to(timeline, point);
+  }
+
+  bool is_all(FunctionRef<bool(const Place&)> is_so) const {
+    return is_so(latest) && std::all_of(elsewhere.begin(), elsewhere.end(), is_so);
+  }
+
+  Place latest;
+  std::vector<Place> elsewhere;
+};
+
 struct TaskTable {
   Mutex<LockKind::task_errors> mutex;
-  std::map<Task, std::shared_ptr<Place>> latest_work;
+  std::map<Task, std::shared_ptr<TaskWork>> latest_work;
   size_t next_sweep = 0;
   std::set<Task> owed;
 };
 
-/// A thread writes its current task's place without the lock.
+/// A thread writes its current task's work without the lock.
 struct CurrentTask {
   Task task = 0;
-  std::shared_ptr<Place> place;
+  std::shared_ptr<TaskWork> work;
 };
 
 void turn_to(Task task, CurrentTask& current) {
@@ -25,13 +44,13 @@ void turn_to(Task task, CurrentTask& current) {
   const std::lock_guard lock(table.mutex);
   if (table.latest_work.size() >= table.next_sweep) {
     std::erase_if(table.latest_work, [](const auto& each) {
-      return each.second.use_count() == 1 && each.second->is_confirmed();
+      return each.second.use_count() == 1 && each.second->is_all([](const Place& one) { return one.is_confirmed(); });
     });
     table.next_sweep = 2 * table.latest_work.size() + 64;
   }
-  std::shared_ptr<Place>& place = table.latest_work[task];
-  if (!place || place.use_count() > 1) place = std::make_shared<Place>();
-  current = {task, place};
+  std::shared_ptr<TaskWork>& work = table.latest_work[task];
+  if (!work || work.use_count() > 1) work = std::make_shared<TaskWork>();
+  current = {task, work};
 }
 
 }  // namespace
@@ -40,8 +59,8 @@ void record_work(objects::Timeline& timeline, Place::Point point) {
   const Task task = driver::python_frames::context();
   if (task == 0 || Queuer::self().as_owner() == nullptr) return;
   CurrentTask& current = PerThread<CurrentTask>::get();
-  if (current.task != task || current.place.use_count() == 1) turn_to(task, current);
-  current.place->move_to(timeline, point);
+  if (current.task != task || current.work.use_count() == 1) turn_to(task, current);
+  current.work->move_to(timeline, point);
 }
 
 void record_rejected_work() {
@@ -71,8 +90,8 @@ bool take() {
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   auto& table = immortal<TaskTable>();
   const std::lock_guard lock(table.mutex);
-  for (const auto& [task, place] : table.latest_work) {
-    if (!has_finished(*place)) table.owed.insert(task);
+  for (const auto& [task, work] : table.latest_work) {
+    if (!work->is_all(has_finished)) table.owed.insert(task);
   }
   detail::is_any_owed = !table.owed.empty();
 }

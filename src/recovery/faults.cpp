@@ -27,6 +27,7 @@ void force_unreported_assert() {
     const auto printed = driver::assert_messages::last_printed(driver::current().code());
     if (!printed || std::chrono::steady_clock::now() < *printed + patience) return;
     if (deadline::kernel_killer::has_fired(driver::generation()) || is_faulted()) return;
+    if (deadline::kernel_killer::is_under_mps()) return;
     deadline::kernel_killer::keep_ready();
     for (const CUdevice device : objects::Context::devices_in_use())
       deadline::kernel_killer::fire(device, driver::generation(), CUDA_ERROR_ASSERT);

@@ -1,5 +1,7 @@
 """The hooks neither break a compiled training step, nor are compiled away."""
 
+import unittest
+
 import torch
 from common import gpu
 
@@ -45,3 +47,10 @@ weight.grad = torch.ones(2)
 signs = Signs([weight], {})
 torch.compile(lambda: signs.step(), backend="eager", fullgraph=True)()
 assert weight.tolist() == [-1, -1], weight
+
+# Nothing shows whether a fault came during such a step.
+gpu.fault()
+with unittest.TestCase().assertRaises(RuntimeError):
+    gpu.synchronize()
+with unittest.TestCase().assertRaisesRegex(RuntimeError, "half updated"):
+    weight.tolist()

@@ -111,6 +111,27 @@ class Tensors(Case):
             self.assertRegex(str(answer), ASSERT)
         self.assertEqual(asyncio.run(add_to_all(bad=None)), [1] * 4)
 
+    @on_real_gpu
+    def test_a_task_hears_of_lost_work_on_a_stream_that_it_has_left(self):
+        total, side = gpu.upload(torch.zeros(1)), torch.cuda.Stream()
+
+        async def add_one():
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(10**8)
+                gpu.fault()
+                total.add_(1)
+            (self.table + 1).cpu()
+            await asyncio.sleep(0)
+            return total.item()
+
+        async def take_error():
+            self.take_error()
+
+        async def both():
+            return await asyncio.gather(add_one(), take_error(), return_exceptions=True)
+
+        self.assertRegex(str(asyncio.run(both())[0]), ASSERT)
+
     def test_other_requests_get_their_answers_or_errors(self):
         async def serve(request):
             answer = self.look_up(request) * 2

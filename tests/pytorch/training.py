@@ -182,6 +182,33 @@ class Training(Case):
             with self.assertRaisesRegex(RuntimeError, f"{LOST}.*half updated"):
                 weight.sum()
 
+    @on_real_gpu
+    def test_a_step_in_a_graph_is_taken_whole_or_raises(self):
+        table, places = torch.zeros(4).cuda(), torch.zeros(2, 1, dtype=torch.long).cuda()
+
+        class LooksUp(optim.Optimizer):
+            @torch.no_grad()
+            def step(self):
+                for weight in self.param_groups[0]["params"]:
+                    weight += 1
+                    table[places[1]]
+
+        weights = [torch.zeros(1).cuda() for _ in range(2)]
+        optimiser, graph = LooksUp(weights, {}), torch.cuda.CUDAGraph()
+        optimiser.step()
+        with torch.cuda.graph(graph):
+            table[places[0]]
+            optimiser.step()
+        for place in (0, 1):
+            places.zero_()
+            graph.replay()
+            self.assertEqual(contents(weights), [[2 + place]] * 2)
+            places[place] = 100
+            graph.replay()
+            self.take_error()
+        with self.assertRaisesRegex(RuntimeError, f"{LOST}.*half updated"):
+            weights[0].sum()
+
     def test_a_step_that_raised_long_ago_is_not_taken_for_one_cut_short(self):
         model, batch = Model(), batches(1)[0]
         optimiser = optim.SparseAdam(model.parameters())
