@@ -5,6 +5,7 @@ import weakref
 from contextvars import Context
 from ctypes import c_uint64
 
+import _unstick_ranks as ranks
 import _unstick_repair as repair
 import _unstick_tensors as tensors
 import _unstick_training as training
@@ -55,6 +56,7 @@ def install(has_had_report: bool) -> str:
                 tensors.test_poison()
                 find_tasks()
                 training.install()
+                ranks.note_rank()
             is_installed = True
     except Exception as error:
         return f"PyTorch {torch.__version__} fails unstick's self-test: {error}"
@@ -62,11 +64,12 @@ def install(has_had_report: bool) -> str:
 
 
 def search(
-    has_had_report: bool, cause: bytes, is_first: bool, may_find: bool, thread: int, owed: list[int]
+    has_had_report: bool, cause: bytes, is_first: bool, may_find: bool, thread: int, is_gloo: bool, owed: list[int]
 ) -> str:
     if failure := install(has_had_report):
         return failure
     repair.record_error(cause.decode(errors="replace"))
+    ranks.check_error(thread, is_gloo)
     new_tasks = set(owed) - set(endings)
     objects = tensors.live_objects(Context, *repair.KINDS) if is_first or may_find or new_tasks else []
     follow_tasks(new_tasks, objects)

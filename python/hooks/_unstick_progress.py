@@ -151,3 +151,12 @@ def tensors_in(value: object) -> Iterator[Any]:
     elif isinstance(value, dict | list | tuple):
         for each in list(value.values() if isinstance(value, dict) else value):
             yield from tensors_in(each)
+
+
+def leaves_behind(outputs: Any) -> list[Any]:
+    seen, due = set(), [each.grad_fn for each in tensors_in(outputs)]
+    while due:
+        if (node := due.pop()) is not None and node not in seen:
+            seen.add(node)
+            due += (each for each, _ in node.next_functions)
+    return [each.variable for each in seen if type(each).__name__ == "AccumulateGrad"]

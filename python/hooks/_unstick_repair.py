@@ -4,11 +4,12 @@ import threading
 import weakref
 from typing import Any
 
+import _unstick_ranks as ranks
 import _unstick_tensors as tensors
 import torch
 from _unstick_progress import Steps, Trainer, all_optimisers, has_hidden_steps, steps_of, tensors_in, trainers, weights_of
 
-KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler)
+KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler, ranks.DDP)
 
 lock = threading.RLock()
 scalers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -124,12 +125,15 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         gradients = [] if is_engine_running else [each.grad for each in leaves if each.grad is not None]
         if not any(each.has_lost_pass for each in everyone):
             whole += gradients
-        tensors.poison_lost(
+        lost = tensors.poison_lost(
             found + gradients, whole, f"{cause}. The work that was to make it may not have run"
         )
         if is_engine_running:
             return
 
+        ranks.check_lost(lost)
+        if any(each.has_lost_pass for each in everyone):
+            ranks.reset_lone_reducers(objects)
         for weight in weights + [each for each in found if isinstance(each, torch.nn.Parameter)]:
             if weight.is_leaf and weight.grad is not None and tensors.is_poisoned(weight.grad):
                 weight.grad = None

@@ -100,8 +100,8 @@ def is_lost(tensor: Any, verdict: int) -> bool:
     return bool(tensor._version > 0) == (verdict == LOST_IF_MODIFIED)
 
 
-def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> None:
-    """Views share a storage, so a doubt is settled for all if any is known to be whole."""
+def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> list[Any]:
+    """Returns them. Views share a storage, so a doubt is settled for all if any is known to be whole."""
     with torch._C.DisableTorchFunction():
         placed = [(each, address_of(storage)) for each in tensors for storage in storages_of(each)]
         verdicts = {address: verdict_at(address) for address in {address for _, address in placed}}
@@ -113,9 +113,10 @@ def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> Non
             for each, address, verdict in judged
             if is_lost(each, verdict) and (verdict == LOST or address not in whole)
         }
-    for each, address, _ in judged:
-        if address in lost:
-            poison(each, message)
+    found = [each for each, address, _ in judged if address in lost]
+    for each in found:
+        poison(each, message)
+    return found
 
 
 def test_poison() -> None:

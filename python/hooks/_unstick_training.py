@@ -11,7 +11,7 @@ from typing import Any
 
 import _unstick_repair as repair
 import torch
-from _unstick_progress import StepInGraph, Steps, Trainer, has_hidden_steps, all_optimisers, own_trainer, steps_of, tensors_in, weights_of
+from _unstick_progress import StepInGraph, Steps, Trainer, has_hidden_steps, leaves_behind, all_optimisers, own_trainer, steps_of, tensors_in, weights_of
 from _unstick_tensors import live_objects
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -98,15 +98,6 @@ def after_step(optimiser: Any, _args: object, _kwargs: object) -> None:
         steps.in_graph.capture(is_updating=False)
     steps.checkpoint.write(steps.devices)
     steps.is_updating = False
-
-
-def leaves_behind(outputs: Any) -> list[Any]:
-    seen, due = set(), [each.grad_fn for each in tensors_in(outputs)]
-    while due:
-        if (node := due.pop()) is not None and node not in seen:
-            seen.add(node)
-            due += (each for each, _ in node.next_functions)
-    return [each.variable for each in seen if type(each).__name__ == "AccumulateGrad"]
 
 
 def refuse_loose_gradients(trainer: Trainer, outputs: Any) -> None:

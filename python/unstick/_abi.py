@@ -44,7 +44,7 @@ def decode(text: bytes) -> str:
 
 
 library = load()
-if not hasattr(library, "unstick_python_seal"):
+if not hasattr(library, "unstick_python_set_agreeing"):
     raise ImportError(
         "this process has loaded an older unstick than the module: use the command from the same wheel"
     )

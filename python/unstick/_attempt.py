@@ -1,10 +1,12 @@
 import functools
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from ctypes import byref, c_uint64
 from datetime import timedelta
 from numbers import Number
+from typing import TYPE_CHECKING
 
 from ._abi import library
 from ._deadline import in_seconds
@@ -12,6 +14,9 @@ from ._errors import Error, Fault, Timeout, Unprotected, check
 from ._health import health
 from ._losses import Watch, latest_loss
 from ._snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from ._job import Job
 
 # Other threads' faults may take the copies that put the state back.
 MOST_TRIES = 100
@@ -51,7 +56,7 @@ def save(snapshot: Snapshot, state: tuple[object, ...]) -> None:
     if not state:
         return
     try:
-        snapshot.save(state)
+        snapshot.take(state)
     except Exception as raised:
         if failure := wait_for(watch):
             raise failure from raised
@@ -60,7 +65,7 @@ def save(snapshot: Snapshot, state: tuple[object, ...]) -> None:
         raise failure
 
 
-def put_back(snapshot: Snapshot, cause: BaseException) -> None:
+def put_back(snapshot: Snapshot, cause: BaseException | None) -> None:
     for _ in range(MOST_TRIES):
         if health().state == "stuck":
             return  # Every use of the GPU fails now.
@@ -76,6 +81,14 @@ def put_back(snapshot: Snapshot, cause: BaseException) -> None:
     raise Error(f"the state could not be put back, since {MOST_TRIES} tries met faults") from cause
 
 
+def job_for(group: object, state: tuple[object, ...]) -> "Job":
+    if "torch.distributed" not in sys.modules:
+        raise TypeError(f"group must be a process group of torch.distributed's, not {type(group).__name__}")
+    from ._job import job_of
+
+    return job_of(group, state)
+
+
 @contextmanager
 def task_deadline(seconds: float | None) -> Iterator[None]:
     task = c_uint64()
@@ -88,46 +101,84 @@ def task_deadline(seconds: float | None) -> Iterator[None]:
             library.unstick_python_end_deadline(task)
 
 
+class Block:
+    """Runs the program's block, and finds what it must raise."""
+
+    def __init__(self) -> None:
+        self.watch = Watch()
+        self.errors_of_all = library.unstick_python_errors_of_all()
+
+    def finish(self, raised: BaseException | None) -> BaseException | None:
+        try:
+            failure = wait_for(self.watch)
+        except KeyboardInterrupt as interrupt:
+            return interrupt
+        if isinstance(raised, RuntimeError) and library.unstick_python_errors_of_all() != self.errors_of_all:
+            failure = failure or latest_loss()  # A thread that the block was waiting for may have had it.
+        # An interrupt or a cancellation is never hidden, and an inner attempt has said all there is to say.
+        if failure is None or not isinstance(raised, Exception | None) or isinstance(raised, Fault | Timeout):
+            return raised
+        if not self.watch.losses():
+            failure.collateral = True  # The fault is from before the block.
+        failure.__cause__ = raised
+        return failure
+
+
+def conclude_together(job: "Job", state: tuple[object, ...], saved: Snapshot | None, raised: BaseException | None) -> BaseException | None:
+    """Returns what this rank must raise."""
+    is_own = isinstance(raised, Error) or not job.is_refused
+
+    def restore() -> None:
+        if saved is not None:
+            put_back(saved, raised)
+
+    try:
+        verdict = job.conclude(raised, restore, state)
+    except Error:
+        if isinstance(raised, Exception | None):
+            raise
+        return raised
+    if verdict is None or (raised is not None and is_own and not isinstance(raised, Fault | Timeout)):
+        return raised
+    verdict.__cause__ = raised
+    return verdict
+
+
 @contextmanager
-def attempt(*state: object, deadline: float | timedelta | None = None) -> Iterator[None]:
+def attempt(*state: object, deadline: float | timedelta | None = None, group: object = None) -> Iterator[None]:
     """Runs the block, waits for its GPU work, and if anything fails puts `state` back as it was.
 
     `state` is PyTorch's tensors, modules, optimisers, scalers, schedulers and generators, CuPy's arrays, and
     containers of them. A fault raises Fault, and a launch that outlasts `deadline` raises Timeout.
+
+    With a `group` of torch.distributed's, all its ranks make the attempt, and it fails on all or on none.
     """
     seconds = None if deadline is None else in_seconds(deadline)
     if any(isinstance(each, Number | str | timedelta) for each in state):
         raise TypeError("a number or a text can't be put back; a deadline is given as deadline=SECONDS")
     follow_tasks()
     has_attempted.set(True)
+    job = None if group is None else job_for(group, state)
     with Snapshot() as snapshot:
-        save(snapshot, state)
-        watch = Watch()
-        errors_of_all = library.unstick_python_errors_of_all()
         raised: BaseException | None = None
+        block = None
+        if job is not None:
+            job.begin()
         try:
+            save(snapshot, state)
+            block = Block()
             with task_deadline(seconds):
                 yield
         except BaseException as exception:
             raised = exception
-        try:
-            failure = wait_for(watch)
-        except KeyboardInterrupt as interrupt:
-            raised, failure = interrupt, None
-        if isinstance(raised, RuntimeError) and library.unstick_python_errors_of_all() != errors_of_all:
-            failure = failure or latest_loss()  # A thread that the block was waiting for may have had it.
-        if failure is not None and not watch.losses():
-            failure.collateral = True  # The fault is from before the block.
-        # An interrupt or a cancellation is never hidden, and an inner attempt has said all there is to say.
-        if (
-            failure is not None
-            and isinstance(raised, Exception | None)
-            and not isinstance(raised, Fault | Timeout)
-        ):
-            failure.__cause__, raised = raised, failure
-        if raised is not None:
+        if block is not None:
+            raised = block.finish(raised)
+        if job is not None:
+            raised = conclude_together(job, state, block and snapshot, raised)
+        elif raised is not None and block is not None:
             put_back(snapshot, raised)
+        if raised is not None:
             try:
                 raise raised
             finally:
-                raised = failure = None  # Its traceback holds this frame, and with it the block's tensors.
+                raised = None  # Its traceback holds this frame, and with it the block's tensors.

@@ -5,6 +5,9 @@ from ._events import Event, event_at
 class Error(RuntimeError):
     """The base of unstick's exceptions. `event` is the event behind it, if there is one."""
 
+    ranks: tuple[int, ...] = ()
+    """From an attempt with a group: the global ranks that failed. `event` is the first one's."""
+
     def __init__(self, message: str, event: Event | None = None) -> None:
         super().__init__(message)
         self.event = event

@@ -1,5 +1,6 @@
 """Saves state for an attempt, and puts it back in the same objects."""
 
+import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, ValuesView
@@ -7,18 +8,36 @@ from contextlib import ExitStack
 from numbers import Number
 from typing import Any
 
+PLAIN = {bool, int, float, str, type(None)}
+
+
+@functools.cache
+def saver_of_torch() -> Callable[["Snapshot", object], bool]:
+    from ._torch import save
+
+    return save
+
 
 class Snapshot(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Callable[[], object]] = []
+        self.first_steps: list[Callable[[], object]] = []
+        self.uncopied: list[Any] = []  # Tensors that are copied together, at the end.
         self.seen: dict[int, object] = {}
-        self.callback(self.steps.clear)
-        self.callback(self.seen.clear)
+        for each in (self.steps, self.first_steps, self.uncopied, self.seen):
+            self.callback(each.clear)
+
+    def take(self, state: object) -> None:
+        self.save(state)
+        if self.uncopied:
+            from ._torch import copy_together
+
+            copy_together(self)
 
     def save(self, value: object, is_given: bool = True) -> None:
         """What a framework keeps inside its objects, and is not known here, is left as it is."""
-        if id(value) in self.seen or isinstance(value, Number | str | None):
+        if type(value) in PLAIN or id(value) in self.seen:
             return
         self.seen[id(value)] = value
         if isinstance(value, dict | list | deque):
@@ -26,22 +45,22 @@ class Snapshot(ExitStack):
         elif isinstance(value, tuple | ValuesView) or (is_given and isinstance(value, Iterator)):
             for each in value:
                 self.save(each, is_given)
-        elif not (self.save_of_cupy(value) or self.save_of_torch(value)) and is_given:
+        elif self.save_of_torch(value) or self.save_of_cupy(value):
+            pass
+        elif is_given and not isinstance(value, Number | str):
             raise TypeError(
                 f"an attempt can't put back a {type(value).__name__}: it takes PyTorch's tensors, modules, "
                 "optimisers, scalers, schedulers and generators, and CuPy's arrays"
             )
 
     def restore(self) -> None:
-        for step in self.steps:
+        for step in self.first_steps + self.steps:
             step()
 
     def save_attributes(self, owner: object) -> None:
-        self.save_container(vars(owner), is_given=False, is_skipped=lambda name: "_hooks" in name)
+        self.save_container(vars(owner), is_given=False, are_attributes=True)
 
-    def save_container(
-        self, container: Any, is_given: bool, is_skipped: Callable[[Any], bool] = lambda _: False
-    ) -> None:
+    def save_container(self, container: Any, is_given: bool, are_attributes: bool = False) -> None:
         contents: Any = dict(container) if isinstance(container, dict) else list(container)
 
         def refill() -> None:
@@ -57,7 +76,7 @@ class Snapshot(ExitStack):
 
         self.steps.append(refill)
         for key, each in contents.items() if isinstance(contents, dict) else enumerate(contents):
-            if not is_skipped(key):
+            if type(each) not in PLAIN and not (are_attributes and "_hooks" in key):
                 self.save(each, is_given)
 
     def save_of_cupy(self, value: Any) -> bool:
@@ -75,8 +94,4 @@ class Snapshot(ExitStack):
         return True
 
     def save_of_torch(self, value: object) -> bool:
-        if "torch" not in sys.modules:
-            return False
-        from ._torch import save
-
-        return save(self, value)
+        return "torch" in sys.modules and saver_of_torch()(self, value)

@@ -6,6 +6,7 @@
 #include "api/protection.hpp"
 #include "api/waits.hpp"
 #include "intercept/work.hpp"
+#include "lost_work/collectives.hpp"
 #include "objects/memory/marker_words.hpp"
 #include "recovery/runtime.hpp"
 
@@ -126,6 +127,20 @@ UNSTICK_EXPORT uint64_t unstick_python_new_word() {
     address = address_of(kept->get());
   });
   return address;
+}
+
+UNSTICK_EXPORT void unstick_python_set_rank(int rank) { report::set_rank(rank); }
+
+/// For the time of an attempt that has a group.
+UNSTICK_EXPORT void unstick_python_set_agreeing(int is_so) { lost_work::collectives::will_be_repaired = is_so != 0; }
+
+UNSTICK_EXPORT int unstick_python_is_agreeing() { return lost_work::collectives::will_be_repaired ? 1 : 0; }
+
+UNSTICK_EXPORT int unstick_python_has_lost_collective() { return lost_work::collectives::is_any_broken() ? 1 : 0; }
+
+/// Makes the last fault's error sticky.
+UNSTICK_EXPORT void unstick_python_give_up(const char* why) {
+  at_boundary([&] { recovery::runtime().give_up(static_cast<CUresult>(lost_work::tracker().last_error()), why); });
 }
 
 }  // namespace unstick::api

@@ -7,6 +7,7 @@
 #include "diagnose/result_use.hpp"
 #include "driver/cublas_locks.hpp"
 #include "driver/known_libraries.hpp"
+#include "driver/nccl.hpp"
 #include "driver/pytorch.hpp"
 #include "driver/static_runtime.hpp"
 #include "driver/xla_callbacks.hpp"
@@ -53,6 +54,10 @@ class Callers {
   }
 
   bool is_allocator() const { return is_any_near(known_libraries::is_in_allocator); }
+
+  bool is_timing_ddp() const { return is_any_near(driver::pytorch::is_timing_ddp); }
+
+  bool is_nccl() const { return library_entry_ && driver::nccl::is_library(*library_, *library_entry_); }
 
   std::optional<driver::LoadedObject> cublas() const {
     for (size_t i = frames_.size(); i-- > 0;) {
@@ -153,6 +158,10 @@ Audience current_audience() { return ask<&Callers::audience>(Audience::program);
 bool is_library_setting_up() { return ask<is_set_up>(false); }
 
 bool is_called_by_allocator() { return ask<&Callers::is_allocator>(false); }
+
+bool is_called_by_ddp_timer() { return ask<&Callers::is_timing_ddp>(false); }
+
+bool is_called_by_nccl() { return ask<&Callers::is_nccl>(false); }
 
 std::optional<driver::LoadedObject> calling_cublas() {
   return ask<&Callers::cublas, std::optional<driver::LoadedObject>>(std::nullopt);

@@ -24,6 +24,11 @@ bool is_library_setting_up();
 /// Whether the caller is a framework's allocator, which only asks whether memory can be used again.
 bool is_called_by_allocator();
 
+/// Whether the caller only wants the times for `DistributedDataParallel`'s statistics.
+bool is_called_by_ddp_timer();
+
+bool is_called_by_nccl();
+
 /// The file that holds cuBLAS, if the call is from that.
 std::optional<driver::LoadedObject> calling_cublas();
 

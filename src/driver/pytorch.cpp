@@ -33,6 +33,12 @@ void* function_of(const char* file, const char* name) {
   return function;
 }
 
+bool is_thread_named(std::string_view start) {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  return std::string_view(name.data()).starts_with(start);
+}
+
 void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device) {
   allocation_listener.load()(address_of(start), size);
   own_report.load()(start, size, allocated, reserved, device);
@@ -42,10 +48,15 @@ void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved
 
 bool is_used_from_python() { return dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
-bool is_autograd_thread() {
-  std::array<char, 16> name{};
-  prctl(PR_GET_NAME, name.data());
-  return std::string_view(name.data()).starts_with("pt_autograd");
+bool is_autograd_thread() { return is_thread_named("pt_autograd"); }
+
+bool is_nccl_watchdog() { return is_thread_named("pt_nccl_watchdg"); }
+
+bool is_gloo_thread() { return is_thread_named("pt_gloo_runloop"); }
+
+bool is_timing_ddp(const LoadedObject& object, uintptr_t returns_to) {
+  return object.file_name() == "libtorch_cpu.so" &&
+         object.function_at(returns_to - 1).starts_with("_ZN4c10d6Logger");
 }
 
 bool is_allocator(const LoadedObject& object) { return object.file_name() == "libc10_cuda.so"; }

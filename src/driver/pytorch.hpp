@@ -4,7 +4,8 @@
 
 #include "driver/loaded_code.hpp"
 
-/// Private to PyTorch: how its allocator reports each tensor's memory, and autocast's cache of weights.
+/// Private to PyTorch: how its allocator reports each tensor's memory, autocast's cache of weights, and
+/// the threads that work for the program's.
 namespace unstick::driver::pytorch {
 
 /// False for a C++ program that only links PyTorch's libraries.
@@ -12,6 +13,16 @@ bool is_used_from_python();
 
 /// The backward pass runs on such a thread, for the one that called it.
 bool is_autograd_thread();
+
+/// This thread polls each collective's event, and ends the process if that fails.
+bool is_nccl_watchdog();
+
+/// Such a thread waits for a collective's tensors, and leaves the collective out if that fails.
+bool is_gloo_thread();
+
+/// Whether a frame is in `DistributedDataParallel`'s logger, which reads the times of the previous step's
+/// events, and ignores a negative one.
+bool is_timing_ddp(const LoadedObject& object, uintptr_t returns_to);
 
 bool is_allocator(const LoadedObject& object);
 

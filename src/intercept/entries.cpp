@@ -13,6 +13,7 @@
 #include "intercept/calls/newer_calls.hpp"
 #include "intercept/calls/pointers.hpp"
 #include "intercept/calls/pools.hpp"
+#include "intercept/calls/shared_events.hpp"
 #include "intercept/calls/streams.hpp"
 #include "intercept/calls/transfers.hpp"
 #include "intercept/calls/untyped.hpp"

@@ -4,6 +4,7 @@
 #include "driver/cublas_locks.hpp"
 #include "driver/pytorch.hpp"
 #include "intercept/set_up_work.hpp"
+#include "lost_work/collectives.hpp"
 #include "recovery/host_work.hpp"
 
 namespace unstick::intercept {
@@ -46,8 +47,18 @@ bool is_set_up_call() {
          (set_up_work::is_under_way && diagnose::is_library_setting_up());
 }
 
+/// Whether the wait hands out no results, and its error would only end what is watching or cleaning up.
+bool is_housekeeping() {
+  namespace collectives = lost_work::collectives;
+  // The watchdog is how the other ranks learn of a lost collective.
+  if (driver::pytorch::is_nccl_watchdog()) return collectives::will_be_repaired || !collectives::is_any_broken();
+  // NCCL waits for its own set-up, which the thread may have lost, and before it frees a communicator.
+  if (diagnose::is_called_by_nccl()) return !this_thread().has_news;
+  return diagnose::is_called_by_allocator() || diagnose::is_called_by_ddp_timer();
+}
+
 bool is_checked_by_program() {
-  return diagnose::current_audience() == Audience::program && !diagnose::is_called_by_allocator() &&
+  return diagnose::current_audience() == Audience::program && !is_housekeeping() &&
          !diagnose::calling_cublas() && diagnose::current_heed() == Heed::checked;
 }
 
@@ -70,7 +81,7 @@ CUresult detail::error_for_wait(Site& site, lost_work::Cover cover, Wait wait) {
     recovery::host_work::wait_for_abandoned();
     return CUDA_SUCCESS;
   }
-  if (wait != Wait::copy && diagnose::is_called_by_allocator()) return CUDA_SUCCESS;
+  if (wait != Wait::copy && is_housekeeping()) return CUDA_SUCCESS;
   return give(site, cover, wait == Wait::free ? Call::free : Call::wait,
               audience == Audience::program ? diagnose::current_heed() : Heed::unchecked);
 }

@@ -105,6 +105,11 @@ Link event_mark(const Links& behind, Context* context, Error error, Moment origi
 
 }  // namespace
 
+Error Tracker::last_error() {
+  const std::lock_guard lock(mutex_);
+  return last_error_;
+}
+
 void Tracker::add(Thread& thread) {
   const std::lock_guard lock(mutex_);
   thread.id = ++last_thread_;

@@ -74,6 +74,8 @@ class Tracker {
  public:
   Moment last_fault() const { return last_fault_.load(std::memory_order_acquire); }
 
+  Error last_error();
+
   void add(Thread& thread);
   void remove(Thread& thread);
 

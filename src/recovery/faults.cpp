@@ -8,18 +8,19 @@
 
 namespace unstick::recovery {
 
-bool is_faulted() {
-  const std::vector<objects::Context*> contexts = objects::Context::all_active();
-  for (objects::Context* context : contexts) {
+CUresult sticky_error() {
+  for (objects::Context* context : objects::Context::all_active()) {
     try {
       const driver::ScopedContext scope(context->driver_handle());
-      if (driver::is_sticky(driver::probe())) return true;
+      if (const CUresult result = driver::probe(); driver::is_sticky(result)) return result;
     } catch (const driver::Failure& failure) {
-      if (driver::is_sticky(failure.code())) return true;
+      if (driver::is_sticky(failure.code())) return failure.code();
     }
   }
-  return contexts.empty();
+  return CUDA_SUCCESS;
 }
+
+bool is_faulted() { return sticky_error() != CUDA_SUCCESS || objects::Context::all_active().empty(); }
 
 void force_unreported_assert() {
   constexpr std::chrono::seconds patience{2};

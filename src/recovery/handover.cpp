@@ -70,11 +70,12 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     event.device = overrun->device;
     event.deadline_ms = std::chrono::duration<double, std::milli>(overrun->deadline).count();
   }
-  event.interrupted = !overrun && error == CUDA_ERROR_LAUNCH_TIMEOUT &&
+  event.interrupted = !overrun && !event.is_from_other_process && error == CUDA_ERROR_LAUNCH_TIMEOUT &&
                       deadline::kernel_killer::has_fired(driver::generation());
-  if (error == CUDA_ERROR_LAUNCH_TIMEOUT && !event.interrupted) slicing::distrust_forecasts();
+  const bool was_ended = event.interrupted || event.is_from_other_process;
+  if (error == CUDA_ERROR_LAUNCH_TIMEOUT && !was_ended) slicing::distrust_forecasts();
   event.error = driver::error_name(error);
-  event.description = event.interrupted ? "work ended by an interrupt" : driver::error_in_words(error);
+  event.description = event.interrupted ? "work ended by an interrupt" : event.is_from_other_process ? "a wait for work that another process lost" : driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);
   if (driver::is_hardware_error(error)) {
     event.advice = "nvidia-smi -q and the system log, for what failed";
@@ -102,7 +103,7 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   diagnose::Candidates suspects;
   if (overrun) {
     diagnose::blame(*overrun, event);
-  } else {
+  } else if (!event.is_from_other_process) {
     suspects = diagnose::find_candidates(losses.streams());
     examine(error, suspects);
   }
@@ -113,7 +114,7 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
     check_blockers(blockers, settings.allow_reset);
   } catch (const Declined&) {
-    if (overrun || event.interrupted) stop_without_recovering(blockers);
+    if (overrun || was_ended) stop_without_recovering(blockers);
     throw;
   }
   finish(error, &losses);

@@ -4,6 +4,7 @@
 
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/blocks.hpp"
+#include "lost_work/collectives.hpp"
 #include "lost_work/progress.hpp"
 #include "lost_work/queuer.hpp"
 #include "lost_work/written_values.hpp"
@@ -114,6 +115,7 @@ Losses::Losses() {
 void Losses::mark(CUresult error) const {
   lost_work::AttemptScope::record_fault(error);
   lost_work::written_values::record_fault();
+  lost_work::collectives::record_fault();
   Dependencies dependencies(streams_);
   Loss loss;
   loss.is_held_open = lost_work::blocks::are_followed();

@@ -86,9 +86,9 @@ std::string search_once(bool is_first) {
   const bool may_find = (has_news || is_new_thread) && blocks::is_any_unfound();
   std::string failure =
       run_hook("search",
-               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, [{}]",
+               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
                            fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                           may_find, pthread_self(), fmt::join(lost_work::task_errors::all_owed(), ",")),
+                           may_find, pthread_self(), driver::pytorch::is_gloo_thread(), fmt::join(lost_work::task_errors::all_owed(), ",")),
                patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;

@@ -72,8 +72,10 @@ bool Runtime::recover(driver::Generation seen, CUresult error) {
       error == CUDA_ERROR_LAUNCH_TIMEOUT ? watcher_.verdict() : std::nullopt;
 
   Handover handover(worker, stranded_, damage_check_);
+  handover.event.is_from_other_process = !overrun && shared_work.has_ended(seen);
   const report::Event event =
       conclude(handover, error, [&] { handover.after_fault(error, overrun, recoveries_); });
+  shared_work.record_fault(error);
   // The journal first, so that a thread which sees that the GPU is stuck finds why.
   lost_work::AttemptScope::set_cause(report::journal::add(event));
   report::publish(event);

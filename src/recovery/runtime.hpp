@@ -4,6 +4,7 @@
 #include "recovery/background_worker.hpp"
 #include "recovery/damage.hpp"
 #include "recovery/interrupts.hpp"
+#include "recovery/shared_work.hpp"
 #include "report/event.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
@@ -15,7 +16,7 @@ class Handover;
 enum class Restart { none, due, unannounced };
 
 /// The process as a whole: whether its GPU works, when to switch instance, and what to tell the user. The one
-/// `Runtime` also owns the background worker, and the watchers of deadlines and of interrupts.
+/// `Runtime` also owns the background worker, and the watchers of deadlines, interrupts and shared work.
 ///
 /// A switch has three causes: a sticky error (`recover`), the end of a context while the GPU is stuck
 /// (`restart`), and a drill. Each runs one `Handover`, under a lock, so that threads which meet the same
@@ -67,6 +68,7 @@ class Runtime final : deadline::Watcher::Process {
 
   BackgroundWorker worker;
   Interrupts interrupts;
+  SharedWork shared_work;
 
  private:
   /// Runs one handover, and keeps how it ended.

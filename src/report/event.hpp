@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "report/rank.hpp"
+
 namespace unstick::report {
 
 using Shape = std::array<unsigned, 3>;
@@ -124,6 +126,7 @@ struct Event {
   uint64_t number = 0;  ///< The journal's.
   std::chrono::system_clock::time_point time = std::chrono::system_clock::now();
   int pid = getpid();
+  std::optional<int> rank = own_rank();
   int device = 0;
 
   std::string error;        ///< The CUDA name.
@@ -141,6 +144,7 @@ struct Event {
   Damage damage;
 
   bool interrupted = false;  ///< The work was ended for Ctrl-C.
+  bool is_from_other_process = false;  ///< The work was ended since it waited for what another had lost.
   double deadline_ms = 0;
   bool stopped = false;   ///< The work that outlasted the deadline is off the GPU.
   std::string why_whole;  ///< Why that work was not sliced, though slicing is on.

@@ -69,6 +69,7 @@ void add_blame(const Event& event, Json& line) {
   line["suspects_complete"] = event.suspects_complete;
   line["traced"] = event.traced;
   if (event.interrupted) line["interrupted"] = true;
+  if (event.is_from_other_process) line["from_other_process"] = true;
   if (const std::optional<Assertion>& failed = event.assertion) {
     line["assert"] = {{"file", failed->file},
                       {"line", failed->line},
@@ -147,6 +148,7 @@ std::string to_json_line(const Event& event) {
             {"time", utc_timestamp(event.time)},
             {"pid", event.pid},
             {"device", event.device}};
+  if (event.rank) line["rank"] = *event.rank;
   if (event.kind != Event::Kind::drill && event.kind != Event::Kind::not_sliced) line["error"] = event.error;
   switch (event.kind) {
     case Event::Kind::deadline:

@@ -221,6 +221,7 @@ std::string fault_rows(const Event& event) {
                                                                         : " as the fault left them"))
                           : row("stuck", "not recovered: " + event.reason);
   if (event.begins_tracing) rows += row("tracing", "is on from now, so that a repeat names its kernel");
+  if (event.is_from_other_process) return rows;
   return suspect_rows(event, most_lines - 1 - lines_in(rows + closing_rows(event))) + rows;
 }
 
@@ -256,8 +257,12 @@ std::string shortage_rows(const Shortage& shortage) {
                                         in_units(shortage.live_bytes), sizes));
 }
 
+std::string gpu_of(const Event& event) {
+  return fmt::format("GPU {}{}", event.device, event.rank ? fmt::format(" of rank {}", *event.rank) : "");
+}
+
 std::string headline(std::string_view what, const Event& event) {
-  return fmt::format("unstick: {} on GPU {} ({})\n", what, event.device, event.error);
+  return fmt::format("unstick: {} on {} ({})\n", what, gpu_of(event), event.error);
 }
 
 const char* memory_of(const Shortage& shortage) {
@@ -270,7 +275,7 @@ std::string to_paragraph(const Event& event) {
   std::string text;
   switch (event.kind) {
     case Event::Kind::drill:
-      text = fmt::format("unstick: drill on GPU {}\n", event.device) +
+      text = fmt::format("unstick: drill on {}\n", gpu_of(event)) +
              (event.recovered ? row("switched", kept(event)) : row("not done", event.reason));
       break;
     case Event::Kind::fault:
@@ -284,11 +289,11 @@ std::string to_paragraph(const Event& event) {
              refusal_rows(event);
       break;
     case Event::Kind::launch_fitted:
-      text = fmt::format("unstick: launch fitted on GPU {}\n", event.device) + refusal_rows(event);
+      text = fmt::format("unstick: launch fitted on {}\n", gpu_of(event)) + refusal_rows(event);
       break;
     case Event::Kind::not_sliced:
-      text = fmt::format("unstick: a launch held GPU {} for {}, and could not be cut to slices of {}\n",
-                         event.device, in_time(event.ran_ms), in_time(event.slice_ms)) +
+      text = fmt::format("unstick: a launch held {} for {}, and could not be cut to slices of {}\n",
+                         gpu_of(event), in_time(event.ran_ms), in_time(event.slice_ms)) +
              refusal_rows(event);
       break;
     case Event::Kind::out_of_memory:

@@ -43,6 +43,7 @@ enum class LockKind {
   graph_memory,      ///< The allocations of graphs.
   snapshot_memory,   ///< The saved copies of attempts.
   shared_memory,     ///< Memory that is shared by IPC.
+  event_boards,      ///< The boards of events that are shared by IPC.
   app_reservations,  ///< The program's own reservations.
   heaps,             ///< Each context's heap.
   heap,              ///< One heap's slabs.
@@ -58,6 +59,7 @@ enum class LockKind {
   pacer,               ///< The launches that one pacer is timing.
   blocks,              ///< PyTorch's blocks of memory.
   task_errors,         ///< The asyncio tasks' latest work, and those that are owed an error.
+  collectives,         ///< The communicators' latest work, and whether any was lost.
   markers,             ///< The launch logs that have markers.
   launch_log,          ///< One stream's log.
   event_times,         ///< The times of finished events.
@@ -120,6 +122,7 @@ enum class LockKind {
   listeners,             ///< Subscribers, and the events that wait for them.
   gate_threads,          ///< The threads that pass the call gate.
   instances,             ///< The loaded instances.
+  event_slots,           ///< The free places on this process's board of events.
   descriptor_service,    ///< The descriptors on offer to other processes.
 
   // The driver calls the libc hooks from anywhere, and they take these.

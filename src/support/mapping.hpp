@@ -27,6 +27,10 @@ class Mapping {
     return {mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), size};
   }
 
+  static Mapping shared_file(int descriptor, size_t size) {
+    return {mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0), size};
+  }
+
   void* data() const { return start_; }
   explicit operator bool() const { return start_ != MAP_FAILED; }
 

@@ -192,7 +192,6 @@ gpu_case(libraries first_used_late ${one_fault})
 gpu_test(memory.few_descriptors ${one_fault} -- $<TARGET_FILE:gpu_memory> few_descriptors --fault)
 
 gpu_case(declines heap --declined "device heap")
-gpu_case(declines ipc --declined IPC)
 gpu_case(declines video_decoder --declined libnvcuvid)
 gpu_case(declines heap_allowed ${one_fault} --resets "device heap")
 
@@ -253,10 +252,6 @@ gpu_drilled_script(cupy cupy_work.py cupy)
 gpu_drilled_script(compiled_model compiled_model.py torch TORCHINDUCTOR_COMPILE_THREADS=1)
 gpu_drilled_script(expandable_segments allocators.py torch PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True)
 gpu_drilled_script(malloc_async allocators.py torch PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync)
-
-# Sharing declines recovery, but must work as it does in plain CUDA.
-gpu_test(python.shared_tensor --needs torch --same-output
-  -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/shared_tensor.py)
 
 set(UNSTICK_SOAK_DRILLS 1000 CACHE STRING "The number of drills in the long soak")
 math(EXPR soak_seconds "60 + 2 * ${UNSTICK_SOAK_DRILLS}")

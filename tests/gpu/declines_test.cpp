@@ -15,13 +15,6 @@ Ramp use_heap() {
   return {data, 30};
 }
 
-Ramp use_ipc() {
-  int* data = device_ramp(50);
-  cudaIpcMemHandle_t handle;
-  OK(cudaIpcGetMemHandle(&handle, data));
-  return {data, 50};
-}
-
 /// NVDEC's CUVIDDECODECREATEINFO, whose header is not in the toolkit: H.264 in 4:2:0.
 struct DecoderSettings {
   unsigned long width = 256, height = 256, surfaces = 4;
@@ -62,7 +55,6 @@ void declined() {
 }
 
 TEST(Declines, heap) { declined<use_heap>(); }
-TEST(Declines, ipc) { declined<use_ipc>(); }
 TEST(Declines, video_decoder) { declined<use_video_decoder>(); }
 
 template <Ramp (*use)()>

@@ -1,6 +1,7 @@
 // The library, called as a program on the CUDA runtime calls it.
 
 #include <cublas_v2.h>
+#include <dlfcn.h>
 #include <unstick/unstick.hpp>
 
 #include <atomic>
@@ -515,9 +516,11 @@ TEST(Library, health) {
 
 TEST(Library, stuck) {
   EXPECT_TRUE(unstick::health().would_decline.empty());
-  cudaIpcMemHandle_t shared;
-  OK(cudaIpcGetMemHandle(&shared, device_ramp(0)));
-  expect_in(unstick::health().would_decline, "IPC");
+  OK(cudaFree(nullptr));
+  void* link = nullptr;
+  const auto begin_link = reinterpret_cast<int (*)(unsigned, void*, void*, void**)>(dlsym(RTLD_DEFAULT, "cuLinkCreate_v2"));
+  EXPECT_EQ(begin_link(0, nullptr, nullptr, &link), 0);
+  expect_in(unstick::health().would_decline, "JIT link");
   try {
     overwrite_table_and_fault();
     ADD_FAILURE() << "nothing was thrown";

@@ -1,5 +1,6 @@
 """Runs the modules of cases beside this file, and the examples that need PyTorch."""
 
+import re
 from pathlib import Path
 
 from installation import BUILD, ROOT, SIMULATED, need_gpu
@@ -78,6 +79,72 @@ class SelfTestOnSimulator(OnSimulator):
         lines, errors = self.outcome("import gc, torch", "del gc.get_objects")
         self.assertEqual(lines, ["CUDA error: device-s"] * 3)
         self.assertRegex(errors, "the error stays sticky after all.*get_objects")
+
+
+class Jobs(StagedTest):
+    needs = ("torch",)
+    variables = {}  # noqa: RUF012
+
+    def torchrun(self, ranks, script, *arguments, env=None, status=0):
+        command = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks, CASES / script)
+        variables = self.variables | {"OMP_NUM_THREADS": 1} | (env or {})
+        return self.python(*command, *arguments, launcher=self.launcher, env=variables, status=status)
+
+    def assert_ends(self, backend, case, reason, **env):
+        result = self.torchrun(2, "job_that_ends.py", backend, case, env=env, status=1)
+        pairs = re.findall(r"step (\S+) took the gradient of step (\S+)", result.stdout)
+        self.assertGreaterEqual(len(pairs), 4)
+        self.assertEqual([each for each in pairs if each[0] != each[1]], [])
+        self.assertRegex(result.stderr, reason)
+
+
+class RanksOnSimulator(Jobs):
+    variables = ON_SIMULATOR
+
+    def test_two(self):
+        self.torchrun(2, "ranks.py", "gloo", env={"LAG": 0})
+
+    def test_four(self):
+        self.torchrun(4, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp")
+
+    def test_an_unmodified_job_never_pairs_different_steps(self):
+        for case in ("early", "late", "by_hand"):
+            with self.subTest(case):
+                self.assert_ends("gloo", case, "stays sticky after all, since this rank")
+        self.assert_ends("gloo", "leaves_out", "this rank has left out a backward pass")
+
+    def test_a_rank_that_dies_ends_the_job(self):
+        self.assert_ends("gloo", "dies", "rank 0 was told: the job has ended: rank 1 has been silent for 3 s")
+
+    def test_a_rank_that_is_stuck_ends_the_job(self):
+        self.assert_ends("gloo", "stuck", "was told: the job has ended: rank 1 .*not recovered", UNSTICK_MAX_RECOVERIES=0)
+
+
+class JobsOnGpu(Jobs):
+    @classmethod
+    def setUpClass(cls):
+        need_gpu()
+        super().setUpClass()
+
+
+class NcclOnGpu(JobsOnGpu):
+    def test_two(self):
+        self.torchrun(2, "ranks.py", "nccl")
+
+
+class GlooOnGpu(JobsOnGpu):
+    def test_two(self):
+        self.torchrun(2, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp", "Unmodified")
+
+
+class FourRanksOnGpu(JobsOnGpu):
+    def test_nccl(self):
+        self.torchrun(4, "ranks.py", "nccl", "Together.test_ddp", "Together.test_fsdp")
+
+
+class EndingOnGpu(JobsOnGpu):
+    def test_an_unmodified_job_never_pairs_different_steps(self):
+        self.assert_ends("nccl", "late", "this rank has lost a collective|watchdog thread terminated")
 
 
 class OnGpu(StagedTest):

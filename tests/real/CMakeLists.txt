@@ -40,6 +40,11 @@ real_test(torch_fft SCRIPT torch_fft.py --fault NEEDS torch EXPECT --recovered 8
 
 real_test(nccl.healthy SCRIPT two_ranks.py NEEDS torch)
 real_test(nccl.fault SCRIPT two_ranks.py --fault NEEDS torch EXPECT --recovered 2 ${assert})
+real_test(nccl.alone SCRIPT nccl_alone.py --fault NEEDS cupy torch EXPECT --recovered 1 ${illegal_address})
+real_test(nccl.one_rank SCRIPT one_rank.py --fault NEEDS torch EXPECT --recovered 3 ${assert})
+real_test(shared_tensor SCRIPT shared_tensor.py --fault NEEDS torch EXPECT --recovered 3 ${assert})
+real_test(shared_tensor.expandable_segments SCRIPT shared_tensor.py --fault
+  NEEDS torch EXPECT --recovered 3 ${assert} ENVIRONMENT ${expandable_segments})
 
 real_test(training.resnet SCRIPT training.py resnet --fault
   NEEDS torch torchvision EXPECT --recovered 1 ${assert})

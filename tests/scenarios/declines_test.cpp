@@ -17,31 +17,19 @@ Undo managed(const Gpu&) {
   return [made = new_managed()] { return cuMemFree(made); };
 }
 
-Undo exported(const Gpu&) {
+/// NCCL's ranks share memory in these ways when they can reach each other's directly.
+Undo exported_by_nccl(const Gpu&) {
   const CUmemGenericAllocationHandle made = new_physical(by_descriptor);
-  EXPECT_OK(cuMemRelease(import_again(made)));
+  in_nccl([&] { EXPECT_OK(cuMemRelease(import_again(made))); });
   return [=] { return cuMemRelease(made); };
 }
 
-Undo imported(const Gpu&) {
+Undo imported_by_nccl(const Gpu&) {
   const CUmemGenericAllocationHandle original = new_physical(by_descriptor);
-  const CUmemGenericAllocationHandle made = import_again(original);
+  CUmemGenericAllocationHandle made = 0;
+  in_nccl([&] { made = import_again(original); });
   EXPECT_OK(cuMemRelease(original));
   return [=] { return cuMemRelease(made); };
-}
-
-Undo shared_memory(const Gpu&) {
-  const CUdeviceptr made = new_word();
-  CUipcMemHandle handle{};
-  EXPECT_OK(cuIpcGetMemHandle(&handle, made));
-  return [=] { return cuMemFree(made); };
-}
-
-Undo shared_event(const Gpu&) {
-  CUevent made = new_event(CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
-  CUipcEventHandle handle{};
-  EXPECT_OK(cuIpcGetEventHandle(&handle, made));
-  return [=] { return cuEventDestroy(made); };
 }
 
 /// Launches a kernel from a module of its own, and doesn't wait for it.
@@ -55,10 +43,8 @@ Undo heap(const Gpu& gpu) { return launch_from_new_module(gpu, "poke_through_hea
 
 const std::array obstacles{
     Obstacle{"managed_on_sim", "managed memory", managed},
-    Obstacle{"exported", "virtual memory that is shared", exported},
-    Obstacle{"imported_on_sim", "virtual memory that is shared", imported},
-    Obstacle{"shared_memory_on_sim", "IPC", shared_memory},
-    Obstacle{"shared_event", "IPC", shared_event},
+    Obstacle{"exported_by_nccl", "NVLink, peer-to-peer", exported_by_nccl},
+    Obstacle{"imported_by_nccl", "NVLink, peer-to-peer", imported_by_nccl},
     Obstacle{"heap", "device heap", heap},
 };
 

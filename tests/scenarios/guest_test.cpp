@@ -216,14 +216,9 @@ void look_up_kernel_without_code() {
 
 TEST(OutputOnSim, ALookUpThatFailsIsReportedOnlyIfItIsTheProgramsOwn) {
   const Gpu gpu;
-  const auto call_from_library = reinterpret_cast<void (*)(void (*)(), int*)>(
-      dlsym(dlopen(NCCL_STAND_IN, RTLD_NOW), "scenario_call_from_library"));
-  ASSERT_NE(call_from_library, nullptr);
-  int calls = 0;
   testing::internal::CaptureStderr();
-  call_from_library(look_up_kernel_without_code, &calls);
+  in_nccl(look_up_kernel_without_code);
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
-  EXPECT_EQ(calls, 1);
   EXPECT_TRUE(report().empty());
 
   look_up_kernel_without_code();

@@ -1,5 +1,6 @@
 #include "harness.hpp"
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -275,6 +276,17 @@ bool eventually(const std::function<bool()>& condition) {
 void wait_for_retirement(int64_t copies_left) {
   EXPECT_TRUE(eventually([&] { return board::count(board::Live::copy) <= copies_left; }))
       << board::count(board::Live::copy) << " copies are still loaded";
+}
+
+void in_nccl(const std::function<void()>& body) {
+  static thread_local const std::function<void()>* due = nullptr;
+  const auto call = reinterpret_cast<void (*)(void (*)(), int*)>(
+      dlsym(dlopen(NCCL_STAND_IN, RTLD_NOW), "scenario_call_from_library"));
+  ASSERT_NE(call, nullptr);
+  int calls = 0;
+  due = &body;
+  call([] { (*due)(); }, &calls);
+  due = nullptr;
 }
 
 CUresult poll(const std::function<CUresult()>& query) {

@@ -136,6 +136,9 @@ CUgraphExec instantiate(CUgraph graph);
 
 inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+/// Runs `body` from within a library that has NCCL's name.
+void in_nccl(const std::function<void()>& body);
+
 /// Repeats a query until it has an answer.
 CUresult poll(const std::function<CUresult()>& query);
 

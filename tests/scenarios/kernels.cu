@@ -52,6 +52,9 @@ __global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {
   *second = value;
 }
 
+// Named as NCCL's kernels are, and like those it is given its communicator first.
+__global__ void ncclDevKernel_count(unsigned* communicator) { *communicator += 1; }
+
 __global__ void poke_indirect(unsigned** pointer, unsigned value) { **pointer = value; }
 
 __global__ void copy_last(unsigned* data, const unsigned* end) { *data = end[-1]; }

@@ -1,6 +1,5 @@
 // Memory other than plain allocations: pools, the program's own mappings, arrays, and what is shared.
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -480,62 +479,6 @@ TEST_P(Carried, TexturesAndSurfacesKeepTheirNumbersDespiteGaps) {
   EXPECT_EQ(resource.res.array.hArray, array);
   EXPECT_OK(cuTexObjectDestroy(of_array));
   EXPECT_OK(cuSurfObjectDestroy(surface));
-}
-
-/// Two words of one process, with a child that has the second open. Each starts CUDA after the fork.
-void share_a_word(const std::function<void(const Gpu&, CUdeviceptr)>& in_guest,
-                  const std::function<void(const Gpu&, CUdeviceptr)>& in_owner) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), 0);
-  CUipcMemHandle handle{};
-  const pid_t guest = start_child([&] {
-    close(ends[0]);
-    if (read(ends[1], &handle, sizeof handle) != sizeof handle) return 2;
-    const Gpu gpu;
-    CUdeviceptr word = 0;
-    EXPECT_OK(cuIpcOpenMemHandle(&word, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-    in_guest(gpu, word);
-    return 0;
-  });
-  close(ends[1]);
-  const Gpu gpu;
-  const CUdeviceptr neighbour = new_word(1);
-  const CUdeviceptr word = new_word(5);
-  EXPECT_OK(cuIpcGetMemHandle(&handle, word));
-  EXPECT_EQ(send(ends[0], &handle, sizeof handle, MSG_NOSIGNAL), ssize_t{sizeof handle});
-  close(ends[0]);
-  EXPECT_EQ(finish_child(guest), 0);
-  EXPECT_EQ(read_word(neighbour), 1U);
-  in_owner(gpu, word);
-}
-
-TEST(Ipc, SharesMemoryAndBlocksNothingOnceItIsClosedAndFreed) {
-  const auto expect_recovery = [](const Gpu& gpu) {
-    gpu.fault();
-    expect_recoveries(1);
-    gpu.expect_working();
-  };
-  share_a_word(
-      [&](const Gpu& gpu, CUdeviceptr word) {
-        EXPECT_OK(gpu.run("add", nullptr, word, 1U, 10U));
-        EXPECT_EQ(read_word(word), 15U);
-        EXPECT_OK(cuIpcCloseMemHandle(word));
-        if (is_simulated()) expect_recovery(gpu);
-      },
-      [&](const Gpu& gpu, CUdeviceptr word) {
-        EXPECT_EQ(read_word(word), 15U);
-        EXPECT_OK(cuMemFree(word));
-        expect_recovery(gpu);
-      });
-}
-
-TEST(IpcOnSim, SharedMemoryDeclinesOnBothSides) {
-  const auto expect_refusal = [](const Gpu& gpu, CUdeviceptr) {
-    gpu.fault();
-    expect_stuck(illegal_address);
-    expect_declined("IPC");
-  };
-  share_a_word(expect_refusal, expect_refusal);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "intercept/calls/events.hpp"
 
+#include "diagnose/audience.hpp"
+#include "intercept/calls/shared_events.hpp"
 #include "intercept/work.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/core/event_times.hpp"
@@ -18,18 +20,6 @@ objects::Context* context_or_current(CUcontext context) {
                             : objects::Thread::self().context();
 }
 
-void mark_created(CUevent& event, unsigned flags) {
-  objects::Context* context = objects::Thread::self().active_context();
-  if (context == nullptr) return;
-  event = registry<Event>().add(std::make_shared<Event>(event, *context, flags)).app_handle().value;
-}
-
-void mark_shared(const Site& site, CUevent event) {
-  const uint64_t key = address_of(find(event));
-  if (!objects::uncarried::is_held(Kind::ipc, key))
-    objects::uncarried::hold(Kind::ipc, key, site.symbol.name());
-}
-
 void record_wait(objects::Timeline& waiter, Event& event) {
   lost_work::record_dependency(waiter, event.progress);
   put_behind(waiter, event.progress.marks);
@@ -40,9 +30,12 @@ void share_fate(Event& event, lost_work::Cover behind, objects::Stream* stream =
   objects::captures::forget(event);
   // An attempt scope's loss leaves no mark on the stream for the event to inherit.
   const CUresult lost_try = lost_work::AttemptScope::current_loss();
+  // Other processes can't be given the error first, so to record for them counts as new work.
+  if (event.shared && stream != nullptr) tracker().renew(stream->timeline()->marks, lost_work::Queuer::self().marks);
   tracker().record(event.progress.marks, behind, lost_work::Queuer::self().marks, lost_try, may_not_be);
   const bool is_dropped = stream != nullptr && tracker().dropping(stream->timeline()->marks) != 0;
   event_times::mark_recorded(event, stream, lost_try == CUDA_SUCCESS && !is_dropped);
+  if (event.shared) record_for_other_processes(event, stream);
 }
 
 /// For a record that is captured into `stream`'s graph, or (if that is null) is behind untracked work.
@@ -52,6 +45,7 @@ void mark_off_timeline(Event& event, objects::Stream* stream) {
   lost_work::stamp_loose_record(event.progress, stream == nullptr);
   tracker().record(event.progress.marks, {}, lost_work::Queuer::self().marks);
   event_times::mark_recorded(event, nullptr, true);
+  if (event.shared && stream == nullptr) record_for_other_processes(event, nullptr);
 }
 
 }  // namespace
@@ -60,8 +54,10 @@ void mark_recorded_by_work(const Site& site, Event& event, objects::Stream* stre
   if (stream == nullptr || is_capturing(*stream)) return mark_off_timeline(event, stream);
   if (site.was_blocked()) {
     event_times::mark_recorded(event, stream, false);
-    return tracker().refuse_record(event.progress.marks, stream->timeline()->marks.context,
-                                   lost_work::Queuer::self().marks);
+    tracker().refuse_record(event.progress.marks, stream->timeline()->marks.context,
+                            lost_work::Queuer::self().marks);
+    if (event.shared) record_for_other_processes(event, stream);
+    return;
   }
   lost_work::stamp_record_within(event.progress, stream->timeline());
   if (event.is_timed()) event_times::prepare(*stream);
@@ -69,8 +65,14 @@ void mark_recorded_by_work(const Site& site, Event& event, objects::Stream* stre
 }
 
 CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags) {
+  std::shared_ptr<objects::SharedEvent> shared;
+  if ((flags & CU_EVENT_INTERPROCESS) != 0) shared = objects::SharedEvent::create();
   const CUresult result = target.raw(event, flags);
-  if (result == CUDA_SUCCESS) mark_created(*event, flags);
+  objects::Context* context = objects::Thread::self().active_context();
+  if (result != CUDA_SUCCESS || context == nullptr) return result;
+  const auto made = std::make_shared<Event>(*event, *context, flags);
+  made->shared = std::move(shared);
+  *event = registry<Event>().add(made).app_handle().value;
   return result;
 }
 
@@ -85,21 +87,6 @@ CUresult destroy_event(Target<CUevent> target, CUevent event) {
       });
 }
 
-CUresult share_event(Target<CUipcEventHandle*, CUevent> target, CUipcEventHandle* handle, CUevent event) {
-  const CUresult result = target(handle, event);
-  if (result == CUDA_SUCCESS) mark_shared(target.site, event);
-  return result;
-}
-
-CUresult open_shared_event(Target<CUevent*, CUipcEventHandle> target, CUevent* event,
-                           CUipcEventHandle handle) {
-  const CUresult result = target.raw(event, handle);
-  if (result != CUDA_SUCCESS) return result;
-  mark_created(*event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
-  mark_shared(target.site, *event);
-  return result;
-}
-
 CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* milliseconds, CUevent start,
                       CUevent end) {
   const auto in_driver = [&] { return target(milliseconds, start, end); };
@@ -108,6 +95,10 @@ CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* millisecon
   if (first == nullptr || last == nullptr) return in_driver();
   const CUresult result = event_times::elapsed(milliseconds, *first, *last, in_driver);
   if (driver::is_sticky(result)) return result;
+  if (result == CUDA_ERROR_INVALID_HANDLE && diagnose::is_called_by_ddp_timer()) {
+    *milliseconds = -1;
+    return CUDA_SUCCESS;
+  }
   const CUresult error = error_for_wait(target.site, last->progress.marks, Wait::event);
   return error != CUDA_SUCCESS ? error : result;
 }
@@ -141,9 +132,13 @@ CUresult record_event(const Site& site, CUevent event, CUstream stream, unsigned
 CUresult await_event(Target<CUstream, CUevent, unsigned> target, CUstream stream, CUevent event,
                      unsigned flags) {
   objects::Stream* waiter = objects::find_stream({stream}, target.site.per_thread);
+  Event* known = find(event);
+  if (known != nullptr && known->shared && (flags & CU_EVENT_WAIT_EXTERNAL) == 0) {
+    if (waiter != nullptr && await_other_process(*waiter, *known)) return CUDA_SUCCESS;
+    if (const auto record = record_of_other_process(*known)) return wait_for_other_process(*record);
+  }
   const MayHoldUp may_hold_up(waiter);
   const CUresult result = target(stream, event, flags);
-  Event* known = find(event);
   if (result != CUDA_SUCCESS || waiter == nullptr || known == nullptr) return result;
   if (is_capturing(*waiter)) {
     objects::captures::join(*waiter);
@@ -171,9 +166,11 @@ CUresult record_green_context(Target<CUgreenCtx, CUevent> target, CUgreenCtx con
 }
 
 CUresult await_in_context(Target<CUcontext, CUevent> target, CUcontext context, CUevent event) {
+  Event* known = find(event);
+  if (const auto record = known != nullptr ? record_of_other_process(*known) : std::nullopt)
+    return wait_for_other_process(*record);
   const CUresult result = target(context, event);
   objects::Context* waiter = context_or_current(context);
-  Event* known = find(event);
   if (result != CUDA_SUCCESS || known == nullptr || waiter == nullptr) return result;
   for (const auto& timeline : waiter->progress.timelines()) record_wait(*timeline, *known);
   return result;

@@ -6,9 +6,6 @@ namespace unstick::intercept {
 
 CUresult create_event(Target<CUevent*, unsigned> target, CUevent* event, unsigned flags);
 CUresult destroy_event(Target<CUevent> target, CUevent event);
-CUresult share_event(Target<CUipcEventHandle*, CUevent> target, CUipcEventHandle* handle, CUevent event);
-CUresult open_shared_event(Target<CUevent*, CUipcEventHandle> target, CUevent* event,
-                           CUipcEventHandle handle);
 CUresult elapsed_time(Target<float*, CUevent, CUevent> target, float* milliseconds, CUevent start,
                       CUevent end);
 

@@ -1,6 +1,8 @@
 #include "intercept/calls/graphs.hpp"
 
+#include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
+#include "intercept/calls/shared_events.hpp"
 #include "intercept/calls/paced.hpp"
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/progress.hpp"
@@ -176,6 +178,7 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const bool may_be_refused = lost_work::Queuer::self().marks.has_news;
   if (runs && known != nullptr) {
     executable->follow_earlier_user(*known);
+    executable->events().for_each(Use::waits, [&](objects::Event& each) { await_other_process(*known, each); });
     if (!may_be_refused) record_waits(*executable, *known->timeline());
   }
   target.site.is_graph_launch = true;
@@ -189,13 +192,19 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const auto in_driver = [&] { return target(graph, stream); };
   slicing::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
   const bool calls_back = runs && known != nullptr && executable->traits.has_host_nodes && !met_fault;
-  const std::optional<CUresult> rejected =
-      calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
+  const auto launch = [&] {
+    const std::optional<CUresult> rejected =
+        calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
+    return rejected ? *rejected
+           : pacer != nullptr
+               ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
+               : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
+  };
+  const bool may_be_collective = runs && known != nullptr && lost_work::collectives::is_any_in_graphs();
   const CUresult result =
-      rejected ? *rejected
-      : pacer != nullptr
-          ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
-          : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
+      may_be_collective
+          ? launch_collective(target.site, *known, lost_work::collectives::all_in_graphs, launch)
+          : launch();
   if (runs && known != nullptr && may_be_refused && !target.site.was_blocked())
     record_waits(*executable, *known->timeline());
   if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)

@@ -3,6 +3,7 @@
 #include "diagnose/audience.hpp"
 #include "diagnose/evidence.hpp"
 #include "intercept/call_errors.hpp"
+#include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/fitted.hpp"
 #include "intercept/calls/paced.hpp"
@@ -108,6 +109,16 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
   // Translate: find the objects behind the app handles.
   Translation known(site, launch);
+  if (known.function != nullptr && may_be_collective(known.function->kernel())) [[unlikely]] {
+    // A collective comes through here again, once its communicator has admitted it.
+    const auto communicator = communicator_of(known.function->kernel(), launch);
+    if (communicator && known.stream != nullptr && !launch.is_admitted_collective) {
+      KernelLaunch admitted = launch;
+      admitted.is_admitted_collective = true;
+      return launch_collective(site, *known.stream, *communicator,
+                               [&] { return launch_kernel(site, admitted, in_driver); });
+    }
+  }
   const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
   const auto as_launching = [&] {
     return Launching{site, launch, *known.function, *known.stream, known.entry, submit};

@@ -14,6 +14,7 @@ struct KernelLaunch {
   diagnose::Attempted demand;
   void** parameters;
   void** extra;
+  bool is_admitted_collective = false;
 };
 
 /// A launch that is on its way to the driver.

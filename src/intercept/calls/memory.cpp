@@ -202,6 +202,7 @@ CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> targe
   if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (start == nullptr || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return CUDA_ERROR_INVALID_VALUE;
   *start = objects::sharing::open(*context, handle);
+  if (diagnose::is_called_by_nccl()) objects::uncarried::hold(Kind::nccl_transport, *start, target.site.symbol.name());
   return CUDA_SUCCESS;
 }
 
@@ -211,7 +212,9 @@ CUresult close_shared_memory(Target<CUdeviceptr> target, CUdeviceptr start) {
   const std::shared_lock no_new_captures(objects::captures::gate());
   const CUresult result =
       objects::captures::any_open() ? CUDA_SUCCESS : objects::finish_work(*allocation->context);
-  if (result == CUDA_SUCCESS) objects::sharing::close(start);
+  if (result != CUDA_SUCCESS) return result;
+  objects::sharing::close(start);
+  objects::uncarried::release(Kind::nccl_transport, start);
   return result;
 }
 

@@ -1,7 +1,10 @@
 #include "intercept/calls/virtual_memory.hpp"
 
+#include <fcntl.h>
+
 #include <bit>
 
+#include "diagnose/audience.hpp"
 #include "driver/reservation.hpp"
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/arena.hpp"
@@ -121,15 +124,34 @@ CUresult describe_memory(Target<CUmemAllocationProp*, MemoryHandle> target, CUme
 CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Flags> target, void* shared,
                        MemoryHandle handle, CUmemAllocationHandleType type, Flags flags) {
   const std::shared_ptr<Physical> physical = find(handle);
-  if (!physical || shared == nullptr || flags != 0 || type != Physical::by_descriptor)
+  if (!physical || physical->is_imported() || shared == nullptr || flags != 0 || type != Physical::by_descriptor)
     return target.raw(shared, driver_memory_handle(handle), type, flags);
   if (physical->properties.requestedHandleTypes != type) return CUDA_ERROR_INVALID_VALUE;
   *static_cast<int*>(shared) = physical->share().release();
-  // Another process would get no error for work that this process loses.
+  physical->mark_exported();
   const uint64_t key = address_of(physical.get());
-  if (!uncarried::is_held(Kind::virtual_memory, key))
-    uncarried::hold(Kind::virtual_memory, key, target.site.symbol.name());
+  if (diagnose::is_called_by_nccl() && !uncarried::is_held(Kind::nccl_transport, key))
+    uncarried::hold(Kind::nccl_transport, key, target.site.symbol.name());
   return CUDA_SUCCESS;
+}
+
+CUresult import_memory(Target<MemoryHandle*, void*, CUmemAllocationHandleType> target, MemoryHandle* handle,
+                       void* shared, CUmemAllocationHandleType type) {
+  const CUresult result = target.raw(handle, shared, type);
+  if (result != CUDA_SUCCESS) return result;
+  CUmemAllocationProp properties{};
+  const bool is_memory = type == Physical::by_descriptor &&
+                         DRIVER(cuMemGetAllocationPropertiesFromHandle)(&properties, *handle) == CUDA_SUCCESS;
+  Descriptor kept(is_memory ? fcntl(static_cast<int>(address_of(shared)), F_DUPFD_CLOEXEC, 0) : -1);
+  if (!kept) {
+    uncarried::hold(Kind::virtual_memory, *handle, target.site.symbol.name());
+    return result;
+  }
+  const std::shared_ptr<Physical> made = Physical::imported(*handle, std::move(kept), 0, properties);
+  if (diagnose::is_called_by_nccl())
+    uncarried::hold(Kind::nccl_transport, address_of(made.get()), target.site.symbol.name());
+  *handle = hand_out(made);
+  return result;
 }
 
 CUresult bind_multicast(Target<MemoryHandle, size_t, MemoryHandle, size_t, size_t, Flags> target,

@@ -21,6 +21,8 @@ CUresult describe_memory(Target<CUmemAllocationProp*, MemoryHandle> target, CUme
                          MemoryHandle handle);
 CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Flags> target, void* shared,
                        MemoryHandle handle, CUmemAllocationHandleType type, Flags flags);
+CUresult import_memory(Target<MemoryHandle*, void*, CUmemAllocationHandleType> target, MemoryHandle* handle,
+                       void* shared, CUmemAllocationHandleType type);
 CUresult bind_multicast(Target<MemoryHandle, size_t, MemoryHandle, size_t, size_t, Flags> target,
                         MemoryHandle group, size_t group_offset, MemoryHandle handle, size_t offset,
                         size_t size, Flags flags);

@@ -4,6 +4,8 @@
 
 namespace unstick::objects {
 
+class SharedEvent;
+
 /// A rebuilt event has never been recorded, so waits on it succeed unless it is marked.
 class Event final : public Object<CUevent> {
  public:
@@ -15,6 +17,7 @@ class Event final : public Object<CUevent> {
   bool is_timed() const { return (flags_ & CU_EVENT_DISABLE_TIMING) == 0; }
 
   EventProgress progress;
+  std::shared_ptr<SharedEvent> shared;  ///< Set as the event is made, if other processes may open it.
 
  private:
   CUevent rebuild() override;

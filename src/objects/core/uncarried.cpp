@@ -26,10 +26,12 @@ Description describe(Kind kind) {
     case Kind::managed_memory:   return {"managed memory"};
     case Kind::stream_ordered:   return {"a stream-ordered allocation that the driver placed", true};
     case Kind::pool:             return {"a memory pool that is shared, or not on a device", true};
-    case Kind::virtual_memory:   return {"virtual memory that is shared, or can't be passed on", true};
-    case Kind::foreign_mapping:  return {"a mapping of virtual memory that was imported, or can't be passed on", true};
+    case Kind::virtual_memory:   return {"virtual memory that can't be passed on", true};
+    case Kind::foreign_mapping:  return {"a mapping of virtual memory that can't be passed on", true};
     case Kind::driver_memory:    return {"memory that this device can't pass to another instance"};
-    case Kind::ipc:              return {"something shared with another process by IPC"};
+    case Kind::ipc:              return {"something shared by IPC with a process that is not under unstick"};
+    case Kind::nccl_transport:   return {"NCCL's direct transport to another rank, by NVLink, peer-to-peer or shared memory", true};
+    case Kind::multicast:        return {"a multicast group"};
     case Kind::external:         return {"external memory or an external semaphore"};
     case Kind::graphics:         return {"graphics interop"};
     case Kind::special_context:  return {"a green, partitioned or graphics context"};

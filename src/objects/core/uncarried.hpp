@@ -18,6 +18,8 @@ enum class Kind {
   foreign_mapping,
   driver_memory,
   ipc,
+  nccl_transport,
+  multicast,
   external,
   graphics,
   special_context,

@@ -27,7 +27,7 @@ std::vector<report::Buffer> live_buffers(bool is_pinned, CUdevice device) {
   for (const auto& [physical, address] : own) {
     const CUmemLocation place = physical->properties.location;
     const bool on_device = place.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    if (is_pinned ? !on_device : on_device && place.id == device)
+    if (!physical->is_imported() && (is_pinned ? !on_device : on_device && place.id == device))
       buffers.push_back({address, physical->size});
   }
   return buffers;

@@ -43,10 +43,11 @@ std::shared_ptr<Physical> Physical::create(size_t size, const CUmemAllocationPro
   return std::make_shared<Physical>(handle, size, properties);
 }
 
-std::shared_ptr<Physical> Physical::import(Descriptor descriptor, size_t size) {
-  CUmemGenericAllocationHandle handle = 0;
-  DRIVER(cuMemImportFromShareableHandle).or_throw(&handle, as_pointer(descriptor.get()), by_descriptor);
-  auto made = std::make_shared<Physical>(handle, size, CUmemAllocationProp{});
+std::shared_ptr<Physical> Physical::imported(CUmemGenericAllocationHandle handle, Descriptor descriptor,
+                                             size_t size, const CUmemAllocationProp& properties) {
+  auto made = std::make_shared<Physical>(handle, size, properties);
+  made->is_imported_ = true;
+  ++imports_;
   const std::lock_guard lock(immortal<Physicals>().mutex);
   made->descriptor_ = immortal<Physicals>().put_away(std::move(descriptor));
   return made;
@@ -60,12 +61,17 @@ Physical::Physical(CUmemGenericAllocationHandle handle, size_t bytes, const CUme
 }
 
 Physical::~Physical() {
-  // Memory that was exported has been a recovery blocker until now.
-  uncarried::release(uncarried::Kind::virtual_memory, address_of(this));
+  if (is_imported_) --imports_;
+  if (is_exported_) --exports_;
+  if (is_imported_ || is_exported_) uncarried::release(uncarried::Kind::nccl_transport, address_of(this));
   if (Handle own = take_driver_handle()) DRIVER(cuMemRelease)(address_of(own));
   auto& physicals = immortal<Physicals>();
   const std::lock_guard lock(physicals.mutex);
   physicals.all.erase(this);
+}
+
+void Physical::mark_exported() {
+  if (!is_exported_.exchange(true)) ++exports_;
 }
 
 void Physical::secure() {

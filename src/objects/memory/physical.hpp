@@ -16,7 +16,10 @@ class Physical final : public Object<struct PhysicalHandle*> {
 
   /// `properties` need not ask for a descriptor.
   static std::shared_ptr<Physical> create(size_t size, const CUmemAllocationProp& properties);
-  static std::shared_ptr<Physical> import(Descriptor descriptor, size_t size);
+
+  /// Takes over `handle`, which the driver has made from the descriptor. `size` is 0 if that is not known.
+  static std::shared_ptr<Physical> imported(CUmemGenericAllocationHandle handle, Descriptor descriptor,
+                                            size_t size, const CUmemAllocationProp& properties);
 
   Physical(CUmemGenericAllocationHandle handle, size_t bytes, const CUmemAllocationProp& asked);
   ~Physical() override;
@@ -28,6 +31,15 @@ class Physical final : public Object<struct PhysicalHandle*> {
 
   /// A new descriptor, for the caller to keep.
   Descriptor share();
+
+  void mark_exported();
+  bool is_exported() const { return is_exported_; }
+  bool is_imported() const { return is_imported_; }
+
+  /// Whether this process holds another's memory, and has also let another have its own.
+  static bool is_shared_both_ways() {
+    return imports_.load(std::memory_order_relaxed) != 0 && exports_.load(std::memory_order_relaxed) != 0;
+  }
 
   /// Whether there are so many of these objects that their descriptors would crowd the process's limit.
   static bool are_crowded();
@@ -47,6 +59,11 @@ class Physical final : public Object<struct PhysicalHandle*> {
   PhysicalHandle* rebuild() override;
   void secure();
 
+  static inline std::atomic<size_t> imports_ = 0;
+  static inline std::atomic<size_t> exports_ = 0;
+
+  bool is_imported_ = false;
+  std::atomic<bool> is_exported_ = false;
   PrivateDescriptor descriptor_;  // Kept once made: an imported handle can't be exported again.
 };
 

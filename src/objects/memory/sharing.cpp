@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "objects/core/uncarried.hpp"
 #include "objects/memory/arena.hpp"
 #include "objects/memory/mappings.hpp"
 #include "support/descriptor_service.hpp"
@@ -34,7 +33,7 @@ struct Opened {
 
 struct Shares {
   Mutex<LockKind::shared_memory> mutex;
-  DescriptorService service;
+  DescriptorService& service = immortal<DescriptorService>();
   std::map<uint64_t, Offered> offered;
   std::map<uint64_t, Opened> opened;
 };
@@ -45,7 +44,6 @@ void unmap(uint64_t start, const Ticket& ticket) {
   allocations::remove(start);
   mappings::discard(start - ticket.offset);
   Arena::own().give({start - ticket.offset, ticket.slab_size});
-  uncarried::release(uncarried::Kind::ipc, start);
 }
 
 }  // namespace
@@ -62,7 +60,7 @@ CUipcMemHandle offer(const allocations::Allocation& allocation) {
     const Ticket ticket{our_mark, *claim, slab.range.size, start - slab.range.start, allocation.range.size};
     known = shares.offered.emplace(start, Offered{allocation.context, ticket}).first;
     any_offered = true;
-    uncarried::hold(uncarried::Kind::ipc, start, "cuIpcGetMemHandle");
+    slab.physical->mark_exported();
   }
   return std::bit_cast<CUipcMemHandle>(known->second.ticket);
 }
@@ -71,10 +69,7 @@ void withdraw(uint64_t start) {
   if (!any_offered) return;
   auto& shares = immortal<Shares>();
   const std::lock_guard lock(shares.mutex);
-  const auto node = shares.offered.extract(start);
-  if (!node) return;
-  shares.service.withdraw(node.mapped().ticket.claim);
-  uncarried::release(uncarried::Kind::ipc, start);
+  if (const auto node = shares.offered.extract(start)) shares.service.withdraw(node.mapped().ticket.claim);
 }
 
 bool is_ours(const CUipcMemHandle& handle) { return std::bit_cast<Ticket>(handle).mark == our_mark; }
@@ -91,7 +86,9 @@ uint64_t open(Context& context, const CUipcMemHandle& handle) {
   Descriptor descriptor = DescriptorService::fetch(ticket.claim);
   if (!descriptor || ticket.offset > ticket.slab_size || ticket.size > ticket.slab_size - ticket.offset)
     throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the memory is no longer on offer");
-  std::shared_ptr<Physical> physical = Physical::import(std::move(descriptor), ticket.slab_size);
+  CUmemGenericAllocationHandle memory = 0;
+  DRIVER(cuMemImportFromShareableHandle).or_throw(&memory, as_pointer(descriptor.get()), Physical::by_descriptor);
+  std::shared_ptr<Physical> physical = Physical::imported(memory, std::move(descriptor), ticket.slab_size, {});
   const Range slab{Arena::own().take(ticket.slab_size).start, ticket.slab_size};
   const uint64_t start = slab.start + ticket.offset;
   try {
@@ -105,7 +102,6 @@ uint64_t open(Context& context, const CUipcMemHandle& handle) {
   }
   allocations::add({.range = {start, ticket.size}, .context = &context});
   shares.opened.emplace(start, Opened{&context, ticket});
-  uncarried::hold(uncarried::Kind::ipc, start, "cuIpcOpenMemHandle");
   return start;
 }
 
@@ -128,7 +124,6 @@ void forget(const Context& context) {
   std::erase_if(shares.offered, [&](const auto& each) {
     if (each.second.context != &context) return false;
     shares.service.withdraw(each.second.ticket.claim);
-    uncarried::release(uncarried::Kind::ipc, each.first);
     return true;
   });
 }

@@ -1,0 +1,134 @@
+"""Whether an exception that is raised now would make a thread skip a collective, or an optimiser's step.
+
+This reads the source of each frame, out to the one that catches the exception. It goes by names, and follows
+functions that the skipped code names. Where it can't tell, it says yes.
+"""
+
+import ast
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FrameType
+
+COLLECTIVE = re.compile(
+    r"_?(all_?(reduce|gather|to_all)|reduce_scatter|gather_for_metrics)\w*|(manual_)?backward|step|(monitored_)?barrier"
+)
+# These count only beside the name of torch.distributed itself, since tensors and sockets have them too.
+COLLECTIVE_OF_MODULE = re.compile(r"(broadcast|gather|scatter|reduce|batch_isend|i?send|i?recv)\w*")
+COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
+CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|unstick|Fault|Timeout)\b")
+SUPPRESSES = re.compile(r"suppress|[rR]aises")
+
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def is_programs(module: object) -> bool:
+    """PyTorch, unstick and the standard library pass exceptions on, and make no collectives unasked."""
+    package = str(module).partition(".")[0]
+    return package not in sys.stdlib_module_names and not re.fullmatch(r"torch|_?unstick\w*", package)
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names + code.co_freevars
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from names_in(each)
+
+
+def communicates(names: Iterable[str], scope: Mapping[str, object], seen: set[CodeType]) -> bool:
+    names = set(names)
+    values = [scope[each] for each in names if each in scope]
+    values += [inspect.getattr_static(value, each, None) for value in values for each in names]
+    has_module = any(each is sys.modules["torch.distributed"] for each in values)
+    if any(COLLECTIVE.fullmatch(each) or (has_module and COLLECTIVE_OF_MODULE.fullmatch(each)) for each in names):
+        return True
+    for value in values:
+        if any(each.__name__ in ("DistributedDataParallel", "FSDPModule") for each in type(value).__mro__):
+            return True
+        if not inspect.isfunction(value):
+            continue
+        function = inspect.unwrap(value)
+        if str(function.__module__).startswith("torch.distributed"):
+            if COLLECTIVE_OF_MODULE.fullmatch(function.__name__):
+                return True
+        elif is_programs(function.__module__) and inspect.isfunction(function) and function.__code__ not in seen:
+            seen.add(function.__code__)
+            if communicates(names_in(function.__code__), {**scope, **function.__globals__}, seen):
+                return True
+    return False
+
+
+def has_line(nodes: list[ast.stmt], line: int) -> bool:
+    return bool(nodes) and nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
+
+
+def around(tree: ast.AST, line: int) -> list[ast.AST]:
+    """The nodes that hold the line, from the innermost to its function or module."""
+    nodes: list[ast.AST] = [tree]
+    for each in ast.walk(tree):
+        if isinstance(each, ast.stmt) and has_line([each], line):
+            nodes = [each] if isinstance(each, FUNCTIONS) else [each, *nodes]
+    return nodes
+
+
+def catch(node: ast.AST, line: int) -> tuple[list[ast.stmt], set[type]] | None:
+    """If the node would catch the exception: what it guards, and the kinds of node in its handler."""
+    if isinstance(node, ast.With) and any(SUPPRESSES.search(ast.unparse(each)) for each in node.items):
+        return (node.body, set()) if has_line(node.body, line) else None
+    if not isinstance(node, ast.Try) or not has_line(node.body, line):
+        return None
+    for handler in node.handlers:
+        if handler.type is None or CATCHES.search(ast.unparse(handler.type)):
+            kinds = {type(each) for each in ast.walk(handler)}
+            return None if isinstance(handler.body[-1], ast.Raise) else (node.body + node.orelse, kinds)
+    return None
+
+
+def skipped_in(tree: ast.AST, line: int) -> tuple[list[ast.AST], bool]:
+    """The code whose rest is skipped, and whether the frame catches the exception."""
+    nodes = around(tree, line)
+    for depth, node in enumerate(nodes):
+        if (caught := catch(node, line)) is None:
+            continue
+        guarded, kinds = caught
+        if ast.Return in kinds:
+            return nodes[-1:], True
+        loops = [each for each in nodes[depth:] if isinstance(each, LOOPS)]
+        if loops and kinds & {ast.Break, ast.Continue}:
+            return [loops[0]] if ast.Break in kinds else [*loops[0].body], True
+        return [*guarded], True
+    return nodes[-1:], False
+
+
+def called_from(line: int, code: list[ast.AST]) -> Iterator[str]:
+    """The names in the calls from that line on, or from the start of a loop around it."""
+    nodes = [each for top in code for each in ast.walk(top)]
+    start = min([line, *(each.lineno for each in nodes if isinstance(each, LOOPS) and has_line([each], line))])
+    for call in nodes:
+        if isinstance(call, ast.Call) and (call.end_lineno or 0) >= start:
+            for each in ast.walk(call.func):
+                if isinstance(each, ast.Name | ast.Attribute):
+                    yield each.id if isinstance(each, ast.Name) else each.attr
+
+
+def would_skip_collective(frame: FrameType | None) -> bool:
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if COLLECTIVE_CODE.match(module):
+            return True
+        if is_programs(module):
+            source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+            try:
+                code, is_caught = skipped_in(ast.parse(source), frame.f_lineno)
+            except SyntaxError:  # The file has changed.
+                source = ""
+            names = called_from(frame.f_lineno, code) if source else names_in(frame.f_code)
+            if communicates(names, {**frame.f_globals, **frame.f_locals}, set()):
+                return True
+            if source and is_caught:
+                return False
+        frame = frame.f_back
+    return False

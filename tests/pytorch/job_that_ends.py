@@ -1,0 +1,95 @@
+"""`job_that_ends.py BACKEND CASE`, under torchrun: rank 1 meets something that the job can't go on from."""
+
+import os
+import sys
+from contextlib import suppress
+
+os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+
+import torch
+from common import gpu
+from torch import distributed
+from torch.nn.functional import embedding
+
+BACKEND, CASE = sys.argv[1:]
+IS_UNLUCKY = os.environ["RANK"] == "1"
+BAD_STEP = 20 if CASE == "late" else 2
+
+
+class Tagged(torch.nn.Module):
+    """Its gradient is the step's number, so an average shows which steps were paired."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(gpu.upload(torch.zeros(1)))
+        self.table = gpu.upload(torch.arange(100.0)[:, None])
+
+    def forward(self, ids):
+        return (embedding(ids, self.table) * self.weight).sum()
+
+
+def in_one_try(model, optimiser, ids):
+    with suppress(RuntimeError):
+        model(ids).backward()
+        optimiser.step()
+        return True
+
+
+def leaving_out_the_pass(model, optimiser, ids):
+    loss = None
+    with suppress(RuntimeError):
+        loss = (lambda it: it if it.isfinite() else None)(model(ids))
+    if loss is not None:
+        loss.backward()
+        optimiser.step()
+        return True
+
+
+def add_up(weight):
+    distributed.all_reduce(weight.grad)
+    weight.grad /= 2
+
+
+def by_hand(model, _optimiser, ids):
+    try:
+        model.weight.grad = embedding(ids, model.table)[0]
+        model.weight.grad.item()
+        add_up(model.weight)
+        return True
+    except RuntimeError:
+        return False
+
+
+def in_attempt(model, optimiser, ids):
+    import unstick
+    from unstick import _heartbeat
+
+    _heartbeat.BETWEEN_BEATS, _heartbeat.PATIENCE = 0.1, 3
+    try:
+        with unstick.attempt(model, optimiser, group=distributed.group.WORLD):
+            if CASE == "dies" and ids.item() == 1000:
+                os._exit(0)
+            model(ids).backward()
+            optimiser.step()
+    except unstick.Fault:
+        return False
+    except unstick.Error as error:
+        sys.exit(f"rank {distributed.get_rank()} was told: {error}")
+    return True
+
+
+def main():
+    distributed.init_process_group(BACKEND)
+    tagged = Tagged()
+    model = tagged if CASE == "by_hand" else torch.nn.parallel.DistributedDataParallel(tagged)
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    steps = {"leaves_out": leaving_out_the_pass, "by_hand": by_hand, "dies": in_attempt, "stuck": in_attempt}
+    for step in range(BAD_STEP + 3):
+        optimiser.zero_grad()
+        ids = gpu.upload(torch.tensor([1000 if IS_UNLUCKY and step == BAD_STEP else step]))
+        if steps.get(CASE, in_one_try)(model, optimiser, ids):
+            print(f"step {step} took the gradient of step {tagged.weight.grad.item():g}\n", end="", flush=True)
+
+
+with gpu.this_thread():
+    main()

@@ -1,0 +1,235 @@
+"""Jobs of several ranks, which torchrun starts: `ranks.py BACKEND [CASE...]`. Every rank runs every case."""
+
+import faulthandler
+import os
+import random
+import sys
+import unittest
+from contextlib import nullcontext, suppress
+from unittest import mock
+
+# NCCL refuses two ranks on one GPU unless it takes them for two hosts, which then talk over sockets.
+os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+
+import torch
+import unstick
+from common import Case, contents, gpu, values
+from model import WORDS, Batch, Model
+from torch import distributed, optim
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+FAULTS = int(os.environ.get("FAULTS", "10"))
+PLACES = ("forward", "backward", "step", "before")
+
+
+class HalfDone(optim.Adam):
+    must_fault = False
+
+    def step(self):
+        super().step()
+        if self.must_fault:
+            gpu.fault()
+
+
+def as_ddp(model, **options):
+    # Each layer has its own bucket, so a fault in the backward pass comes among the collectives.
+    return DistributedDataParallel(model, bucket_cap_mb=1e-5, **options)
+
+
+def as_fsdp(model):
+    mesh = init_device_mesh(gpu.TYPE, (RANKS,))
+    for each in (*model.layers, model):
+        fully_shard(each, mesh=mesh)
+    return model
+
+
+def local(value):
+    if isinstance(value, dict):
+        return {key: local(each) for key, each in value.items()}
+    return getattr(value, "_local_tensor", value)
+
+
+def seeded_faults(seed, count):
+    """For each bad step, the ranks that fault and where. The first step is bad, and once two ranks are."""
+    chosen = random.Random(seed)
+    steps = [0, *chosen.sample(range(1, count + 4), count - 2)]
+    faults = {step: {chosen.randrange(RANKS): PLACES[number % 4]} for number, step in enumerate(steps)}
+    faults[steps[-1]] = dict.fromkeys(chosen.sample(range(RANKS), 2), "forward")
+    return faults
+
+
+class OnEachRank(Case):
+    def setUp(self):
+        super().setUp()
+        faulthandler.dump_traceback_later(int(os.environ.get("PATIENCE", "120")), exit=True)
+
+
+class Together(OnEachRank):
+    def train(self, wrap, steps, faults, is_skipping=False, **options):
+        model = wrap(Model(has_norm=True))
+        optimiser, failures = HalfDone(model.parameters(), 0.01), {}
+        for step in range(steps):
+            if is_skipping and step in faults:
+                continue
+            place = faults.get(step, {}).get(RANK)
+            ids = (torch.arange(3) * (RANK + 1) + step) % WORDS
+            batch = Batch(gpu.upload(ids + 1000 if place == "forward" else ids), place)
+            optimiser.must_fault = place == "step"
+            if place == "before":
+                gpu.fault()
+            together = unstick.attempt(model, optimiser, group=distributed.group.WORLD, **options)
+            try:
+                with nullcontext() if is_skipping else together:
+                    optimiser.zero_grad()
+                    loss = model(batch)
+                    if place == "hang":
+                        gpu.hang()
+                    if place == "raise":
+                        raise KeyError("no such sample")
+                    loss.backward()
+                    optimiser.step()
+            except (unstick.Error, KeyError) as failure:
+                failures[step] = failure
+        state = local(dict(model.state_dict())), local(optimiser.state_dict())
+        return contents(state), failures
+
+    def assert_skips(self, wrap, faults, **options):
+        steps = max(faults) + 3
+        ended, failures = self.train(wrap, steps, faults, **options)
+        self.assertEqual(failures.keys(), faults.keys(), failures)
+        self.assertEqual(ended, self.train(wrap, steps, faults, is_skipping=True)[0])
+        return failures
+
+    def assert_skips_seeded(self, wrap, seed):
+        self.train(wrap, 1, {})  # The ranks first meet with no fault on its way.
+        faults = seeded_faults(seed, FAULTS)
+        for step, failure in self.assert_skips(wrap, faults).items():
+            self.assertIsInstance(failure, unstick.Fault)
+            self.assertEqual(set(failure.ranks), faults[step].keys(), failure)
+            self.assertRegex(str(failure), f"on rank {failure.ranks[0]}, .*ASSERT in .*(insist|[iI]ndex|gather)")
+            self.assertEqual(failure.event.report["rank"], failure.ranks[0])
+
+    def test_ddp(self):
+        self.assert_skips_seeded(as_ddp, seed=RANKS)
+
+    def test_fsdp(self):
+        self.assert_skips_seeded(as_fsdp, seed=RANKS + 1)
+
+    def test_a_deadline_names_the_rank_that_hung(self):
+        failure = self.assert_skips(as_ddp, {2: {1: "hang"}}, deadline=1)[2]
+        self.assertIsInstance(failure, unstick.Timeout)
+        self.assertEqual(failure.ranks, (1,))
+
+    def test_any_exception_fails_all_ranks(self):
+        failure = self.assert_skips(lambda it: as_ddp(it, gradient_as_bucket_view=True), {1: {0: "raise"}})[1]
+        self.assertIs(type(failure), KeyError if RANK == 0 else unstick.Error)
+        self.assertIn("no such sample", str(failure))
+
+    def test_further_faults_during_the_repair(self):
+        from unstick._communicators import Channel
+        from unstick._snapshot import Snapshot
+
+        def faulting_once(owner, name, rank):
+            original, is_due = getattr(owner, name), [RANK == rank]
+
+            def fault_first(*arguments):
+                if is_due[0]:
+                    is_due[0] = False
+                    gpu.fault()
+                    if owner is Channel:
+                        gpu.synchronize()
+                return original(*arguments)
+
+            return mock.patch.object(owner, name, fault_first)
+
+        self.train(as_ddp, 1, {})
+        with faulting_once(Snapshot, "restore", 0), faulting_once(Channel, "try_out", 1):
+            self.assert_skips(as_ddp, {1: {1: "backward"}})
+
+    def test_other_groups_work_afterwards(self):
+        pair, on_host = distributed.new_group([0, 1]), distributed.new_group(backend="gloo")
+
+        def add_up():
+            ones = gpu.upload(torch.ones(1)), torch.ones(1)
+            if RANK < 2:
+                distributed.all_reduce(ones[0], group=pair)
+            distributed.all_reduce(ones[1], group=on_host)
+            return values(ones[0]), ones[1].item()
+
+        wanted = add_up()
+        with self.assertRaises(unstick.Fault), unstick.attempt(group=distributed.group.WORLD):
+            if RANK == 0:
+                gpu.fault()
+                gpu.synchronize()
+            add_up()
+        self.assertEqual(add_up(), wanted)
+        for each in (pair, on_host):
+            distributed.destroy_process_group(each)
+
+    def test_a_good_step_leaves_nothing_in_the_store(self):
+        store = distributed.distributed_c10d._get_default_store()
+        counts = []
+        for _ in range(2):
+            for _ in range(20):
+                with unstick.attempt(group=distributed.group.WORLD):
+                    pass
+            counts.append(store.num_keys())
+        self.assertLess(counts[1] - counts[0], 10)
+
+
+class Unmodified(OnEachRank):
+    def test_a_rank_that_skips_no_collective_goes_on(self):
+        def train(is_disturbed):
+            model = as_ddp(Model())
+            optimiser = optim.Adam(model.parameters())
+            for step in range(4):
+                if is_disturbed and step == 1 + RANK % 2:
+                    with suppress(RuntimeError):
+                        gpu.fault()
+                        gpu.synchronize()
+                optimiser.zero_grad()
+                model(Batch(gpu.upload(torch.arange(3) + RANK % 2), None)).backward()
+                optimiser.step()
+                gpu.synchronize()
+            return contents(dict(model.state_dict()))
+
+        self.assertEqual(train(True), train(False))
+
+    def test_ranks_that_agree_by_themselves_to_skip_a_batch_go_on(self):
+        def train(steps):
+            model = as_ddp(Model())
+            optimiser = optim.Adam(model.parameters())
+            for step in steps:
+                ids = torch.arange(3) + (1000 if (step, RANK) == (2, 1) else step % 3)
+                failed = 0
+                try:
+                    loss = model(Batch(gpu.upload(ids), None))
+                    loss.item()
+                except RuntimeError:
+                    failed = 1
+                failed = gpu.upload(torch.tensor(failed))
+                distributed.all_reduce(failed)
+                if not failed.item():
+                    optimiser.zero_grad()
+                    loss.backward()
+                    optimiser.step()
+            return contents(dict(model.state_dict()))
+
+        self.assertEqual(train([0, 1, 2, 3]), train([0, 1, 3]))
+
+
+def main():
+    backend, *cases = sys.argv[1:]
+    distributed.init_process_group(backend)
+    passed = unittest.main(argv=["ranks", "--failfast", *cases], exit=False).result.wasSuccessful()
+    if not passed:
+        os._exit(1)
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
