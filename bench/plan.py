@@ -337,6 +337,23 @@ JUDGE = Row(
     (JUDGING, "in_process"),
     None,
 )
+IN_ATTEMPTS = Run(Side.UNSTICK, "job_attempts", switches=3)
+JOB = [
+    Row(
+        "job_step",
+        "ResNet-50 step of two ranks, in an attempt with a group (baseline: in the same job, with no attempt)",
+        (IN_ATTEMPTS, "bare"),
+        (IN_ATTEMPTS, "in_attempt"),
+        Ratio(1.03),
+    ),
+    Row(
+        "job_fault",
+        "That job, from a bad step's start to the next one's end (baseline: torchrun's restart from a checkpoint)",
+        (Run(Side.PLAIN, "job_restarts"), "recover"),
+        (IN_ATTEMPTS, "recover"),
+        Speedup(5),
+    ),
+]
 
 GROUPS = [
     Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
@@ -390,5 +407,6 @@ GROUPS = [
     Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
     Group(1, SUITE, warm_up=PLAIN_SUITE),
     Group(1, [JUDGE], warm_up=JUDGING),
+    Group(1, JOB),
     Group(1, [scaling("buffers", 10_000), scaling("streams", 200), scaling("modules", 100)]),
 ]

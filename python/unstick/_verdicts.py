@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from ._abi import decode, library
 from ._errors import Error, Fault, Timeout
 from ._events import Event
 
@@ -20,7 +21,7 @@ def as_line(rank: int, failure: BaseException) -> str:
         {
             "rank": rank,
             "kind": type(failure).__name__,
-            "text": str(failure),
+            "text": decode(library.unstick_python_describe_loss(event.number)) if event else str(failure),
             "collateral": failure.collateral,
             # Such a rank was only waiting for another.
             "was_waiting": isinstance(failure, Timeout) and any(each.startswith("nccl") for each in suspects),

@@ -9,6 +9,7 @@
 #include "lost_work/collectives.hpp"
 #include "objects/memory/marker_words.hpp"
 #include "recovery/runtime.hpp"
+#include "report/render.hpp"
 
 namespace unstick::api {
 
@@ -71,6 +72,15 @@ UNSTICK_EXPORT const unstick_event* unstick_python_loss_after(uint64_t number, i
   *is_collateral = loss && std::any_of(loss->tasks.begin(), loss->tasks.end(), is_others) ? 1 : 0;
   PerThread<LossView>::get().show(loss);
   return PerThread<LossView>::get().get();
+}
+
+/// A few words on the fault or deadline that has this number. Valid until this thread calls this again.
+UNSTICK_EXPORT const char* unstick_python_describe_loss(uint64_t number) {
+  struct Clause : std::string {};
+  std::string& text = PerThread<Clause>::get();
+  const report::journal::Entry loss = report::journal::loss_after(number - 1);
+  at_boundary([&] { text = loss ? report::to_clause(*loss) : "a fault"; });
+  return text.c_str();
 }
 
 /// From now on, launches are known by their task.

@@ -15,7 +15,8 @@ struct Queuers {
 
 }  // namespace
 
-Queuer::Queuer() : is_delegate_(driver::pytorch::is_autograd_thread()) {
+Queuer::Queuer() {
+  marks.is_delegate = driver::pytorch::is_autograd_thread() || driver::pytorch::is_gloo_thread();
   tracker().add(marks);
   auto& queuers = immortal<Queuers>();
   const std::lock_guard lock(queuers.mutex);

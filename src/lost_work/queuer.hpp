@@ -31,8 +31,7 @@ class Queuer {
     ended_with = {};
   }
 
-  /// Null for a thread that only works for another, since the other thread waits and so gets the error.
-  Thread* as_owner() { return is_delegate_ ? nullptr : &marks; }
+  Thread* as_owner() { return marks.is_delegate ? nullptr : &marks; }
 
   /// No thread ends during `use`.
   static void with_all(FunctionRef<void(const std::set<Queuer*>&)> use);
@@ -59,7 +58,6 @@ class Queuer {
 
   void turn_to(objects::Timeline& timeline);
 
-  const bool is_delegate_;
   std::unordered_map<const objects::Timeline*, Queued> by_stream_;
   Queued* latest_ = nullptr;
   size_t next_sweep_ = 0;

@@ -531,15 +531,16 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
     return fails_bystanders(each, now());
   };
 
+  Thread* owner = thread.is_delegate ? nullptr : &thread;
   const auto cause = std::find_if(failed.begin(), failed.end(), passes);
   if (cause != failed.end()) {
     const bool had_loss = stream.is_marked && !stream.mark->is_inherited && !stream.mark->is_reported;
-    Mark& mark = add_loss(stream, &thread, cause->mark->error, cause->mark->origin, tick());
+    Mark& mark = add_loss(stream, owner, cause->mark->error, cause->mark->origin, tick());
     mark.is_inherited = !had_loss && !stream.context.is_dropping;
     mark.is_held = !stream.context.is_dropping;
-    if (stream.context.is_dropping) stop_with(thread, mark.error);
+    if (stream.context.is_dropping && owner != nullptr) stop_with(thread, mark.error);
   } else if (!stream.context.is_dropping && !thread.is_stopped) {
-    for (const Link& each : thread.course != Course::usual ? failed : Links()) add_owner(each.mark, thread);
+    for (const Link& each : thread.course != Course::usual && owner != nullptr ? failed : Links()) add_owner(each.mark, thread);
     publish(thread);
     record_work(stream, !is_only_order);
   }

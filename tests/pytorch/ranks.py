@@ -93,6 +93,8 @@ class Together(OnEachRank):
                     optimiser.step()
             except (unstick.Error, KeyError) as failure:
                 failures[step] = failure
+                if step not in faults or "has ended" in str(failure):
+                    raise
         state = local(dict(model.state_dict())), local(optimiser.state_dict())
         return contents(state), failures
 
@@ -109,7 +111,7 @@ class Together(OnEachRank):
         for step, failure in self.assert_skips(wrap, faults).items():
             self.assertIsInstance(failure, unstick.Fault)
             self.assertEqual(set(failure.ranks), faults[step].keys(), failure)
-            self.assertRegex(str(failure), f"on rank {failure.ranks[0]}, .*ASSERT in .*(insist|[iI]ndex|gather)")
+            self.assertRegex(str(failure), f"on rank {failure.ranks[0]}, .*ASSERT. in .*(insist|[iI]ndex|gather)")
             self.assertEqual(failure.event.report["rank"], failure.ranks[0])
 
     def test_ddp(self):

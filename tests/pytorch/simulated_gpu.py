@@ -115,6 +115,10 @@ def written_by(function, args, kwargs):
 class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if function.namespace == "c10d":  # gloo sends what it has copied to the host.
+            synchronize()
+            return function(*args, **kwargs)
+
         given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         # The scaler makes its tensors with `full`.
         is_made = not given and (function is aten.full.default or getattr(local, "is_making", False))

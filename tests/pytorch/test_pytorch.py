@@ -136,6 +136,10 @@ class GlooOnGpu(JobsOnGpu):
     def test_two(self):
         self.torchrun(2, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp", "Unmodified")
 
+    def test_the_example(self):
+        said = self.torchrun(2, ROOT / "examples/skip_bad_steps.py").stdout
+        self.assertRegex(said, r"(step .: loss .*\n){3}step 3: skipped: on rank 1, .*nll_loss.*\n(step .: loss .*\n){4}")
+
 
 class FourRanksOnGpu(JobsOnGpu):
     def test_nccl(self):

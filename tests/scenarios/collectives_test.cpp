@@ -11,7 +11,10 @@ class Collectives : public testing::Test {
  protected:
   CUresult reduce(CUdeviceptr on, CUstream in) const {
     CUresult result = CUDA_SUCCESS;
-    in_nccl([&] { result = gpu.run("ncclDevKernel_count", in, on); });
+    size_t size = sizeof on;
+    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, &on, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    CUfunction kernel = gpu.kernel("ncclDevKernel_count");
+    in_nccl([&] { result = cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, in, nullptr, packed.data()); });
     return result;
   }
 
@@ -112,6 +115,25 @@ TEST_F(Collectives, PytorchsWatchdogGetsTheErrorOnlyIfOneIsLost) {
   EXPECT_OK(cuEventRecord(done, stream));
   EXPECT_RESULT(poll_as_watchdog(done), illegal_address);
   expect_broken();
+}
+
+TEST_F(Collectives, AThreadOfPytorchsOwnKeepsNoMarkFromBeingLifted) {
+  CUstream side = new_stream();
+  CUevent done = new_event();
+  for (const char* name : {"pt_autograd_0", "pt_gloo_runloop"}) {
+    Worker delegate(nullptr);
+    gpu.crash_now(stream);
+    EXPECT_OK(cuEventRecord(done, stream));
+    delegate.run([&] {
+      prctl(PR_SET_NAME, name);
+      EXPECT_OK(cuCtxSetCurrent(gpu.context));
+      EXPECT_OK(cuStreamWaitEvent(side, done, 0));
+      EXPECT_OK(gpu.run("add", side, communicator, 1U, 1U));
+    });
+    EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+    EXPECT_OK(gpu.run("add", side, communicator, 1U, 1U));
+    Worker(gpu.context).run([&] { EXPECT_OK(cuStreamSynchronize(side)); });
+  }
 }
 
 TEST_F(Collectives, AnAbortIsNotFailedByOldMarks) {

@@ -1,9 +1,11 @@
 #include "intercept/calls/collectives.hpp"
 
 #include "diagnose/evidence.hpp"
+#include "objects/code/arguments.hpp"
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/mappings.hpp"
 #include "report/publish.hpp"
+#include "support/bytes.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -38,9 +40,16 @@ bool drop_if_behind_loss(const Site& site, objects::Timeline& timeline) {
 
 std::optional<collectives::Communicator> communicator_of(const objects::Kernel& kernel,
                                                          const KernelLaunch& launch) {
+  if (kernel.is_collective) {
+    const auto* layout = kernel.known_parameters();
+    if (layout == nullptr || layout->empty() || layout->front().size < sizeof(uint64_t)) return std::nullopt;
+    if (launch.parameters != nullptr) return load_unaligned<uint64_t>(launch.parameters[0]);
+    // NCCL packs only as much of its one argument as it uses.
+    const std::string_view packed = objects::packed_in(launch.extra);
+    return packed.size() >= sizeof(uint64_t) ? std::optional(load_unaligned<uint64_t>(packed.data())) : std::nullopt;
+  }
   objects::Pointers given;
   diagnose::find_pointers(kernel, launch.parameters, launch.extra, given);
-  if (kernel.is_collective) return given.count != 0 ? given.words[0].address : address_of(&kernel.code());
   std::optional<uint64_t> own;
   bool has_others = false;
   for (const objects::Pointers::Word& each : std::span(given.words).first(given.count)) {

@@ -102,6 +102,7 @@ struct Thread {
 
   ThreadId id = 0;
   int system_id = 0;
+  bool is_delegate = false;  ///< The thread only works for another, which waits and so gets the error.
   std::set<std::shared_ptr<Mark>> own;
   std::map<const Context*, Moment> saw_context;
 
