@@ -32,7 +32,9 @@ class Rank:
 
         torch.distributed.init_process_group("nccl")
         self.torch = torch
-        self.model = torch.nn.parallel.DistributedDataParallel(torchvision.models.resnet50(weights=None).cuda())
+        self.model = torch.nn.parallel.DistributedDataParallel(
+            torchvision.models.resnet50(weights=None).cuda()
+        )
         self.optimiser = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
         self.images = torch.randn(BATCH, 3, 224, 224, device="cuda")
         self.labels = torch.randint(CLASSES, (BATCH,), device="cuda")
@@ -83,7 +85,9 @@ def restarts(rank: Rank, folder: Path) -> None:
         return
     rank.step(nullcontext())
     if os.environ["RANK"] == "0":
-        rank.torch.save({"model": rank.model.state_dict(), "optimiser": rank.optimiser.state_dict()}, checkpoint)
+        rank.torch.save(
+            {"model": rank.model.state_dict(), "optimiser": rank.optimiser.state_dict()}, checkpoint
+        )
     rank.step(nullcontext())
     if os.environ["RANK"] == "1":
         (folder / "fault").write_text(str(time.monotonic()))

@@ -64,7 +64,13 @@ def install(has_had_report: bool) -> str:
 
 
 def search(
-    has_had_report: bool, cause: bytes, is_first: bool, may_find: bool, thread: int, is_gloo: bool, owed: list[int]
+    has_had_report: bool,
+    cause: bytes,
+    is_first: bool,
+    may_find: bool,
+    thread: int,
+    is_gloo: bool,
+    owed: list[int],
 ) -> str:
     if failure := install(has_had_report):
         return failure

@@ -56,7 +56,9 @@ class StepInGraph:
     def capture(self, is_updating: bool) -> None:
         stream = torch.cuda.current_stream().cuda_stream
         if error := library.cuStreamWriteValue32_v2(stream, self.address, is_updating, 0):
-            raise RuntimeError(f"unstick: the optimiser's step can't be marked in the graph: CUDA error {error}")
+            raise RuntimeError(
+                f"unstick: the optimiser's step can't be marked in the graph: CUDA error {error}"
+            )
 
     def take_cut_short(self) -> bool:
         word = c_uint32.from_address(self.address)

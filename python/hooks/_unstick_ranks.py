@@ -19,7 +19,9 @@ ADVICE = "For all ranks to skip a step together, put it in unstick.attempt(..., 
 
 def is_one_of_several() -> bool:
     distributed = torch.distributed
-    return bool(distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1)
+    return bool(
+        distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+    )
 
 
 def note_rank() -> None:

@@ -7,7 +7,16 @@ from typing import Any
 import _unstick_ranks as ranks
 import _unstick_tensors as tensors
 import torch
-from _unstick_progress import Steps, Trainer, all_optimisers, has_hidden_steps, steps_of, tensors_in, trainers, weights_of
+from _unstick_progress import (
+    Steps,
+    Trainer,
+    all_optimisers,
+    has_hidden_steps,
+    steps_of,
+    tensors_in,
+    trainers,
+    weights_of,
+)
 
 KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler, ranks.DDP)
 

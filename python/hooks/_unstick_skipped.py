@@ -43,7 +43,9 @@ def communicates(names: Iterable[str], scope: Mapping[str, object], seen: set[Co
     values = [scope[each] for each in names if each in scope]
     values += [inspect.getattr_static(value, each, None) for value in values for each in names]
     has_module = any(each is sys.modules["torch.distributed"] for each in values)
-    if any(COLLECTIVE.fullmatch(each) or (has_module and COLLECTIVE_OF_MODULE.fullmatch(each)) for each in names):
+    if any(
+        COLLECTIVE.fullmatch(each) or (has_module and COLLECTIVE_OF_MODULE.fullmatch(each)) for each in names
+    ):
         return True
     for value in values:
         if any(each.__name__ in ("DistributedDataParallel", "FSDPModule") for each in type(value).__mro__):
@@ -54,7 +56,11 @@ def communicates(names: Iterable[str], scope: Mapping[str, object], seen: set[Co
         if str(function.__module__).startswith("torch.distributed"):
             if COLLECTIVE_OF_MODULE.fullmatch(function.__name__):
                 return True
-        elif is_programs(function.__module__) and inspect.isfunction(function) and function.__code__ not in seen:
+        elif (
+            is_programs(function.__module__)
+            and inspect.isfunction(function)
+            and function.__code__ not in seen
+        ):
             seen.add(function.__code__)
             if communicates(names_in(function.__code__), {**scope, **function.__globals__}, seen):
                 return True
@@ -106,7 +112,9 @@ def skipped_in(tree: ast.AST, line: int) -> tuple[list[ast.AST], bool]:
 def called_from(line: int, code: list[ast.AST]) -> Iterator[str]:
     """The names in the calls from that line on, or from the start of a loop around it."""
     nodes = [each for top in code for each in ast.walk(top)]
-    start = min([line, *(each.lineno for each in nodes if isinstance(each, LOOPS) and has_line([each], line))])
+    start = min(
+        [line, *(each.lineno for each in nodes if isinstance(each, LOOPS) and has_line([each], line))]
+    )
     for call in nodes:
         if isinstance(call, ast.Call) and (call.end_lineno or 0) >= start:
             for each in ast.walk(call.func):

@@ -11,7 +11,18 @@ from typing import Any
 
 import _unstick_repair as repair
 import torch
-from _unstick_progress import StepInGraph, Steps, Trainer, has_hidden_steps, leaves_behind, all_optimisers, own_trainer, steps_of, tensors_in, weights_of
+from _unstick_progress import (
+    StepInGraph,
+    Steps,
+    Trainer,
+    all_optimisers,
+    has_hidden_steps,
+    leaves_behind,
+    own_trainer,
+    steps_of,
+    tensors_in,
+    weights_of,
+)
 from _unstick_tensors import live_objects
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 

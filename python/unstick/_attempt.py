@@ -124,7 +124,9 @@ class Block:
         return failure
 
 
-def conclude_together(job: "Job", state: tuple[object, ...], saved: Snapshot | None, raised: BaseException | None) -> BaseException | None:
+def conclude_together(
+    job: "Job", state: tuple[object, ...], saved: Snapshot | None, raised: BaseException | None
+) -> BaseException | None:
     """Returns what this rank must raise."""
     is_own = isinstance(raised, Error) or not job.is_refused
 
@@ -145,7 +147,9 @@ def conclude_together(job: "Job", state: tuple[object, ...], saved: Snapshot | N
 
 
 @contextmanager
-def attempt(*state: object, deadline: float | timedelta | None = None, group: object = None) -> Iterator[None]:
+def attempt(
+    *state: object, deadline: float | timedelta | None = None, group: object = None
+) -> Iterator[None]:
     """Runs the block, waits for its GPU work, and if anything fails puts `state` back as it was.
 
     `state` is PyTorch's tensors, modules, optimisers, scalers, schedulers and generators, CuPy's arrays, and

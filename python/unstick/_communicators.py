@@ -60,7 +60,9 @@ class Channel:
 
     def check(self) -> None:
         if type(self.backend).__name__ not in ("ProcessGroupGloo", "ProcessGroupNCCL"):
-            raise Error(f"an attempt can replace NCCL's and gloo's backends, but not a {type(self.backend).__name__}")
+            raise Error(
+                f"an attempt can replace NCCL's and gloo's backends, but not a {type(self.backend).__name__}"
+            )
 
     def try_out(self, gpu: int | None) -> int:
         """Returns a number that all ranks have chosen. NCCL connects now, since that can't be aborted."""
@@ -78,7 +80,9 @@ class Channel:
             peer = (self.group.rank() + 1) % self.group.size()
             for tag in range(UNUSED_TAG, UNUSED_TAG + len(self.backend.options._devices)):
                 with suppress(RuntimeError):
-                    self.backend.recv([torch.empty(1, device="cpu")], peer, tag).wait(timedelta(milliseconds=1))
+                    self.backend.recv([torch.empty(1, device="cpu")], peer, tag).wait(
+                        timedelta(milliseconds=1)
+                    )
         # This ends after all earlier collectives, which may have been copying their results.
         with suppress(RuntimeError):
             self.backend.barrier().wait()

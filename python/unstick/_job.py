@@ -63,12 +63,20 @@ class Job:
         self.for_connecting = Ballot(self.store, group.size())
         self.vote = self.oldest_vote = 0
         self.why_ended = ""
-        self.settled: list[int] = []  # The objects of an attempt's state, if none of them will change its layout.
+        self.settled: list[
+            int
+        ] = []  # The objects of an attempt's state, if none of them will change its layout.
         self.outside: tuple[list[Any], list[int]] = [], []
         self.watched: tuple[int, int] | None = None  # An open attempt's vote, and the last loss before it.
         self.is_refused = False
-        self.must_look, self.has_aborted, self.is_over = threading.Event(), threading.Event(), threading.Event()
-        self.threads = [threading.Thread(target=each, daemon=True) for each in (self.watch, self.keep_beating)]
+        self.must_look, self.has_aborted, self.is_over = (
+            threading.Event(),
+            threading.Event(),
+            threading.Event(),
+        )
+        self.threads = [
+            threading.Thread(target=each, daemon=True) for each in (self.watch, self.keep_beating)
+        ]
         for thread in self.threads:
             thread.start()
         atexit.register(self.close)
@@ -151,7 +159,9 @@ class Job:
         library.unstick_python_set_agreeing(1)
         self.watched = self.vote, library.unstick_python_last_loss()
 
-    def conclude(self, failure: BaseException | None, restore: Callable[[], None], state: tuple[object, ...]) -> Error | None:
+    def conclude(
+        self, failure: BaseException | None, restore: Callable[[], None], state: tuple[object, ...]
+    ) -> Error | None:
         """Returns what all ranks raise, unless they commit. Raises if the job has ended."""
         has_committed = False
         try:
@@ -178,7 +188,9 @@ class Job:
     def settle(self, state: tuple[object, ...]) -> None:
         """All ranks are here, so this is where DDP can safely make its one change of layout."""
         if self.settled != (ids := [id(each) for each in state]):
-            self.settled = ids if all([_parallel.settle_buckets(each) for each in _parallel.ddps_in(state)]) else []
+            self.settled = (
+                ids if all([_parallel.settle_buckets(each) for each in _parallel.ddps_in(state)]) else []
+            )
 
     def commits(self, failure: BaseException | None) -> bool:
         if failure is None:
@@ -229,7 +241,9 @@ class Job:
             verdict = _verdicts.as_exception(self.ballot.lines(refused))
             if self.reconnect():
                 return verdict
-        raise Error(f"new communicators could not be made in {MOST_ROUNDS} tries: {self.ballot.lines(self.vote - 2)}")
+        raise Error(
+            f"new communicators could not be made in {MOST_ROUNDS} tries: {self.ballot.lines(self.vote - 2)}"
+        )
 
     def reconnect(self) -> bool:
         """On another thread, which stays behind for good if a rank that it is waiting for has failed."""

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from ._snapshot import Snapshot
 
 # These are None between steps, where a release of PyTorch has them.
-OF_FSDP_GROUP = ("_all_gather_result", "_post_reduce_event", "_reshard_after_forward_event", "_all_reduce_state")
+OF_FSDP_GROUP = (
+    "_all_gather_result",
+    "_post_reduce_event",
+    "_reshard_after_forward_event",
+    "_all_reduce_state",
+)
 OF_FSDP_STEP = ("all_gather_state", "reduce_scatter_state", "iter_forward_root", "post_optim_event")
 OF_FSDP_WEIGHT = ("grad_offload_event", "_sharded_post_forward_param", "_sharded_post_forward_param_data")
 
@@ -68,7 +73,10 @@ def clear(owner: object, names: tuple[str, ...]) -> None:
 def unsharded_sums(weight: Any) -> Any:
     """The gradient that passes without a reduction have added up, if any."""
     gathered = vars(weight).get("_unsharded_param")
-    return getattr(weight, "unsharded_accumulated_grad", None) is not None or getattr(gathered, "grad", None) is not None
+    return (
+        getattr(weight, "unsharded_accumulated_grad", None) is not None
+        or getattr(gathered, "grad", None) is not None
+    )
 
 
 def reset_fsdp(module: Any) -> None:
@@ -103,8 +111,11 @@ def save(snapshot: "Snapshot", module: Any) -> None:
     elif is_fsdp(module):
         groups = groups_of(module)
         if any(
-            each._partial_reduce_output is not None or any(map(unsharded_sums, each.fsdp_params)) for each in groups
+            each._partial_reduce_output is not None or any(map(unsharded_sums, each.fsdp_params))
+            for each in groups
         ):
-            raise ValueError("FSDP holds gradients that are not reduced yet: put all the micro-batches in one attempt")
+            raise ValueError(
+                "FSDP holds gradients that are not reduced yet: put all the micro-batches in one attempt"
+            )
         module.reshard()
         snapshot.first_steps.insert(0, lambda: reset_fsdp(module))  # So the root comes last.

@@ -31,7 +31,9 @@ def copy_together(snapshot: "Snapshot") -> None:
             copy_back(tensor, part.view(tensor.shape))
 
     for tensors in by_kind.values():
-        saved = torch._utils._flatten_dense_tensors(tensors) if len(tensors) > 1 else tensors[0].flatten().clone()
+        saved = (
+            torch._utils._flatten_dense_tensors(tensors) if len(tensors) > 1 else tensors[0].flatten().clone()
+        )
         snapshot.steps.append(partial(copy_all_back, tensors, saved))
 
 

@@ -14,7 +14,9 @@ LONGEST_TEXT = 500
 
 def as_line(rank: int, failure: BaseException) -> str:
     if not isinstance(failure, Fault | Timeout):
-        return json.dumps({"rank": rank, "kind": "", "text": f"{type(failure).__name__}: {failure}"[:LONGEST_TEXT]})
+        return json.dumps(
+            {"rank": rank, "kind": "", "text": f"{type(failure).__name__}: {failure}"[:LONGEST_TEXT]}
+        )
     event = failure.event
     suspects = [event.kernel] if event and event.kernel else event.report["suspects"] if event else []
     return json.dumps(

@@ -125,8 +125,8 @@ UNSTICK_EXPORT void unstick_python_checkpoint(uint64_t key, CUstream stream) {
   });
 }
 
-/// A word of pinned memory for a graph of the current context to write, or 0. Nothing tells when the last such
-/// graph has gone, so the word is never used again.
+/// A word of pinned memory for a graph of the current context to write, or 0. Nothing tells when the last
+/// such graph has gone, so the word is never used again.
 UNSTICK_EXPORT uint64_t unstick_python_new_word() {
   uint64_t address = 0;
   as_driver_call([&] {
@@ -142,15 +142,20 @@ UNSTICK_EXPORT uint64_t unstick_python_new_word() {
 UNSTICK_EXPORT void unstick_python_set_rank(int rank) { report::set_rank(rank); }
 
 /// For the time of an attempt that has a group.
-UNSTICK_EXPORT void unstick_python_set_agreeing(int is_so) { lost_work::collectives::will_be_repaired = is_so != 0; }
+UNSTICK_EXPORT void unstick_python_set_agreeing(int is_so) {
+  lost_work::collectives::will_be_repaired = is_so != 0;
+}
 
 UNSTICK_EXPORT int unstick_python_is_agreeing() { return lost_work::collectives::will_be_repaired ? 1 : 0; }
 
-UNSTICK_EXPORT int unstick_python_has_lost_collective() { return lost_work::collectives::is_any_broken() ? 1 : 0; }
+UNSTICK_EXPORT int unstick_python_has_lost_collective() {
+  return lost_work::collectives::is_any_broken() ? 1 : 0;
+}
 
 /// Makes the last fault's error sticky.
 UNSTICK_EXPORT void unstick_python_give_up(const char* why) {
-  at_boundary([&] { recovery::runtime().give_up(static_cast<CUresult>(lost_work::tracker().last_error()), why); });
+  at_boundary(
+      [&] { recovery::runtime().give_up(static_cast<CUresult>(lost_work::tracker().last_error()), why); });
 }
 
 }  // namespace unstick::api

@@ -51,7 +51,8 @@ bool is_set_up_call() {
 bool is_housekeeping() {
   namespace collectives = lost_work::collectives;
   // The watchdog is how the other ranks learn of a lost collective.
-  if (driver::pytorch::is_nccl_watchdog()) return collectives::will_be_repaired || !collectives::is_any_broken();
+  if (driver::pytorch::is_nccl_watchdog())
+    return collectives::will_be_repaired || !collectives::is_any_broken();
   // NCCL waits for its own set-up, which the thread may have lost, and before it frees a communicator.
   if (diagnose::is_called_by_nccl()) return !this_thread().has_news;
   return diagnose::is_called_by_allocator() || diagnose::is_called_by_ddp_timer();

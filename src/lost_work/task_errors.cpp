@@ -12,8 +12,9 @@ struct TaskWork {
   void move_to(objects::Timeline& timeline, Place::Point point) {
     if (latest.timeline.get() != &timeline) {
       elsewhere.push_back(latest);
-      std::erase_if(elsewhere,
-                    [&](const Place& each) { return each.timeline.get() == &timeline || each.is_confirmed(); });
+      std::erase_if(elsewhere, [&](const Place& each) {
+        return each.timeline.get() == &timeline || each.is_confirmed();
+      });
     }
     latest.move_to(timeline, point);
   }
@@ -44,7 +45,8 @@ void turn_to(Task task, CurrentTask& current) {
   const std::lock_guard lock(table.mutex);
   if (table.latest_work.size() >= table.next_sweep) {
     std::erase_if(table.latest_work, [](const auto& each) {
-      return each.second.use_count() == 1 && each.second->is_all([](const Place& one) { return one.is_confirmed(); });
+      return each.second.use_count() == 1 &&
+             each.second->is_all([](const Place& one) { return one.is_confirmed(); });
     });
     table.next_sweep = 2 * table.latest_work.size() + 64;
   }

@@ -540,7 +540,8 @@ void Tracker::follow(Stream& stream, Cover source, Thread& thread, bool is_only_
     mark.is_held = !stream.context.is_dropping;
     if (stream.context.is_dropping && owner != nullptr) stop_with(thread, mark.error);
   } else if (!stream.context.is_dropping && !thread.is_stopped) {
-    for (const Link& each : thread.course != Course::usual && owner != nullptr ? failed : Links()) add_owner(each.mark, thread);
+    for (const Link& each : thread.course != Course::usual && owner != nullptr ? failed : Links())
+      add_owner(each.mark, thread);
     publish(thread);
     record_work(stream, !is_only_order);
   }

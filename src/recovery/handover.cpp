@@ -75,7 +75,9 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
   const bool was_ended = event.interrupted || event.is_from_other_process;
   if (error == CUDA_ERROR_LAUNCH_TIMEOUT && !was_ended) slicing::distrust_forecasts();
   event.error = driver::error_name(error);
-  event.description = event.interrupted ? "work ended by an interrupt" : event.is_from_other_process ? "a wait for work that another process lost" : driver::error_in_words(error);
+  event.description = event.interrupted             ? "work ended by an interrupt"
+                      : event.is_from_other_process ? "a wait for work that another process lost"
+                                                    : driver::error_in_words(error);
   wait_for_other_threads(patience_after_fault);
   if (driver::is_hardware_error(error)) {
     event.advice = "nvidia-smi -q and the system log, for what failed";

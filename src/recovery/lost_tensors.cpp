@@ -88,7 +88,8 @@ std::string search_once(bool is_first) {
       run_hook("search",
                fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
                            fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                           may_find, pthread_self(), driver::pytorch::is_gloo_thread(), fmt::join(lost_work::task_errors::all_owed(), ",")),
+                           may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
+                           fmt::join(lost_work::task_errors::all_owed(), ",")),
                patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;

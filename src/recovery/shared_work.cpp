@@ -53,7 +53,8 @@ void SharedWork::look() {
   if (killer::is_under_mps()) throw std::runtime_error("the GPU is shared through MPS");
   killer::keep_ready();
   last_ended_ = driver::generation() + 1;
-  for (const CUdevice device : objects::Context::devices_in_use()) killer::fire(device, driver::generation(), lost);
+  for (const CUdevice device : objects::Context::devices_in_use())
+    killer::fire(device, driver::generation(), lost);
 }
 
 }  // namespace unstick::recovery

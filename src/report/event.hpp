@@ -143,7 +143,7 @@ struct Event {
   Cause cause = Cause::unknown;
   Damage damage;
 
-  bool interrupted = false;  ///< The work was ended for Ctrl-C.
+  bool interrupted = false;            ///< The work was ended for Ctrl-C.
   bool is_from_other_process = false;  ///< The work was ended since it waited for what another had lost.
   double deadline_ms = 0;
   bool stopped = false;   ///< The work that outlasted the deadline is off the GPU.

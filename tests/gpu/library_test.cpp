@@ -518,7 +518,8 @@ TEST(Library, stuck) {
   EXPECT_TRUE(unstick::health().would_decline.empty());
   OK(cudaFree(nullptr));
   void* link = nullptr;
-  const auto begin_link = reinterpret_cast<int (*)(unsigned, void*, void*, void**)>(dlsym(RTLD_DEFAULT, "cuLinkCreate_v2"));
+  const auto begin_link =
+      reinterpret_cast<int (*)(unsigned, void*, void*, void**)>(dlsym(RTLD_DEFAULT, "cuLinkCreate_v2"));
   EXPECT_EQ(begin_link(0, nullptr, nullptr, &link), 0);
   expect_in(unstick::health().would_decline, "JIT link");
   try {

@@ -1,6 +1,7 @@
 installation_test(python.module sim test_module.Module)
 installation_test(python.docs sim test_module.Docs)
 installation_test(python.interrupts sim test_interrupts.Interrupts)
+installation_test(python.skipped sim test_skipped.Skipped)
 installation_test(python.pytest sim test_plugin.Plugin)
 installation_test(python.notebook sim test_notebook.Notebook)
 

@@ -84,7 +84,7 @@ class Module(StagedTest):
 class Docs(StagedTest):
     def test_each_snippet_is_from_the_example_or_prints_what_it_says(self):
         examples = list(ROOT.glob("examples/*.py"))
-        excerpts = snippets("python.md", "python")
+        excerpts = snippets("python.md", "python") + snippets("jobs.md", "python")
         self.assertTrue(excerpts)
         for snippet in excerpts:
             self.assertTrue(any(is_excerpt(snippet, each) for each in examples), snippet)

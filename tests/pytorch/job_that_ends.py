@@ -88,7 +88,9 @@ def main():
         optimiser.zero_grad()
         ids = gpu.upload(torch.tensor([1000 if IS_UNLUCKY and step == BAD_STEP else step]))
         if steps.get(CASE, in_one_try)(model, optimiser, ids):
-            print(f"step {step} took the gradient of step {tagged.weight.grad.item():g}\n", end="", flush=True)
+            print(
+                f"step {step} took the gradient of step {tagged.weight.grad.item():g}\n", end="", flush=True
+            )
 
 
 with gpu.this_thread():

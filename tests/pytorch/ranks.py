@@ -111,7 +111,9 @@ class Together(OnEachRank):
         for step, failure in self.assert_skips(wrap, faults).items():
             self.assertIsInstance(failure, unstick.Fault)
             self.assertEqual(set(failure.ranks), faults[step].keys(), failure)
-            self.assertRegex(str(failure), f"on rank {failure.ranks[0]}, .*ASSERT. in .*(insist|[iI]ndex|gather)")
+            self.assertRegex(
+                str(failure), f"on rank {failure.ranks[0]}, .*ASSERT. in .*(insist|[iI]ndex|gather)"
+            )
             self.assertEqual(failure.event.report["rank"], failure.ranks[0])
 
     def test_ddp(self):

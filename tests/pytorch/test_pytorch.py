@@ -117,7 +117,9 @@ class RanksOnSimulator(Jobs):
         self.assert_ends("gloo", "dies", "rank 0 was told: the job has ended: rank 1 has been silent for 3 s")
 
     def test_a_rank_that_is_stuck_ends_the_job(self):
-        self.assert_ends("gloo", "stuck", "was told: the job has ended: rank 1 .*not recovered", UNSTICK_MAX_RECOVERIES=0)
+        self.assert_ends(
+            "gloo", "stuck", "was told: the job has ended: rank 1 .*not recovered", UNSTICK_MAX_RECOVERIES=0
+        )
 
 
 class JobsOnGpu(Jobs):
@@ -138,7 +140,9 @@ class GlooOnGpu(JobsOnGpu):
 
     def test_the_example(self):
         said = self.torchrun(2, ROOT / "examples/skip_bad_steps.py").stdout
-        self.assertRegex(said, r"(step .: loss .*\n){3}step 3: skipped: on rank 1, .*nll_loss.*\n(step .: loss .*\n){4}")
+        self.assertRegex(
+            said, r"(step .: loss .*\n){3}step 3: skipped: on rank 1, .*nll_loss.*\n(step .: loss .*\n){4}"
+        )
 
 
 class FourRanksOnGpu(JobsOnGpu):

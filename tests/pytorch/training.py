@@ -193,7 +193,7 @@ class Training(Case):
                     weight += 1
                     table[places[1]]
 
-        weights = [torch.zeros(1).cuda() for _ in range(2)]
+        weights = [torch.zeros(1).cuda().requires_grad_() for _ in range(2)]
         optimiser, graph = LooksUp(weights, {}), torch.cuda.CUDAGraph()
         optimiser.step()
         with torch.cuda.graph(graph):

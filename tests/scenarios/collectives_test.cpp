@@ -12,7 +12,8 @@ class Collectives : public testing::Test {
   CUresult reduce(CUdeviceptr on, CUstream in) const {
     CUresult result = CUDA_SUCCESS;
     size_t size = sizeof on;
-    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, &on, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, &on, CU_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                                CU_LAUNCH_PARAM_END};
     CUfunction kernel = gpu.kernel("ncclDevKernel_count");
     in_nccl([&] { result = cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, in, nullptr, packed.data()); });
     return result;

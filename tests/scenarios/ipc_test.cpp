@@ -1,4 +1,5 @@
-// Two processes share memory and an event. Each recovers by itself, and neither is given the other's lost work.
+// Two processes share memory and an event. Each recovers by itself, and neither is given the other's lost
+// work.
 
 #include <sys/socket.h>
 
@@ -44,7 +45,8 @@ void share(const std::function<void(Side&)>& in_owner, const std::function<void(
   const pid_t guest = start_child([&] {
     close(ends[0]);
     Side side{ends[1]};
-    EXPECT_OK(cuIpcOpenMemHandle(&side.word, side.hear<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    EXPECT_OK(
+        cuIpcOpenMemHandle(&side.word, side.hear<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     EXPECT_OK(cuIpcOpenEventHandle(&side.event, side.hear<CUipcEventHandle>()));
     side.meet();
     in_guest(side);
@@ -179,7 +181,8 @@ TEST(Ipc, ALostKernelThatHadBothSidesMemoryIsNotRunAgain) {
   share(
       [](Side& side) {
         CUdeviceptr other = 0;
-        EXPECT_OK(cuIpcOpenMemHandle(&other, side.hear<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+        EXPECT_OK(
+            cuIpcOpenMemHandle(&other, side.hear<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
         side.gpu.crash(side.stream);
         EXPECT_OK(side.gpu.run("poke_both", side.stream, side.word, other, 7U));
         EXPECT_RESULT(cuStreamSynchronize(side.stream), illegal_address);

@@ -101,6 +101,13 @@ Event not_sliced() {
 }
 
 // People parse these lines. A change that is more than a new field needs a new version.
+TEST(Report, NamesTheRankOfAJob) {
+  Event event = recovered_fault();
+  event.rank = 3;
+  EXPECT_TRUE(to_paragraph(event).starts_with("unstick: illegal memory access on GPU 1 of rank 3 ("));
+  EXPECT_NE(to_json_line(event).find(R"("device":1,"rank":3,)"), std::string::npos);
+}
+
 TEST(Json, Version1IsAsStored) {
   std::ifstream stored(FIXTURES "/report_v1.jsonl");
   for (const Event& event : {recovered_fault(), declined_fault(), drill(), deadline(), refusal(), shortage(),

@@ -28,7 +28,8 @@ bool drop_if_behind_loss(const Site& site, objects::Timeline& timeline) {
   lost_work::Queuer& self = lost_work::Queuer::self();
   lost_work::Tracker& tracker = lost_work::tracker();
   // In these cases the launch is turned away like any other.
-  if (lost_work::AttemptScope::current() != nullptr || self.marks.has_news || tracker.dropping(timeline.marks) != 0)
+  if (lost_work::AttemptScope::current() != nullptr || self.marks.has_news ||
+      tracker.dropping(timeline.marks) != 0)
     return false;
   tracker.renew(timeline.marks, self.marks);
   const lost_work::Error error = tracker.peek(timeline.marks, self.marks, site.began);
@@ -46,7 +47,8 @@ std::optional<collectives::Communicator> communicator_of(const objects::Kernel& 
     if (launch.parameters != nullptr) return load_unaligned<uint64_t>(launch.parameters[0]);
     // NCCL packs only as much of its one argument as it uses.
     const std::string_view packed = objects::packed_in(launch.extra);
-    return packed.size() >= sizeof(uint64_t) ? std::optional(load_unaligned<uint64_t>(packed.data())) : std::nullopt;
+    return packed.size() >= sizeof(uint64_t) ? std::optional(load_unaligned<uint64_t>(packed.data()))
+                                             : std::nullopt;
   }
   objects::Pointers given;
   diagnose::find_pointers(kernel, launch.parameters, launch.extra, given);

@@ -31,7 +31,8 @@ void share_fate(Event& event, lost_work::Cover behind, objects::Stream* stream =
   // An attempt scope's loss leaves no mark on the stream for the event to inherit.
   const CUresult lost_try = lost_work::AttemptScope::current_loss();
   // Other processes can't be given the error first, so to record for them counts as new work.
-  if (event.shared && stream != nullptr) tracker().renew(stream->timeline()->marks, lost_work::Queuer::self().marks);
+  if (event.shared && stream != nullptr)
+    tracker().renew(stream->timeline()->marks, lost_work::Queuer::self().marks);
   tracker().record(event.progress.marks, behind, lost_work::Queuer::self().marks, lost_try, may_not_be);
   const bool is_dropped = stream != nullptr && tracker().dropping(stream->timeline()->marks) != 0;
   event_times::mark_recorded(event, stream, lost_try == CUDA_SUCCESS && !is_dropped);

@@ -2,8 +2,8 @@
 
 #include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
-#include "intercept/calls/shared_events.hpp"
 #include "intercept/calls/paced.hpp"
+#include "intercept/calls/shared_events.hpp"
 #include "lost_work/attempt_scope.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/memory/allocations.hpp"
@@ -178,7 +178,8 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
   const bool may_be_refused = lost_work::Queuer::self().marks.has_news;
   if (runs && known != nullptr) {
     executable->follow_earlier_user(*known);
-    executable->events().for_each(Use::waits, [&](objects::Event& each) { await_other_process(*known, each); });
+    executable->events().for_each(Use::waits,
+                                  [&](objects::Event& each) { await_other_process(*known, each); });
     if (!may_be_refused) record_waits(*executable, *known->timeline());
   }
   target.site.is_graph_launch = true;
@@ -201,10 +202,9 @@ CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, C
                : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
   };
   const bool may_be_collective = runs && known != nullptr && lost_work::collectives::is_any_in_graphs();
-  const CUresult result =
-      may_be_collective
-          ? launch_collective(target.site, *known, lost_work::collectives::all_in_graphs, launch)
-          : launch();
+  const CUresult result = may_be_collective ? launch_collective(target.site, *known,
+                                                                lost_work::collectives::all_in_graphs, launch)
+                                            : launch();
   if (runs && known != nullptr && may_be_refused && !target.site.was_blocked())
     record_waits(*executable, *known->timeline());
   if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)

@@ -202,7 +202,8 @@ CUresult open_shared_memory(Target<CUdeviceptr*, CUipcMemHandle, unsigned> targe
   if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (start == nullptr || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return CUDA_ERROR_INVALID_VALUE;
   *start = objects::sharing::open(*context, handle);
-  if (diagnose::is_called_by_nccl()) objects::uncarried::hold(Kind::nccl_transport, *start, target.site.symbol.name());
+  if (diagnose::is_called_by_nccl())
+    objects::uncarried::hold(Kind::nccl_transport, *start, target.site.symbol.name());
   return CUDA_SUCCESS;
 }
 

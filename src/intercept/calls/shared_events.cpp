@@ -101,7 +101,8 @@ bool await_other_process(objects::Stream& stream, const objects::Event& event) {
   const objects::InContext in_its_context(stream.context());
   const MayHoldUp may_hold_up(&stream);
   const CUdeviceptr word = record->address_in(stream.context());
-  DRIVER(cuStreamWaitValue32_v2).or_throw(stream.driver_handle(), word, record->value, CU_STREAM_WAIT_VALUE_GEQ);
+  DRIVER(cuStreamWaitValue32_v2)
+      .or_throw(stream.driver_handle(), word, record->value, CU_STREAM_WAIT_VALUE_GEQ);
   // The wait is lost with the stream's other work, and must not be forgotten by a switch.
   objects::Timeline& timeline = *stream.timeline();
   lost_work::record_work(timeline, lost_work::begin_work(timeline));

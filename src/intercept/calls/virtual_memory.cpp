@@ -124,7 +124,8 @@ CUresult describe_memory(Target<CUmemAllocationProp*, MemoryHandle> target, CUme
 CUresult export_memory(Target<void*, MemoryHandle, CUmemAllocationHandleType, Flags> target, void* shared,
                        MemoryHandle handle, CUmemAllocationHandleType type, Flags flags) {
   const std::shared_ptr<Physical> physical = find(handle);
-  if (!physical || physical->is_imported() || shared == nullptr || flags != 0 || type != Physical::by_descriptor)
+  if (!physical || physical->is_imported() || shared == nullptr || flags != 0 ||
+      type != Physical::by_descriptor)
     return target.raw(shared, driver_memory_handle(handle), type, flags);
   if (physical->properties.requestedHandleTypes != type) return CUDA_ERROR_INVALID_VALUE;
   *static_cast<int*>(shared) = physical->share().release();

@@ -1,7 +1,7 @@
 #include "objects/code/function.hpp"
 
-#include "driver/nccl.hpp"
 #include <set>
+#include "driver/nccl.hpp"
 
 #include "objects/core/thread.hpp"
 #include "objects/core/uncarried.hpp"
@@ -24,7 +24,8 @@ const std::string& interned(std::string_view name) {
   return *names.all.emplace(name).first;
 }
 
-Kernel::Kernel(Code& code, std::string_view name) : is_collective(driver::nccl::is_collective(name)), code_(code), name_(interned(name)) {}
+Kernel::Kernel(Code& code, std::string_view name)
+    : is_collective(driver::nccl::is_collective(name)), code_(code), name_(interned(name)) {}
 
 CUfunction Kernel::look_up(Context* context) {
   CUkernel kernel = nullptr;

@@ -38,7 +38,7 @@ class Kernel {
   /// in any other.
   Function* function_of_copy(Context& context);
 
-  const bool is_collective;  ///< The kernel is one of NCCL's.
+  const bool is_collective;               ///< The kernel is one of NCCL's.
   std::atomic<bool> is_pytorchs = false;  ///< Its first launch was from one of PyTorch's own operations.
 
   bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }

@@ -50,7 +50,9 @@ constexpr uint16_t owner = 1;
 class EventBoard {
  public:
   EventBoard(Descriptor file, const DescriptorService::Claim& its_claim)
-      : claim(its_claim), file_(std::move(file)), pages_(Mapping::shared_file(file_.get(), sizeof(BoardLayout))) {
+      : claim(its_claim),
+        file_(std::move(file)),
+        pages_(Mapping::shared_file(file_.get(), sizeof(BoardLayout))) {
     if (!pages_) throw driver::Failure(CUDA_ERROR_OUT_OF_MEMORY, "the shared events can't be mapped");
   }
 
@@ -139,7 +141,8 @@ CUresult SharedRecord::status() const {
   const auto is_done = [&] { return static_cast<int32_t>(shared.done - value) >= 0; };
   if (is_done()) return CUDA_SUCCESS;
   CUresult error = shared.error;
-  if (error == CUDA_SUCCESS) error = board->has_ended(recorder) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_ERROR_NOT_READY;
+  if (error == CUDA_SUCCESS)
+    error = board->has_ended(recorder) ? CUDA_ERROR_LAUNCH_FAILED : CUDA_ERROR_NOT_READY;
   return is_done() ? CUDA_SUCCESS : error;
 }
 
@@ -185,7 +188,8 @@ std::shared_ptr<SharedEvent> SharedEvent::open(const CUipcEventHandle& handle) {
   auto& boards = immortal<EventBoards>();
   const std::lock_guard lock(boards.mutex);
   const std::shared_ptr<EventBoard>& board = boards.of_other(ticket.claim);
-  if (ticket.slot >= board->layout().slots.size()) throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "no such event");
+  if (ticket.slot >= board->layout().slots.size())
+    throw driver::Failure(CUDA_ERROR_INVALID_HANDLE, "no such event");
   return std::make_shared<SharedEvent>(board, ticket.slot);
 }
 

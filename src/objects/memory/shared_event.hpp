@@ -7,9 +7,9 @@
 /// Events that are shared by IPC. The driver's own end with its instance, and can't say that their work was
 /// lost. So each process has a board in shared memory, which those that open its events map too.
 ///
-/// A record takes an idle word of the board, and has its stream raise that word by one. The event's slot names
-/// its latest record. A word whose record was lost gets the error instead, and is never raised or used again.
-/// Whatever can fail throws `driver::Failure`.
+/// A record takes an idle word of the board, and has its stream raise that word by one. The event's slot
+/// names its latest record. A word whose record was lost gets the error instead, and is never raised or used
+/// again. Whatever can fail throws `driver::Failure`.
 namespace unstick::objects {
 
 class EventBoard;

@@ -87,8 +87,10 @@ uint64_t open(Context& context, const CUipcMemHandle& handle) {
   if (!descriptor || ticket.offset > ticket.slab_size || ticket.size > ticket.slab_size - ticket.offset)
     throw driver::Failure(CUDA_ERROR_INVALID_VALUE, "the memory is no longer on offer");
   CUmemGenericAllocationHandle memory = 0;
-  DRIVER(cuMemImportFromShareableHandle).or_throw(&memory, as_pointer(descriptor.get()), Physical::by_descriptor);
-  std::shared_ptr<Physical> physical = Physical::imported(memory, std::move(descriptor), ticket.slab_size, {});
+  DRIVER(cuMemImportFromShareableHandle)
+      .or_throw(&memory, as_pointer(descriptor.get()), Physical::by_descriptor);
+  std::shared_ptr<Physical> physical =
+      Physical::imported(memory, std::move(descriptor), ticket.slab_size, {});
   const Range slab{Arena::own().take(ticket.slab_size).start, ticket.slab_size};
   const uint64_t start = slab.start + ticket.offset;
   try {
