@@ -28,6 +28,16 @@ write_checkpoint.argtypes = (c_uint64, c_void_p)
 write_checkpoint.restype = None
 
 
+def doubt(gradient: Any) -> weakref.ref[Any]:
+    vars(gradient).pop("_unstick_is_put_back", None)
+    return weakref.ref(gradient)
+
+
+def is_spoilt(gradient: Any) -> bool:
+    """For one that was doubted. The program may have cleared it since, or an attempt have put it back."""
+    return "_unstick_is_put_back" not in vars(gradient) and bool(gradient.any())
+
+
 class Checkpoint:
     """Its keys are numbers that no memory has as its address, one for each device."""
 
@@ -116,7 +126,7 @@ class Steps:
         self.damaged = [
             (weight, gradient)
             for weight, gradient in self.damaged
-            if (now := weight.grad) is not None and id(now) == id(gradient()) and now.any()
+            if (now := weight.grad) is not None and id(now) == id(gradient()) and is_spoilt(now)
         ]
         return [weight.grad for weight, _ in self.damaged]
 

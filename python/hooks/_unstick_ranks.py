@@ -6,12 +6,14 @@ that may make this rank skip one is left sticky, as it is in plain CUDA.
 """
 
 import sys
+import threading
 from typing import Any
 
 import torch
 import torch.distributed
 from _unstick_progress import all_optimisers, leaves_behind, library, trainers, weights_of
 from _unstick_skipped import would_skip_collective
+from _unstick_tensors import PREFIX
 
 DDP = torch.nn.parallel.DistributedDataParallel
 ADVICE = "For all ranks to skip a step together, put it in unstick.attempt(..., group=...)"
@@ -50,6 +52,20 @@ def check_error(thread: int, is_gloo: bool) -> None:
         give_up("this rank would skip a collective or a step that the others make")
 
 
+class LostTensor(torch.Tensor):
+    """The error of a later use makes the rank skip things too."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **(kwargs or {}))
+        except RuntimeError as error:
+            if PREFIX in str(error):
+                check_error(threading.get_ident(), is_gloo=False)
+            raise
+
+
 def collectives_so_far() -> int:
     groups = list(torch.distributed.distributed_c10d._world.pg_map)
     backends = [group._get_backend(each) for group in groups for each in group._device_types]
@@ -58,6 +74,9 @@ def collectives_so_far() -> int:
 
 def check_lost(lost: list[Any]) -> None:
     """A program may leave out the backward pass of a lost loss, but not unless the ranks have spoken since."""
+    for each in lost if is_one_of_several() else ():
+        if type(each) is torch.Tensor:
+            each.__class__ = LostTensor
     if not is_on_its_own():
         return
     trained = {id(each) for optimiser, _ in all_optimisers() for each in weights_of(optimiser)}

@@ -11,6 +11,7 @@ from _unstick_progress import (
     Steps,
     Trainer,
     all_optimisers,
+    doubt,
     has_hidden_steps,
     steps_of,
     tensors_in,
@@ -58,7 +59,7 @@ def drop_lost_pass(trainer: Trainer) -> None:
             if weight.grad is None:
                 continue
             if weight.grad.layout == torch.strided:
-                steps.damaged.append((weight, weakref.ref(weight.grad)))
+                steps.damaged.append((weight, doubt(weight.grad)))
             else:
                 steps.has_lost_sum |= has_accumulated
                 weight.grad = None
@@ -150,7 +151,7 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         for each in everyone:
             if each.has_lost_pass:
                 optimised = {id(weight.grad) for weight in weights}
-                each.loose = [weakref.ref(one) for one in gradients if id(one) not in optimised]
+                each.loose = [doubt(one) for one in gradients if id(one) not in optimised]
                 drop_lost_pass(each)
 
 

@@ -18,6 +18,8 @@ COLLECTIVE = re.compile(
 # These count only beside the name of torch.distributed itself, since tensors and sockets have them too.
 COLLECTIVE_OF_MODULE = re.compile(r"(broadcast|gather|scatter|reduce|batch_isend|i?send|i?recv)\w*")
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
+# An exception that comes this far may be raised again anywhere.
+PASSED_ON = re.compile(r"(threading|asyncio)\b")
 CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|unstick|Fault|Timeout)\b")
 SUPPRESSES = re.compile(r"suppress|[rR]aises")
 
@@ -41,7 +43,12 @@ def names_in(code: CodeType) -> Iterator[str]:
 def communicates(names: Iterable[str], scope: Mapping[str, object], seen: set[CodeType]) -> bool:
     names = set(names)
     values = [scope[each] for each in names if each in scope]
-    values += [inspect.getattr_static(value, each, None) for value in values for each in names]
+    known = set(map(id, values))
+    for owner in values:  # This grows meanwhile.
+        for each in (inspect.getattr_static(owner, name, None) for name in names):
+            if id(each) not in known:
+                known.add(id(each))
+                values.append(each)
     has_module = any(each is sys.modules["torch.distributed"] for each in values)
     if any(
         COLLECTIVE.fullmatch(each) or (has_module and COLLECTIVE_OF_MODULE.fullmatch(each)) for each in names
@@ -54,7 +61,7 @@ def communicates(names: Iterable[str], scope: Mapping[str, object], seen: set[Co
             continue
         function = inspect.unwrap(value)
         if str(function.__module__).startswith("torch.distributed"):
-            if COLLECTIVE_OF_MODULE.fullmatch(function.__name__):
+            if COLLECTIVE.fullmatch(function.__name__) or COLLECTIVE_OF_MODULE.fullmatch(function.__name__):
                 return True
         elif (
             is_programs(function.__module__)
@@ -81,7 +88,7 @@ def around(tree: ast.AST, line: int) -> list[ast.AST]:
 
 
 def catch(node: ast.AST, line: int) -> tuple[list[ast.stmt], set[type]] | None:
-    """If the node would catch the exception: what it guards, and the kinds of node in its handler."""
+    """If the node would surely catch the exception: what it guards, and the kinds of node in its handler."""
     if isinstance(node, ast.With) and any(SUPPRESSES.search(ast.unparse(each)) for each in node.items):
         return (node.body, set()) if has_line(node.body, line) else None
     if not isinstance(node, ast.Try) or not has_line(node.body, line):
@@ -89,7 +96,7 @@ def catch(node: ast.AST, line: int) -> tuple[list[ast.stmt], set[type]] | None:
     for handler in node.handlers:
         if handler.type is None or CATCHES.search(ast.unparse(handler.type)):
             kinds = {type(each) for each in ast.walk(handler)}
-            return None if isinstance(handler.body[-1], ast.Raise) else (node.body + node.orelse, kinds)
+            return None if ast.Raise in kinds else (node.body + node.orelse, kinds)
     return None
 
 
@@ -125,7 +132,7 @@ def called_from(line: int, code: list[ast.AST]) -> Iterator[str]:
 def would_skip_collective(frame: FrameType | None) -> bool:
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if COLLECTIVE_CODE.match(module):
+        if COLLECTIVE_CODE.match(module) or PASSED_ON.match(module):
             return True
         if is_programs(module):
             source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))

@@ -17,6 +17,7 @@ from _unstick_progress import (
     Trainer,
     all_optimisers,
     has_hidden_steps,
+    is_spoilt,
     leaves_behind,
     own_trainer,
     steps_of,
@@ -115,7 +116,9 @@ def refuse_loose_gradients(trainer: Trainer, outputs: Any) -> None:
     """With no optimiser there is no telling whether earlier passes' sums were in them too."""
     loose, leaves = {id(each()) for each in trainer.loose}, leaves_behind(outputs)
     spoilt = [
-        each.grad for each in leaves if each.grad is not None and id(each.grad) in loose and each.grad.any()
+        each.grad
+        for each in leaves
+        if each.grad is not None and id(each.grad) in loose and is_spoilt(each.grad)
     ]
     trainer.loose = []
     for each in spoilt:

@@ -1,12 +1,13 @@
 import functools
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from ctypes import byref, c_uint64
+from dataclasses import dataclass
 from datetime import timedelta
 from numbers import Number
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._abi import library
 from ._deadline import in_seconds
@@ -81,12 +82,12 @@ def put_back(snapshot: Snapshot, cause: BaseException | None) -> None:
     raise Error(f"the state could not be put back, since {MOST_TRIES} tries met faults") from cause
 
 
-def job_for(group: object, state: tuple[object, ...]) -> "Job":
+def job_for(group: object) -> "Job":
     if "torch.distributed" not in sys.modules:
         raise TypeError(f"group must be a process group of torch.distributed's, not {type(group).__name__}")
     from ._job import job_of
 
-    return job_of(group, state)
+    return job_of(group)
 
 
 @contextmanager
@@ -111,8 +112,8 @@ class Block:
     def finish(self, raised: BaseException | None) -> BaseException | None:
         try:
             failure = wait_for(self.watch)
-        except KeyboardInterrupt as interrupt:
-            return interrupt
+        except BaseException as error:
+            return error
         if isinstance(raised, RuntimeError) and library.unstick_python_errors_of_all() != self.errors_of_all:
             failure = failure or latest_loss()  # A thread that the block was waiting for may have had it.
         # An interrupt or a cancellation is never hidden, and an inner attempt has said all there is to say.
@@ -124,18 +125,37 @@ class Block:
         return failure
 
 
-def conclude_together(
-    job: "Job", state: tuple[object, ...], saved: Snapshot | None, raised: BaseException | None
-) -> BaseException | None:
+@dataclass
+class Given:
+    """An attempt's state, as a job needs it. If the block has not run, nothing was saved."""
+
+    state: tuple[object, ...]
+    saved: Snapshot | None
+    cause: BaseException | None
+
+    @property
+    def was_saved(self) -> bool:
+        return self.saved is not None
+
+    def restore(self) -> None:
+        if self.saved is not None:
+            put_back(self.saved, self.cause)
+
+    def ddps(self) -> list[Any]:
+        if self.saved is not None:
+            return self.saved.ddps
+        # The block may have been refused for what is in the state.
+        with Snapshot() as search, suppress(TypeError, ValueError):
+            search.save(self.state)
+        return search.ddps
+
+
+def conclude_together(job: "Job", given: Given) -> BaseException | None:
     """Returns what this rank must raise."""
+    raised = given.cause
     is_own = isinstance(raised, Error) or not job.is_refused
-
-    def restore() -> None:
-        if saved is not None:
-            put_back(saved, raised)
-
     try:
-        verdict = job.conclude(raised, restore, state)
+        verdict = job.conclude(raised, given)
     except Error:
         if isinstance(raised, Exception | None):
             raise
@@ -162,7 +182,7 @@ def attempt(
         raise TypeError("a number or a text can't be put back; a deadline is given as deadline=SECONDS")
     follow_tasks()
     has_attempted.set(True)
-    job = None if group is None else job_for(group, state)
+    job = None if group is None else job_for(group)
     with Snapshot() as snapshot:
         raised: BaseException | None = None
         block = None
@@ -178,7 +198,7 @@ def attempt(
         if block is not None:
             raised = block.finish(raised)
         if job is not None:
-            raised = conclude_together(job, state, block and snapshot, raised)
+            raised = conclude_together(job, Given(state, block and snapshot, raised))
         elif raised is not None and block is not None:
             put_back(snapshot, raised)
         if raised is not None:

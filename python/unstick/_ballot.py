@@ -14,6 +14,7 @@ class Ballot:
 
     def __init__(self, store: Any, size: int) -> None:
         self.store, self.size = store.clone(), size
+        self.topics: list[str] = []
 
     def agree(self, vote: int) -> bool:
         """True for the rank that is the last."""
@@ -40,9 +41,16 @@ class Ballot:
         """Doesn't wait. To read the outcome itself would, if the vote had been forgotten meanwhile."""
         return bool(self.store.check([f"{vote}/failed"]))
 
-    def is_shared(self, vote: int, text: str) -> bool:
-        """Whether the first rank to ask had the same text."""
-        return bool(self.store.compare_set(f"{vote}/text", "", text).decode() == text)
+    def is_shared(self, vote: int, topic: str, text: str) -> bool:
+        """Whether every rank that has spoken on this topic had the same text."""
+        key = f"{vote}/on/{topic}"
+        self.topics.append(key)
+        return bool(self.store.compare_set(key, "", text).decode() == text)
+
+    def forget_topics(self) -> None:
+        """Only once every rank has spoken."""
+        while self.topics:
+            self.store.delete_key(self.topics.pop())
 
     def outcome(self, vote: int) -> str:
         """Waits for it, for as long as the group's timeout."""
@@ -58,5 +66,5 @@ class Ballot:
     def forget(self, votes: range) -> None:
         """Only once every rank has gone on to a later one. Several votes mean that there was a repair."""
         for vote in votes:
-            for suffix in ("", "/count", *(("/failed", "/lines", "/text") if len(votes) > 1 else ())):
+            for suffix in ("", "/count", *(("/failed", "/lines") if len(votes) > 1 else ())):
                 self.store.delete_key(f"{vote}{suffix}")

@@ -71,21 +71,20 @@ class Channel:
         self.backend.allreduce([total]).wait()
         return int(total.item())
 
-    def abort(self) -> None:
+    def abort(self, was_used: bool) -> None:
         if not self.is_gloo:
             self.backend.abort()
             return
-        # gloo has no such call, but a wait that times out closes all its connections.
-        if self.group.size() > 1:
-            peer = (self.group.rank() + 1) % self.group.size()
-            for tag in range(UNUSED_TAG, UNUSED_TAG + len(self.backend.options._devices)):
-                with suppress(RuntimeError):
-                    self.backend.recv([torch.empty(1, device="cpu")], peer, tag).wait(
-                        timedelta(milliseconds=1)
-                    )
+        # gloo has no such call, but a wait that times out closes all its connections. One for a peer that has
+        # closed its own fails at once, and closes nothing.
+        tags = range(UNUSED_TAG, UNUSED_TAG + len(self.backend.options._devices))
+        for tag, peer in itertools.product(tags, set(range(self.group.size())) - {self.group.rank()}):
+            with suppress(RuntimeError):
+                self.backend.recv([torch.empty(1, device="cpu")], peer, tag).wait(timedelta(milliseconds=1))
         # This ends after all earlier collectives, which may have been copying their results.
-        with suppress(RuntimeError):
-            self.backend.barrier().wait()
+        if was_used:
+            with suppress(RuntimeError):
+                self.backend.barrier().wait()
 
     def successor(self, store: Any) -> "Channel":
         old = self.backend.options

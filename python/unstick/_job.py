@@ -12,9 +12,9 @@ A rank that can't go on, or that has died, ends the job: then this and every lat
 
 import atexit
 import threading
-from collections.abc import Callable
+from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import distributed
@@ -34,7 +34,16 @@ jobs: dict[Any, "Job"] = {}
 in_attempt = threading.Lock()
 
 
-def job_of(group: object, state: tuple[object, ...]) -> "Job":
+class State(Protocol):
+    """What an attempt was given."""
+
+    @property
+    def was_saved(self) -> bool: ...
+    def restore(self) -> None: ...
+    def ddps(self) -> list[Any]: ...
+
+
+def job_of(group: object) -> "Job":
     groups = all_groups() if distributed.is_initialized() else {}
     if not isinstance(group, distributed.ProcessGroup):
         raise TypeError(f"group must be a process group that this rank is in, not {type(group).__name__}")
@@ -42,7 +51,6 @@ def job_of(group: object, state: tuple[object, ...]) -> "Job":
         raise ValueError("the process group has been destroyed")
     if group not in jobs:
         jobs[group] = Job(group, groups[group])
-        jobs[group].settle(state)
     return jobs[group]
 
 
@@ -63,9 +71,6 @@ class Job:
         self.for_connecting = Ballot(self.store, group.size())
         self.vote = self.oldest_vote = 0
         self.why_ended = ""
-        self.settled: list[
-            int
-        ] = []  # The objects of an attempt's state, if none of them will change its layout.
         self.outside: tuple[list[Any], list[int]] = [], []
         self.watched: tuple[int, int] | None = None  # An open attempt's vote, and the last loss before it.
         self.is_refused = False
@@ -120,7 +125,7 @@ class Job:
             except RuntimeError as error:
                 self.why_ended = f"the store failed: {error}"
             self.watched = None
-            self.abort(self.channels())
+            self.abort(self.channels(), were_used=True)
             self.has_aborted.set()
 
     def has_failed(self, watched: tuple[int, int]) -> bool:
@@ -130,12 +135,12 @@ class Job:
             self.ballot.refuse(vote)
         return self.ballot.has_failed(vote) and self.watched is watched
 
-    def abort(self, channels: list[Channel]) -> None:
+    def abort(self, channels: list[Channel], were_used: bool) -> None:
         """All at once, since each of NCCL's waits for the kernels of the others."""
 
         def abort_one(channel: Channel) -> None:
             try:
-                channel.abort()
+                channel.abort(were_used)
             except RuntimeError as error:
                 self.why_ended = self.why_ended or f"rank {self.rank} could not abort a communicator: {error}"
 
@@ -159,38 +164,32 @@ class Job:
         library.unstick_python_set_agreeing(1)
         self.watched = self.vote, library.unstick_python_last_loss()
 
-    def conclude(
-        self, failure: BaseException | None, restore: Callable[[], None], state: tuple[object, ...]
-    ) -> Error | None:
+    def conclude(self, failure: BaseException | None, state: State) -> Error | None:
         """Returns what all ranks raise, unless they commit. Raises if the job has ended."""
-        has_committed = False
+        own_vote = self.vote
         try:
             if collectives_of(self.outside[0]) != self.outside[1]:
                 raise Error("the block used a group that has ranks outside the attempt's")
             if failure is not None and not isinstance(failure, Exception):
                 raise Error(f"it raised {type(failure).__name__}")
-            if not (has_committed := self.commits(failure)):
-                return self.repair(restore, state)
-            self.settle(state)
+            if not state.was_saved and library.unstick_python_has_lost_collective():
+                raise Error("it has lost a collective from before the attempt")
+            if not self.commits(failure):
+                return self.repair(state)
+            # All ranks are here, so none can be left with another layout than the rest.
+            for each in state.ddps():
+                _parallel.settle_buckets(each)
             return None
         except BaseException as error:
-            self.end(f"rank {self.rank} can't go on: {error}")
-            if not has_committed:
+            if not self.end(own_vote, f"rank {self.rank} can't go on: {str(error) or repr(error)}"):
                 with suppress(Exception):
-                    restore()
+                    state.restore()
             if not isinstance(error, Exception):
                 raise
             raise Error(f"the job has ended: {self.why_ended}") from failure
         finally:
             library.unstick_python_set_agreeing(0)
             in_attempt.release()
-
-    def settle(self, state: tuple[object, ...]) -> None:
-        """All ranks are here, so this is where DDP can safely make its one change of layout."""
-        if self.settled != (ids := [id(each) for each in state]):
-            self.settled = (
-                ids if all([_parallel.settle_buckets(each) for each in _parallel.ddps_in(state)]) else []
-            )
 
     def commits(self, failure: BaseException | None) -> bool:
         if failure is None:
@@ -224,20 +223,27 @@ class Job:
         self.ballot.agree(self.vote)
         self.is_agreed()
 
-    def repair(self, restore: Callable[[], None], state: tuple[object, ...]) -> Error:
+    def reset_ddps(self, state: State) -> None:
+        counts: Counter[str] = Counter()
+        for each in state.ddps():
+            _parallel.reset(each)
+            counts[name := each.process_group.group_name] += 1
+            if not self.ballot.is_shared(self.vote, f"{name}/{counts[name]}", _parallel.layout_of(each)):
+                raise Error("the failure came while DDP was laying out its buckets, which now differ by rank")
+
+    def repair(self, state: State) -> Error:
         refused = self.vote - 1
         self.must_look.set()
         self.has_aborted.wait()
         self.is_agreed()
         for _ in range(MOST_ROUNDS):
             library.unstick_python_wait_for_all()
-            restore()
-            self.settled = []
-            if not self.ballot.is_shared(self.vote, _parallel.reset_all(state)):
-                raise Error("the failure came while DDP was laying out its buckets, which now differ by rank")
+            state.restore()
+            self.reset_ddps(state)
             if health().state == "stuck":
                 raise Error(f"its GPU is stuck: {health().reason or health().would_decline}")
             self.meet()
+            self.ballot.forget_topics()
             verdict = _verdicts.as_exception(self.ballot.lines(refused))
             if self.reconnect():
                 return verdict
@@ -270,13 +276,18 @@ class Job:
             return True
         self.for_connecting = Ballot(self.store, self.group.size())
         self.meet()
-        self.abort(made)
+        self.abort(made, were_used=False)
         return False
 
-    def end(self, why: str) -> None:
-        self.why_ended = self.why_ended or why
+    def end(self, own_vote: int, why: str) -> bool:
+        """True if the attempt has committed all the same, since this rank had agreed."""
+        self.why_ended, has_committed = self.why_ended or why, False
         with suppress(RuntimeError):
-            self.ballot.end(self.vote, self.why_ended)
+            has_committed = self.ballot.decide(own_vote, END + self.why_ended) == YES
+            self.ballot.end(own_vote, self.why_ended)
+        if has_committed:
+            self.watched = None
         if self.watched is not None:
             self.must_look.set()
             self.has_aborted.wait(_heartbeat.PATIENCE)
+        return has_committed

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ._abi import library
+
 if TYPE_CHECKING:
     from ._snapshot import Snapshot
 
@@ -30,34 +32,25 @@ def is_fsdp(module: object) -> bool:
     return hasattr(type(module), "_get_fsdp_state")
 
 
-def ddps_in(value: object) -> list[Any]:
-    if isinstance(value, torch.nn.Module):
-        return [value] if is_ddp(value) else ddps_in(list(value.children()))
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return [ddp for each in parts for ddp in ddps_in(each)]
-
-
-def settle_buckets(ddp: Any) -> bool:
-    """DDP lays out its buckets again after its first step, by a collective. False if that is still to come."""
+def settle_buckets(ddp: Any) -> None:
+    """DDP lays out its buckets again after its first step, by a collective. This does nothing at other times."""
     if ddp.reducer._rebuild_buckets():
         ddp._has_rebuilt_buckets = True
-    return bool(ddp._has_rebuilt_buckets or ddp.find_unused_parameters)
 
 
 def reset(ddp: Any) -> None:
     """All its ranks must do this, or none."""
+    if ddp.static_graph and not ddp._static_graph_delay_allreduce_enqueued:
+        raise RuntimeError("DDP with static_graph can't go on once its first step has failed")
     ddp._update_process_group(ddp.process_group)
 
 
-def reset_all(state: object) -> str:
-    """Returns a digest of their buckets."""
-    layouts = []
-    for ddp in ddps_in(state):
-        reset(ddp)
-        numbers = {id(each): number for number, each in enumerate(ddp.parameters())}
-        for bucket in ddp.reducer._get_zeros_like_grad_buckets():
-            layouts.append([numbers.get(id(each)) for each in bucket.parameters()])
-    return hashlib.sha256(repr(layouts).encode()).hexdigest()
+def layout_of(ddp: Any) -> str:
+    """A digest of its buckets."""
+    numbers = {id(each): number for number, each in enumerate(ddp.parameters())}
+    buckets = ddp.reducer._get_zeros_like_grad_buckets()
+    layout = [[numbers.get(id(each)) for each in bucket.parameters()] for bucket in buckets]
+    return hashlib.sha256(repr(layout).encode()).hexdigest()
 
 
 def groups_of(module: Any) -> list[Any]:
@@ -104,11 +97,22 @@ def reset_fsdp(module: Any) -> None:
         module.reset_iter_state()
 
 
+def check_group(ranks: int) -> None:
+    if ranks > 1 and not library.unstick_python_is_agreeing():
+        raise ValueError(
+            "a model that several ranks train can't be put back on one alone: give the attempt a group"
+        )
+
+
 def save(snapshot: "Snapshot", module: Any) -> None:
     """Call before the module's own attributes are saved."""
-    if is_ddp(module) and module.process_group.size() == 1:
-        snapshot.first_steps.append(lambda: reset(module))
+    if is_ddp(module):
+        check_group(module.process_group.size())
+        snapshot.ddps.append(module)
+        if module.process_group.size() == 1:
+            snapshot.first_steps.append(lambda: reset(module))
     elif is_fsdp(module):
+        check_group(torch.distributed.get_world_size())
         groups = groups_of(module)
         if any(
             each._partial_reduce_output is not None or any(map(unsharded_sums, each.fsdp_params))

@@ -1,17 +1,37 @@
 """Saves state for an attempt, and puts it back in the same objects."""
 
-import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, ValuesView
 from contextlib import ExitStack
+from functools import cache, lru_cache, partial
 from numbers import Number
 from typing import Any
 
 PLAIN = {bool, int, float, str, type(None)}
+CONTAINERS, FIXED_CONTAINERS = (dict, list, deque), (tuple, ValuesView)
+LEFT_ALONE = PLAIN | {set}
 
 
-@functools.cache
+def refill(container: Any, contents: Any) -> None:
+    """Another thread may be using a module, whose attributes must not vanish meanwhile."""
+    if not isinstance(container, dict):
+        container.clear()
+        container.extend(contents)
+        return
+    for key in container.keys() - contents.keys():
+        del container[key]
+    for key, value in contents.items():
+        container[key] = value
+
+
+@lru_cache(maxsize=1024)
+def without_hooks(names: tuple[str, ...]) -> list[str]:
+    """Most of a module's attributes are its hooks, and a model has few kinds of module."""
+    return [each for each in names if "_hooks" not in each]
+
+
+@cache
 def saver_of_torch() -> Callable[["Snapshot", object], bool]:
     from ._torch import save
 
@@ -23,6 +43,7 @@ class Snapshot(ExitStack):
         super().__init__()
         self.steps: list[Callable[[], object]] = []
         self.first_steps: list[Callable[[], object]] = []
+        self.ddps: list[Any] = []  # The DistributedDataParallel modules among the state.
         self.uncopied: list[Any] = []  # Tensors that are copied together, at the end.
         self.seen: dict[int, object] = {}
         for each in (self.steps, self.first_steps, self.uncopied, self.seen):
@@ -40,9 +61,9 @@ class Snapshot(ExitStack):
         if type(value) in PLAIN or id(value) in self.seen:
             return
         self.seen[id(value)] = value
-        if isinstance(value, dict | list | deque):
+        if isinstance(value, CONTAINERS):
             self.save_container(value, is_given)
-        elif isinstance(value, tuple | ValuesView) or (is_given and isinstance(value, Iterator)):
+        elif isinstance(value, FIXED_CONTAINERS) or (is_given and isinstance(value, Iterator)):
             for each in value:
                 self.save(each, is_given)
         elif self.save_of_torch(value) or self.save_of_cupy(value):
@@ -58,26 +79,17 @@ class Snapshot(ExitStack):
             step()
 
     def save_attributes(self, owner: object) -> None:
-        self.save_container(vars(owner), is_given=False, are_attributes=True)
+        attributes = vars(owner)
+        self.steps.append(partial(refill, attributes, dict(attributes)))
+        for name in without_hooks(tuple(attributes)):
+            if type(value := attributes.get(name)) not in LEFT_ALONE:
+                self.save(value, is_given=False)
 
-    def save_container(self, container: Any, is_given: bool, are_attributes: bool = False) -> None:
+    def save_container(self, container: Any, is_given: bool) -> None:
         contents: Any = dict(container) if isinstance(container, dict) else list(container)
-
-        def refill() -> None:
-            """Another thread may be using a module, whose attributes must not vanish meanwhile."""
-            if not isinstance(container, dict):
-                container.clear()
-                container.extend(contents)
-                return
-            for key in container.keys() - contents.keys():
-                del container[key]
-            for key, value in contents.items():
-                container[key] = value
-
-        self.steps.append(refill)
-        for key, each in contents.items() if isinstance(contents, dict) else enumerate(contents):
-            if type(each) not in PLAIN and not (are_attributes and "_hooks" in key):
-                self.save(each, is_given)
+        self.steps.append(partial(refill, container, contents))
+        for each in contents.values() if isinstance(contents, dict) else contents:
+            self.save(each, is_given)
 
     def save_of_cupy(self, value: Any) -> bool:
         cupy = sys.modules.get("cupy")

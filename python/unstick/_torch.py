@@ -20,6 +20,12 @@ def copy_back(tensor: Any, saved: Any) -> None:
         tensor.copy_(saved)
 
 
+def give_gradient(tensor: Any, gradient: Any) -> None:
+    tensor.grad = gradient
+    if gradient is not None:
+        gradient._unstick_is_put_back = True  # Or python/hooks would clear what a lost pass had added to.
+
+
 def copy_together(snapshot: "Snapshot") -> None:
     """A few kernels copy all the tensors of one kind, where one for each would take longer than many a step."""
     by_kind = defaultdict(list)
@@ -43,7 +49,7 @@ def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
         raise TypeError("a lazy module can't be put back before its first call")
     if tensor.is_leaf:
         gradient = tensor.grad
-        snapshot.steps.append(partial(setattr, tensor, "grad", gradient))
+        snapshot.steps.append(partial(give_gradient, tensor, gradient))
         snapshot.save(gradient)
     if not is_plain and type(tensor).__name__ == "DTensor":
         snapshot.save(tensor._local_tensor)

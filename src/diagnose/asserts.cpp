@@ -22,8 +22,12 @@ bool is_function(const std::string& kernel, const std::string& printed) {
   constexpr std::string_view unnamed = "<unnamed>::";
   std::string function = printed.substr(0, printed.find(" [with "));
   for (size_t at = 0; (at = function.find(unnamed)) != function.npos;) function.erase(at, unnamed.size());
-  return ("::" + report::short_name(report::demangled(kernel)))
-      .ends_with("::" + report::short_name(function));
+  const std::string name = report::demangled(kernel);
+  if (!function.ends_with(')')) return ("::" + report::short_name(name)).ends_with("::" + function);
+  // A device function may be named like some kernel. A kernel with a C name shows no parameters.
+  const bool may_differ = printed.find(" [with ") != printed.npos || name == kernel;
+  return function.starts_with("void ") && report::short_name(name) == report::short_name(function) &&
+         (may_differ || report::parameter_types(name).size() == report::parameter_types(function).size());
 }
 
 /// A slice's grid is one row of clusters.

@@ -5,6 +5,7 @@
 #include "diagnose/asserts.hpp"
 #include "diagnose/evidence.hpp"
 #include "diagnose/kernel_code.hpp"
+#include "diagnose/log.hpp"
 #include "diagnose/symbols.hpp"
 #include "diagnose/trace.hpp"
 #include "report/words.hpp"
@@ -81,7 +82,12 @@ void blame(Candidates& candidates, report::Event& event) {
   if (event.assertion) narrow_to(*event.assertion, candidates);
   list(candidates, event);
   const auto has_evidence = [](const Suspect& each) { return !each.evidence.empty(); };
-  if (!event.kernel && candidates.is_complete) event.likely = only_kernel(event.suspects, has_evidence);
+  // A launch that only returned the error came after the fault, which was then a copy's or the like.
+  if (!launches_block() && !candidates.all.empty() && candidates.all.front().record.launch.met_fault) {
+    event.kernel.reset();
+    event.suspects_complete = false;
+  }
+  if (!event.kernel && event.suspects_complete) event.likely = only_kernel(event.suspects, has_evidence);
 
   const auto calls_malloc = [](const Candidate& each) {
     return kernel_code::calls_malloc(*each.record.launch.kernel);

@@ -13,7 +13,7 @@
 namespace unstick::diagnose {
 namespace {
 
-constexpr size_t most_bytes_scanned = 1024;
+constexpr size_t most_bytes_scanned = 4096;
 constexpr size_t most_evidence = 4;
 
 /// Lower values are far more often sizes, or pairs of them.
@@ -23,6 +23,7 @@ bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < 
 
 void find_pointers(const objects::Kernel& kernel, void** parameters, void** extra, objects::Pointers& into) {
   const std::vector<objects::Kernel::Parameter>* layout = kernel.known_parameters();
+  into.is_cut = true;
   if (layout == nullptr) return;
   const objects::GivenArguments given(*layout, parameters, extra);
   into.frees = objects::allocations::frees();
@@ -38,7 +39,9 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
       into.words[into.count++] = {word, i, size == sizeof word};
       if (into.count == into.words.size()) return;
     }
+    if (size > most_bytes_scanned) return;
   }
+  into.is_cut = false;
 }
 
 void Examiner::add_evidence(const objects::LaunchRecord& suspect, std::vector<report::Evidence>& into) {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <string_view>
 
 #include "diagnose/markers.hpp"
+#include "driver/environment.hpp"
 
 namespace unstick::diagnose {
 namespace {
@@ -116,7 +116,7 @@ bool was_given(Timeline& timeline, Range buffer, Tick since) {
 
 bool launches_block() {
   static const bool is_set = [] {
-    const char* value = std::getenv("CUDA_LAUNCH_BLOCKING");
+    const char* value = driver::environment::get("CUDA_LAUNCH_BLOCKING");
     return value != nullptr && std::string_view(value) == "1";
   }();
   return is_set;

@@ -39,8 +39,11 @@ class Judge {
     const bool has_written =
         any_near([&](const Stretch* each) { return access.is_write || each->is_guard_broken; });
     if (has_written || (is_close && !has_origin)) add_if_shared(near);
-    if (has_written || is_close) add_those_in_step(near);
+    if (has_written || is_close) add_those_in_step(near, has_origin || !is_close);
     if (!has_origin || !is_close) return add_long_paths(access.address);
+    // Stretches share their guards, and a kernel that only reads here has broken none.
+    if (!access.is_write && !any_argument([&](Argument each) { return !each.is_const && is_in(near, each); }))
+      return;
     for (const Stretch* each : near) explained_guards_.insert(each->guard);
   }
 
@@ -94,6 +97,10 @@ class Judge {
                        [&](const auto& each) { return std::any_of(each.begin(), each.end(), is_so); });
   }
 
+  bool is_in(const Group& group, Argument argument) const {
+    return std::find(group.begin(), group.end(), stretch_at(stretches_, argument.address)) != group.end();
+  }
+
   /// Whether a launch was given the very page that faulted.
   bool is_an_argument(uint64_t page) const {
     return any_argument([&](Argument each) {
@@ -118,15 +125,14 @@ class Judge {
       at_risk_.insert(path.begin(), path.end());
   }
 
-  /// A wrong length runs off all of a kernel's buffers, and the first to fault stops the others halfway.
-  void add_those_in_step(const Group& near) {
+  /// A wrong length runs off all of a kernel's buffers, and the first to fault stops the others halfway. The
+  /// kernel may have found the first in memory, and then any launch may be the one.
+  void add_those_in_step(const Group& near, bool is_argument) {
     if (!suspects_.are_complete) {
       for (const Stretch& each : stretches_) add_if_shared({&each});
       return;
     }
-    const auto is_near = [&](Argument each) {
-      return std::find(near.begin(), near.end(), stretch_at(stretches_, each.address)) != near.end();
-    };
+    const auto is_near = [&](Argument each) { return !is_argument || is_in(near, each); };
     std::set<const Stretch*> written;
     for (const std::vector<Argument>& arguments : suspects_.of_launches) {
       if (std::none_of(arguments.begin(), arguments.end(), is_near)) continue;

@@ -12,8 +12,8 @@ SuspectArguments suspect_arguments(const Candidates& candidates) {
   std::map<const std::string*, std::vector<std::string>> types_of;
   for (const Candidate& each : candidates.all) {
     const objects::Pointers& pointers = each.record.pointers;
+    found.are_complete &= !pointers.is_cut;
     if (pointers.count == 0) continue;
-    found.are_complete &= pointers.count < pointers.words.size();
     const auto [types, is_new] = types_of.try_emplace(each.record.launch.kernel);
     if (is_new) types->second = report::parameter_types(report::demangled(*types->first));
     std::vector<Argument>& arguments = found.of_launches.emplace_back();

@@ -229,7 +229,7 @@ void record_foreign_loss(const objects::Pointers& given) {
   };
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
-  if (given.count == given.words.size()) {
+  if (given.is_cut) {
     for (auto& [start, each] : table.judged) worsen(each);
   }
   for (size_t i = 0; i < given.count; ++i) {

@@ -4,6 +4,7 @@
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/arena.hpp"
 #include "objects/memory/guards.hpp"
+#include "objects/memory/host_memory.hpp"
 #include "objects/memory/mappings.hpp"
 
 namespace unstick::recovery {
@@ -49,7 +50,7 @@ std::vector<Stretch> mapped_stretches() {
 /// Pinned memory lies among the host's own, so its buffers are taken to adjoin if they are near.
 void add_pinned(Range buffer, std::vector<Stretch>& pinned) {
   constexpr size_t near = objects::Arena::step;
-  if (pinned.empty() || buffer.start - pinned.back().range.end() > near)
+  if (pinned.empty() || buffer.start > pinned.back().range.end() + near)
     pinned.push_back({.range = buffer, .reach = near, .buffers = {}});
   pinned.back().range.size = buffer.end() - pinned.back().range.start;
   pinned.back().buffers.push_back(buffer);
@@ -57,12 +58,12 @@ void add_pinned(Range buffer, std::vector<Stretch>& pinned) {
 
 std::vector<Stretch> all_stretches() {
   std::vector<Stretch> found = mapped_stretches();
-  std::vector<Stretch> pinned;
+  std::vector<Range> on_host = objects::host_memory::registered();
   const driver::LoadedCode code;
   std::map<const objects::CallStack*, bool> by_framework;
   auto stretch = found.begin();
   objects::allocations::for_each([&](const objects::allocations::Allocation& each) {
-    if (!each.on_device) return add_pinned(each.range, pinned);
+    if (!each.on_device) return on_host.push_back(each.range);
     while (stretch != found.end() && stretch->range.end() <= each.range.start) ++stretch;
     if (stretch == found.end() || !stretch->range.contains(each.range.start)) return;
     stretch->buffers.push_back(each.range);
@@ -73,6 +74,9 @@ std::vector<Stretch> all_stretches() {
     if (is_new) known->second = driver::known_libraries::divides_buffers(code, *each.callers);
     stretch->is_divided |= known->second;
   });
+  std::sort(on_host.begin(), on_host.end(), [](Range one, Range other) { return one.start < other.start; });
+  std::vector<Stretch> pinned;
+  for (const Range each : on_host) add_pinned(each, pinned);
   found.insert(found.end(), pinned.begin(), pinned.end());
   std::sort(found.begin(), found.end(),
             [](const Stretch& one, const Stretch& other) { return one.range.start < other.range.start; });
@@ -82,10 +86,14 @@ std::vector<Stretch> all_stretches() {
 /// For a buffer from before the fault. A stuck program can free, but not allocate.
 bool is_gone(Range buffer) {
   const objects::allocations::Place place = objects::allocations::locate(buffer.start);
-  return place.is_claimed ? !place.allocation : !objects::mappings::at(buffer.start);
+  return place.is_claimed
+             ? !place.allocation
+             : !objects::mappings::at(buffer.start) && !objects::host_memory::is_registered(buffer.start);
 }
 
 }  // namespace
+
+DamageCheck::DamageCheck() : record_{.is_answered = true, .accesses = {}}, stretches_(all_stretches()) {}
 
 DamageCheck::DamageCheck(diagnose::SuspectArguments suspects)
     : suspects_(std::move(suspects)),

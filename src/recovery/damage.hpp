@@ -10,7 +10,9 @@ namespace unstick::recovery {
 
 class DamageCheck {
  public:
-  /// While the faulted instance is current.
+  /// Call either while the faulted instance is current. The first is for a fault that is no illegal access,
+  /// and looks only at the guards.
+  DamageCheck();
   explicit DamageCheck(diagnose::SuspectArguments suspects);
 
   /// Nothing if the kernel driver didn't answer.

@@ -133,6 +133,9 @@ void Handover::examine(CUresult error, diagnose::Candidates& candidates) {
   if (error == CUDA_ERROR_ILLEGAL_ADDRESS) {
     event.access = damage_check_.emplace(diagnose::suspect_arguments(candidates)).access();
     event.cause = damage_check_->cause();
+  } else if (error != CUDA_ERROR_ASSERT && error != CUDA_ERROR_LAUNCH_TIMEOUT) {
+    // A kernel may have tripped over what it had overwritten.
+    damage_check_.emplace();
   }
   if (error == CUDA_ERROR_ASSERT) {
     // The driver prints on a thread of its own.
@@ -162,6 +165,9 @@ void Handover::stop_without_recovering(const objects::RecoveryBlockers& blockers
 void Handover::after_reset(CUresult error) {
   wait_for_other_threads(patience_after_fault);
   if (stranded_ == CUDA_SUCCESS) drain_healthy_contexts();
+  // The fault was declined before it could be examined.
+  if (stranded_ == CUDA_SUCCESS && error == CUDA_ERROR_ILLEGAL_ADDRESS && !damage_check_)
+    damage_check_.emplace(diagnose::SuspectArguments{.of_launches = {}, .are_complete = false});
   const Losses losses;
   check_blockers(find_blockers(), options::settings().allow_reset);
   finish(error, &losses);

@@ -31,9 +31,7 @@ bool has_marker_come(const objects::LaunchLog& log, uint32_t mark) {
 
 std::vector<objects::Pointers> arguments_of_foreign_losses(objects::Timeline& stream) {
   std::vector<objects::Pointers> found;
-  if (objects::is_unfinished(stream, stream.unlogged.get())) {
-    found.emplace_back().count = objects::Pointers().words.size();  // Which stands for any arguments.
-  }
+  if (objects::is_unfinished(stream, stream.unlogged.get())) found.emplace_back().is_cut = true;
   objects::LaunchLog& log = *stream.log;
   const std::lock_guard lock(log.mutex);
   for (size_t i = 0; i < log.launches.size(); ++i) {

@@ -51,16 +51,17 @@ class Attempts(Case):
                 self.assertEqual(self.train(**{place: (0, 2)}), wanted)
 
     def test_a_sum_of_gradients_is_put_back(self):
-        def train(**bad):
+        def train(is_optimiser_given=True, **bad):
             model = Model()
             optimiser = optim.Adam(model.parameters())
             for batch in batches(3, **bad):
-                with suppress(unstick.Fault), unstick.attempt(optimiser):
+                with suppress(unstick.Fault), unstick.attempt(optimiser if is_optimiser_given else model):
                     model(batch).backward()
             optimiser.step()
             return outcome(model, optimiser)
 
         self.assertEqual(train(backward=(1, 2)), train())
+        self.assertEqual(train(is_optimiser_given=False, backward=(2,)), train())
 
     def test_tensors_are_put_back_in_place_after_any_exception(self):
         expanded, generator = self.ids[1].expand(3), torch.Generator()

@@ -60,6 +60,13 @@ def by_hand(model, _optimiser, ids):
         return False
 
 
+def with_a_lost_input(model, optimiser, ids):
+    with suppress(RuntimeError):
+        ids = embedding(ids, model.module.table)[0].long()
+        gpu.synchronize()
+    return in_one_try(model, optimiser, ids)
+
+
 def in_attempt(model, optimiser, ids):
     import unstick
     from unstick import _heartbeat
@@ -83,7 +90,13 @@ def main():
     tagged = Tagged()
     model = tagged if CASE == "by_hand" else torch.nn.parallel.DistributedDataParallel(tagged)
     optimiser = torch.optim.SGD(model.parameters(), 0.1)
-    steps = {"leaves_out": leaving_out_the_pass, "by_hand": by_hand, "dies": in_attempt, "stuck": in_attempt}
+    steps = {
+        "leaves_out": leaving_out_the_pass,
+        "by_hand": by_hand,
+        "input": with_a_lost_input,
+        "dies": in_attempt,
+        "stuck": in_attempt,
+    }
     for step in range(BAD_STEP + 3):
         optimiser.zero_grad()
         ids = gpu.upload(torch.tensor([1000 if IS_UNLUCKY and step == BAD_STEP else step]))

@@ -173,6 +173,20 @@ class Together(OnEachRank):
         for each in (pair, on_host):
             distributed.destroy_process_group(each)
 
+    def test_a_model_that_is_held_by_another_object_is_repaired(self):
+        class Holder:
+            state_dict = None
+
+        holder = Holder()
+        holder.model = as_ddp(Model())
+        for place in (None, "backward", None):
+            batch = Batch(gpu.upload(torch.arange(3)), place if RANK == 0 else None)
+            raising = self.assertRaises(unstick.Fault) if place else nullcontext()
+            with raising, unstick.attempt(holder, group=distributed.group.WORLD):
+                holder.model(batch).backward()
+        with self.assertRaisesRegex(ValueError, "give the attempt a group"), unstick.attempt(holder):
+            self.fail("the block was run")
+
     def test_a_good_step_leaves_nothing_in_the_store(self):
         store = distributed.distributed_c10d._get_default_store()
         counts = []

@@ -108,7 +108,7 @@ class RanksOnSimulator(Jobs):
         self.torchrun(4, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp")
 
     def test_an_unmodified_job_never_pairs_different_steps(self):
-        for case in ("early", "late", "by_hand"):
+        for case in ("early", "late", "by_hand", "input"):
             with self.subTest(case):
                 self.assert_ends("gloo", case, "stays sticky after all, since this rank")
         self.assert_ends("gloo", "leaves_out", "this rank has left out a backward pass")
@@ -136,7 +136,9 @@ class NcclOnGpu(JobsOnGpu):
 
 class GlooOnGpu(JobsOnGpu):
     def test_two(self):
-        self.torchrun(2, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp", "Unmodified")
+        self.torchrun(
+            2, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp", "Unmodified", env={"FAULTS": 5}
+        )
 
     def test_the_example(self):
         said = self.torchrun(2, ROOT / "examples/skip_bad_steps.py").stdout

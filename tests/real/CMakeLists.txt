@@ -69,3 +69,6 @@ gpu_test(real.stray_writes --needs torch --needs triton --declined overwritten -
   -- ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/stray_writes.py)
 set_tests_properties(gpu.real.stray_writes PROPERTIES LABELS "gpu;real")
 real_test(thrust COMMAND $<TARGET_FILE:real_thrust> --fault EXPECT --recovered 3 ${illegal_address})
+foreach(name nccl.healthy nccl.fault nccl.alone shared_tensor shared_tensor.expandable_segments)
+  set_tests_properties(gpu.real.${name} PROPERTIES PROCESSORS 2)
+endforeach()

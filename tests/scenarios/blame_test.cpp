@@ -168,6 +168,16 @@ TEST_F(Untraced, AKernelsFirstLaunchIsNamed) {
   EXPECT_EQ(fault_with(illegal_address).kernel, "poke_both");
 }
 
+TEST_F(Untraced, SoIsOneWhoseGridHasGrown) {
+  CUdeviceptr address = nowhere;
+  unsigned value = 1;
+  std::array<void*, 2> arguments{&address, &value};
+  queue_innocent(3);
+  EXPECT_OK(cuLaunchKernel(gpu.kernel(poke), 64, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr));
+  queue_innocent(3);
+  EXPECT_EQ(fault_with(illegal_address).kernel, poke_demangled);
+}
+
 TEST_F(Untraced, AnAssertNamesItsKernelAndItsPlace) {
   EXPECT_OK(gpu.run("insist_in_helper", stream, 1U));
   EXPECT_OK(gpu.run("insist", stream, 0U));
@@ -259,6 +269,17 @@ TEST_F(TracedGraph, HasEveryBranchAsASuspect) {
   }));
   EXPECT_OK(cuGraphLaunch(graph, stream));
   EXPECT_EQ(suspects_of(fault_with(illegal_address)), (Names{"add", "fill", poke_demangled}));
+}
+
+TEST(BlockingOnSim, SetTooLateForTheDriverBlamesNoInnocentKernel) {
+  const Gpu gpu;
+  const CUdeviceptr word = new_word();
+  setenv("CUDA_LAUNCH_BLOCKING", "1", 1);
+  gpu.crash();
+  board::raise(illegal_address);
+  expect_ok_or_lost(gpu.run("add", nullptr, word, 1U, 1U));
+  take_any_error();
+  EXPECT_EQ(suspects_of(last_fault()).count(poke_demangled), 1U);
 }
 
 TEST(AssertOnSim, ThatTheDriverPrintsAndNeverReportsEndsTheWait) {

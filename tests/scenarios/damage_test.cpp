@@ -157,6 +157,32 @@ TEST_F(DamageByAddress, IsSeenInASmallOutputThatHasNotComeToItsGuard) {
   expect_declined_for(weights);
 }
 
+TEST_F(DamageOnSim, IsSeenThoughTheInputWasNotAnArgument) {
+  const Buffer in = make(large);
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  EXPECT_RESULT(finish(queue_sweep(nullptr, out.start, 512, in.start - 4, 256 << 10)), illegal_address);
+  expect_declined_for(weights);
+}
+
+TEST_F(DamageOnSim, IsSeenAtAFaultOfAnotherKind) {
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  EXPECT_OK(sweep(out.start, 0, 512, (3 << 20) / 512 + 8));
+  EXPECT_RESULT(finish(gpu->run(poke, nullptr, out.start + 1, 1U)), CUDA_ERROR_MISALIGNED_ADDRESS);
+  expect_declined("may have overwritten");
+  expect_named(weights);
+}
+
+TEST_F(DamageOnSim, IsNotExcusedByAStrayReadOfAnotherBuffer) {
+  const Buffer out = make(small);
+  const Buffer weights = make(small);
+  const Buffer in = make(page);
+  EXPECT_OK(sweep(out.start, 0, 512, (3 << 20) / 512 + 8));
+  EXPECT_RESULT(sweep(0, in.start, 512), illegal_address);
+  expect_declined_for(weights);
+}
+
 TEST_F(DamageByAddress, IsSeenInAGraph) {
   const Buffer in = make(large);
   const Buffer out = make(small);

@@ -69,11 +69,22 @@ void share(const std::function<void(Side&)>& in_owner, const std::function<void(
   EXPECT_EQ(read_word(neighbour), 1U);
 }
 
-TEST(Ipc, BothSidesRecoverAndKeepTheMapping) {
-  const auto take_turns = [](Side& side, unsigned turn) {
+struct Switching {
+  const char* name;
+  bool is_drill;
+};
+
+using IpcSwitch = testing::TestWithParam<Switching>;
+INSTANTIATE_TEST_SUITE_P(, IpcSwitch, testing::Values(Switching{"fault", false}, Switching{"drill", true}),
+                         ByName());
+
+TEST_P(IpcSwitch, BothSidesKeepTheMappingAndTheEvent) {
+  const bool is_drill = GetParam().is_drill;
+  if (is_drill) set_option("UNSTICK_DRILL", "1");
+  const auto take_turns = [&](Side& side, unsigned turn) {
     for (unsigned round = 0; round < 4; ++round) {
       if (round % 2 == turn) {
-        side.gpu.fault();
+        if (!is_drill) side.gpu.fault();
         side.add_and_record(10);
         side.meet();
       } else {
@@ -83,7 +94,8 @@ TEST(Ipc, BothSidesRecoverAndKeepTheMapping) {
       }
       side.meet();
     }
-    expect_recoveries(2);
+    EXPECT_GE(switches().size(), 2U);
+    for (const Reported& each : switches()) EXPECT_TRUE(each.recovered) << each.reason;
   };
   share([&](Side& side) { take_turns(side, 0); },
         [&](Side& side) {
@@ -183,10 +195,14 @@ TEST(Ipc, ALostKernelThatHadBothSidesMemoryIsNotRunAgain) {
         CUdeviceptr other = 0;
         EXPECT_OK(
             cuIpcOpenMemHandle(&other, side.hear<CUipcMemHandle>(), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+        const CUdeviceptr unshared = new_word();
         side.gpu.crash(side.stream);
+        EXPECT_OK(side.gpu.run("poke_both", side.stream, unshared, other, 7U));
         EXPECT_OK(side.gpu.run("poke_both", side.stream, side.word, other, 7U));
         EXPECT_RESULT(cuStreamSynchronize(side.stream), illegal_address);
         EXPECT_RESULT(side.gpu.run("poke_both", side.stream, side.word, other, 8U), CUDA_ERROR_ILLEGAL_STATE);
+        EXPECT_OK(side.gpu.run("poke_both", side.stream, unshared, other, 8U));
+        EXPECT_OK(cuStreamSynchronize(side.stream));
         EXPECT_EQ(read_word(side.word), 5U);
         side.meet();
       },

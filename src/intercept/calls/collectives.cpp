@@ -4,6 +4,7 @@
 #include "objects/code/arguments.hpp"
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/mappings.hpp"
+#include "objects/memory/sharing.hpp"
 #include "report/publish.hpp"
 #include "support/bytes.hpp"
 
@@ -18,7 +19,7 @@ CUresult refuse_collective() {
   if (!collectives::will_be_repaired && explained_for.exchange(fault) != fault) {
     report::say(
         "a collective is refused, since an earlier one was lost and the ranks would pair up different steps; "
-        "have every rank abort that communicator and make another");
+        "have every rank make another communicator, or for a kernel of your own share a new buffer");
   }
   return CUDA_ERROR_ILLEGAL_STATE;
 }
@@ -50,6 +51,7 @@ std::optional<collectives::Communicator> communicator_of(const objects::Kernel& 
     return packed.size() >= sizeof(uint64_t) ? std::optional(load_unaligned<uint64_t>(packed.data()))
                                              : std::nullopt;
   }
+  if (kernel.is_pytorchs) return std::nullopt;
   objects::Pointers given;
   diagnose::find_pointers(kernel, launch.parameters, launch.extra, given);
   std::optional<uint64_t> own;
@@ -60,7 +62,8 @@ std::optional<collectives::Communicator> communicator_of(const objects::Kernel& 
     has_others |= mapping->physical->is_imported();
     if (own || !mapping->physical->is_exported()) continue;
     const auto allocation = objects::allocations::locate(each.address).allocation;
-    own = allocation ? allocation->range.start : mapping->range.start;
+    if (!allocation) own = mapping->range.start;
+    if (allocation && objects::sharing::is_offered(allocation->range.start)) own = allocation->range.start;
   }
   return has_others ? own : std::nullopt;
 }

@@ -59,10 +59,10 @@ struct Translation {
     function = &function->as_run_in(stream != nullptr ? &stream->context()
                                                       : objects::context_of_code_on(launch.stream));
     entry.launch.kernel = &function->kernel().name();
-    entry.stands_out = stream != nullptr && !function->kernel().was_launched(stream->context().device());
+    const bool is_first = stream != nullptr && !function->kernel().was_launched(stream->context().device());
+    entry.stands_out = function->kernel().is_outgrown_by(launch.demand.grid) || is_first;
     if (lost_work::blocks::are_followed()) {
-      if (entry.stands_out)
-        function->kernel().is_pytorchs = diagnose::calling_pytorch() != diagnose::Pytorch::none;
+      if (is_first) function->kernel().is_pytorchs = diagnose::calling_pytorch() != diagnose::Pytorch::none;
       entry.is_foreign = !function->kernel().is_pytorchs;
     }
     if (function->kernel().known_parameters() == nullptr) [[unlikely]] {

@@ -41,6 +41,15 @@ class Kernel {
   const bool is_collective;               ///< The kernel is one of NCCL's.
   std::atomic<bool> is_pytorchs = false;  ///< Its first launch was from one of PyTorch's own operations.
 
+  /// Whether a launch has at least twice the blocks of any that this has been true of. A wrong length often
+  /// shows so.
+  bool is_outgrown_by(const std::array<unsigned, 3>& grid) {
+    const uint64_t blocks = uint64_t{grid[0]} * grid[1] * grid[2];
+    if (blocks / 2 < most_blocks_.load(std::memory_order_relaxed)) return false;
+    most_blocks_.store(blocks, std::memory_order_relaxed);
+    return true;
+  }
+
   bool was_launched(CUdevice device) const { return (launched_on_ & bit(device)) != 0; }
 
   /// The kernel has been queued in `context`, or put in a graph. Any state that it may leave, and that can't
@@ -89,6 +98,7 @@ class Kernel {
   Code& code_;
   const std::string& name_;
   std::atomic<uint64_t> launched_on_ = 0;
+  std::atomic<uint64_t> most_blocks_ = 0;
   std::atomic<uint64_t> is_harmless_on_ = 0;
   std::atomic<bool> knows_parameters_ = false;
 

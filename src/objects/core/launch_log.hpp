@@ -41,8 +41,9 @@ struct Pointers {
 
   std::array<Word, 12> words;
   size_t count = 0;
-  uint64_t nulls = 0;  ///< A bit for each of the first parameters that is a word of zeros.
-  uint64_t frees = 0;  ///< How many allocations had been freed by then.
+  uint64_t nulls = 0;   ///< A bit for each of the first parameters that is a word of zeros.
+  uint64_t frees = 0;   ///< How many allocations had been freed by then.
+  bool is_cut = false;  ///< There may be more.
 };
 
 /// Return addresses, the innermost first.

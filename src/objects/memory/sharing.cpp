@@ -65,6 +65,12 @@ CUipcMemHandle offer(const allocations::Allocation& allocation) {
   return std::bit_cast<CUipcMemHandle>(known->second.ticket);
 }
 
+bool is_offered(uint64_t start) {
+  auto& shares = immortal<Shares>();
+  const std::lock_guard lock(shares.mutex);
+  return shares.offered.contains(start);
+}
+
 void withdraw(uint64_t start) {
   if (!any_offered) return;
   auto& shares = immortal<Shares>();

@@ -9,6 +9,8 @@ namespace unstick::objects::sharing {
 
 CUipcMemHandle offer(const allocations::Allocation& allocation);
 
+bool is_offered(uint64_t start);
+
 /// The allocation at `start` is being freed.
 void withdraw(uint64_t start);
 
