@@ -341,14 +341,14 @@ IN_ATTEMPTS = Run(Side.UNSTICK, "job_attempts", switches=3)
 JOB = [
     Row(
         "job_step",
-        "ResNet-50 step of two ranks, in an attempt with a group (baseline: in the same job, with no attempt)",
+        "ResNet-50 step of two ranks, in an attempt with a group (baseline: the same job, with no attempt)",
         (IN_ATTEMPTS, "bare"),
         (IN_ATTEMPTS, "in_attempt"),
         Ratio(1.03),
     ),
     Row(
         "job_fault",
-        "That job, from a bad step's start to the next one's end (baseline: torchrun's restart from a checkpoint)",
+        "That job, from a bad step's start to the next one's end (baseline: torchrun's restart)",
         (Run(Side.PLAIN, "job_restarts"), "recover"),
         (IN_ATTEMPTS, "recover"),
         Speedup(5),

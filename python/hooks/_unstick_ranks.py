@@ -1,8 +1,8 @@
 """Keeps a rank from falling out of step with the others.
 
-Ranks pair their collectives only by order. One that skips a collective, or an optimiser's step, would go on to
-mix different steps or weights, and nothing would say so. So unless an attempt has the ranks agree, an error
-that may make this rank skip one is left sticky, as it is in plain CUDA.
+Ranks pair their collectives only by order. One that skips a collective, or an optimiser's step, would go on
+to mix different steps or weights, and nothing would say so. So unless an attempt has the ranks agree, an
+error that may make this rank skip one is left sticky, as it is in plain CUDA.
 """
 
 import sys
@@ -52,7 +52,7 @@ def check_error(thread: int, is_gloo: bool) -> None:
         give_up("this rank would skip a collective or a step that the others make")
 
 
-class LostTensor(torch.Tensor):
+class LostTensor(torch.Tensor):  # type: ignore[misc]
     """The error of a later use makes the rank skip things too."""
 
     @classmethod
@@ -73,7 +73,7 @@ def collectives_so_far() -> int:
 
 
 def check_lost(lost: list[Any]) -> None:
-    """A program may leave out the backward pass of a lost loss, but not unless the ranks have spoken since."""
+    """A program may leave out the backward pass of a lost loss only if the ranks have spoken since."""
     for each in lost if is_one_of_several() else ():
         if type(each) is torch.Tensor:
             each.__class__ = LostTensor

@@ -198,7 +198,7 @@ def attempt(
         if block is not None:
             raised = block.finish(raised)
         if job is not None:
-            raised = conclude_together(job, Given(state, block and snapshot, raised))
+            raised = conclude_together(job, Given(state, snapshot if block else None, raised))
         elif raised is not None and block is not None:
             put_back(snapshot, raised)
         if raised is not None:

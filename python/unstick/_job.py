@@ -7,7 +7,7 @@ Each attempt ends in a vote. While it is open, a thread looks whether some rank 
 3. put their state back, and vote on that;
 4. make new communicators, and vote on those. If a rank meets another fault there, they start again.
 
-A rank that can't go on, or that has died, ends the job: then this and every later attempt raises on all ranks.
+A rank that can't go on, or that has died, ends the job: this and every later attempt raises on all ranks.
 """
 
 import atexit
@@ -125,7 +125,10 @@ class Job:
             except RuntimeError as error:
                 self.why_ended = f"the store failed: {error}"
             self.watched = None
-            self.abort(self.channels(), were_used=True)
+            try:
+                self.abort(self.channels(), were_used=True)
+            except Exception as error:
+                self.why_ended = f"rank {self.rank} could not abort its communicators: {error}"
             self.has_aborted.set()
 
     def has_failed(self, watched: tuple[int, int]) -> bool:

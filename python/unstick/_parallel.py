@@ -33,7 +33,7 @@ def is_fsdp(module: object) -> bool:
 
 
 def settle_buckets(ddp: Any) -> None:
-    """DDP lays out its buckets again after its first step, by a collective. This does nothing at other times."""
+    """DDP lays out its buckets again after its first step, by a collective. At other times this is idle."""
     if ddp.reducer._rebuild_buckets():
         ddp._has_rebuilt_buckets = True
 

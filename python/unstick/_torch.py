@@ -27,7 +27,7 @@ def give_gradient(tensor: Any, gradient: Any) -> None:
 
 
 def copy_together(snapshot: "Snapshot") -> None:
-    """A few kernels copy all the tensors of one kind, where one for each would take longer than many a step."""
+    """A few kernels copy all the tensors of one kind, where one for each would outlast many a step."""
     by_kind = defaultdict(list)
     for each in snapshot.uncopied:
         by_kind[each.dtype, each.device].append(each)

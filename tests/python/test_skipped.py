@@ -29,7 +29,7 @@ mean, all_reduce.__module__ = all_reduce, "torch.distributed.distributed_c10d"
 SKIPS = (
     "try:\n fault()\n holder.trainer.exchange()\nexcept: pass",
     "try:\n fault()\n mean(x)\nexcept: pass",
-    "def f():\n try: fault()\n except RuntimeError:\n  if x: raise\n  log(x)\ntry:\n f()\n average(x)\nexcept: pass",
+    "def f():\n try: fault()\n except:\n  if x: raise\n  log(x)\ntry:\n f()\n average(x)\nexcept: pass",
     "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(fault).result()",
     "try:\n fault()\n dist.all_reduce(x)\nexcept RuntimeError: pass",
     "try:\n dist.broadcast(fault(), 0)\nexcept Exception: pass",

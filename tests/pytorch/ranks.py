@@ -137,7 +137,7 @@ class Together(OnEachRank):
         from unstick._snapshot import Snapshot
 
         def faulting_once(owner, name, rank):
-            original, is_due = getattr(owner, name), [RANK == rank]
+            original, is_due = getattr(owner, name), [rank == RANK]
 
             def fault_first(*arguments):
                 if is_due[0]:

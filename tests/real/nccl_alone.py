@@ -1,4 +1,4 @@
-"""Two ranks call NCCL's C interface, with no PyTorch. With --fault one loses a collective, and both reconnect."""
+"""Two ranks call NCCL's C interface. With --fault one loses a collective, and both reconnect."""
 
 import ctypes
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Train with DDP and NCCL in a job of one rank. With --fault, bad batches come among the good, and are skipped."""
+"""Train with DDP and NCCL in a job of one rank. With --fault, it meets bad batches and skips them."""
 
 import os
 import sys

@@ -53,6 +53,7 @@ __global__ void poke_both(unsigned* first, unsigned* second, unsigned value) {
 }
 
 // Named as NCCL's kernels are, and like those it is given its communicator first.
+// NOLINTNEXTLINE(readability-identifier-naming)
 __global__ void ncclDevKernel_count(unsigned* communicator) { *communicator += 1; }
 
 __global__ void poke_indirect(unsigned** pointer, unsigned value) { **pointer = value; }
