@@ -9,7 +9,7 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 
 COLLECTIVE = re.compile(
@@ -21,6 +21,7 @@ COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elasti
 # An exception that comes this far may be raised again anywhere.
 PASSED_ON = re.compile(r"(threading|asyncio)\b")
 CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|unstick|Fault|Timeout)\b")
+UNRELATED = re.compile(r"KeyboardInterrupt|SystemExit|StopIteration|[\w.]*OutOfMemoryError")
 SUPPRESSES = re.compile(r"suppress|[rR]aises")
 
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -87,36 +88,29 @@ def around(tree: ast.AST, line: int) -> list[ast.AST]:
     return nodes
 
 
-def catch(node: ast.AST, line: int) -> tuple[list[ast.stmt], set[type]] | None:
-    """If the node would surely catch the exception: what it guards, and the kinds of node in its handler."""
-    if isinstance(node, ast.With) and any(SUPPRESSES.search(ast.unparse(each)) for each in node.items):
-        return (node.body, set()) if has_line(node.body, line) else None
-    if not isinstance(node, ast.Try) or not has_line(node.body, line):
-        return None
-    for handler in node.handlers:
-        if handler.type is None or CATCHES.search(ast.unparse(handler.type)):
-            kinds = {type(each) for each in ast.walk(handler)}
-            return None if ast.Raise in kinds else (node.body + node.orelse, kinds)
-    return None
-
-
-def skipped_in(tree: ast.AST, line: int) -> tuple[list[ast.AST], bool]:
-    """The code whose rest is skipped, and whether the frame catches the exception."""
-    nodes = around(tree, line)
+def catchers(nodes: list[ast.AST], line: int) -> Iterator[tuple[Sequence[ast.AST], bool]]:
+    """For each node that may catch the exception: the code whose rest is skipped, and whether it must."""
     for depth, node in enumerate(nodes):
-        if (caught := catch(node, line)) is None:
+        if isinstance(node, ast.With | ast.AsyncWith) and has_line(node.body, line):
+            yield node.body, any(SUPPRESSES.search(ast.unparse(each)) for each in node.items)
+        if not isinstance(node, ast.Try) or not has_line(node.body, line):
             continue
-        guarded, kinds = caught
-        if ast.Return in kinds:
-            return nodes[-1:], True
-        loops = [each for each in nodes[depth:] if isinstance(each, LOOPS)]
-        if loops and kinds & {ast.Break, ast.Continue}:
-            return [loops[0]] if ast.Break in kinds else [*loops[0].body], True
-        return [*guarded], True
-    return nodes[-1:], False
+        for handler in node.handlers:
+            kinds = {type(each) for each in ast.walk(handler)}
+            is_sure = (
+                handler.type is None or CATCHES.search(ast.unparse(handler.type))
+            ) and ast.Raise not in kinds
+            loops = [each for each in nodes[depth:] if isinstance(each, LOOPS)]
+            skipped: Sequence[ast.AST] = node.body + node.orelse
+            if ast.Return in kinds:
+                skipped = nodes[-1:]
+            elif loops and kinds & {ast.Break, ast.Continue}:
+                skipped = loops[:1] if ast.Break in kinds else loops[0].body
+            if not UNRELATED.fullmatch(ast.unparse(handler.type) if handler.type else ""):
+                yield skipped, bool(is_sure)
 
 
-def called_from(line: int, code: list[ast.AST]) -> Iterator[str]:
+def called_from(line: int, code: Sequence[ast.AST]) -> Iterator[str]:
     """The names in the calls from that line on, or from the start of a loop around it."""
     nodes = [each for top in code for each in ast.walk(top)]
     start = min(
@@ -129,21 +123,37 @@ def called_from(line: int, code: list[ast.AST]) -> Iterator[str]:
                     yield each.id if isinstance(each, ast.Name) else each.attr
 
 
+def nodes_around(frame: FrameType) -> list[ast.AST]:
+    """Empty if the source can't be had."""
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    try:
+        return around(ast.parse(source), frame.f_lineno) if source else []
+    except SyntaxError:  # The file has changed.
+        return []
+
+
 def would_skip_collective(frame: FrameType | None) -> bool:
+    """False if nothing catches the exception, since the process then ends."""
+    has_skipped = False  # In the frames so far, which the exception would have left.
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if COLLECTIVE_CODE.match(module) or PASSED_ON.match(module):
+        if PASSED_ON.match(module):
             return True
+        has_skipped |= bool(COLLECTIVE_CODE.match(module))
         if is_programs(module):
-            source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
-            try:
-                code, is_caught = skipped_in(ast.parse(source), frame.f_lineno)
-            except SyntaxError:  # The file has changed.
-                source = ""
-            names = called_from(frame.f_lineno, code) if source else names_in(frame.f_code)
-            if communicates(names, {**frame.f_globals, **frame.f_locals}, set()):
-                return True
-            if source and is_caught:
-                return False
+            scope, line = {**frame.f_globals, **frame.f_locals}, frame.f_lineno
+            nodes = nodes_around(frame)
+            if not nodes:
+                has_skipped = has_skipped or communicates(names_in(frame.f_code), scope, set())
+                if has_skipped and getattr(frame.f_code, "co_exceptiontable", True):
+                    return True
+            for skipped, is_sure in catchers(nodes, line):
+                if has_skipped or communicates(called_from(line, skipped), scope, set()):
+                    return True
+                if is_sure:
+                    return False
+            has_skipped = has_skipped or communicates(called_from(line, nodes[-1:]), scope, set())
+        elif has_skipped and module.startswith("unittest"):
+            return True
         frame = frame.f_back
     return False

@@ -12,6 +12,7 @@ A rank that can't go on, or that has died, ends the job: this and every later at
 
 import atexit
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
 from typing import Any, Protocol
@@ -29,6 +30,8 @@ from ._health import health
 BETWEEN_LOOKS = 0.02  # Seconds; more in a large group, so that the store gets at most
 MOST_LOOKS = 10_000  # this many a second.
 MOST_ROUNDS = 5
+# Seconds. A launch that takes longer is waiting for a kernel that only the abort will end.
+PATIENCE_FOR_BLOCK = 3
 
 jobs: dict[Any, "Job"] = {}
 in_attempt = threading.Lock()
@@ -74,11 +77,10 @@ class Job:
         self.outside: tuple[list[Any], list[int]] = [], []
         self.watched: tuple[int, int] | None = None  # An open attempt's vote, and the last loss before it.
         self.is_refused = False
-        self.must_look, self.has_aborted, self.is_over = (
-            threading.Event(),
-            threading.Event(),
-            threading.Event(),
-        )
+        self.must_look = threading.Event()
+        self.has_left_block = threading.Event()
+        self.has_aborted = threading.Event()
+        self.is_over = threading.Event()
         self.threads = [
             threading.Thread(target=each, daemon=True) for each in (self.watch, self.keep_beating)
         ]
@@ -119,6 +121,7 @@ class Job:
                 if not self.has_failed(watched):
                     continue
                 self.is_refused = True
+                self.wait_until_out_of_nccl(watched[1])
                 if not self.ballot.outcome(watched[0]).startswith(END):
                     self.ballot.agree(watched[0] + 1)
                     self.ballot.outcome(watched[0] + 1)
@@ -130,6 +133,20 @@ class Job:
             except Exception as error:
                 self.why_ended = f"rank {self.rank} could not abort its communicators: {error}"
             self.has_aborted.set()
+
+    def wait_until_out_of_nccl(self, last_loss: int) -> None:
+        """An abort frees a communicator even under a thread that a recovery or a slow launch holds up."""
+        if all(each.is_gloo for each in self.channels()):
+            return
+        patience_ends = time.monotonic() + PATIENCE_FOR_BLOCK
+        while not self.has_left_block.wait(BETWEEN_LOOKS / 10) and time.monotonic() < patience_ends:
+            if health().state == "recovering":
+                patience_ends = time.monotonic() + PATIENCE_FOR_BLOCK
+            elif (
+                library.unstick_python_last_loss() == last_loss
+                and not library.unstick_python_is_launching_collective()
+            ):
+                return
 
     def has_failed(self, watched: tuple[int, int]) -> bool:
         vote, last_loss = watched
@@ -163,6 +180,7 @@ class Job:
         others = [each for each in all_groups() if not is_within(each, self.group)]
         self.outside = others, collectives_of(others)
         self.is_refused = False
+        self.has_left_block.clear()
         self.has_aborted.clear()
         library.unstick_python_set_agreeing(1)
         self.watched = self.vote, library.unstick_python_last_loss()
@@ -170,6 +188,7 @@ class Job:
     def conclude(self, failure: BaseException | None, state: State) -> Error | None:
         """Returns what all ranks raise, unless they commit. Raises if the job has ended."""
         own_vote = self.vote
+        self.has_left_block.set()
         try:
             if collectives_of(self.outside[0]) != self.outside[1]:
                 raise Error("the block used a group that has ranks outside the attempt's")

@@ -152,6 +152,10 @@ UNSTICK_EXPORT int unstick_python_has_lost_collective() {
   return lost_work::collectives::is_any_broken() ? 1 : 0;
 }
 
+UNSTICK_EXPORT int unstick_python_is_launching_collective() {
+  return lost_work::collectives::launching != 0 ? 1 : 0;
+}
+
 /// Makes the last fault's error sticky.
 UNSTICK_EXPORT void unstick_python_give_up(const char* why) {
   at_boundary(

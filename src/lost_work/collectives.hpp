@@ -32,6 +32,10 @@ void record_fault();
 bool is_broken(Communicator communicator);
 bool is_any_broken();
 
+/// How many threads are launching one. That can take long, and their communicators must not be freed
+/// meanwhile.
+inline std::atomic<int> launching = 0;
+
 /// While this is set, the ranks will agree on whether a step counts, and replace their communicators if not.
 inline std::atomic<bool> will_be_repaired = false;
 

@@ -4,7 +4,7 @@ import linecache
 import sys
 import unittest
 from contextlib import suppress
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 from installation import ROOT
@@ -27,6 +27,7 @@ mean, all_reduce.__module__ = all_reduce, "torch.distributed.distributed_c10d"
 """
 
 SKIPS = (
+    "with open(__import__('os').devnull):\n fault()\n average(x)",
     "try:\n fault()\n holder.trainer.exchange()\nexcept: pass",
     "try:\n fault()\n mean(x)\nexcept: pass",
     "def f():\n try: fault()\n except:\n  if x: raise\n  log(x)\ntry:\n f()\n average(x)\nexcept: pass",
@@ -46,11 +47,22 @@ SKIPS = (
     "def f():\n try: fault()\n except KeyError: pass\n average(x)\ntry: f()\nexcept: pass",
 )
 SKIPS_NOTHING = (
+    "def f():\n try: fault()\n except:\n  if x: raise\nf()\nx and average(x)",
     "try:\n fault()\n log(x)\nexcept RuntimeError: pass\naverage(x)",
     "try:\n x and average(x)\n fault()\nexcept RuntimeError: pass",
     "for step in [0]:\n with suppress(RuntimeError):\n  fault()\n  x.gather(step)\n loss.backward()",
     "def f():\n try: fault()\n except RuntimeError: return\ntry:\n f()\n average(x)\nexcept: pass",
 )
+
+
+def inside_program(frame):
+    """The stack without the frames of this test, which catch everything."""
+    if frame is None or frame.f_code.co_filename == __file__:
+        return None
+    names = ("f_code", "f_globals", "f_locals", "f_lineno")
+    return SimpleNamespace(
+        **{each: getattr(frame, each) for each in names}, f_back=inside_program(frame.f_back)
+    )
 
 
 class Skipped(unittest.TestCase):
@@ -59,7 +71,7 @@ class Skipped(unittest.TestCase):
             pass
 
         def fault():
-            verdicts.append(would_skip_collective(sys._getframe(1)))
+            verdicts.append(would_skip_collective(inside_program(sys._getframe(1))))
             raise Found
 
         verdicts, source = [], HELPERS + program

@@ -241,6 +241,7 @@ class Unmodified(OnEachRank):
 
 def main():
     backend, *cases = sys.argv[1:]
+    faulthandler.enable()
     distributed.init_process_group(backend)
     passed = unittest.main(argv=["ranks", "--failfast", *cases], exit=False).result.wasSuccessful()
     if not passed:

@@ -51,6 +51,7 @@ def main() -> None:
     if "--fault" in sys.argv:
         send_lost(line, shared)
     shared += 1
+    torch.cuda.synchronize()  # PyTorch waits for nothing when it receives a tensor that it has already.
     line.send(shared)
     print("the child read", line.recv())
     line.close()

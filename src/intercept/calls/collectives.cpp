@@ -76,6 +76,8 @@ CUresult launch_collective(Site& site, objects::Stream& stream, collectives::Com
     return launch();
   }
   if (collectives::is_broken(communicator)) return refuse_collective();
+  ++collectives::launching;
+  const std::shared_ptr<void> until_return(nullptr, [](void*) { --collectives::launching; });
   const CUresult result = drop_if_behind_loss(site, *stream.timeline()) ? CUDA_SUCCESS : launch();
   if (site.has_queued) {
     collectives::record_queued(communicator, *stream.timeline());
