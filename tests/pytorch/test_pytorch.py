@@ -96,6 +96,7 @@ class Jobs(StagedTest):
         self.assertGreaterEqual(len(pairs), 4)
         self.assertEqual([each for each in pairs if each[0] != each[1]], [])
         self.assertRegex(result.stderr, reason)
+        self.assertNotIn("abort timed out", result.stderr)
 
 
 class RanksOnSimulator(Jobs):
@@ -155,6 +156,9 @@ class FourRanksOnGpu(JobsOnGpu):
 class EndingOnGpu(JobsOnGpu):
     def test_an_unmodified_job_never_pairs_different_steps(self):
         self.assert_ends("nccl", "late", "this rank has lost a collective|watchdog thread terminated")
+
+    def test_a_rank_whose_error_stays_sticky_can_exit(self):
+        self.assert_ends("nccl", "by_hand", "stays sticky after all, since this rank")
 
 
 class OnGpu(StagedTest):

@@ -145,6 +145,11 @@ void expect_stuck(CUresult error) {
     EXPECT_RESULT(cuStreamCreate(&stream, 0), error);
     EXPECT_RESULT(cuStreamQuery(nullptr), error);
   }
+  // Libraries clean up with this, and it needs no context.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  EXPECT_OK(cuThreadExchangeStreamCaptureMode(&mode));
+  EXPECT_OK(cuThreadExchangeStreamCaptureMode(&mode));
+  EXPECT_EQ(mode, CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 
 CUdeviceptr new_word(unsigned value) {
