@@ -28,8 +28,9 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
   const objects::GivenArguments given(*layout, parameters, extra);
   into.frees = objects::allocations::frees();
   into.count = into.nulls = 0;
-  for (size_t i = 0; i < layout->size(); ++i) {
-    const size_t size = (*layout)[i].size;
+  const std::span all(*layout);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const size_t size = all[i].size;
     const auto* value = static_cast<const char*>(given.at(i));
     if (value == nullptr) return;
     for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {

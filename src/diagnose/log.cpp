@@ -25,7 +25,7 @@ bool is_same(const std::array<unsigned, 3>& one, const std::array<unsigned, 3>& 
   return one[0] == other[0] && one[1] == other[1] && one[2] == other[2];
 }
 
-bool is_repeat(const Launch& one, const Launch& other) {
+[[gnu::always_inline]] inline bool is_repeat(const Launch& one, const Launch& other) {
   return one.kernel == other.kernel && one.graph == other.graph && is_same(one.grid, other.grid) &&
          is_same(one.block, other.block) && one.met_fault == other.met_fault;
 }

@@ -40,7 +40,7 @@ template <class Rule, class... Args>
   if (now != Mode::running) [[unlikely]] {
     return target.raw(args...);
   }
-  const auto body = [&] { return Rule::run(target, args...); };
+  const auto body = [=] { return Rule::run(target, args...); };
   return Rule::guards_itself ? caught(body) : guarded(site, Rule::needs, body);
 }
 

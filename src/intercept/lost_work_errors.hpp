@@ -42,7 +42,7 @@ CUresult error_for_lost_set_up(Site& site, objects::Timeline& timeline);
 
 /// Whether the call's work may be queued. If not, `answer` is set to what the call returns. As an optional,
 /// that result would cost a launch a tenth more: g++ writes it in parts and then reads it whole.
-inline bool admit(Site& site, objects::Timeline& timeline, CUresult& answer) {
+[[gnu::always_inline]] inline bool admit(Site& site, objects::Timeline& timeline, CUresult& answer) {
   if (lost_work::AttemptScope::current() != nullptr) [[unlikely]] {
     const std::optional<CUresult> rejected = detail::admit_in_attempt(site, timeline);
     if (rejected) answer = error_for_lost_set_up(site, timeline);

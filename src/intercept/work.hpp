@@ -30,7 +30,7 @@ class StreamWork {
   }
 
   /// Whether the work may go to the driver. If not, `answer` is set to what the call returns.
-  bool admit(CUresult& answer) {
+  [[gnu::always_inline]] bool admit(CUresult& answer) {
     answer = CUDA_SUCCESS;
     if (timeline_ == nullptr) return true;
     if (site_.has_queued) [[unlikely]] {
@@ -59,7 +59,7 @@ class StreamWork {
 
   /// Stamps the work if it may have run. A kernel or a graph has an `entry`, and is logged too. Returns the
   /// call's result.
-  CUresult record(CUresult result, objects::LaunchRecord* entry = nullptr) {
+  [[gnu::always_inline]] CUresult record(CUresult result, objects::LaunchRecord* entry = nullptr) {
     if (timeline_ == nullptr && lost_work::blocks::are_followed()) lost_work::blocks::record_captured_work();
     if (timeline_ == nullptr || (result != CUDA_SUCCESS && !driver::is_sticky(result))) return result;
     if (result == CUDA_SUCCESS) objects::constants::follow_writes(*stream_, site_.is_graph_launch);
@@ -96,7 +96,8 @@ CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> subm
 
 /// Has `submit` queue one launch, between its marks if it is traced.
 template <class Submit>
-CUresult traced(objects::Stream* stream, objects::LaunchRecord& entry, const Submit& submit) {
+[[gnu::always_inline]] inline CUresult traced(objects::Stream* stream, objects::LaunchRecord& entry,
+                                              const Submit& submit) {
   if (!diagnose::trace::is_on()) return submit();
   if (stream != nullptr)
     return is_capturing(*stream) ? submit() : diagnose::trace::mark(*stream, entry, submit);

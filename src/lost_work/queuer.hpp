@@ -10,7 +10,7 @@
 
 namespace unstick::lost_work {
 
-inline Tracker& tracker() { return immortal<Tracker>(); }
+[[gnu::always_inline]] inline Tracker& tracker() { return immortal<Tracker>(); }
 
 /// Where one thread has queued work, so that a fault can tell whose work it took.
 class Queuer {

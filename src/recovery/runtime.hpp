@@ -94,6 +94,6 @@ class Runtime final : deadline::Watcher::Process {
   std::atomic<Restart> restart_ = Restart::none;
 };
 
-inline Runtime& runtime() { return immortal<Runtime>(); }
+[[gnu::always_inline]] inline Runtime& runtime() { return immortal<Runtime>(); }
 
 }  // namespace unstick::recovery

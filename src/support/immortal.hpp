@@ -11,7 +11,7 @@ template <class T>
 /// The process's one `T`, made on first use and never destroyed: programs call CUDA from their own
 /// static destructors, which may run after ours.
 template <class T>
-inline T& immortal() {
+[[gnu::always_inline]] inline T& immortal() {
   static T* const object = make_immortal<T>();
   return *object;
 }

@@ -79,7 +79,8 @@ struct Translation {
 
 /// Gives the driver the launch as the program asked for it, and keeps what a report would need. A function
 /// that was untracked is tracked from then on, and put in `known`.
-CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known, DriverLaunch in_driver) {
+[[gnu::always_inline]] inline CUresult submit_whole(Site& site, const KernelLaunch& launch,
+                                                    Translation& known, DriverLaunch in_driver) {
   auto& [stream, function, entry] = known;
   const objects::Arguments arguments(function, launch.parameters, launch.extra);
   const CUresult result = in_driver(function != nullptr ? function->driver_handle() : launch.function,
@@ -106,6 +107,7 @@ CUresult submit_whole(Site& site, const KernelLaunch& launch, Translation& known
 
 }  // namespace
 
+// Its steps are inlined by force: in so large a unit, the compiler has stopped inlining by itself.
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
   // Translate: find the objects behind the app handles.
   Translation known(site, launch);
@@ -119,7 +121,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
                                [&] { return launch_kernel(site, admitted, in_driver); });
     }
   }
-  const auto submit = [&] { return submit_whole(site, launch, known, in_driver); };
+  const auto submit = [&]() __attribute__((always_inline)) {
+    return submit_whole(site, launch, known, in_driver);
+  };
   const auto as_launching = [&] {
     return Launching{site, launch, *known.function, *known.stream, known.entry, submit};
   };

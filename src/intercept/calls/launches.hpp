@@ -21,12 +21,13 @@ struct Launches : Policy {
         {{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared}, sizeof...(extra) == 0},
         parameters,
         first_of<void**>(extra...)};
-    return launch_kernel(target.site, launch,
-                         [&](CUfunction driver_side, void** values, [[maybe_unused]] void** packed) {
-                           return target.raw(driver_side, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-                                             shared, Argument<CUstream>(stream, target.site).driver_side,
-                                             values, static_cast<Extra>(packed)...);
-                         });
+    const auto in_driver = [&](CUfunction driver_side, void** values, [[maybe_unused]] void** packed) {
+      const auto &grid = launch.demand.grid, &block = launch.demand.block;
+      return target.raw(
+          driver_side, grid[0], grid[1], grid[2], block[0], block[1], block[2], launch.demand.shared_bytes,
+          Argument<CUstream>(launch.stream, target.site).driver_side, values, static_cast<Extra>(packed)...);
+    };
+    return launch_kernel(target.site, launch, in_driver);
   }
 
   static CUresult run(Target<const CUlaunchConfig*, CUfunction, void**, void**> target,

@@ -25,15 +25,11 @@ class Registry {
   using Handle = typename T::Handle;
 
   /// Null for a handle that unstick never saw made. A repeated look-up by one thread takes no lock.
-  T* find(AppHandle<Handle> app_side) {
+  [[gnu::always_inline]] T* find(AppHandle<Handle> app_side) {
     Cached& cached = PerThread<Cache>::get()[(address_of(app_side.value) * 0x9e3779b97f4a7c15) >> 56];
     const uint64_t removals = removals_.load(std::memory_order_acquire);
     if (cached.handle == app_side.value && cached.removals == removals) return cached.object;
-    const std::shared_lock lock(mutex_);
-    const auto found = objects_.find(app_side.value);
-    if (found == objects_.end()) return nullptr;
-    cached = {app_side.value, found->second.get(), removals};
-    return cached.object;
+    return find_and_cache(app_side, removals, cached);
   }
 
   std::shared_ptr<T> share(AppHandle<Handle> app_side) {
@@ -123,6 +119,14 @@ class Registry {
   };
   using Cache = std::array<Cached, 256>;
 
+  [[gnu::noinline]] T* find_and_cache(AppHandle<Handle> app_side, uint64_t removals, Cached& cached) {
+    const std::shared_lock lock(mutex_);
+    const auto found = objects_.find(app_side.value);
+    if (found == objects_.end()) return nullptr;
+    cached = {app_side.value, found->second.get(), removals};
+    return cached.object;
+  }
+
   T& list(std::shared_ptr<T> object) {
     const Handle handle = object->app_handle().value;
     const std::lock_guard lock(mutex_);
@@ -143,7 +147,7 @@ class Registry {
 };
 
 template <class T>
-Registry<T>& registry() {
+[[gnu::always_inline]] inline Registry<T>& registry() {
   return immortal<Registry<T>>();
 }
 

@@ -27,7 +27,7 @@ class Thread {
   Context* context() const { return stack_.empty() ? nullptr : stack_.back(); }
 
   /// The current context, if it can own things that unstick carries.
-  Context* active_context() const {
+  [[gnu::always_inline]] Context* active_context() const {
     return context() != nullptr && context()->is_active() ? context() : nullptr;
   }
 
@@ -76,7 +76,7 @@ class InContext {
 };
 
 /// `per_thread` says what the null stream means to this call. Null for a stream that unstick doesn't track.
-inline Stream* find_stream(AppHandle<CUstream> app_side, bool per_thread) {
+[[gnu::always_inline]] inline Stream* find_stream(AppHandle<CUstream> app_side, bool per_thread) {
   if (!Stream::is_default(app_side)) return registry<Stream>().find(app_side);
   Thread& thread = Thread::self();
   Context* context = thread.active_context();

@@ -148,7 +148,7 @@ inline void confirm(Timeline& timeline, Tick before, Tick reached) {
 }
 
 /// Work on `timeline` stamped before this is known to have finished.
-inline Tick finished_before(const Timeline& timeline) {
+[[gnu::always_inline]] inline Tick finished_before(const Timeline& timeline) {
   const ContextProgress& progress = timeline.progress;
   const bool is_ordered = timeline.order != Timeline::Order::independent;
   const Tick waited_for = std::max({timeline.finished.get(), progress.all_finished.get(),
