@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 
 import torch
 import torch.multiprocessing
-from disturbance import disturb_torch
+from disturbance import ASSERT_TEXT, FAULT_WANTED, disturb_torch, expect_error
 
 LENGTH = 1000
 
@@ -31,11 +31,7 @@ def send_lost(line: Connection, table: torch.Tensor) -> None:
     line.send(table[beyond])
     if (answer := line.recv()) != "lost":
         sys.exit(f"a lost tensor was read as {answer}")
-    try:
-        torch.cuda.synchronize()
-    except RuntimeError:
-        return
-    sys.exit("the sender got no error")
+    expect_error(torch.cuda.synchronize, ASSERT_TEXT)
 
 
 def main() -> None:
@@ -48,7 +44,7 @@ def main() -> None:
     line.send(shared)
     print("the child read", line.recv())
     disturb_torch()
-    if "--fault" in sys.argv:
+    if FAULT_WANTED:
         send_lost(line, shared)
     shared += 1
     torch.cuda.synchronize()  # PyTorch waits for nothing when it receives a tensor that it has already.

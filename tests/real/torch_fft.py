@@ -3,7 +3,7 @@
 import sys
 
 import torch
-from disturbance import FAULT_WANTED
+from disturbance import ASSERT_TEXT, FAULT_WANTED, expect_error
 
 SHAPES = [(64,), (1000,), (4099,), (1 << 20,), (300, 500), (97, 101), (1024, 1024), (30, 40, 50)]
 
@@ -19,11 +19,7 @@ def expect_failure(signal: torch.Tensor, bad_index: torch.Tensor) -> None:
     else:
         sys.exit(f"no error for {signal.shape}")
     # unstick can't know that cuFFT passed the error on, so the program's next call of its own gets it too.
-    try:
-        torch.cuda.synchronize()
-    except RuntimeError:
-        return
-    sys.exit("cuFFT used the error up")
+    expect_error(torch.cuda.synchronize, ASSERT_TEXT)
 
 
 def main() -> None:

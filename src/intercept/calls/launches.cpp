@@ -111,10 +111,10 @@ struct Translation {
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver) {
   // Translate: find the objects behind the app handles.
   Translation known(site, launch);
-  if (known.function != nullptr && may_be_collective(known.function->kernel())) [[unlikely]] {
-    // A collective comes through here again, once its communicator has admitted it.
-    const auto communicator = communicator_of(known.function->kernel(), launch);
-    if (communicator && known.stream != nullptr && !launch.is_admitted_collective) {
+  // A collective comes through here again, once its communicator has admitted it.
+  if (known.function != nullptr && may_be_collective(known.function->kernel()) && known.stream != nullptr &&
+      !launch.is_admitted_collective) [[unlikely]] {
+    if (const auto communicator = communicator_of(known.function->kernel(), launch)) {
       KernelLaunch admitted = launch;
       admitted.is_admitted_collective = true;
       return launch_collective(site, *known.stream, *communicator,

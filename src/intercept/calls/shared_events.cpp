@@ -112,7 +112,7 @@ bool await_other_process(objects::Stream& stream, const objects::Event& event) {
 
 CUresult wait_for_any_event(Target<CUevent> target, CUevent event) {
   const objects::Event* known = registry<objects::Event>().find({event});
-  const auto record = known != nullptr && known->shared ? record_of_other_process(*known) : std::nullopt;
+  const auto record = known != nullptr ? record_of_other_process(*known) : std::nullopt;
   if (!record) return wait_for_event(target, event);
   return wait_for_other_process(*record, target.site.symbol.name() == std::string_view("cuEventQuery"));
 }

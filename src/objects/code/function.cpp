@@ -1,8 +1,8 @@
 #include "objects/code/function.hpp"
 
 #include <set>
-#include "driver/nccl.hpp"
 
+#include "driver/nccl.hpp"
 #include "objects/core/thread.hpp"
 #include "objects/core/uncarried.hpp"
 #include "report/words.hpp"
