@@ -68,8 +68,11 @@ void show_parameter(std::string_view name) {
 void spare_threads_named(const char* name) { spared_name.store(name, relaxed); }
 
 void fail_call(uint64_t nth, int error) { arm({"", nth, {.failure = error}}); }
-void fail_next(std::string_view name, int error) { arm({std::string(name), 1, {.failure = error}}); }
 void fault_at_call(uint64_t nth, int error) { arm({"", nth, {.fault = error}}); }
+
+void fail_next(std::string_view name, int error, uint64_t calls) {
+  for (uint64_t nth = 1; nth <= calls; ++nth) arm({std::string(name), nth, {.failure = error}});
+}
 
 void hold_next(std::string_view name, std::function<void()> meanwhile, int error) {
   arm({std::string(name), 1, {.failure = error, .meanwhile = std::move(meanwhile)}});

@@ -31,8 +31,8 @@ void spare_threads_named(const char* name);
 /// The `nth` driver call from now, counting from 1, does nothing and returns `error`.
 void fail_call(uint64_t nth, int error);
 
-/// The same for the next call whose exported name starts with `name`.
-void fail_next(std::string_view name, int error);
+/// The same for the next `calls` calls whose exported name starts with `name`.
+void fail_next(std::string_view name, int error, uint64_t calls = 1);
 
 /// That call runs `meanwhile` just before it returns, as if its thread were held up there. With an `error`,
 /// the call has done nothing.

@@ -106,8 +106,13 @@ void run_hooks(const Site& site, CUresult result) {
 [[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
   // Other threads may fault each new instance before this thread can use it.
   constexpr int most_tries = 16;
+  bool has_made_room = false;
   const auto has_cleared_the_way = [&] {
-    if (last.result == CUDA_ERROR_OUT_OF_MEMORY) return make_room();
+    // Finding nothing to release proves little at first: another thread may have released it since the call.
+    if (last.result == CUDA_ERROR_OUT_OF_MEMORY) {
+      const bool is_first = !std::exchange(has_made_room, true);
+      return make_room() || is_first;
+    }
     if (!driver::is_sticky(last.result)) return false;
     if (recovery::runtime().pending_restart() == recovery::Restart::due)
       return !site.ends_context && recovery::runtime().restart();

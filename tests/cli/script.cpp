@@ -24,7 +24,7 @@ void script_driver(std::string_view script) {
   if (script == "stub") board::fail_next("cuInit", CUDA_ERROR_STUB_LIBRARY);
   if (script == "mismatch") board::fail_next("cuInit", CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);
   if (script == "first_is_busy") board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_DEVICE_UNAVAILABLE);
-  if (script == "no_room") board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_OUT_OF_MEMORY);
+  if (script == "no_room") board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_OUT_OF_MEMORY, 2);
 }
 
 void script_child(std::string_view script) {

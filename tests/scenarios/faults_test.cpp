@@ -87,8 +87,8 @@ TEST(FaultsOnSim, HardwareErrorsAreReportedAndStay) {
 TEST(PlainErrorsOnSim, AnOrdinaryErrorIsPassedOnAndStartsNothing) {
   const Gpu gpu;
   CUstream stream = nullptr;
-  board::fail_next("cuStreamCreate", CUDA_ERROR_OUT_OF_MEMORY);
-  EXPECT_RESULT(cuStreamCreate(&stream, 0), CUDA_ERROR_OUT_OF_MEMORY);
+  board::fail_next("cuStreamCreate", CUDA_ERROR_OPERATING_SYSTEM);
+  EXPECT_RESULT(cuStreamCreate(&stream, 0), CUDA_ERROR_OPERATING_SYSTEM);
   gpu.expect_working();
   expect_recoveries(0);
 }

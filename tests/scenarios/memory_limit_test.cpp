@@ -218,11 +218,23 @@ TEST(OutOfMemoryOnSim, AFullGpuIsReportedWithNoLimit) {
   EXPECT_LT(std::stoull(event["free_bytes"]), 400 * mib);
 }
 
+// The background worker may let go of a spare's or an old instance's memory at that very moment.
+TEST(OutOfMemoryOnSim, MemoryThatComesFreeJustAfterTheDriverRanOutIsUsed) {
+  const Gpu gpu;
+  new_buffer(4 * mib);
+  board::fail_next("cuMemCreate", out_of_memory);
+  const CUdeviceptr buffer = new_buffer(8 * mib);
+  EXPECT_FALSE(board::disarm());
+  EXPECT_OK(cuMemsetD32(buffer, 7, 1));
+  EXPECT_EQ(read_word(buffer), 7U);
+  EXPECT_TRUE(report().empty());
+}
+
 TEST(OutOfMemoryOnSim, PinnedMemoryIsSaidToBeWhatRanOut) {
   const Gpu gpu;
   void* pinned = nullptr;
   EXPECT_OK(cuMemAllocHost(&pinned, 4 * mib));
-  board::fail_next("cuMemHostRegister", out_of_memory);
+  board::fail_next("cuMemHostRegister", out_of_memory, 2);
   EXPECT_RESULT(cuMemAllocHost(&pinned, 8 * mib), out_of_memory);
   gpu.expect_working();
   const Reported event = only("out_of_memory");
