@@ -3,8 +3,10 @@
 The groups themselves stay, so all that holds one goes on working. This rests on private parts of PyTorch.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -33,8 +35,28 @@ def is_within(group: Any, whole: Any) -> bool:
     return group is whole or set(ranks(group)) <= set(ranks(whole))
 
 
-def collectives_of(groups: list[Any]) -> list[int]:
-    return [each.backend._get_sequence_number_for_group() for each in Channel.all_of(groups)]
+@functools.cache
+def count_transfers() -> Counter[str]:
+    """Each group's sends and receives since the first call. NCCL's backend doesn't count them."""
+    counts: Counter[str] = Counter()
+
+    def counted(method: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(method)
+        def transfer(group: Any, *args: object, **kwargs: object) -> object:
+            counts[group.group_name] += 1
+            return method(group, *args, **kwargs)
+
+        return transfer
+
+    for name in ("send", "recv", "recv_anysource"):
+        setattr(distributed.ProcessGroup, name, counted(getattr(distributed.ProcessGroup, name)))
+    return counts
+
+
+def uses_of(groups: list[Any]) -> list[int]:
+    """Numbers that rise with each collective, send and receive."""
+    collectives = [each.backend._get_sequence_number_for_group() for each in Channel.all_of(groups)]
+    return collectives + [count_transfers()[each.group_name] for each in groups]
 
 
 @dataclass

@@ -23,7 +23,7 @@ from torch import distributed
 from . import _heartbeat, _parallel, _verdicts
 from ._abi import library
 from ._ballot import END, YES, Ballot
-from ._communicators import Channel, all_groups, collectives_of, is_within
+from ._communicators import Channel, all_groups, is_within, uses_of
 from ._errors import Error
 from ._health import health
 
@@ -178,7 +178,7 @@ class Job:
         if not in_attempt.acquire(blocking=False):
             raise Error("only one attempt with a group can be open at a time")
         others = [each for each in all_groups() if not is_within(each, self.group)]
-        self.outside = others, collectives_of(others)
+        self.outside = others, uses_of(others)
         self.is_refused = False
         self.has_left_block.clear()
         self.has_aborted.clear()
@@ -190,7 +190,7 @@ class Job:
         own_vote = self.vote
         self.has_left_block.set()
         try:
-            if collectives_of(self.outside[0]) != self.outside[1]:
+            if uses_of(self.outside[0]) != self.outside[1]:
                 raise Error("the block used a group that has ranks outside the attempt's")
             if failure is not None and not isinstance(failure, Exception):
                 raise Error(f"it raised {type(failure).__name__}")

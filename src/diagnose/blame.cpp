@@ -8,6 +8,8 @@
 #include "diagnose/log.hpp"
 #include "diagnose/symbols.hpp"
 #include "diagnose/trace.hpp"
+#include "driver/errors.hpp"
+#include "driver/reservation.hpp"
 #include "report/words.hpp"
 
 namespace unstick::diagnose {
@@ -68,6 +70,12 @@ void list(const Candidates& candidates, report::Event& event) {
                                         : std::nullopt;
 }
 
+/// A copy faults only on memory that the program had.
+bool fits_copy(const report::Event& event) {
+  return event.error == driver::error_name(CUDA_ERROR_ILLEGAL_ADDRESS) &&
+         (!event.access || driver::reservation::overlaps_any({event.access->address, 1}));
+}
+
 bool is_among(const std::vector<deadline::Running>& all, const deadline::Running& one) {
   return std::any_of(all.begin(), all.end(), [&](const deadline::Running& each) {
     return each.log == one.log && each.entry.end_mark == one.entry.end_mark;
@@ -83,7 +91,10 @@ void blame(Candidates& candidates, report::Event& event) {
   list(candidates, event);
   const auto has_evidence = [](const Suspect& each) { return !each.evidence.empty(); };
   // A launch that only returned the error came after the fault, which was then a copy's or the like.
-  if (!launches_block() && !candidates.all.empty() && candidates.all.front().record.launch.met_fault) {
+  const bool came_later =
+      !launches_block() && !candidates.all.empty() && candidates.all.front().record.launch.met_fault;
+  if (came_later || (candidates.may_be_copy && fits_copy(event) &&
+                     std::none_of(event.suspects.begin(), event.suspects.end(), has_evidence))) {
     event.kernel.reset();
     event.suspects_complete = false;
   }

@@ -8,6 +8,7 @@
 #include "diagnose/markers.hpp"
 #include "diagnose/trace.hpp"
 #include "objects/graphs/executable.hpp"
+#include "objects/memory/mappings.hpp"
 
 namespace unstick::diagnose {
 namespace {
@@ -65,6 +66,11 @@ void Candidates::add(const LaunchRecord& record, size_t queued_behind, bool only
 
 Candidates find_candidates(const std::vector<std::shared_ptr<Timeline>>& timelines) {
   Candidates found;
+  // The driver checks a copy's addresses when it is queued.
+  found.may_be_copy = std::any_of(timelines.begin(), timelines.end(), [](const auto& each) {
+    return is_unfinished(*each, each->last_copy.get()) &&
+           is_unfinished(*each, objects::mappings::last_unmapping());
+  });
   if (trace::is_whole()) {
     for (const deadline::Running& each : trace::running()) found.add(each.entry, each.queued_behind, true);
     return found;

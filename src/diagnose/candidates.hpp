@@ -20,6 +20,7 @@ struct Candidates {
 
   std::vector<Candidate> all;
   bool is_complete = true;
+  bool may_be_copy = false;  ///< Memory was unmapped while a copy or a fill was unfinished.
 };
 
 /// For a fault, the first queued first.

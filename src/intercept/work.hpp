@@ -70,6 +70,8 @@ class StreamWork {
       entry->launch.stamp = stamp;
       entry->launch.met_fault = result != CUDA_SUCCESS && (!entry->has_begun || diagnose::launches_block());
       diagnose::log(*timeline_, *entry);
+    } else {
+      timeline_->last_copy.raise(stamp);
     }
     if (lost_work::blocks::are_followed()) record_for_pytorch(stamp, entry);
     if (!set_up_work::is_under_way) [[likely]] {

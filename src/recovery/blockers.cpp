@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <fstream>
+
 #include "objects/code/constants.hpp"
 #include "objects/core/uncarried.hpp"
 #include "objects/graphs/executable.hpp"
@@ -21,6 +23,16 @@ objects::RecoveryBlockers besides_graphs() {
   return found;
 }
 
+/// A network card may have been given the GPU's memory by its address in the old instance, and no call of
+/// CUDA's shows that.
+bool has_rdma_device() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/infiniband/uverbs") != line.npos) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 objects::RecoveryBlockers known_blockers() {
@@ -36,6 +48,10 @@ objects::RecoveryBlockers find_blockers() {
   if (std::any_of(waiting.begin(), waiting.end(),
                   [](const auto& each) { return each.second.kind == driver::xla::Callback::unknown; }))
     found.push_back({"the pending callbacks of a version of XLA that unstick doesn't know"});
+  if (has_rdma_device())
+    found.push_back({.what = "any GPU memory that is registered with an InfiniBand or other RDMA device",
+                     .resettable = true,
+                     .outlasts_reset = true});
   return found;
 }
 
@@ -49,12 +65,11 @@ std::string as_reason(const objects::RecoveryBlockers& blockers) {
 }
 
 std::string advice_for(const objects::RecoveryBlockers& blockers) {
+  if (std::all_of(blockers.begin(), blockers.end(), [](const auto& each) { return each.resettable; }))
+    return "--allow-reset, if that state may start afresh";
   if (std::any_of(blockers.begin(), blockers.end(), [](const auto& each) { return each.outlasts_reset; }))
     return "--exit-if-stuck to be restarted";
-  if (std::any_of(blockers.begin(), blockers.end(), [](const auto& each) { return !each.resettable; })) {
-    return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
-  }
-  return "--allow-reset, if that state may start afresh";
+  return "cudaDeviceReset() for a working GPU, or --exit-if-stuck to be restarted";
 }
 
 }  // namespace unstick::recovery

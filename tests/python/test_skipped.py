@@ -15,7 +15,7 @@ from _unstick_skipped import would_skip_collective
 HELPERS = """
 from contextlib import suppress
 def average(x): dist.all_reduce(x)
-def log(x): print(x)
+def log(x): repr(x)
 class Trainer:
     def exchange(self): average(1)
 class DistributedDataParallel: pass
@@ -24,6 +24,23 @@ holder = Trainer()
 holder.trainer = trainer
 def all_reduce(x): pass
 mean, all_reduce.__module__ = all_reduce, "torch.distributed.distributed_c10d"
+from functools import partial
+class Meter:
+    def __call__(self, x): average(x)
+    def maybe(self):
+        if not self.failed: average(1)
+meter, harmless = Meter(), [log, print]
+def closing_over(function): return lambda: function(1)
+def average_if(wanted):
+    if wanted: average(1)
+def agree(vote):
+    votes = [vote]
+    dist.all_reduce(votes)
+    return votes[0]
+def tried():
+    try: fault()
+    except RuntimeError: return False
+    return True
 """
 
 SKIPS = (
@@ -46,7 +63,44 @@ SKIPS = (
     "def f():\n try: fault()\n except RuntimeError: raise\ntry:\n f()\n average(x)\nexcept: pass",
     "def f():\n try: fault()\n except KeyError: pass\n average(x)\ntry: f()\nexcept: pass",
 )
+STORED_CALLBACKS = (
+    "hooks = [log, average]\ntry:\n fault()\n for each in hooks: each(x)\nexcept: pass",
+    "holder.hooks = {'end': [partial(average, 1)]}\ntry:\n fault()\n holder.hooks['end'][0]()\nexcept: pass",
+    "later = closing_over(mean)\ntry:\n fault()\n later()\nexcept: pass",
+    "later = trainer.exchange\ntry:\n fault()\n later()\nexcept: pass",
+    "holder.peers = dist\ntry:\n fault()\n holder.peers.broadcast(x, 0)\nexcept: pass",
+    "try:\n fault()\n meter(x)\nexcept: pass",
+    "try:\n fault()\n list(map(average, [x]))\nexcept: pass",
+    "try:\n fault()\n getattr(trainer, 'exchange')()\nexcept: pass",
+    "def f(then):\n try:\n  fault()\n  then(x)\n except: pass\nf(average)",
+    "many = [[n] for n in range(300_000)]\ntry:\n fault()\n log(many)\nexcept: pass",
+)
+FLAGS = (
+    "ok = True\ntry: fault()\nexcept: ok = False\nif ok: average(x)",
+    "y = None\nwith suppress(RuntimeError): y = fault()\ny is None or average(y)",
+    "for _ in [0]:\n try: y = fault()\n except: y = None\n z = not y\n if z: continue\n average(x)",
+    "ys = []\ntry: ys.append(fault())\nexcept: pass\nfor each in ys: average(each)",
+    "ys = []\ntry: ys.append(fault())\nexcept: pass\n[average(each) for each in ys]",
+    "ok = 1\nfor _ in [0]:\n if not ok: average(x)\n try: fault()\n except: ok = 0",
+    "try: fault()\nexcept: ok = False\naverage(x)\nif ok: average(x)",
+    "try: fault()\nexcept: ok = False\naverage_if(ok)",
+    "try: fault()\nexcept: meter.failed = True\nmeter.maybe()",
+    "def f():\n fault()\n meter.failed = False\ntry: f()\nexcept: pass\nmeter.maybe()",
+    "if tried(): average(x)",
+    "average_if(tried())",
+    "again = tried\nif again(): average(x)",
+    "for _ in [0]:\n if not tried(): continue\n average(x)",
+    "def f(): return tried()\nok = f()\nif ok: average(x)",
+    "try: fault()\nexcept: average(x)",
+)
 SKIPS_NOTHING = (
+    "try:\n fault()\n for each in harmless: each(x)\nexcept: pass\naverage(x)",
+    "try: y = fault()\nexcept: y = None\nif y is None: log(x)\naverage(y)\nif x: average(x)",
+    "try: fault()\nexcept: ok = 0\nvote = [ok]\ndist.all_reduce(vote)\nif vote[0]: average(x)",
+    "for _ in [0]:\n ok = tried()\n ok = agree(ok)\n if ok: average(x)",
+    "if agree(tried()): average(x)",
+    "def f(): dist.get_rank()\ntry:\n fault()\n f()\n x.broadcast()\nexcept: pass",
+    "tried()\nif x: average(x)",
     "def f():\n try: fault()\n except:\n  if x: raise\nf()\nx and average(x)",
     "try:\n fault()\n log(x)\nexcept RuntimeError: pass\naverage(x)",
     "try:\n x and average(x)\n fault()\nexcept RuntimeError: pass",
@@ -77,7 +131,7 @@ class Skipped(unittest.TestCase):
         verdicts, source = [], HELPERS + program
         lines = {"<program>": (0, None, source.splitlines(True), "<program>")} if has_source else {}
         dist = ModuleType("torch.distributed")
-        dist.broadcast = None
+        exec("def broadcast(x, source): pass", vars(dist))
         with mock.patch.dict(linecache.cache, lines), mock.patch.dict(sys.modules, {dist.__name__: dist}):
             scope = {"__name__": "train", "dist": dist, "fault": fault, "x": 0}
             with suppress(Found, AttributeError):
@@ -85,10 +139,15 @@ class Skipped(unittest.TestCase):
         return verdicts[0]
 
     def test_code_that_skips_a_collective(self):
-        for each in SKIPS:
+        for each in SKIPS + STORED_CALLBACKS:
             with self.subTest(each):
                 self.assertTrue(self.verdict(each))
                 self.assertTrue(self.verdict(each, has_source=False))
+
+    def test_code_that_chooses_its_collectives_by_the_error(self):
+        for each in FLAGS:
+            with self.subTest(each):
+                self.assertTrue(self.verdict(each))
 
     def test_code_that_skips_none(self):
         for each in SKIPS_NOTHING:

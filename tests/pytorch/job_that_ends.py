@@ -36,11 +36,18 @@ def in_one_try(model, optimiser, ids):
 
 
 def leaving_out_the_pass(model, optimiser, ids):
-    loss = None
+    """The flag is set in another function, where a reading of the source doesn't find it."""
+    losses = []
+
+    def keep(loss):
+        losses.append(loss)
+
+    loss = model(ids)
     with suppress(RuntimeError):
-        loss = (lambda it: it if it.isfinite() else None)(model(ids))
-    if loss is not None:
-        loss.backward()
+        gpu.synchronize()
+        keep(loss)
+    for each in losses:
+        each.backward()
         optimiser.step()
         return True
 
@@ -58,6 +65,26 @@ def by_hand(model, _optimiser, ids):
         return True
     except RuntimeError:
         return False
+
+
+def by_callback(model, _optimiser, ids, callbacks=(add_up,)):
+    with suppress(RuntimeError):
+        model.weight.grad = embedding(ids, model.table)[0]
+        model.weight.grad.item()
+        for each in callbacks:
+            each(model.weight)
+        return True
+
+
+def by_flag(model, _optimiser, ids):
+    try:
+        model.weight.grad = embedding(ids, model.table)[0]
+        is_good = model.weight.grad.item() >= 0
+    except RuntimeError:
+        is_good = False
+    if is_good:
+        add_up(model.weight)
+    return is_good
 
 
 def with_a_lost_input(model, optimiser, ids):
@@ -88,11 +115,13 @@ def in_attempt(model, optimiser, ids):
 def main():
     distributed.init_process_group(BACKEND)
     tagged = Tagged()
-    model = tagged if CASE == "by_hand" else torch.nn.parallel.DistributedDataParallel(tagged)
+    model = tagged if CASE.startswith("by_") else torch.nn.parallel.DistributedDataParallel(tagged)
     optimiser = torch.optim.SGD(model.parameters(), 0.1)
     steps = {
         "leaves_out": leaving_out_the_pass,
         "by_hand": by_hand,
+        "by_callback": by_callback,
+        "by_flag": by_flag,
         "input": with_a_lost_input,
         "dies": in_attempt,
         "stuck": in_attempt,

@@ -187,6 +187,14 @@ class Together(OnEachRank):
         with self.assertRaisesRegex(ValueError, "give the attempt a group"), unstick.attempt(holder):
             self.fail("the block was run")
 
+    def test_a_send_to_a_rank_outside_the_group_ends_its_job(self):
+        alone, _ = distributed.new_subgroups(1)
+        # gloo can't send from a GPU.
+        message = torch.zeros(1, device="cuda" if distributed.get_backend() == "nccl" else "cpu")
+        transfer = distributed.recv if RANK % 2 else distributed.send
+        with self.assertRaisesRegex(unstick.Error, "ranks outside"), unstick.attempt(group=alone):
+            transfer(message, RANK ^ 1)
+
     def test_a_good_step_leaves_nothing_in_the_store(self):
         store = distributed.distributed_c10d._get_default_store()
         counts = []

@@ -271,6 +271,21 @@ TEST_F(TracedGraph, HasEveryBranchAsASuspect) {
   EXPECT_EQ(suspects_of(fault_with(illegal_address)), (Names{"add", "fill", poke_demangled}));
 }
 
+TEST(BlameOnSim, ACopyThatMayHaveFaultedLeavesNoKernelCertain) {
+  const Gpu gpu;
+  CUstream stream = new_stream();
+  const CUdeviceptr word = new_word();
+  CUdeviceptr source = 0;
+  EXPECT_OK(cuMemAddressReserve(&source, page, 0, 0, 0));
+  map_page(source, new_physical());
+  EXPECT_OK(cuMemcpyDtoDAsync(word, source, sizeof(unsigned), stream));
+  EXPECT_OK(gpu.run("add", new_stream(), word, 0U, 0U));
+  EXPECT_OK(cuMemUnmap(source, page));
+  EXPECT_RESULT(cuCtxSynchronize(), illegal_address);
+  EXPECT_EQ(suspects_of(last_fault()), Names{"add"});
+  EXPECT_EQ(last_fault().kernel, "");
+}
+
 TEST(BlockingOnSim, SetTooLateForTheDriverBlamesNoInnocentKernel) {
   const Gpu gpu;
   const CUdeviceptr word = new_word();

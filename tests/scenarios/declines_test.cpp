@@ -1,5 +1,10 @@
 // State that can't be carried leaves the error sticky, and the report names it.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <filesystem>
+
 #include "harness.hpp"
 
 namespace scenario {
@@ -62,6 +67,26 @@ TEST_P(Declines, ByNameAndAResetStillWorks) {
   expect_declined(GetParam().reason);
   EXPECT_OK(cuDevicePrimaryCtxReset(0));
   Gpu().expect_working();
+}
+
+TEST(DeclinesOnSim, AnOpenRdmaDeviceUnlessItsStateMayBeReset) {
+  // libibverbs maps a page of each device that it opens.
+  const std::filesystem::path device = "infiniband/uverbs" + std::to_string(getpid());
+  std::filesystem::create_directories(device.parent_path());
+  const int file = open(device.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  ASSERT_NE(mmap(nullptr, 4096, PROT_WRITE, MAP_SHARED, file, 0), MAP_FAILED);
+  std::filesystem::remove(device);
+  const auto recovers = [](const char* may_reset) {
+    return in_child([&] {
+      const Gpu gpu = gpu_with("UNSTICK_ALLOW_RESET", may_reset);
+      gpu.fault();
+      const Reported fault = last_fault();
+      EXPECT_PRED2(mentions, fault.recovered ? fault.reset.at(0) : fault.reason, "InfiniBand");
+      return static_cast<int>(cuCtxSynchronize() == CUDA_SUCCESS) + 10;
+    });
+  };
+  EXPECT_EQ(recovers("0"), 10);
+  EXPECT_EQ(recovers("1"), 11);
 }
 
 TEST(DeclinesOnSim, NothingThatWasDestroyedInTime) {

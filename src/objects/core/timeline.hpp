@@ -80,6 +80,7 @@ struct Timeline : std::enable_shared_from_this<Timeline> {
   Watermark last_begun;
   Watermark finished;
   Watermark unlogged;     ///< The last work that may have held kernels which the log lacks.
+  Watermark last_copy;    ///< The last work that was no launch, such as a copy or a fill.
   Watermark last_set_up;  ///< The last work of a library's set-up that could not be waited for.
 
   /// Work that came back with a sticky error. Whatever a wait says, such work is unfinished until marked

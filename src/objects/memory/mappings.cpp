@@ -11,6 +11,7 @@ struct Mapped {
   Mutex<LockKind::mappings> mutex;
   std::map<uint64_t, Mapping> by_start;
   std::atomic<uint64_t> changes = 0;
+  std::atomic<Tick> last_unmapping = 0;
 };
 
 void update(std::vector<CUmemAccessDesc>& access, const CUmemAccessDesc& change) {
@@ -52,6 +53,7 @@ std::vector<Mapping> unmap(Range range) {
   DRIVER(cuMemUnmap).or_throw(range.start, range.size);
   std::vector<Mapping> gone;
   auto& mapped = immortal<Mapped>();
+  mapped.last_unmapping = tick();
   const std::lock_guard lock(mapped.mutex);
   for (auto each = mapped.by_start.lower_bound(range.start);
        each != mapped.by_start.end() && each->first < range.end();) {
@@ -69,6 +71,7 @@ void discard(uint64_t start) {
   ++mapped.changes;
   lock.unlock();
   if (node) DRIVER(cuMemUnmap)(start, node.mapped().range.size);
+  mapped.last_unmapping = tick();
 }
 
 std::optional<Mapping> at(uint64_t address) {
@@ -94,6 +97,8 @@ std::vector<Mapping> all() {
 }
 
 uint64_t changes() { return immortal<Mapped>().changes; }
+
+Tick last_unmapping() { return immortal<Mapped>().last_unmapping; }
 
 std::vector<Range> evict() {
   auto& mapped = immortal<Mapped>();

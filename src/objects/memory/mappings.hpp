@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "objects/core/clock.hpp"
 #include "objects/memory/physical.hpp"
 #include "support/free_ranges.hpp"
 
@@ -40,6 +41,9 @@ std::vector<Mapping> all();
 
 /// Rises with every change to any mapping.
 uint64_t changes();
+
+/// When memory was last unmapped.
+Tick last_unmapping();
 
 /// Returns what the current instance has mapped, for the caller to unmap.
 std::vector<Range> evict();
