@@ -11,11 +11,14 @@ import sys
 import time
 from pathlib import Path
 
-from plan import GROUPS, Side
+import cuda_rows
+import python_rows
+from plan import Side
 from sampler import Sampler
 from table import render
 
 HERE = Path(__file__).resolve().parent
+GROUPS = [*cuda_rows.GROUPS, *python_rows.GROUPS]
 
 
 def parse_arguments() -> argparse.Namespace:
