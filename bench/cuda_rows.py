@@ -13,7 +13,8 @@ from plan import (
     Time,
     Turns,
     overhead,
-    ways_to_blame,
+    peers_of_trace,
+    with_options,
 )
 
 CHUNK_MS = 100
@@ -39,7 +40,7 @@ def long_graph(figure: str, work: str, target: Target) -> Row:
 def launches(threads: int) -> list[Row]:
     work = f"Empty launch, {threads} thread{'s' if threads > 1 else ''}"
     row = overhead(
-        f"launch_{threads}", work, Run(Side.UNSTICK, "launch", (threads, 0)), "launch", Ratio(1.03)
+        f"launch_{threads}", work, Run(Side.UNSTICK, "launch", (threads, 0)), "launch", Ratio(1.02)
     )
     recovered = Run(Side.UNSTICK, "launch", (threads, 1), switches=1)
     after = Row(
@@ -48,15 +49,22 @@ def launches(threads: int) -> list[Row]:
     return [row, after]
 
 
-def recovery(gibibytes: int, side: Side, at_most_s: float) -> Row:
-    suffix, flag = ("_spare", ", `--spare`") if side is Side.SPARE else ("", "")
+def recovery(suffix: str, which: str, gibibytes: int, side: Side, figure: str, at_most_s: float) -> Row:
     return Row(
         f"assert_{gibibytes}{suffix}",
-        f"Assert to next result, {gibibytes} GiB live{flag} (baseline: a new process)",
+        f"Assert to next result, {gibibytes} GiB live, {which} (baseline: a new process)",
         (Run(Side.PLAIN, "start", (gibibytes,)), "start"),
-        (Run(side, "recover", (gibibytes, 3), switches=3), "recover"),
+        (Run(side, "recover", (gibibytes, 3), switches=3), figure),
         Time(at_most_s),
     )
+
+
+def recoveries(gibibytes: int) -> list[Row]:
+    return [
+        recovery("", "the first", gibibytes, Side.UNSTICK, "first", 0.25),
+        recovery("_later", "a later one", gibibytes, Side.UNSTICK, "later", 0.025),
+        recovery("_spare", "`--spare`", gibibytes, Side.SPARE, "recover", 0.025),
+    ]
 
 
 def scaling(kind: str, few: int) -> Row:
@@ -75,6 +83,14 @@ def slices(is_uneven: bool) -> list[Row]:
         overhead(f"{name}_running", f"{work}: first block to last, so no compiling", run, "running", None),
         overhead(f"{name}_longest", f"{work}: the longest slice", run, "longest", limit),
     ]
+
+
+COLD_SORT, WARM_SORT = Run(Side.SLICE, "sort", (0,)), Run(Side.SLICE, "sort", (1,))
+
+
+def sort(name: str, which: str, run: Run, figure: str) -> Row:
+    work = f"A radix sort of 2^25 keys under `--slice {SLICE_MS}ms`: {which}"
+    return Row(f"sort_{name}", work, (Run(Side.PLAIN, "sort", (1,)), figure), (run, figure), Ratio(1.1))
 
 
 def pacing() -> list[Row]:
@@ -162,6 +178,7 @@ FIRST_ATTEMPT = overhead(
     "save",
     None,
 )
+LAUNCH = launches(1)[0]
 GRAPH_LAUNCH = overhead(
     "launch_graph", "Launch of a graph of one empty kernel", Run(Side.UNSTICK, "graph_launch"), "launch", None
 )
@@ -181,10 +198,18 @@ HANG = Row(
     "From the deadline to the error, for a hang that fills the GPU",
     None,
     (Run(Side.HANG, "hang", (HANG_DEADLINE_MS, 3), switches=3), "late"),
-    Time(0.5),
+    Time(0.1),
 )
 GROUPS = [
-    Group(4, [*launches(1), *ways_to_blame(launches(1)[0], 1.5, sanitized=(1, 0))], Turns(15, sanitizer_s=4)),
+    Group(
+        4,
+        [
+            *launches(1),
+            *with_options(LAUNCH, trace=Ratio(1.5), deadline=None),
+            *peers_of_trace(LAUNCH, sanitized=(1, 0)),
+        ],
+        Turns(15, sanitizer_s=4),
+    ),
     Group(3, launches(8), Turns(15, is_pinned=False)),
     Group(2, [GRAPH_LAUNCH], Turns(15)),
     Group(
@@ -199,17 +224,18 @@ GROUPS = [
     Group(2, [long_graph("graph_run", "Running", Ratio(1.01)), long_graph("graph_update", "Updating", None)]),
     Group(1, [DAMAGE_CHECK]),
     Group(7, [START]),
-    Group(
-        1,
-        [
-            recovery(1, Side.UNSTICK, 0.25),
-            recovery(60, Side.UNSTICK, 0.25),
-            recovery(1, Side.SPARE, 0.025),
-            recovery(60, Side.SPARE, 0.025),
-        ],
-    ),
+    Group(1, [*recoveries(1), *recoveries(60)]),
     Group(1, [HANG]),
     Group(1, [*slices(is_uneven=False), *slices(is_uneven=True)]),
+    Group(
+        4,
+        [
+            sort("cold", "the first, with no cache of compiled kernels", COLD_SORT, "first"),
+            sort("warm", "the first, with a warm cache", WARM_SORT, "first"),
+            sort("later", "a later one", WARM_SORT, "later"),
+        ],
+        warm_up=WARM_SORT,
+    ),
     Group(1, pacing(), Turns(7)),
     Group(
         2,

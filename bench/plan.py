@@ -5,6 +5,8 @@ from enum import Enum
 
 HANG_DEADLINE_MS = 500
 SLICE_MS = 100
+WAITS_A_DRILL = 100  # Far more than a training step makes.
+EARLY_SWITCHES = 10  # By then a process's allocators and caches have reached their size.
 
 
 class Side(Enum):
@@ -14,6 +16,7 @@ class Side(Enum):
     UNSTICK = "unstick run --"
     SPARE = "unstick run --spare --"
     DRILL = "unstick run --drill 2 --"
+    SOAK = f"unstick run --drill {WAITS_A_DRILL} --"
     TRACE = "unstick run --trace --"
     DEADLINE = "unstick run --deadline 30s --"
     HANG = f"unstick run --deadline {HANG_DEADLINE_MS}ms --"
@@ -31,6 +34,7 @@ class Run:
     workload: str
     numbers: tuple[int, ...] = ()
     switches: int = 0  # The faults, deadlines or drills that its report must show.
+    allowed_s: float = 120
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,14 @@ class Residual:
     at_most: float
 
 
-Target = Ratio | Time | Speedup | Residual | None
+@dataclass(frozen=True)
+class Excess:
+    """Over the baseline, in the figure's own unit."""
+
+    at_most: float
+
+
+Target = Ratio | Time | Speedup | Residual | Excess | None
 
 # A run, and a name that it prints.
 Figure = tuple[Run, str]
@@ -88,24 +99,30 @@ class Group:
     rounds: int  # Processes for each run, by default. Fewer where one is slow, or takes several samples.
     rows: list[Row]
     turns: Turns | None = None
-    warm_up: Run | None = None  # Fills the file cache; its figures are discarded.
+    warm_up: Run | None = None  # Fills the caches of files and compiled kernels; its figures are discarded.
 
 
 def overhead(name: str, work: str, run: Run, figure: str, target: Target) -> Row:
     return Row(name, work, (replace(run, side=Side.PLAIN, switches=0), figure), (run, figure), target)
 
 
-def ways_to_blame(row: Row, at_most: float, sanitized: tuple[int, ...]) -> list[Row]:
-    """The same work under each thing that names a faulting kernel; the sanitizer has its own numbers."""
+def variant(row: Row, side: Side, how: str, target: Target, numbers: tuple[int, ...] | None = None) -> Row:
+    """The row's work and baseline, with the measured run made in another way."""
     run, figure = row.measured
+    measured = (Run(side, run.workload, numbers or run.numbers), figure)
+    return Row(f"{row.name}_{side.name.lower()}", f"{row.work}, {how}", row.baseline, measured, target)
 
-    def variant(side: Side, how: str, target: Target, numbers: tuple[int, ...] = run.numbers) -> Row:
-        measured = (Run(side, run.workload, numbers), figure)
-        return Row(f"{row.name}_{side.name.lower()}", f"{row.work}, {how}", row.baseline, measured, target)
 
+def with_options(row: Row, trace: Target, deadline: Target) -> list[Row]:
     return [
-        variant(Side.TRACE, "`--trace`", Ratio(at_most)),
-        variant(Side.DEADLINE, "`--deadline`", None),
-        variant(Side.BLOCKING, "`CUDA_LAUNCH_BLOCKING=1` without unstick", None),
-        variant(Side.SANITIZER, "compute-sanitizer without unstick", None, sanitized),
+        variant(row, Side.TRACE, "`--trace`", trace),
+        variant(row, Side.DEADLINE, "`--deadline`", deadline),
+    ]
+
+
+def peers_of_trace(row: Row, sanitized: tuple[int, ...]) -> list[Row]:
+    """The other ways to name a faulting kernel. The sanitizer is slow, so it has its own numbers."""
+    return [
+        variant(row, Side.BLOCKING, "`CUDA_LAUNCH_BLOCKING=1` without unstick", None),
+        variant(row, Side.SANITIZER, "compute-sanitizer without unstick", None, sanitized),
     ]

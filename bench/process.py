@@ -1,7 +1,7 @@
 """One run of a workload, as a process.
 
-A workload prints lines of `NAME SECONDS`. One that takes turns prints `ready`, and then one such line for
-each line of its standard input.
+A workload prints lines of one or more pairs `NAME FIGURE`, most of them seconds. One that takes turns prints
+`ready`, and then one such line for each line of its standard input.
 """
 
 import contextlib
@@ -20,7 +20,6 @@ from typing import Self
 from plan import Run, Side
 
 HERE = Path(__file__).resolve().parent
-TIME_LIMIT_S = 120
 
 
 class RunError(Exception):
@@ -33,6 +32,8 @@ def command_for(run: Run, build: Path) -> list[str]:
         program = [sys.executable, str(script)]
     elif run.workload.startswith("linalg"):
         program = [str(build / "bench/linalg")]
+    elif run.workload == "sort":
+        program = [str(build / "bench/sort")]
     elif run.side is Side.LINKED:
         program = [str(build / "bench/library")]
     else:
@@ -65,7 +66,7 @@ class Process:
         assert self._child.stdin and self._child.stdout
         self._input, self._output = self._child.stdin, self._child.stdout
         self._remarks = ""
-        self.allow(TIME_LIMIT_S)
+        self.allow(run.allowed_s)
 
     def __enter__(self) -> Self:
         return self
@@ -84,19 +85,19 @@ class Process:
         if (words := self._next_line()) != ["ready"]:
             raise self._error(f"printed {words} where 'ready' was due" if words else "ended at its start")
 
-    def take_turn(self, core: int | None) -> tuple[str, float]:
+    def take_turn(self, core: int | None) -> list[tuple[str, float]]:
         with contextlib.suppress(BrokenPipeError, ProcessLookupError):  # Its end shows in the answer.
             if core is not None:
                 os.sched_setaffinity(self._child.pid, {core})
             self._input.write(b"\n")
         if not (words := self._next_line()):
             raise self._error("ended before its last turn")
-        return self._figure(words)
+        return self._figures(words)
 
     def finish(self) -> list[tuple[str, float]]:
         """Return the figures that it prints until it ends."""
         self._input.close()
-        figures = [self._figure(words) for words in iter(self._next_line, [])]
+        figures = [each for words in iter(self._next_line, []) for each in self._figures(words)]
         if (status := self._child.wait()) != 0:
             raise self._error(f"ended with status {status}")
         events = self._report.read_text().splitlines() if self._report.exists() else []
@@ -117,10 +118,9 @@ class Process:
             self._remarks += line
         raise self._error(f"took more than {self._allowed_s:g} s")
 
-    def _figure(self, words: list[str]) -> tuple[str, float]:
+    def _figures(self, words: list[str]) -> list[tuple[str, float]]:
         try:
-            name, seconds = words
-            return name, float(seconds)
+            return list(zip(words[::2], map(float, words[1::2]), strict=True))
         except ValueError:
             raise self._error(f"printed {words} where a figure was due") from None
 

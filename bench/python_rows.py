@@ -1,21 +1,44 @@
 """The rows whose workloads are Python programs."""
 
-from dataclasses import replace
-
-from plan import Group, Ratio, Row, Run, Side, Speedup, Time, Turns, overhead, ways_to_blame
+from plan import (
+    Figure,
+    Group,
+    Ratio,
+    Row,
+    Run,
+    Side,
+    Speedup,
+    Target,
+    Time,
+    Turns,
+    overhead,
+    peers_of_trace,
+    with_options,
+)
 
 TORCH_START = Run(Side.PLAIN, "resnet_faults", (0,))
+# Starting takes most of the time, so the process that is timed to its first step goes on to the faults.
+TORCH_FAULTS = Run(Side.UNSTICK, "resnet_faults", (2,), switches=2)
+SPARE_FAULTS = Run(Side.SPARE, "resnet_faults", (3,), switches=3)
 
 
-def torch_recovery(side: Side, at_least: float) -> Row:
-    suffix, flag = ("_spare", ", `--spare`") if side is Side.SPARE else ("", "")
-    return Row(
-        f"torch_fault{suffix}",
-        f"ResNet-50, fault to end of next step{flag} (baseline: a new process)",
-        (TORCH_START, "start"),
-        (Run(side, "resnet_faults", (3,), switches=3), "recover"),
-        Speedup(at_least),
-    )
+def first_step(name: str, what: str, figure: str, at_most: float) -> Row:
+    return Row(name, f"ResNet-50, {what}", (TORCH_START, figure), (TORCH_FAULTS, figure), Ratio(at_most))
+
+
+def torch_recovery(name: str, which: str, measured: Figure, target: Target) -> Row:
+    work = f"ResNet-50, fault to end of next step, {which} (baseline: a new process)"
+    return Row(name, work, (TORCH_START, "start"), measured, target)
+
+
+def with_and_without_options(step: Row) -> list[Row]:
+    return [step, *with_options(step, trace=Ratio(1.06), deadline=Ratio(1.03))]
+
+
+def decoding(figure: str, how: str) -> list[Row]:
+    work = f"Decoding a token with a small Llama, {how}"
+    run = Run(Side.UNSTICK, "llama_tokens", (7,))
+    return with_and_without_options(overhead(f"decode_{figure}", work, run, figure, Ratio(1.02)))
 
 
 TORCH_STEP = overhead(
@@ -23,21 +46,23 @@ TORCH_STEP = overhead(
     "ResNet-50 training step, batch of 32",
     Run(Side.UNSTICK, "resnet_steps", (3,)),
     "step",
-    Ratio(1.01),
-)
-TORCH_FIRST_STEP = overhead(
-    "torch_start",
-    "ResNet-50, from the start of the process to the end of its first step",
-    replace(TORCH_START, side=Side.UNSTICK),
-    "start",
-    Ratio(1.05),
-)
-TORCH_MEMORY = overhead(
-    "torch_memory",
-    "ResNet-50, GPU memory in use after that step",
-    TORCH_FIRST_STEP.measured[0],
-    "memory",
     Ratio(1.02),
+)
+START_AND_FAULTS = [
+    first_step("torch_start", "from the start of the process to the end of its first step", "start", 1.05),
+    first_step("torch_memory", "GPU memory in use after that step", "memory", 1.02),
+    first_step("torch_resident", "resident memory after that step", "rss", 1.05),
+    torch_recovery("torch_fault", "the first", (TORCH_FAULTS, "first"), Time(0.25)),
+    torch_recovery("torch_fault_later", "the second", (TORCH_FAULTS, "later"), Time(0.06)),
+]
+SPARE = torch_recovery("torch_fault_spare", "`--spare`", (SPARE_FAULTS, "recover"), Speedup(100))
+SERVING = Run(Side.UNSTICK, "server", (3,), switches=3)
+SERVER = Row(
+    "server_fault",
+    "A small Llama, bad request to next answer (baseline: a new server, which loads the model again)",
+    (SERVING, "restarted"),
+    (SERVING, "recover"),
+    None,
 )
 
 PLAIN_SUITE, FAULTY_SUITE = Run(Side.PLAIN, "suite", (0,)), Run(Side.UNSTICK, "suite", (3,), switches=3)
@@ -86,12 +111,14 @@ JOB = [
 GROUPS = [
     Group(
         1,
-        [TORCH_STEP, *ways_to_blame(TORCH_STEP, 1.05, sanitized=(1,))],
+        [*with_and_without_options(TORCH_STEP), *peers_of_trace(TORCH_STEP, sanitized=(1,))],
         Turns(25, sanitizer_s=20),
         warm_up=TORCH_START,
     ),
-    Group(3, [TORCH_FIRST_STEP, TORCH_MEMORY], warm_up=TORCH_START),
-    Group(1, [torch_recovery(Side.UNSTICK, 20), torch_recovery(Side.SPARE, 100)], warm_up=TORCH_START),
+    Group(1, [*decoding("eager", "eager"), *decoding("graph", "by a CUDA graph")], Turns(25)),
+    Group(3, START_AND_FAULTS, warm_up=TORCH_START),
+    Group(1, [SPARE], warm_up=TORCH_START),
+    Group(1, [SERVER]),
     Group(1, SUITE, warm_up=PLAIN_SUITE),
     Group(1, [JUDGE], warm_up=JUDGING),
     Group(1, JOB),

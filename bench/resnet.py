@@ -2,58 +2,14 @@
 `resnet.py resnet_faults FAULTS`.
 """
 
-import math
 import os
 import statistics
 import sys
 import time
 
-import torch
 import torchvision
-from torch.nn.functional import cross_entropy
-
-BATCH, CLASSES = 32, 1000
-# Lets unstick finish what it does in the background: retiring one instance and preparing the next.
-SETTLE_S = 1.5
-
-
-class Training:
-    def __init__(self) -> None:
-        torch.manual_seed(0)
-        self.model = torchvision.models.resnet50(weights=None).cuda()
-        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
-        self.images = torch.randn(BATCH, 3, 224, 224, device="cuda")
-        self.labels = torch.randint(CLASSES, (BATCH,), device="cuda")
-
-    def step(self) -> None:
-        self.optimizer.zero_grad()
-        loss = cross_entropy(self.model(self.images), self.labels)
-        loss.backward()
-        self.optimizer.step()
-        if not math.isfinite(loss.item()):  # This also waits for the update.
-            sys.exit(f"the loss is {loss.item()}")
-
-    def time_step(self) -> float:
-        start = time.monotonic()
-        self.step()
-        return time.monotonic() - start
-
-    def time_fault_and_step(self) -> float:
-        scores = self.model(self.images)
-        out_of_range = self.labels + CLASSES
-        torch.cuda.synchronize()
-        start = time.monotonic()
-        try:
-            cross_entropy(scores, out_of_range).item()
-        except RuntimeError as error:
-            if "device-side assert" not in str(error):
-                raise
-        else:
-            sys.exit("expected a device-side assert")
-        del scores  # Otherwise its activations would make the next step allocate.
-        self.step()
-        return time.monotonic() - start
-
+from training import SETTLE_S, Training
+from usage import print_usage
 
 # Each of these begins with one more step, since the optimizer's first has other kernels than its later ones.
 
@@ -69,17 +25,17 @@ def steps(training: Training, steps_a_turn: int) -> None:
 
 def faults(training: Training, count: int) -> None:
     print("start", time.monotonic() - float(os.environ["BENCH_STARTED"]), flush=True)
-    free, total = torch.cuda.mem_get_info()
-    print("memory", total - free, flush=True)
-    for _ in range(count):
+    print_usage()
+    for fault in range(count):
         training.step()
         time.sleep(SETTLE_S)
-        print("recover", training.time_fault_and_step(), flush=True)
+        seconds = training.time_fault_and_step()
+        print("recover", seconds, "later" if fault else "first", seconds, flush=True)
 
 
 def main() -> None:
     workload, number = sys.argv[1:]
-    training = Training()
+    training = Training(lambda: torchvision.models.resnet50(weights=None), image_side=224)
     training.step()
     {"resnet_steps": steps, "resnet_faults": faults}[workload](training, int(number))
 

@@ -60,7 +60,7 @@ class Sampler:
             if not self.waits_for_sanitizer:
                 process.allow(allowed_s)
             process.await_ready()
-            self._keep(process.run, [process.take_turn(None)])
+            self._keep(process.run, process.take_turn(None))
 
     def _take_turns(self, processes: list[Process], turns: Turns) -> None:
         cores = sorted(os.sched_getaffinity(0))
@@ -70,7 +70,7 @@ class Sampler:
             for process in processes[:: -1 if turn % 2 else 1]:  # So that none always goes first.
                 if process.run not in self.failures:
                     with self._noting_failure(process.run):
-                        figures[process].append(process.take_turn(core))
+                        figures[process] += process.take_turn(core)
         for process in processes:
             if process.run not in self.failures:
                 with self._noting_failure(process.run):

@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from plan import Ratio, Residual, Row, Run, Samples, Side, Speedup, Target, Time
+from plan import Excess, Ratio, Residual, Row, Run, Samples, Side, Speedup, Target, Time
 
 HEADINGS = ["name", "work", "baseline", "measured", "ratio", "target", "result"]
 
@@ -19,12 +19,14 @@ def duration(seconds: float) -> str:
 
 
 def in_words(name: str, figure: float) -> str:
-    if name == "memory":
+    if name.endswith(("memory", "rss")):
         return f"{figure / 2**20:,.0f} MiB"
+    if name.endswith(("descriptors", "threads")):
+        return f"{figure:g}"
     return f"{figure:.1e}" if name == "residual" else duration(figure)
 
 
-def judge(target: Target, baseline: float | None, measured: float) -> list[str]:
+def judge(target: Target, name: str, baseline: float | None, measured: float) -> list[str]:
     ratio = f"{measured / baseline:.3f}x" if baseline else ""
     match target:
         case Time(at_most_s):
@@ -37,6 +39,9 @@ def judge(target: Target, baseline: float | None, measured: float) -> list[str]:
             wanted, met = f"{at_least:g}x faster", baseline >= at_least * measured
         case Residual(at_most):
             ratio, wanted, met = "", f"at most {at_most:g}", measured <= at_most
+        case Excess(at_most) if baseline:
+            ratio = ("+" if measured >= baseline else "") + in_words(name, measured - baseline)
+            wanted, met = f"at most +{in_words(name, at_most)}", measured - baseline <= at_most
         case _:
             return [ratio, "", ""]
     return [ratio, wanted, "met" if met else "missed"]
@@ -51,7 +56,7 @@ def cells(row: Row, samples: Samples, failures: dict[Run, str]) -> list[str]:
     baseline = typical(samples[row.baseline]) if row.baseline else None
     measured = typical(samples[row.measured])
     times = [in_words(row.measured[1], each) if each else "" for each in (baseline, measured)]
-    return [row.name, row.work, *times, *judge(row.target, baseline, measured)]
+    return [row.name, row.work, *times, *judge(row.target, row.measured[1], baseline, measured)]
 
 
 def render(rows: list[Row], samples: Samples, failures: dict[Run, str]) -> str:

@@ -211,7 +211,9 @@ void recover(const Numbers& numbers) {
       fault();
       get_result(cell);
     };
-    report("recover", seconds_for(fault_and_go_on));
+    const double seconds = seconds_for(fault_and_go_on);
+    report("recover", seconds);
+    report(i == 0 ? "first" : "later", seconds);
   }
 }
 
