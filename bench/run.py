@@ -6,6 +6,7 @@ compute-sanitizer, which may be absent, too slow, or unable to use this GPU.
 """
 
 import argparse
+import signal
 import subprocess
 import sys
 import time
@@ -13,25 +14,37 @@ from pathlib import Path
 
 import cuda_rows
 import python_rows
-from plan import Side
+import soak_rows
+from plan import EARLY_SWITCHES, Group, Side
 from sampler import Sampler
 from table import render
 
 HERE = Path(__file__).resolve().parent
-GROUPS = [*cuda_rows.GROUPS, *python_rows.GROUPS]
+GROUPS = [*cuda_rows.GROUPS, *python_rows.GROUPS, *soak_rows.GROUPS]
+
+
+def names_in(groups: list[Group]) -> list[str]:
+    return [row.name for group in groups for row in group.rows]
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [row.name for group in GROUPS for row in group.rows]
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--build", type=Path, default=HERE.parent / "build/release", metavar="DIRECTORY")
-    add("--only", nargs="+", choices=names, default=names, metavar="NAME", help=f"rows: {', '.join(names)}")
+    add("--only", nargs="+", metavar="NAME", help=f"rows: {', '.join(names_in(GROUPS))}")
     add("--rounds", type=int, metavar="N", help="alternations; by default from 1 to 7, fewer for slow rows")
+    add("--soak", nargs=2, type=int, metavar=("DRILLS", "FAULTS"), help="look for leaks in PyTorch instead")
     add("--wait-for-sanitizer", action="store_true", help="give compute-sanitizer as long as any other run")
     arguments = parser.parse_args()
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.soak and min(arguments.soak) <= EARLY_SWITCHES:
+        parser.error(f"--soak needs more than {EARLY_SWITCHES} drills and more than {EARLY_SWITCHES} faults")
+    arguments.groups = soak_rows.soak(*arguments.soak) if arguments.soak else GROUPS
+    names = names_in(arguments.groups)
+    arguments.only = arguments.only or names
+    if unknown := [name for name in arguments.only if name not in names]:
+        parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(names)}")
     return arguments
 
 
@@ -47,10 +60,12 @@ def main() -> int:
     arguments = parse_arguments()
     if subprocess.call([HERE.parent / "scripts/has-gpu"]) != 0:
         sys.exit("bench: no GPU that CUDA can use")
+    # The workloads are in process groups of their own, so only unwinding ends them.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sampler = Sampler(arguments.build, arguments.wait_for_sanitizer)
     started = time.monotonic()
     all_rows = []
-    for group in GROUPS:
+    for group in arguments.groups:
         if rows := [row for row in group.rows if row.name in arguments.only]:
             sampler.measure(group, rows, arguments.rounds or group.rounds)
             all_rows += rows
