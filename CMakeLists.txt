@@ -31,6 +31,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(compression REQUIRED IMPORTED_TARGET libzstd liblz4)
 pkg_check_modules(capstone REQUIRED capstone>=4)
+pkg_check_modules(dw REQUIRED libdw>=0.186)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror>")
 if(UNSTICK_SANITIZE)

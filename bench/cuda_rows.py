@@ -14,6 +14,7 @@ from plan import (
     Turns,
     overhead,
     peers_of_trace,
+    variant,
     with_options,
 )
 
@@ -200,12 +201,20 @@ HANG = Row(
     (Run(Side.HANG, "hang", (HANG_DEADLINE_MS, 3), switches=3), "late"),
     Time(0.1),
 )
+CAPTURE = Row(
+    "capture",
+    "Assert to next result, with `--capture` of 1 GiB of noise (baseline: `--trace`)",
+    (Run(Side.TRACE, "reaching", switches=1), "recover"),
+    (Run(Side.CAPTURE, "reaching", switches=1), "recover"),
+    Ratio(1, 1.0),
+)
 GROUPS = [
     Group(
         4,
         [
             *launches(1),
             *with_options(LAUNCH, trace=Ratio(1.5), deadline=None),
+            variant(LAUNCH, Side.CAPTURE, "`--capture`", Ratio(1.5)),
             *peers_of_trace(LAUNCH, sanitized=(1, 0)),
         ],
         Turns(15, sanitizer_s=4),
@@ -226,6 +235,7 @@ GROUPS = [
     Group(7, [START]),
     Group(1, [*recoveries(1), *recoveries(60)]),
     Group(1, [HANG]),
+    Group(2, [CAPTURE]),
     Group(1, [*slices(is_uneven=False), *slices(is_uneven=True)]),
     Group(
         4,

@@ -18,6 +18,7 @@ class Side(Enum):
     DRILL = "unstick run --drill 2 --"
     SOAK = f"unstick run --drill {WAITS_A_DRILL} --"
     TRACE = "unstick run --trace --"
+    CAPTURE = "unstick run --capture captures --"
     DEADLINE = "unstick run --deadline 30s --"
     HANG = f"unstick run --deadline {HANG_DEADLINE_MS}ms --"
     SLICE = f"unstick run --slice {SLICE_MS}ms --"

@@ -26,8 +26,9 @@ class RunError(Exception):
     pass
 
 
-def command_for(run: Run, build: Path) -> list[str]:
-    before = [str(build / "bin/unstick") if word == "unstick" else word for word in run.side.value.split()]
+def command_for(run: Run, build: Path, scratch: Path) -> list[str]:
+    paths = {"unstick": build / "bin/unstick", "captures": scratch / "captures"}
+    before = [str(paths.get(word, word)) for word in run.side.value.split()]
     if (script := HERE / f"{run.workload.partition('_')[0]}.py").exists():
         program = [sys.executable, str(script)]
     elif run.workload.startswith("linalg"):
@@ -44,8 +45,8 @@ def command_for(run: Run, build: Path) -> list[str]:
 class Process:
     def __init__(self, run: Run, build: Path) -> None:
         self.run = run
-        self._command = command_for(run, build)
         self._directory = tempfile.TemporaryDirectory()
+        self._command = command_for(run, build, Path(self._directory.name))
         self._report = Path(self._directory.name, "report.jsonl")
         self._errors = Path(self._directory.name, "stderr")
         variables = {"UNSTICK_REPORT": str(self._report), "BENCH_STARTED": str(time.monotonic())}

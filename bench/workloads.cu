@@ -21,6 +21,15 @@
 __global__ void do_nothing() {}
 __global__ void store(int* result, int value) { *result = value; }
 __global__ void assert_that(bool holds) { assert(holds); }
+__global__ void assert_at(const void* pointer) { assert(pointer == nullptr); }
+
+/// Bits that no compressor can shrink.
+__global__ void fill_with_noise(unsigned* words) {
+  const unsigned place = blockIdx.x * blockDim.x + threadIdx.x;
+  unsigned bits = place * 2'654'435'761U;
+  bits = (bits ^ bits >> 15) * 2'246'822'519U;
+  words[place] = bits ^ bits >> 13;
+}
 
 struct Span {
   unsigned long long start, end;
@@ -217,6 +226,25 @@ void recover(const Numbers& numbers) {
   }
 }
 
+/// A fault of a kernel that can reach 1 GiB.
+void recover_with_argument(const Numbers& /*none*/) {
+  constexpr size_t size = size_t{1} << 30;
+  constexpr unsigned threads = 256;
+  int* cell = allocate(sizeof(int));
+  auto* words = reinterpret_cast<unsigned*>(allocate(size));
+  fill_with_noise<<<size / sizeof *words / threads, threads>>>(words);
+  assert_at<<<1, 1>>>(nullptr);
+  get_result(cell);
+  settle();
+  const auto fault_and_go_on = [&] {
+    assert_at<<<1, 1>>>(words);
+    CHECK(cudaDeviceSynchronize() == cudaErrorAssert);
+    cudaGetLastError();
+    get_result(cell);
+  };
+  report("recover", seconds_for(fault_and_go_on));
+}
+
 /// The kernel is taken to begin at its launch, which errs against unstick by some microseconds.
 void hang(const Numbers& numbers) {
   const int deadline_ms = numbers[0], hangs = numbers[1];
@@ -407,6 +435,7 @@ int main(int argc, char** argv) {
                        {"malloc", 0, "", malloc_and_free},
                        {"start", 1, "GIBIBYTES", start},
                        {"recover", 2, "GIBIBYTES FAULTS", recover},
+                       {"reaching", 0, "", recover_with_argument},
                        {"hang", 2, "DEADLINE_MS HANGS", hang},
                        {"long_kernel", 2, "MILLISECONDS IS_UNEVEN", long_kernel},
                        {"queue", 1, "WAITS_FOR_EACH", queue_kernels},

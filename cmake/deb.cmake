@@ -24,6 +24,8 @@ macro(add_deb component name description)
 endmacro()
 
 add_deb(core unstick "The unstick command, and the library with its C and C++ headers.")
+# For the line and thread of a replay, which loads it only then.
+set(CPACK_DEBIAN_CORE_PACKAGE_RECOMMENDS libdw1)
 if(TARGET linalg)
   add_deb(linalg unstick-linalg "unstick::linalg: GEMM and SVD of matrices too big for the GPU.")
   set(CPACK_DEBIAN_LINALG_PACKAGE_DEPENDS "unstick (= ${PROJECT_VERSION})")

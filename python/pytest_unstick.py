@@ -16,13 +16,19 @@ def pytest_addoption(parser: Any) -> None:
         metavar="TIME",
         help=f"end any launch that runs for longer, as in 500ms or 2s; or off (default: {USUAL_DEADLINE})",
     )
+    group.addoption(
+        "--unstick-capture", metavar="DIR", help="save each fault or hang there, for 'unstick replay'"
+    )
 
 
 def protect(options: Any) -> None:
     if not options.unstick:
-        if options.unstick_deadline is not None:
-            raise pytest.UsageError("--unstick-deadline needs --unstick")
+        for name in ("deadline", "capture"):
+            if getattr(options, f"unstick_{name}") is not None:
+                raise pytest.UsageError(f"--unstick-{name} needs --unstick")
         return
+    if options.unstick_capture is not None:
+        os.environ["UNSTICK_CAPTURE"] = os.path.abspath(options.unstick_capture).replace("%", "%%")
     if options.unstick_deadline == "off":
         os.environ.pop("UNSTICK_DEADLINE", None)
     else:

@@ -25,12 +25,16 @@ LAYERS = [
     "objects/core",
     "driver",
     "image",
+    "capture",
     "report",
     "options",
     "support",
 ]
 # These are not part of the shim.
-CLIENTS = {"cli": {"cli", "report", "options", "support"}, "linalg": {"linalg", "support"}}
+CLIENTS = {
+    "cli": {"cli", "driver", "capture", "report", "options", "support"},
+    "linalg": {"linalg", "support"},
+}
 
 
 def layer_of(module: Path) -> str:

@@ -126,6 +126,10 @@ void read_linear_texture(const Launch& launch) {
   data(launch) = element(launch, 1, false, value(launch, 2), 0);
 }
 
+void reveal_texel(const Launch& launch) {
+  at(launch, element(launch, 0, false, 1, 2) * CUdeviceptr{4096}) = 1;
+}
+
 void write_surface(const Launch& launch) {
   element(launch, 0, true, value(launch, 1), value(launch, 2)) = value(launch, 3);
 }
@@ -168,6 +172,7 @@ constexpr std::array entries{
     Known{"count_launch", count_launch},
     Known{"read_texture", read_texture},
     Known{"read_linear_texture", read_linear_texture},
+    Known{"reveal_texel", reveal_texel},
     Known{"write_surface", write_surface},
     Known{"poke_through_heap", poke},
     Known{"poke_through_shared", poke},

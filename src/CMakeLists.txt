@@ -2,7 +2,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # The parts that know nothing of CUDA.
-file(GLOB common_sources CONFIGURE_DEPENDS support/lock_order.cpp options/*.cpp image/*.cpp slicing/ptx/*.cpp report/*.cpp)
+file(GLOB common_sources CONFIGURE_DEPENDS support/lock_order.cpp options/*.cpp image/*.cpp slicing/ptx/*.cpp report/*.cpp
+  capture/*.cpp)
 add_library(unstick_common STATIC ${common_sources})
 target_include_directories(unstick_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${compression_INCLUDE_DIRS})
 target_link_libraries(unstick_common PUBLIC fmt_static PRIVATE nlohmann_json::nlohmann_json -l:libzstd.a -l:liblz4.a)

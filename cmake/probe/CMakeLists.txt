@@ -27,6 +27,10 @@ foreach(name zstd lz4 capstone)
   need(${name}_archive lib${name}-dev)
 endforeach()
 
+# Only its headers: a replay loads the library if it is there.
+pkg_check_modules(dw QUIET libdw>=0.186)
+need(dw_FOUND libdw-dev)
+
 foreach(name lapacke openblas)
   pkg_check_modules(${name} QUIET ${name})
   need(${name}_FOUND lib${name}-dev)

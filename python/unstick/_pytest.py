@@ -37,6 +37,10 @@ def run_phase(item: Any, name: str, seconds: Any = None) -> Phase:
             item.add_report_section(
                 name, "unstick", "".join(each.event.text for each in losses if each.event)
             )
+            reports = [each.event.report for each in losses if each.event]
+            item.user_properties += [
+                ("unstick_capture", each["capture"]) for each in reports if "capture" in each
+            ]
             if health().state == "stuck":
                 item.session.shouldfail = f"unstick: stopping, since {item.nodeid} has left the GPU unusable"
 

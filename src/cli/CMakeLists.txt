@@ -1,8 +1,15 @@
+# A replay watches its driver as the shim does. These can't share a unit with the command's own calls to it.
+add_library(unstick_observers STATIC ../driver/assert_messages.cpp ../driver/fault_record.cpp ../driver/imports.cpp)
+target_link_libraries(unstick_observers PRIVATE unstick_common cuda_headers)
+compile_as_one(unstick_observers)
+
 add_executable(unstick_cli
   child.cpp command_line.cpp devices.cpp doctor.cpp driver.cpp examination.cpp limits.cpp limits_json.cpp
-  limits_text.cpp main.cpp preload.cpp run.cpp run_arguments.cpp trial.cpp)
+  limits_text.cpp main.cpp preload.cpp run.cpp run_arguments.cpp trial.cpp
+  replay/core_dump.cpp replay/launch.cpp replay/replay.cpp replay/restore.cpp replay/source_lines.cpp replay/verdict.cpp)
 target_link_libraries(unstick_cli PRIVATE
-  unstick_common cuda_headers CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  unstick_observers unstick_common cuda_headers CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_include_directories(unstick_cli PRIVATE ${dw_INCLUDE_DIRS})
 target_compile_definitions(unstick_cli PRIVATE UNSTICK_VERSION="${PROJECT_VERSION}")
 set_target_properties(unstick_cli PROPERTIES
   OUTPUT_NAME unstick RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -69,7 +69,7 @@ std::string failure_of(pid_t child, std::chrono::seconds patience) {
 
 }  // namespace
 
-ScratchFile::ScratchFile() : file_(memfd_create("unstick-doctor", 0)) {
+ScratchFile::ScratchFile() : file_(memfd_create("unstick", 0)) {
   if (!file_) throw cannot("make a scratch file", errno);
 }
 

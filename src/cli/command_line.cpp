@@ -26,6 +26,44 @@ const CLI::App& add_doctor(CLI::App& app) {
   return doctor;
 }
 
+auto value_of(const std::string& flag, const std::string& text, auto parse) {
+  try {
+    return parse(text);
+  } catch (const options::BadValue& expected) {
+    throw Failure(flag + " needs " + expected.what() + ", not '" + text + "'");
+  }
+}
+
+const CLI::App& add_replay(CLI::App& app, Replay& into) {
+  CLI::App& replay =
+      *app.add_subcommand("replay", "Run a captured launch again, and print its line, thread and address");
+  const auto set_deadline = [&into](const std::string& text) {
+    into.deadline = value_of("--deadline", text, options::parse_duration);
+  };
+  const auto set_launch = [&into](const std::string& text) {
+    into.launch =
+        value_of("--launch", text, [](std::string_view each) { return options::parse_count(each, 1); });
+  };
+  replay.add_option("CAPTURE", into.capture, "A directory that 'unstick run --capture' has saved")
+      ->required()
+      ->type_name("");
+  replay.add_option("--with", into.with, "Use this rebuilt cubin, fat binary or PTX")->type_name("FILE");
+  replay.add_option_function<std::string>("--launch", set_launch, "Run only this suspect, counted from 1")
+      ->type_name("N");
+  replay
+      .add_option_function<std::string>(
+          "--deadline", set_deadline,
+          "Call it a hang after this long; the recorded deadline by default, or 10s")
+      ->type_name("DURATION");
+  replay.add_flag("--in-place", into.is_in_place,
+                  "Run it in this process, for compute-sanitizer or cuda-gdb, with no deadline by default");
+  replay.add_option("--outcome-file", into.outcome_file)->group("");
+  replay.footer(
+      "A capture holds GPU code, so replay only those that you trust. The exit status is 1 if a launch\n"
+      "faulted or hung, 0 if none did, and 2 if there is no answer.");
+  return replay;
+}
+
 const CLI::App& add_trial(CLI::App& app, std::string& name, int& device) {
   CLI::App& trial = *app.add_subcommand(trial_subcommand)->group("");
   trial.add_option("trial", name)->required();
@@ -64,9 +102,11 @@ Request parse_command_line(std::span<char* const> arguments) {
   app.set_version_flag("--version", "unstick " UNSTICK_VERSION);
   app.require_subcommand(0, 1);
   ShowLimits show_limits;
+  Replay replay_request;
   std::string trial_name;
   int trial_device = 0;
   app.add_subcommand("run", run_summary);
+  const CLI::App& replay = add_replay(app, replay_request);
   const CLI::App& limits = add_limits(app, show_limits);
   const CLI::App& doctor = add_doctor(app);
   const CLI::App& trial = add_trial(app, trial_name, trial_device);
@@ -83,6 +123,7 @@ Request parse_command_line(std::span<char* const> arguments) {
   } catch (const CLI::ParseError& error) {
     throw Failure(error.what());
   }
+  if (replay.parsed()) return replay_request;
   if (limits.parsed()) return show_limits;
   if (doctor.parsed()) return Doctor{};
   if (trial.parsed()) return to_trial(trial_name, trial_device);

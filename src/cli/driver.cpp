@@ -43,10 +43,12 @@ std::optional<std::string> release() {
 
 }  // namespace
 
-void* find(const char* symbol) {
-  static void* const library = load();
-  return dlsym(library, symbol);
+void* library() {
+  static void* const loaded = load();
+  return loaded;
 }
+
+void* find(const char* symbol) { return dlsym(library(), symbol); }
 
 std::string name_of(CUresult result) {
   const char* name = nullptr;

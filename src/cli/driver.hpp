@@ -10,6 +10,9 @@
 /// The CUDA driver, loaded on first use: the command must start on a machine that has none.
 namespace unstick::cli::driver {
 
+/// Its handle from the loader. Throws `Failure` if there is no driver.
+void* library();
+
 /// Null if this driver lacks the symbol. Throws `Failure` if there is no driver.
 void* find(const char* symbol);
 

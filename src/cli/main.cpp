@@ -24,6 +24,8 @@ Status serve(const ShowLimits& show) {
 
 Status serve(const Doctor& /*doctor*/) { return run_doctor() ? Status::ok : Status::failed; }
 
+Status serve(const Replay& replay) { return serve_replay(replay); }
+
 Status serve(const Trial& trial) {
   perform(trial);
   return Status::ok;

@@ -3,6 +3,7 @@
 #include <string>
 #include <variant>
 
+#include "cli/replay/replay.hpp"
 #include "cli/run.hpp"
 #include "cli/trial.hpp"
 
@@ -20,6 +21,6 @@ struct ShowLimits {
 struct Doctor {};
 
 /// What a command line asks for.
-using Request = std::variant<Print, Run, ShowLimits, Doctor, Trial>;
+using Request = std::variant<Print, Run, ShowLimits, Doctor, Trial, Replay>;
 
 }  // namespace unstick::cli

@@ -109,7 +109,7 @@ void blame(Candidates& candidates, report::Event& event) {
     event.cause = report::Cause::device_heap;
 }
 
-void blame(const deadline::Overrun& overrun, report::Event& event) {
+Candidates blame(const deadline::Overrun& overrun, report::Event& event) {
   // A graph's time is that of all its kernels, so its markers don't say which was too slow.
   Candidates candidates;
   for (const deadline::Running& each : overrun.running) candidates.add(each.entry, each.queued_behind, false);
@@ -121,7 +121,7 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   }
   list(candidates, event);
   event.traced = true;
-  if (!overrun.culprit) return;
+  if (!overrun.culprit) return candidates;
   const deadline::Running& culprit = overrun.running[*overrun.culprit];
   if (!is_among(now, culprit))
     event.advice =
@@ -133,6 +133,7 @@ void blame(const deadline::Overrun& overrun, report::Event& event) {
   list(guilty, alone);
   event.kernel = alone.kernel;
   event.tasks = alone.tasks;
+  return guilty;
 }
 
 }  // namespace unstick::diagnose

@@ -16,6 +16,7 @@ namespace unstick::diagnose {
 
 /// `candidates` is left with those that the evidence doesn't rule out.
 void blame(Candidates& candidates, report::Event& event);
-void blame(const deadline::Overrun& overrun, report::Event& event);
+/// Returns the launches that may have been too slow.
+Candidates blame(const deadline::Overrun& overrun, report::Event& event);
 
 }  // namespace unstick::diagnose

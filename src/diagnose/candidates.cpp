@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "diagnose/evidence.hpp"
+#include "diagnose/launch_details.hpp"
 #include "diagnose/log.hpp"
 #include "diagnose/markers.hpp"
 #include "diagnose/trace.hpp"
@@ -61,6 +62,10 @@ void Candidates::add(const LaunchRecord& record, size_t queued_behind, bool only
                                CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
     find_pointers(node.function->kernel(), nullptr, extra.data(), own.pointers);
     own.pointers.frees = record.pointers.frees;
+    own.details = details_of(
+        *node.function, node.function->context(),
+        {{node.launch.grid, node.launch.block, node.shared_bytes}, node.is_cooperative, node.cluster},
+        nullptr, extra.data());
   }
 }
 

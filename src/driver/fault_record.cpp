@@ -15,6 +15,8 @@
 namespace unstick::driver::fault_record {
 namespace {
 
+using report::Cause;
+
 constexpr unsigned nvidia_ioctls = 'F';
 constexpr unsigned control_ioctl = 0x2a;
 constexpr unsigned allocate_ioctl = 0x2b;
@@ -65,22 +67,22 @@ struct Debuggers {
 
   Mutex<LockKind::debuggers> mutex;
   std::deque<Debugger> latest;
-  std::map<uint64_t, Outside> outside;  ///< By an address in the instance's code.
+  std::map<uint64_t, Cause> causes;  ///< By an address in the instance's code.
 };
 
 /// These values were measured on sm_90.
-Outside outside_of(uint32_t warp_error) {
+Cause cause_of(uint32_t warp_error) {
   constexpr uint32_t out_of_range = 0xe;
-  if ((warp_error & 0xffffU) != out_of_range) return Outside::nothing;
+  if ((warp_error & 0xffffU) != out_of_range) return Cause::unknown;
   switch (warp_error >> 24U & 0xfU) {
     case 0x2:
-      return Outside::above_stack;
+      return Cause::local_memory;
     case 0x3:
-      return Outside::below_stack;
+      return Cause::stack_overflow;
     case 0xc:
-      return Outside::shared_memory;
+      return Cause::shared_memory;
     default:
-      return Outside::nothing;
+      return Cause::unknown;
   }
 }
 
@@ -91,10 +93,10 @@ void record_answer(const Control& answer, uint64_t asked_by) {
   const auto& errors = *static_cast<const SmErrors*>(answer.parameters);
   for (const SmErrors::State& each :
        std::span(errors.states).first(std::min<size_t>(errors.count, errors.states.size()))) {
-    if (outside_of(each.warp_error) == Outside::nothing) continue;
+    if (cause_of(each.warp_error) == Cause::unknown) continue;
     auto& debuggers = immortal<Debuggers>();
     const std::lock_guard lock(debuggers.mutex);
-    debuggers.outside[asked_by] = outside_of(each.warp_error);
+    debuggers.causes[asked_by] = cause_of(each.warp_error);
   }
 }
 
@@ -131,7 +133,7 @@ void watch(void* library, Range code) {
   auto& debuggers = immortal<Debuggers>();
   const std::lock_guard lock(debuggers.mutex);
   std::erase_if(debuggers.latest, [&](const Debugger& each) { return code.contains(each.made_by); });
-  std::erase_if(debuggers.outside, [&](const auto& each) { return code.contains(each.first); });
+  std::erase_if(debuggers.causes, [&](const auto& each) { return code.contains(each.first); });
 }
 
 Record read(Range code) {
@@ -149,8 +151,8 @@ Record read(Range code) {
     for (const MmuFaults::Entry& fault : std::span(faults.entries).first(faults.count))
       found.accesses.push_back({fault.address, is_write(fault.access)});
   }
-  for (const auto& [asked_by, outside] : debuggers.outside) {
-    if (code.contains(asked_by)) found.outside = outside;
+  for (const auto& [asked_by, cause] : debuggers.causes) {
+    if (code.contains(asked_by)) found.cause = cause;
   }
   return found;
 }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "report/event.hpp"
 #include "support/free_ranges.hpp"
 
 /// The kernel driver records the address of an illegal access, on a debugger object that an instance makes
@@ -18,13 +19,11 @@ struct Access {
   bool is_write;
 };
 
-/// An access that left a block's or a thread's own memory.
-enum class Outside { nothing, shared_memory, above_stack, below_stack };
-
 struct Record {
   bool is_answered = false;      ///< Some sandboxes won't answer.
   std::vector<Access> accesses;  ///< To global memory.
-  Outside outside = Outside::nothing;
+  report::Cause cause =
+      report::Cause::unknown;  ///< Of an access that left a block's or a thread's own memory.
 };
 
 /// Before the instance starts. Throws `Failure`.

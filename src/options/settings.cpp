@@ -55,6 +55,10 @@ constexpr std::array table{
     Option{"--fit", "UNSTICK_FIT", nullptr,
            "Run launches that the driver would refuse, where that can't change their meaning",
            [](std::string_view text, Settings& into) { into.fit = parse_switch(text); }},
+    Option{
+        "--capture", "UNSTICK_CAPTURE", "DIR",
+        "On a fault or a hang, save the launch and its memory there for 'unstick replay'; turns --trace on",
+        [](std::string_view text, Settings& into) { into.capture = parse_path(text); }},
 };
 
 }  // namespace
@@ -75,6 +79,9 @@ Settings from_environment() {
     const char* text = std::getenv(option.variable);
     if (text != nullptr && *text != '\0') apply(option, option.variable, text, parsed);
   }
+  if (parsed.capture.empty()) return parsed;
+  if (parsed.trace == false) throw BadValue("--capture needs tracing, so it can't be given with --trace=off");
+  parsed.trace = true;
   return parsed;
 }
 

@@ -23,6 +23,7 @@ struct Settings {
   std::optional<uint64_t> memory_limit;
   std::optional<std::chrono::microseconds> slice;  ///< 0 for none. If not given, it depends on the device.
   bool fit = false;
+  std::string capture;  ///< A directory, in the form of `report`. Empty for no captures.
 };
 
 /// One setting, under both of its names.

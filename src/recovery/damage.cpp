@@ -116,14 +116,6 @@ std::optional<report::Access> DamageCheck::access() const {
   return found;
 }
 
-report::Cause DamageCheck::cause() const {
-  using driver::fault_record::Outside;
-  return record_.outside == Outside::below_stack     ? report::Cause::stack_overflow
-         : record_.outside == Outside::above_stack   ? report::Cause::local_memory
-         : record_.outside == Outside::shared_memory ? report::Cause::shared_memory
-                                                     : report::Cause::unknown;
-}
-
 std::vector<Range> DamageCheck::buffers_at_risk(const Reader& reader) {
   std::map<const void*, bool> is_broken;
   for (Stretch& each : stretches_) {

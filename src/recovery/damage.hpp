@@ -18,7 +18,7 @@ class DamageCheck {
   /// Nothing if the kernel driver didn't answer.
   std::optional<report::Access> access() const;
 
-  report::Cause cause() const;
+  report::Cause cause() const { return record_.cause; }
 
   /// Of those that are still live. Reads the guards, and mends any that is broken. Throws `driver::Failure`.
   std::vector<Range> buffers_at_risk(const Reader& reader);

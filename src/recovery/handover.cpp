@@ -4,6 +4,7 @@
 
 #include "deadline/kernel_killer.hpp"
 #include "diagnose/blame.hpp"
+#include "diagnose/capture.hpp"
 #include "diagnose/suspect_arguments.hpp"
 #include "diagnose/trace.hpp"
 #include "driver/assert_messages.hpp"
@@ -104,19 +105,24 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     blockers.push_back({"a library's plan or handle whose set-up work was lost"});
   diagnose::Candidates suspects;
   if (overrun) {
-    diagnose::blame(*overrun, event);
+    suspects = diagnose::blame(*overrun, event);
   } else if (!event.is_from_other_process) {
     suspects = diagnose::find_candidates(losses.streams());
     examine(error, suspects);
   }
   // Another context's kernel, or a copy, may be behind any other error.
   find_lost_blocks(losses.streams(), event.assertion ? suspects : diagnose::Candidates());
+  if (!settings.capture.empty() && !was_ended) {
+    to_capture_ = std::move(suspects);
+    event.capture.failure = "the program's memory could not be read";
+  }
 
   try {
     if (const std::string spent = why_no_more(recoveries_so_far); !spent.empty()) throw Declined(spent);
     check_blockers(blockers, settings.allow_reset);
   } catch (const Declined&) {
     if (overrun || was_ended) stop_without_recovering(blockers);
+    if (to_capture_ && !overrun) read_without_switch(worker_, [&](const Reader& reader) { capture(reader); });
     throw;
   }
   finish(error, &losses);
@@ -157,7 +163,8 @@ void Handover::stop_without_recovering(const objects::RecoveryBlockers& blockers
     for (const Context* context : Context::all_active()) objects::uncarried::mark_ended(*context);
   };
   keep_stuck(blockers);
-  switch_instance(worker_, CUDA_ERROR_LAUNCH_TIMEOUT, {[](const Reader&) {}, keep_stuck});
+  switch_instance(worker_, CUDA_ERROR_LAUNCH_TIMEOUT,
+                  {[&](const Reader& reader) { capture(reader); }, keep_stuck});
   stranded_ = CUDA_ERROR_LAUNCH_TIMEOUT;
   event.stopped = true;
 }
@@ -214,6 +221,12 @@ void Handover::check_blockers(const objects::RecoveryBlockers& blockers, bool ma
   throw Declined(as_reason(blocking));
 }
 
+void Handover::capture(const Reader& reader) {
+  if (!to_capture_) return;
+  event.capture = {};
+  diagnose::save_capture(*std::exchange(to_capture_, std::nullopt), reader.instance, reader.contexts, event);
+}
+
 void Handover::check_damage(const Reader& reader) {
   if (!damage_check_) return;
   const std::vector<Range> at_risk = damage_check_->buffers_at_risk(reader);
@@ -231,7 +244,7 @@ void Handover::check_damage(const Reader& reader) {
 void Handover::finish(CUresult error, const Losses* losses) {
   const bool may_reset = options::settings().allow_reset && event.kind != report::Event::Kind::drill;
   switch_instance(worker_, error,
-                  {[&](const Reader& reader) { check_damage(reader); },
+                  {[&](const Reader& reader) { capture(reader), check_damage(reader); },
                    [&](const objects::RecoveryBlockers& stored) { check_blockers(stored, may_reset); }});
   damage_check_.reset();
   if (losses != nullptr) losses->mark(error);

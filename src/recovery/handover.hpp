@@ -37,12 +37,14 @@ class Handover {
   void check_blockers(const objects::RecoveryBlockers& blockers, bool may_reset);
   void examine(CUresult error, diagnose::Candidates& candidates);
   void stop_without_recovering(const objects::RecoveryBlockers& blockers);
+  void capture(const Reader& reader);
   void check_damage(const Reader& reader);
   void finish(CUresult error, const Losses* losses);
 
   BackgroundWorker& worker_;
   std::atomic<CUresult>& stranded_;
   std::optional<DamageCheck>& damage_check_;
+  std::optional<diagnose::Candidates> to_capture_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   const driver::ExclusiveScope exclusive_;
 };

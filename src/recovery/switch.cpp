@@ -85,7 +85,7 @@ class Switch {
   }
 
   void search_memory(const Reader& reader) const {
-    checks_.of_damage(reader);
+    checks_.of_memory(reader);
     checks_.of_stored_addresses(stored_addresses(stale_, reader));
   }
 
@@ -185,6 +185,21 @@ void switch_instance(BackgroundWorker& worker, CUresult error, const Checks& che
     throw Stranded(of_driver != nullptr ? of_driver->code() : CUDA_ERROR_UNKNOWN,
                    std::string("the switch failed halfway: ") + failure.what());
   }
+}
+
+void read_without_switch(BackgroundWorker& worker, FunctionRef<void(const Reader&)> read) {
+  std::unique_ptr<Successor> next;
+  try {
+    objects::Physical::secure_all();
+    next = worker.take_successor();
+    next->make_contexts();
+    next->memory().add_all();
+    if (const std::optional<Reader> reader = next->reader()) read(*reader);
+  } catch (const std::exception&) {
+    // The reason for declining is the one to report.
+  }
+  worker.resume();
+  if (next) worker.retire(next->abandon());
 }
 
 }  // namespace unstick::recovery

@@ -21,7 +21,7 @@ struct Stranded : driver::Failure {
 
 /// Each throws to decline.
 struct Checks {
-  FunctionRef<void(const Reader&)> of_damage;
+  FunctionRef<void(const Reader&)> of_memory;
   FunctionRef<void(const objects::RecoveryBlockers&)> of_stored_addresses;
 };
 
@@ -29,5 +29,9 @@ struct Checks {
 /// in a drill, the current instance is kept unless the next is known to have room for its contexts. Only the
 /// next instance can read the program's memory, so `checks` are made through that.
 void switch_instance(BackgroundWorker& worker, CUresult error, const Checks& checks);
+
+/// For a fault that is declined: prepares the next instance only so that `read` can use it. `read` is not
+/// called if the instance has no room.
+void read_without_switch(BackgroundWorker& worker, FunctionRef<void(const Reader&)> read);
 
 }  // namespace unstick::recovery

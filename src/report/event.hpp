@@ -99,6 +99,7 @@ struct Assertion {
 
 /// What lies behind an illegal access.
 enum class Cause { unknown, stack_overflow, local_memory, shared_memory, device_heap };
+inline constexpr std::array cause_names{"", "stack_overflow", "local_memory", "shared_memory", "device_heap"};
 
 /// The buffers that an overrun may have reached.
 struct Damage {
@@ -106,6 +107,13 @@ struct Damage {
 
   uint64_t count = 0;
   std::vector<Buffer> listed;
+};
+
+/// What came of `--capture`.
+struct Capture {
+  std::string path;
+  std::vector<std::string> left_out;
+  std::string failure;  ///< Why there is no path.
 };
 
 struct Shortage {
@@ -142,6 +150,7 @@ struct Event {
   std::optional<Assertion> assertion;
   Cause cause = Cause::unknown;
   Damage damage;
+  Capture capture;
 
   bool interrupted = false;            ///< The work was ended for Ctrl-C.
   bool is_from_other_process = false;  ///< The work was ended since it waited for what another had lost.

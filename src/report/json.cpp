@@ -78,8 +78,7 @@ void add_blame(const Event& event, Json& line) {
                       {"thread", failed->thread}};
     if (failed->block) line["assert"]["block"] = *failed->block;
   }
-  constexpr std::array causes{"", "stack_overflow", "local_memory", "shared_memory", "device_heap"};
-  if (event.cause != Cause::unknown) line["cause"] = causes.at(static_cast<size_t>(event.cause));
+  if (event.cause != Cause::unknown) line["cause"] = cause_names.at(static_cast<size_t>(event.cause));
   if (!event.why_whole.empty()) line["why_not_sliced"] = event.why_whole;
 }
 
@@ -97,6 +96,12 @@ void add_damage(const Event& event, Json& line) {
   if (event.damage.count == 0) return;
   line["damaged_count"] = event.damage.count;
   for (const Buffer& each : event.damage.listed) line["damaged"].push_back(to_json(each));
+}
+
+void add_capture(const Capture& capture, Json& line) {
+  if (!capture.path.empty()) line["capture"] = capture.path;
+  if (!capture.left_out.empty()) line["capture_left_out"] = capture.left_out;
+  if (!capture.failure.empty()) line["why_not_captured"] = capture.failure;
 }
 
 void add_outcome(const Event& event, Json& line) {
@@ -158,6 +163,7 @@ std::string to_json_line(const Event& event) {
     case Event::Kind::fault:
       add_blame(event, line);
       add_damage(event, line);
+      add_capture(event.capture, line);
       [[fallthrough]];
     case Event::Kind::drill:
       add_outcome(event, line);

@@ -114,6 +114,7 @@ enum class LockKind {
   call_stacks,           ///< The stacks of traced launches.
   python_lines,          ///< The lines of Python that have launched.
   symbols,               ///< Names and lines of code.
+  reachable,             ///< The pointers that a capture has found.
   cublas_locks,          ///< The threads that have had an error inside cuBLAS.
   table_callers,         ///< Where static runtimes lie.
   symbol_files,          ///< Loaded files' symbol tables.

@@ -12,7 +12,9 @@ class Usage(CommandTest):
 
     def test_help(self):
         subcommands = re.findall(r"^  ([a-z-]+)  ", self.output_of("--help"), re.MULTILINE)
-        self.assertEqual([name for name in subcommands if name[0] != "-"], ["run", "limits", "doctor"])
+        self.assertEqual(
+            [name for name in subcommands if name[0] != "-"], ["run", "replay", "limits", "doctor"]
+        )
         self.assertIn("--json", self.output_of("limits", "--help"))
         self.assertIn("MPS", self.output_of("doctor", "--help"))
         text = self.output_of("run", "--help")

@@ -106,6 +106,19 @@ class Plugin(StagedTest):
             kernels = re.findall(r"Captured unstick \w+ -+\nunstick: .*\n  kernel +(\w+)", result.stdout)
             self.assertEqual(sorted(kernels), ["give_up"] * len(GUILTY) + ["spin"])
 
+    def test_a_capture_is_attached_to_its_failure(self):
+        result = self.pytest(
+            "def test_bad(gpu): gpu.fault()", "--unstick", "--unstick-capture=100%", status=1
+        )
+        path = (
+            ElementTree.parse(self.directory / "out.xml")
+            .find(".//property[@name='unstick_capture']")
+            .get("value")
+        )
+        self.assertIn(f"captured   {self.directory}/100%/", result.stdout)
+        replayed = self.call(self.launcher[0], "replay", path, env=SIMULATED, status=1)
+        self.assertRegex(replayed.stdout, r"\Areproduced.*\n  kernel +give_up")
+
     def test_a_declined_recovery_stops_the_run(self):
         suite = "def test_bad(gpu): gpu.fault()\n" + "".join(
             f"def test_{n}(gpu): gpu.wait()\n" for n in range(9)

@@ -8,7 +8,7 @@ function(add_sample name source)
   target_sources(unit_tests PRIVATE ${samples}/${name})
 endfunction()
 
-add_executable(unit_tests lock_order_test.cpp options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp
+add_executable(unit_tests capture_fuzz_target.cpp capture_test.cpp lock_order_test.cpp options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp
   stopwatch_test.cpp)
 # The parts of the shim that call no driver.
 foreach(part driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch)

@@ -2,6 +2,7 @@
 
 #include "diagnose/audience.hpp"
 #include "diagnose/evidence.hpp"
+#include "diagnose/launch_details.hpp"
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
@@ -68,8 +69,13 @@ struct Translation {
     if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
       read_parameter_layout(*function);
     }
-    if (stream != nullptr && diagnose::trace::is_on() && diagnose::launches_block())
-      load_beforehand(*function, stream->context());
+    if (stream != nullptr && diagnose::trace::is_on()) prepare_for_tracing(launch);
+  }
+
+  [[gnu::noinline]] void prepare_for_tracing(const KernelLaunch& launch) {
+    if (diagnose::launches_block()) load_beforehand(*function, stream->context());
+    entry.details =
+        diagnose::details_of(*function, &stream->context(), launch.demand, launch.parameters, launch.extra);
   }
 
   objects::Stream* stream;

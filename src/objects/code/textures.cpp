@@ -14,7 +14,7 @@ struct Entry {
 
 struct Numbered {
   Mutex<LockKind::textures> mutex;
-  std::map<Context*, std::map<uint64_t, Entry>> by_context;
+  std::map<Context*, std::map<uint64_t, Entry>, std::less<>> by_context;
 };
 
 uint64_t make(const Texture& texture) {
@@ -110,6 +110,18 @@ CUresult destroy(Context& context, uint64_t number, FunctionRef<CUresult()> in_d
   const CUresult result = in_driver();
   if (result == CUDA_SUCCESS) numbered.by_context[&context].erase(number);
   return result;
+}
+
+std::map<uint64_t, Texture> all_in(const Context* context) {
+  auto& numbered = immortal<Numbered>();
+  const std::lock_guard lock(numbered.mutex);
+  std::map<uint64_t, Texture> found;
+  const auto entries = numbered.by_context.find(context);
+  if (entries == numbered.by_context.end()) return found;
+  for (const auto& [number, entry] : entries->second) {
+    if (!entry.array || !entry.array->expired()) found.emplace(number, entry.texture);
+  }
+  return found;
 }
 
 void forget(const Context& context) {

@@ -20,6 +20,9 @@ uint64_t create(Context& context, const Texture& texture);
 /// `in_driver` destroys the driver's object.
 CUresult destroy(Context& context, uint64_t number, FunctionRef<CUresult()> in_driver);
 
+/// By number.
+std::map<uint64_t, Texture> all_in(const Context* context);
+
 void forget(const Context& context);
 
 /// Throws `driver::Failure`.

@@ -17,6 +17,7 @@
 namespace unstick::objects {
 
 class Context;
+struct LaunchDetails;
 struct LaunchLog;
 
 /// A kernel or a graph; or neither, for code that unstick never saw loaded.
@@ -68,6 +69,7 @@ struct LaunchRecord {
   uint64_t works_before = 0;
 
   // The rest is for tracing.
+  std::shared_ptr<const LaunchDetails> details;  ///< Only under `--capture`.
   const CallStack* callers = nullptr;
   const report::Caller* python_line = nullptr;
   const std::string* why_whole = nullptr;  ///< Why the launch was not sliced, though slicing is on.

@@ -146,7 +146,7 @@ void Graph::list_launches(std::vector<NodeLaunch>& into, const NodeMarkers* mark
     return markers->list_running(plan_, into);
   }
   plan_.for_each_plan([&](const GraphPlan& plan) {
-    for (const GraphPlan::Node& each : plan.nodes) each.parameters.list_launch(into);
+    for (const GraphPlan::Node& each : plan.nodes) each.list_launch(into);
   });
 }
 

@@ -144,6 +144,16 @@ std::optional<CUkernelNodeAttrValue> attribute_of(CUgraphNode node, CUkernelNode
                                                                                  : std::nullopt;
 }
 
+void GraphPlan::Node::list_launch(std::vector<NodeLaunch>& into) const {
+  parameters.list_launch(into);
+  // Only a kernel's node has attributes.
+  for (const auto& [id, value] : attributes) {
+    if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) into.back().is_cooperative = value.cooperative != 0;
+    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      into.back().cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  }
+}
+
 void GraphPlan::for_each_plan(FunctionRef<void(const GraphPlan&)> visit) const {
   visit(*this);
   for (const Node& node : nodes) {

@@ -12,6 +12,9 @@ struct GraphPlan {
     NodePlan parameters;
     std::vector<std::pair<CUkernelNodeAttrID, CUkernelNodeAttrValue>> attributes = {};
     std::vector<GraphPlan> inner = {};  ///< A child graph, or the bodies of a conditional node.
+
+    /// As `NodePlan::list_launch`, with the node's attributes.
+    void list_launch(std::vector<NodeLaunch>& into) const;
   };
 
   /// Calls `visit` for this plan and for those inside it, at any depth.

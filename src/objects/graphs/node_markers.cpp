@@ -126,7 +126,7 @@ void NodeMarkers::list_running(const GraphPlan& plan, std::vector<NodeLaunch>& i
   const size_t end = passed < places_.size() ? places_[passed] : order.nodes.size();
   for (size_t i = 0; i < order.nodes.size(); ++i) {
     if ((i >= first && i < end) || (passed == places_.size() && i < places_.front()))
-      plan.nodes[order.nodes[i]].parameters.list_launch(into);
+      plan.nodes[order.nodes[i]].list_launch(into);
   }
 }
 

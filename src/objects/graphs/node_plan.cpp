@@ -155,7 +155,7 @@ void NodePlan::list_launch(std::vector<NodeLaunch>& into) const {
   const Launch launch{function ? &function->kernel().name() : nullptr,
                       {node.gridDimX, node.gridDimY, node.gridDimZ},
                       {node.blockDimX, node.blockDimY, node.blockDimZ}};
-  into.push_back({launch, function, arguments_});
+  into.push_back({launch, function, arguments_, node.sharedMemBytes});
 }
 
 void NodePlan::keep_kernel(Owners& owners) {

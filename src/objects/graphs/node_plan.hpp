@@ -45,6 +45,9 @@ struct NodeLaunch {
   Launch launch = {};
   std::shared_ptr<Function> function = nullptr;  ///< Null if the launch has no name.
   std::string arguments = {};                    ///< Packed in one buffer.
+  unsigned shared_bytes = 0;
+  report::Shape cluster = {};
+  bool is_cooperative = false;
 };
 
 /// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node the plan

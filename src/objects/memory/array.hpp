@@ -42,6 +42,9 @@ class Mipmap final : public Object<CUmipmappedArray>, public std::enable_shared_
 
   static void forget(const Context& context);
 
+  const CUDA_ARRAY3D_DESCRIPTOR& shape() const { return shape_; }
+  unsigned levels() const { return levels_; }
+
   Context& context;
   const uint64_t memory;        ///< An entry of `allocations`.
   bool is_plain_array = false;  ///< The program knows only its one level.

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "cli/failure.hpp"
+
+/// `unstick replay`. A fault ends a process's use of the GPU, so each launch runs in a child: once as it is,
+/// for the error and its address, and after a fault once more with the driver's core dump on, for the line
+/// and the thread. The driver ends a process that it has dumped, so one run can't give both.
+namespace unstick::cli {
+
+struct Replay {
+  std::string capture;
+  std::string with;
+  std::optional<size_t> launch;  ///< Counted from 1.
+  std::optional<std::chrono::microseconds> deadline;
+  bool is_in_place = false;
+  std::string outcome_file;  ///< Set for a child, which writes its event there.
+};
+
+/// `Status::failed` if a launch faulted or hung. Throws a `Failure` with `Status::refused` if there is no
+/// answer.
+Status serve_replay(const Replay& request);
+
+}  // namespace unstick::cli

@@ -1,0 +1,26 @@
+set(built "")
+function(add_code name source)
+  add_custom_command(OUTPUT ${name} DEPENDS ${source} VERBATIM
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${name})
+  set(built ${built} ${name} PARENT_SCOPE)
+endfunction()
+add_code(kernels.ptx kernels.cu -ptx -arch=compute_75)
+add_code(mended.ptx kernels.cu -ptx -arch=compute_75 -DMENDED)
+add_code(lines_75.cubin lines.cuh -x cu -cubin -arch=sm_75 -lineinfo)
+add_code(lines_90.cubin lines.cuh -x cu -cubin -arch=sm_90 -lineinfo)
+add_code(no_lines.cubin lines.cuh -x cu -cubin -arch=sm_90)
+add_library(core_dumper MODULE core_dumper.cpp ${built})
+target_compile_options(core_dumper PRIVATE -O0)
+
+add_executable(replay_lines lines_main.cu)
+target_compile_options(replay_lines PRIVATE -lineinfo -UNDEBUG)
+# With no PTX.
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+[af]?).*" "\\1-real" OUTPUT_VARIABLE only_real)
+set_target_properties(replay_lines PROPERTIES CUDA_ARCHITECTURES "${only_real}")
+
+installation_test(replay.cases sim test_replay.OnSimulator)
+installation_test(replay.refusals sim test_refusals.Refusals)
+installation_test(replay.dumps sim test_dumps.Dumps)
+installation_test(gpu.replay.cases gpu test_replay.OnGpu)
+installation_test(gpu.real.replay "gpu;real" test_lines.Lines)
+set_tests_properties(gpu.real.replay PROPERTIES PROCESSORS 3)
