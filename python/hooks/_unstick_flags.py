@@ -5,17 +5,19 @@ that is computed from a flag. It stops being one once the ranks have agreed on i
 """
 
 import ast
+import functools
 import inspect
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 
-from _unstick_reach import Scope, communicates, is_programs, mentioned_in
+from _unstick_reach import Scope, allowance, communicates, is_programs, mentioned_in
 
 AGREES = re.compile(r"all_?reduce|broadcast\w*")
 CHANGES = re.compile(r"(append|extend|insert|add|update|set|put|pop|remove|discard|clear)\w*|[a-z]\w*_")
-JUMPS = (ast.Break, ast.Continue, ast.Return)
+JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
+COST_OF_A_FUNCTION = 200  # In references.
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -80,28 +82,36 @@ def function_named(node: ast.AST, scope: Scope) -> object:
     return scope.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def callees(call: ast.Call, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
-    """The source of the program's function that is called, if it can be had."""
-    function = function_named(call.func, scope)
-    if isinstance(function, FunctionType) and is_programs(function.__module__):
+@functools.cache
+def source_of(code: CodeType) -> ast.AST | None:
+    try:
+        return ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):
+        return None
+
+
+def callees(node: ast.AST, scope: Scope) -> Iterator[tuple[ast.AST, Scope]]:
+    """The source of the program's function that a call or a property runs, if it can be had."""
+    named = node.func if isinstance(node, ast.Call) else node
+    function = function_named(named, scope)
+    if named is node:
+        function = function.fget if type(function) is property else None
+    if type(function) is FunctionType and is_programs(function.__module__):
         function = inspect.unwrap(function)
-        owner = (
-            {"self": function_named(call.func.value, scope)} if isinstance(call.func, ast.Attribute) else {}
-        )
-        try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-        except (OSError, SyntaxError, TypeError):
-            return
-        yield tree, {**scope, **getattr(function, "__globals__", {}), **owner}
+        owner = {"self": function_named(named.value, scope)} if isinstance(named, ast.Attribute) else {}
+        if type(function) is FunctionType and (tree := source_of(function.__code__)):
+            allowance.spend(COST_OF_A_FUNCTION)
+            yield tree, {**scope, **function.__globals__, **owner}
 
 
 def is_flag(node: ast.AST, flags: set[str], scope: Scope) -> bool:
-    """What a function of the program's returns after it has spoken to the others is taken as agreed."""
-    if flags.isdisjoint(mentioned_in([node])):
-        return False
-    called = callees(node, scope) if isinstance(node, ast.Call) and last_name(node.func) not in flags else ()
-    if any(communicates([tree], its_scope) for tree, its_scope in called):
-        return False
+    """A function's result is one if the function reads one, unless it has the ranks agree."""
+    for tree, _ in callees(node, scope) if last_name(getattr(node, "func", node)) not in flags else ():
+        if any(map(AGREES.fullmatch, mentioned_in([tree]))):
+            return False
+        own = {each.arg for each in ast.walk(tree) if isinstance(each, ast.arg)} | changed_by([tree])
+        if not flags.isdisjoint(mentioned_in([tree]) - own):
+            return True
     return last_name(node) in flags or any(is_flag(each, flags, scope) for each in ast.iter_child_nodes(node))
 
 
@@ -113,6 +123,11 @@ def steers_collective(function: ast.AST, line: int, flags: set[str], scope: Scop
                 return True
             if AGREES.fullmatch(last_name(node.func)):
                 flags -= set(map(last_name, node.args[:1]))
+        elif isinstance(node, ast.Try):
+            # Using a flag may raise, as when it is None, and the handler then skips the rest.
+            used = next((at for at, each in enumerate(node.body) if flags & mentioned_in([each])), None)
+            if used is not None and node.handlers and communicates(node.body[used:], scope):
+                return True
         elif any(is_flag(each, flags, scope) for each in condition_of(node)):
             has_jump = any(isinstance(each, JUMPS) for each in ast.walk(node))
             if communicates([function] if has_jump else chosen_by_condition(node), scope):
@@ -135,8 +150,8 @@ def steers_callee(call: ast.AST, flags: set[str], scope: Scope, depth: int) -> b
     for tree, its_scope in callees(call, scope):
         parameters = {each.arg for each in ast.walk(tree) if isinstance(each, ast.arg)} - {"self"}
         its_flags = flags | parameters if is_passed else flags - parameters
-        if communicates([tree], its_scope) and (
-            depth == 0 or steers_collective(tree, 0, its_flags, its_scope, depth - 1)
-        ):
+        if depth == 0 and communicates([tree], its_scope):
+            return True
+        if depth > 0 and steers_collective(tree, 0, its_flags, its_scope, depth - 1):
             return True
     return False

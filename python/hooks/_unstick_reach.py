@@ -8,6 +8,7 @@ import ast
 import gc
 import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 
@@ -21,6 +22,7 @@ COLLECTIVE_CLASSES = {
     "FullyShardedDataParallel",
     "FSDPModule",
     "DTensor",
+    "ProcessGroup",
     "SyncBatchNorm",
 }
 CALLED_UNNAMED = {
@@ -33,10 +35,26 @@ CALLED_UNNAMED = {
     "__next__",
     "__getitem__",
 }
-# Past this many references the answer is yes, so that a recovery stays quick.
-MOST_REFERENCES = 200_000
+# For all the searches of one error, so that a recovery stays quick.
+MOST_REFERENCES = 500_000
 
 Scope = Mapping[str, object]
+
+
+class TooMuchError(Exception):
+    pass
+
+
+class Allowance(threading.local):
+    references = MOST_REFERENCES
+
+    def spend(self, references: int) -> None:
+        self.references -= references
+        if self.references < 0:
+            raise TooMuchError
+
+
+allowance = Allowance()
 
 
 def is_programs(module: object) -> bool:
@@ -55,7 +73,10 @@ def names_in(code: CodeType) -> Iterator[str]:
 def mentioned_in(nodes: Iterable[ast.AST]) -> set[str]:
     """Variables, attributes, and text that may be the name of one."""
     found = (
-        vars(each).get(field) for top in nodes for each in ast.walk(top) for field in ("id", "attr", "value")
+        vars(each).get(field)
+        for top in nodes
+        for each in ast.walk(top)
+        for field in ("id", "attr", "value", "module", "name")
     )
     return {each for each in found if isinstance(each, str)}
 
@@ -68,8 +89,9 @@ def is_collective(value: object) -> bool:
     if type(value) not in (FunctionType, BuiltinFunctionType):
         return any(each.__name__ in COLLECTIVE_CLASSES for each in type(value).__mro__)
     name, module = getattr(value, "__name__", ""), str(value.__module__)
-    if module.startswith(("torch.distributed", "torch._C._distributed")) and COLLECTIVE_OF_MODULE.fullmatch(
-        name
+    is_distributed = module.startswith(("torch.distributed", "torch._C._distributed"))
+    if module.startswith("torch.distributed.checkpoint") or (
+        is_distributed and COLLECTIVE_OF_MODULE.fullmatch(name)
     ):
         return True
     return bool(COLLECTIVE.fullmatch(name)) or (
@@ -124,15 +146,15 @@ class Search:
         yield from (each for each in values if not is_library or type(each) is FunctionType)
 
     def finds_collective(self, due: list[object]) -> bool:
-        references = 0
         while due:
             for value in due:  # This grows meanwhile.
                 if id(value) not in self.seen:
                     self.seen[id(value)] = value
-                    due += self.behind(value)
-                    if is_collective(value) or references + len(due) > MOST_REFERENCES:
+                    if is_collective(value):
                         return True
-            references += len(due)
+                    behind = list(self.behind(value))
+                    allowance.spend(1 + len(behind))
+                    due += behind
             named = (each.get(name) for each in self.namespaces for name in self.mentioned.intersection(each))
             due = [each for each in named if id(each) not in self.seen]
         return False

@@ -12,7 +12,14 @@ from types import FrameType
 from typing import NamedTuple
 
 from _unstick_flags import LOOPS, changed_by, last_name, steers_collective
-from _unstick_reach import code_communicates, communicates, is_programs
+from _unstick_reach import (
+    MOST_REFERENCES,
+    TooMuchError,
+    allowance,
+    code_communicates,
+    communicates,
+    is_programs,
+)
 
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
 # An exception that comes this far may be raised again anywhere.
@@ -21,6 +28,8 @@ CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|
 UNRELATED = re.compile(r"KeyboardInterrupt|SystemExit|StopIteration|[\w.]*OutOfMemoryError")
 SUPPRESSES = re.compile(r"suppress|[rR]aises")
 
+TRIES: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))  # Python 3.10 has no except*.
+YIELDS = (ast.Yield, ast.YieldFrom)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -48,7 +57,7 @@ def catchers(nodes: list[ast.AST], line: int) -> Iterator[Catcher]:
     for depth, node in enumerate(nodes):
         if isinstance(node, ast.With | ast.AsyncWith) and has_line(node.body, line):
             yield Catcher(node.body, (), any(SUPPRESSES.search(ast.unparse(each)) for each in node.items))
-        if not isinstance(node, ast.Try) or not has_line(node.body, line):
+        if not isinstance(node, TRIES) or not has_line(node.body, line):
             continue
         for handler in node.handlers:
             kinds = {type(each) for each in ast.walk(handler)}
@@ -99,7 +108,7 @@ def would_choose_otherwise(frame: FrameType | None, flags: set[str]) -> bool:
                 calls = [
                     each for each in ast.walk(nodes[-1]) if isinstance(each, ast.Call) and each.lineno == line
                 ]
-                called = {last_name(each.func) for each in calls}
+                called = {last_name(each.func) for each in calls} - {""}
                 flags |= called & {returner} or called
             if steers_collective(nodes[-1], line, flags, scope_of(frame)):
                 return True
@@ -111,8 +120,7 @@ def would_choose_otherwise(frame: FrameType | None, flags: set[str]) -> bool:
     return False
 
 
-def would_skip_collective(frame: FrameType | None) -> bool:
-    """False if nothing catches the exception, since the process then ends."""
+def read_frames(frame: FrameType | None) -> bool:
     has_skipped = False  # In the frames so far, which the exception would have left.
     flags: set[str] = set()  # What those were to set.
     while frame is not None:
@@ -129,9 +137,11 @@ def would_skip_collective(frame: FrameType | None) -> bool:
                     return True
             for skipped, handler, is_sure in catchers(nodes, line):
                 differs = [*rest_of(skipped, line), *handler]
-                if has_skipped or communicates(differs, scope):
+                # A generator that leaves an item out has its consumer skip a step.
+                has_yield = any(isinstance(one, YIELDS) for each in differs for one in ast.walk(each))
+                if has_skipped or has_yield or communicates(differs, scope):
                     return True
-                if (handler or is_sure) and would_choose_otherwise(frame, flags | changed_by(differs)):
+                if would_choose_otherwise(frame, flags | changed_by(differs)):
                     return True
                 if is_sure:
                     return False
@@ -142,3 +152,12 @@ def would_skip_collective(frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def would_skip_collective(frame: FrameType | None) -> bool:
+    """False if nothing catches the exception, since the process then ends."""
+    allowance.references = MOST_REFERENCES
+    try:
+        return read_frames(frame)
+    except (TooMuchError, RuntimeError):  # The latter if another thread has changed what was being read.
+        return True

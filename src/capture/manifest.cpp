@@ -139,6 +139,7 @@ void describe(auto& io, Data& it) {
 void describe(auto& io, Buffer& it) {
   io.address("address", it.address);
   io.field("pinned", it.is_pinned);
+  io.field("allocation", it.is_allocation);
   describe(io, it.data);
 }
 
@@ -205,6 +206,7 @@ void describe(auto& io, Manifest& it) {
   io.field("stack_bytes", it.stack_bytes);
   io.field("heap_bytes", it.heap_bytes);
   io.field("launches", it.launches);
+  io.field("has_all_suspects", it.has_all_suspects);
   io.field("code", it.codes);
   io.field("textures", it.textures);
   io.field("reserved", it.reserved);
@@ -227,6 +229,9 @@ report::Event event_of(const Tree& line) {
   if (line.contains("access")) {
     In{line["access"]}.address("address", event.access.emplace().address);
     event.access->is_write = line["access"].at("kind") == "write";
+    using Memory = report::Evidence::Memory;
+    if (line["access"].contains("memory"))
+      event.access->memory = line["access"]["memory"] == "freed" ? Memory::freed : Memory::host;
   }
   for (size_t i = 0; i < report::cause_names.size(); ++i) {
     if (line.contains("cause") && line["cause"] == report::cause_names[i])

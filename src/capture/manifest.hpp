@@ -41,6 +41,7 @@ struct Data {
 struct Buffer {
   uint64_t address = 0;
   bool is_pinned = false;
+  bool is_allocation = true;  ///< If not, it is freed memory, or the program's own mapping.
   Data data = {};
 
   Range range() const { return {address, data.bytes}; }
@@ -104,6 +105,7 @@ struct Manifest {
   uint64_t stack_bytes = 0;
   uint64_t heap_bytes = 0;
   std::vector<Launch> launches;  ///< The likeliest first.
+  bool has_all_suspects = true;
   std::deque<Code> codes;
   std::vector<Texture> textures;  ///< By number.
   std::vector<Range> reserved;

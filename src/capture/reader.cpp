@@ -31,11 +31,15 @@ std::string read_range(const Descriptor& file, Range range) {
 
 Reader::Reader(fs::path path) {
   if (path.filename() == manifest_name) path.remove_filename();
-  std::error_code no_directory;
-  for (const fs::directory_entry& each : fs::directory_iterator(path, no_directory)) {
-    if (each.path().extension() == suffix && !fs::exists(path / manifest_name))
-      throw Malformed("name one of the captures in it, such as " + each.path().filename().string());
+  std::error_code error;
+  fs::path latest;
+  for (const fs::directory_entry& each : fs::directory_iterator(path.empty() ? "." : path, error)) {
+    if (each.path().extension() == suffix) latest = std::max(latest, each.path());
   }
+  if (error)
+    throw Malformed(error == std::errc::not_a_directory ? "a capture is a directory" : error.message());
+  if (!latest.empty() && !fs::exists(path / manifest_name))
+    throw Malformed("name one of the captures in it, such as " + latest.string());
   const auto [manifest_file, length] = open_plain_file(path / manifest_name);
   if (length > largest_manifest) throw Malformed("its manifest is larger than 16 MiB");
   const std::string text = read_range(manifest_file, {0, length});

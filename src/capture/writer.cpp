@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "options/quantities.hpp"
 #include "support/background.hpp"
 
 namespace unstick::capture {
@@ -20,8 +21,8 @@ constexpr std::string_view unfinished_prefix = ".unfinished-capture-";
 /// A thread costs more than compressing this much.
 constexpr size_t small_piece = size_t{256} << 10;
 
-[[noreturn]] void fail_to(const char* action, int error = errno) {
-  throw std::system_error(error, std::generic_category(), std::string("can't ") + action);
+[[noreturn]] void fail_to(const std::string& action, int error = errno) {
+  throw std::system_error(error, std::generic_category(), "can't " + action);
 }
 
 Descriptor create(const fs::path& path) {
@@ -49,6 +50,14 @@ void close_checked(Descriptor file) {
 
 }  // namespace
 
+void check_writable(const fs::path& directory) {
+  fs::path nearest = directory;
+  while (access(nearest.c_str(), F_OK) != 0 && errno == ENOENT) nearest = nearest.parent_path();
+  if (access((nearest / ".").c_str(), W_OK | X_OK) == 0) return;
+  const std::string why = std::generic_category().message(errno);
+  throw options::BadValue("can't save captures in '" + directory.string() + "': " + why);
+}
+
 Writer::Unfinished::~Unfinished() {
   std::error_code ignored;
   if (!path.empty()) fs::remove_all(path, ignored);
@@ -58,7 +67,8 @@ Writer::Writer(const fs::path& directory) {
   std::error_code error;
   fs::create_directories(directory, error);
   std::string name = directory / (std::string(unfinished_prefix) + "XXXXXX");
-  if (mkdtemp(name.data()) == nullptr) fail_to("make its directory", error ? error.value() : errno);
+  if (mkdtemp(name.data()) == nullptr)
+    fail_to("make a directory in " + directory.string(), error ? error.value() : errno);
   unfinished_.path = name;
   // Counted with this one in place, so that processes which fault together keep to the limit too.
   const auto is_capture = [](const fs::directory_entry& each) {
@@ -66,7 +76,8 @@ Writer::Writer(const fs::path& directory) {
     return own.ends_with(suffix) || own.starts_with(unfinished_prefix);
   };
   if (std::cmp_greater(std::count_if(fs::directory_iterator(directory), {}, is_capture), most_captures))
-    throw std::runtime_error(fmt::format("{} has {} captures already", directory.string(), most_captures));
+    throw std::runtime_error(
+        fmt::format("{} has {} captures already; move or delete some", directory.string(), most_captures));
   file_ = create(unfinished_.path / data_name);
 }
 

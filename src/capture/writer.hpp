@@ -12,6 +12,9 @@
 
 namespace unstick::capture {
 
+/// Throws `options::BadValue` if no capture could be saved in that directory, which need not exist yet.
+void check_writable(const std::filesystem::path& directory);
+
 /// Makes one capture, under a hidden name until it is whole. Large pieces are compressed and written on other
 /// threads, a few at a time, so the memory that this takes is small and fixed. Whatever can fail throws, and
 /// leaves nothing behind.

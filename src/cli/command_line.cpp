@@ -47,7 +47,11 @@ const CLI::App& add_replay(CLI::App& app, Replay& into) {
   replay.add_option("CAPTURE", into.capture, "A directory that 'unstick run --capture' has saved")
       ->required()
       ->type_name("");
-  replay.add_option("--with", into.with, "Use this rebuilt cubin, fat binary or PTX")->type_name("FILE");
+  replay
+      .add_option_function<std::string>(
+          "--with", [&into](const std::string& path) { into.with = path; },
+          "Use this rebuilt cubin, fat binary or PTX")
+      ->type_name("FILE");
   replay.add_option_function<std::string>("--launch", set_launch, "Run only this suspect, counted from 1")
       ->type_name("N");
   replay

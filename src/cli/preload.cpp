@@ -56,6 +56,13 @@ fs::path library_directory() {
 
 }  // namespace
 
+bool stop_preloading_shim() {
+  const std::string others = other_preloads();
+  const bool had_it = value_of("LD_PRELOAD").find(libraries[0]) != std::string::npos;
+  setenv("LD_PRELOAD", others.c_str(), 1);
+  return had_it;
+}
+
 void preload_shim() {
   // Neither list has a way to quote. LD_PRELOAD splits at colons and spaces, LD_LIBRARY_PATH at colons
   // and semicolons.

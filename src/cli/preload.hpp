@@ -6,4 +6,7 @@ namespace unstick::cli {
 /// it. Doing so twice is the same as doing it once. Throws `Failure`.
 void preload_shim();
 
+/// Takes it out again, for children. True if this process has it.
+bool stop_preloading_shim();
+
 }  // namespace unstick::cli

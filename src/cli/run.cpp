@@ -4,24 +4,15 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <filesystem>
 #include <system_error>
 
+#include "capture/writer.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::cli {
 namespace {
-
-/// The directory is made only for a capture, so it is the nearest that exists which must be writable.
-void check_directory(const std::filesystem::path& directory) {
-  std::filesystem::path nearest = directory;
-  while (access(nearest.c_str(), F_OK) != 0 && errno == ENOENT) nearest = nearest.parent_path();
-  if (access((nearest / ".").c_str(), W_OK | X_OK) == 0) return;
-  const std::string why = std::generic_category().message(errno);
-  throw Failure("can't save captures in '" + directory.string() + "': " + why);
-}
 
 /// The shim reads only variables. They are checked here, so that a mistake shows before the command
 /// starts and not at its first CUDA call.
@@ -33,7 +24,7 @@ void export_settings(const std::vector<Run::Given>& given) {
   }
   settings = options::from_environment();
   if (!settings.capture.empty()) {
-    check_directory(options::report_path(settings.capture, getpid()));
+    capture::check_writable(options::report_path(settings.capture, getpid()));
     setenv("UNSTICK_CAPTURE", settings.capture.c_str(), 1);
   }
   if (settings.report.empty()) return;

@@ -133,7 +133,10 @@ Candidates blame(const deadline::Overrun& overrun, report::Event& event) {
   list(guilty, alone);
   event.kernel = alone.kernel;
   event.tasks = alone.tasks;
-  return guilty;
+  Candidates in_order;
+  in_order.add(culprit.entry, 0, true);
+  in_order.add(culprit.entry, 0, false);
+  return in_order;
 }
 
 }  // namespace unstick::diagnose

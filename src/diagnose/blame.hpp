@@ -16,7 +16,8 @@ namespace unstick::diagnose {
 
 /// `candidates` is left with those that the evidence doesn't rule out.
 void blame(Candidates& candidates, report::Event& event);
-/// Returns the launches that may have been too slow.
+/// Returns the launches that may have been too slow. Those of a graph that were running come first, and again
+/// later.
 Candidates blame(const deadline::Overrun& overrun, report::Event& event);
 
 }  // namespace unstick::diagnose

@@ -53,7 +53,8 @@ void Candidates::add(const LaunchRecord& record, size_t queued_behind, bool only
   for (objects::NodeLaunch& node : objects::Executable::launches_of(record.launch.graph, only_running)) {
     is_complete &= node.function != nullptr;
     if (node.function == nullptr) continue;
-    LaunchRecord& own = all.emplace_back(Candidate{record, true, std::exchange(queued_behind, 0)}).record;
+    LaunchRecord& own =
+        all.emplace_back(Candidate{record, true, std::exchange(queued_behind, 0), node.is_changed}).record;
     node.launch.count = record.launch.count;
     node.launch.task = record.launch.task;
     own.launch = node.launch;

@@ -12,6 +12,7 @@ struct Candidate {
   objects::LaunchRecord record;  ///< Of a kernel that has a name.
   bool in_graph = false;
   size_t queued_behind = 0;
+  bool is_changed_node = false;
 };
 
 struct Candidates {

@@ -7,6 +7,8 @@
 #include "objects/code/textures.hpp"
 #include "objects/core/uncarried.hpp"
 #include "options/settings.hpp"
+#include "report/publish.hpp"
+#include "report/render.hpp"
 #include "report/signatures.hpp"
 #include "report/words.hpp"
 
@@ -38,31 +40,40 @@ bool is_programs(const ptx::Variable& variable) {
 
 class Capture {
  public:
-  Capture(const driver::Instance& instance, const std::map<CUdevice, CUcontext>& contexts,
-          const report::Event& event)
-      : memory_(manifest_, instance, contexts),
+  /// A context of `instance` on `device` must be current.
+  Capture(const driver::Instance& instance, CUdevice device, const report::Event& event,
+          bool knows_all_suspects)
+      : device_(device),
+        memory_(manifest_, instance, device),
         writer_(options::report_path(options::settings().capture, getpid())) {
     manifest_.event = event;
-    const driver::ScopedContext scope(contexts.at(event.device), instance);
     std::array<char, 256> name{};
-    DRIVER(cuDeviceGetName).in(instance).or_throw(name.data(), name.size() - 1, event.device);
+    DRIVER(cuDeviceGetName).in(instance).or_throw(name.data(), name.size() - 1, device);
     DRIVER(cuCtxGetLimit).in(instance).or_throw(&manifest_.stack_bytes, CU_LIMIT_STACK_SIZE);
     DRIVER(cuCtxGetLimit).in(instance).or_throw(&manifest_.heap_bytes, CU_LIMIT_MALLOC_HEAP_SIZE);
     manifest_.gpu = name.data();
-    manifest_.architecture = driver::architecture_of(event.device);
+    manifest_.architecture = driver::architecture_of(device);
+    if (!knows_all_suspects)
+      leave_out_suspect(
+          "work that is not known, as when a graph is updated or destroyed before its launch has finished");
   }
 
   void add_launch(const objects::LaunchRecord& record) {
     const LaunchDetails* details = record.details.get();
     const std::shared_ptr<objects::Code> code = details != nullptr ? details->code.lock() : nullptr;
     const std::string name = report::short_name(report::demangled(*record.launch.kernel));
+    if (!code) return leave_out_suspect(name + ", whose code or arguments are not known");
+    if (!seen_.emplace(record.launch.kernel, record.launch.grid, record.launch.block, details->arguments)
+             .second)
+      return;
     if (manifest_.launches.size() == capture::most_launches)
-      return leave_out("the suspects past the first " + std::to_string(capture::most_launches));
-    if (!code) return leave_out(name + ", whose code or arguments are not known");
-    if (details->kernel->is_collective) return leave_out(name + ", which needs other ranks");
+      return leave_out_suspect("the suspects past the first " + std::to_string(capture::most_launches));
+    if (details->kernel->is_collective) return leave_out_suspect(name + ", which needs other ranks");
     const objects::Context* context = details->context != nullptr ? details->context : first_context();
+    if (context != nullptr && context->device() != device_)
+      return leave_out_suspect(name + ", which is on another GPU");
     const std::optional<uint64_t> index = add_code(*code, context);
-    if (!index) return leave_out(name + ", whose code is too large");
+    if (!index) return leave_out_suspect(name + ", whose code is too large");
 
     capture::Launch& launch = manifest_.launches.emplace_back(
         capture::Launch{*record.launch.kernel, *index, record.launch.grid, record.launch.block,
@@ -76,24 +87,17 @@ class Capture {
         leave_out("the address of a constant, which is an argument");
     }
     if (manifest_.launches.size() == 1) textures_context_ = context;
-    // The likeliest launch gets all of its memory before the next gets any.
-    memory_.save(writer_);
   }
 
   void finish(report::Event& event) {
     if (manifest_.launches.empty())
       throw std::runtime_error(manifest_.left_out.empty() ? "no launch is a suspect"
                                                           : "it would lack " + manifest_.left_out.front());
-    for (const capture::Code& code : manifest_.codes) {
-      for (const capture::Variable& each : code.variables) memory_.add_pointer(each.range.start);
-    }
-    for (const std::string& each : constant_values_) memory_.scan(each);
-    memory_.save(writer_);
     // A texture is a small number, which can't be told from other data.
     for (const auto& [number, texture] : objects::textures::all_in(textures_context_))
       add_texture(number, texture);
-    memory_.save(writer_);
-    memory_.finish();
+    // The report comes only afterwards, and the process may be ended meanwhile.
+    memory_.save(writer_, [&] { report::say("saving a capture of " + report::to_clause(event)); });
     for (const objects::RecoveryBlocker& each : objects::uncarried::blockers()) leave_out(each.what);
     event.capture.path = writer_.finish(manifest_);
     event.capture.left_out = manifest_.left_out;
@@ -105,9 +109,14 @@ class Capture {
       manifest_.left_out.push_back(what);
   }
 
+  void leave_out_suspect(const std::string& what) {
+    manifest_.has_all_suspects = false;
+    leave_out(what);
+  }
+
   const objects::Context* first_context() const {
     for (const objects::Context* each : objects::Context::all_active()) {
-      if (each->device() == manifest_.event.device) return each;
+      if (each->device() == device_) return each;
     }
     return nullptr;
   }
@@ -145,13 +154,14 @@ class Capture {
         continue;
       writer_.add_whole(saved.constants.emplace_back(capture::Constant{each->name()}).value,
                         each->mirrored());
-      constant_values_.emplace_back(each->mirrored());
+      memory_.scan(each->mirrored());
     }
     if (placement == nullptr) return;
     for (const ptx::Variable& each : placement->prepared().state.globals) {
       const std::optional<Range> range = placement->find(each.name);
-      if (range && range->size != 0 && is_programs(each) && !is_loaders(each.name))
-        saved.variables.push_back({each.name, *range});
+      if (!range || range->size == 0 || !is_programs(each) || is_loaders(each.name)) continue;
+      saved.variables.push_back({each.name, *range});
+      memory_.add_pointer(range->start);
     }
   }
 
@@ -177,25 +187,40 @@ class Capture {
                                   texture.view ? bytes_of(*texture.view) : "", array});
   }
 
+  const CUdevice device_;
   capture::Manifest manifest_;
   ReachableMemory memory_;
   capture::Writer writer_;  // Its threads use those two.
   std::map<std::pair<const objects::Code*, const objects::Context*>, uint64_t> indexes_;
   uint64_t code_bytes_ = 0;
-  std::vector<std::string> constant_values_;
+  std::set<std::tuple<const std::string*, report::Shape, report::Shape, std::string>> seen_;
   const objects::Context* textures_context_ = nullptr;
 };
+
+std::vector<Candidate> likeliest_first(std::vector<Candidate> all, const report::Event& event) {
+  // The markers have put a hung graph's running kernel first.
+  if (event.kind == report::Event::Kind::deadline) return all;
+  std::stable_partition(all.begin(), all.end(), [](const Candidate& each) { return each.is_changed_node; });
+  if (event.access)
+    std::stable_partition(all.begin(), all.end(),
+                          [](const Candidate& each) { return each.record.pointers.count != 0; });
+  std::stable_partition(all.begin(), all.end(), [&](const Candidate& each) {
+    return report::demangled(*each.record.launch.kernel) == (event.kernel ? event.kernel : event.likely);
+  });
+  return all;
+}
 
 }  // namespace
 
 void save_capture(const Candidates& suspects, const driver::Instance& instance,
                   const std::map<CUdevice, CUcontext>& contexts, report::Event& event) {
   try {
-    std::vector<Candidate> in_order = suspects.all;
-    std::stable_partition(in_order.begin(), in_order.end(), [&](const Candidate& each) {
-      return report::demangled(*each.record.launch.kernel) == (event.kernel ? event.kernel : event.likely);
-    });
-    Capture capture(instance, contexts, event);
+    const std::vector<Candidate> in_order = likeliest_first(suspects.all, event);
+    const LaunchDetails* first = in_order.empty() ? nullptr : in_order.front().record.details.get();
+    const CUdevice device =
+        first != nullptr && first->context != nullptr ? first->context->device() : event.device;
+    const driver::ScopedContext scope(contexts.at(device), instance);
+    Capture capture(instance, device, event, suspects.is_complete);
     for (const Candidate& each : in_order) capture.add_launch(each.record);
     capture.finish(event);
   } catch (const std::exception& failure) {

@@ -16,29 +16,27 @@ namespace {
 using capture::largest_piece;
 using objects::mappings::Mapping;
 
+constexpr size_t largest_small_region = size_t{64} << 20;
+/// Large regions leave this much room for the small ones that they may point to.
+constexpr size_t kept_for_small = size_t{256} << 20;
 /// Of a larger region, only a window from each pointer on is saved.
 constexpr size_t largest_whole = size_t{2} << 30;
 constexpr size_t window = size_t{512} << 20;
 
-std::optional<CUcontext> context_for(const Mapping& mapping, const std::map<CUdevice, CUcontext>& contexts) {
+CUmemAccess_flags access_of(const Mapping& mapping, CUdevice device) {
   for (const CUmemAccessDesc& each : mapping.access) {
-    if (mapping.physical && each.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-        contexts.contains(each.location.id))
-      return contexts.at(each.location.id);
+    if (each.location.type == CU_MEM_LOCATION_TYPE_DEVICE && each.location.id == device && mapping.physical)
+      return each.flags;
   }
-  return std::nullopt;
+  return CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
-bool is_read_only(const Mapping& mapping) {
-  return std::none_of(mapping.access.begin(), mapping.access.end(),
-                      [](const auto& each) { return each.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE; });
-}
-
-/// The mappings that lie next to each other with no gap, in groups.
-std::vector<std::vector<Mapping>> usable_stretches(bool with_guards) {
+/// The mappings that the device can use, in groups that have no gap.
+std::vector<std::vector<Mapping>> usable_stretches(CUdevice device, bool with_guards) {
   std::vector<std::vector<Mapping>> found;
   for (Mapping& each : objects::mappings::all()) {
-    if (each.access.empty() || !each.physical || (each.physical->is_guard && !with_guards)) continue;
+    if (access_of(each, device) == CU_MEM_ACCESS_FLAGS_PROT_NONE || (each.physical->is_guard && !with_guards))
+      continue;
     if (found.empty() || found.back().back().range.end() != each.range.start) found.emplace_back();
     found.back().push_back(std::move(each));
   }
@@ -52,27 +50,50 @@ Range span_of(const std::vector<Mapping>& stretch) {
 }  // namespace
 
 ReachableMemory::ReachableMemory(capture::Manifest& manifest, const driver::Instance& instance,
-                                 const std::map<CUdevice, CUcontext>& contexts)
-    : manifest_(manifest), instance_(instance), contexts_(contexts) {
-  objects::allocations::for_each([&](const auto& each) {
-    allocations_.push_back({each.range, !each.on_device});
+                                 CUdevice device)
+    : manifest_(manifest), instance_(instance), device_(device) {
+  std::map<uint64_t, uint64_t> ends;
+  objects::allocations::for_each([&](const objects::allocations::Allocation& each) {
+    if (each.on_device) ends.emplace(each.range.start, each.range.end());
+    if (!each.on_device) regions_.push_back({each.range, true});
   });
-  for (const auto& each : usable_stretches(false)) mappings_.push_back({span_of(each)});
-  for (const Range each : objects::host_memory::registered()) mappings_.push_back({each, true});
-  std::sort(mappings_.begin(), mappings_.end(),
-            [](const Region& one, const Region& other) { return one.range.start < other.range.start; });
-  for (const auto* regions : {&allocations_, &mappings_}) {
-    if (!regions->empty()) lowest_ = std::min(lowest_, regions->front().range.start);
+  for (const Range each : objects::host_memory::registered()) regions_.push_back({each, true});
+  for (const auto& stretch : usable_stretches(device, false)) {
+    const Range whole = span_of(stretch);
+    uint64_t at = whole.start;
+    const auto add_up_to = [&](uint64_t end, bool is_allocation) {
+      if (end > at) regions_.push_back({{at, end - at}, false, is_allocation});
+      at = std::max(at, end);
+    };
+    for (auto each = ends.lower_bound(whole.start); each != ends.lower_bound(whole.end()); ++each) {
+      add_up_to(each->first, false);
+      add_up_to(std::min(each->second, whole.end()), true);
+    }
+    add_up_to(whole.end(), false);
   }
+  std::sort(regions_.begin(), regions_.end(),
+            [](const Region& one, const Region& other) { return one.range.start < other.range.start; });
 }
 
-const ReachableMemory::Region* ReachableMemory::region_at(uint64_t address) const {
-  for (const auto* regions : {&allocations_, &mappings_}) {
-    const auto next = std::partition_point(regions->begin(), regions->end(),
-                                           [&](const Region& each) { return each.range.start <= address; });
-    if (next != regions->begin() && std::prev(next)->range.contains(address)) return &*std::prev(next);
+void ReachableMemory::find_targets(uint64_t address, std::set<Target>& into) const {
+  // Code that counts from 1 keeps a pointer to just before its array.
+  constexpr uint64_t just_before = 64;
+  const auto add = [&](const Region& region, uint64_t within) {
+    into.emplace(&region, (within - region.range.start) / largest_piece * largest_piece);
+  };
+  auto each = std::partition_point(regions_.begin(), regions_.end(),
+                                   [&](const Region& one) { return one.range.end() < address; });
+  // One buffer may start where another ends, and the pointer then be either's.
+  if (each != regions_.end() && each->range.end() == address) {
+    if (each->is_allocation || std::next(each) == regions_.end() || !std::next(each)->range.contains(address))
+      add(*each, address - 1);
+    ++each;
   }
-  return nullptr;
+  if (each != regions_.end() && each->range.contains(address)) {
+    add(*each, address);
+    if ((each++)->is_allocation) return;
+  }
+  if (each != regions_.end() && each->range.start - address <= just_before) add(*each, each->range.start);
 }
 
 void ReachableMemory::add_pointer(uint64_t address) {
@@ -80,21 +101,13 @@ void ReachableMemory::add_pointer(uint64_t address) {
 }
 
 void ReachableMemory::scan(std::string_view bytes) {
-  constexpr uint64_t beyond_any_address = uint64_t{1} << 47;
+  if (regions_.empty()) return;
+  const uint64_t lowest = regions_.front().range.start - largest_piece;
+  const uint64_t span = regions_.back().range.end() - lowest;
   std::set<Target> found;
   for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
-    const auto word = load_unaligned<uint64_t>(&bytes[at]);
-    if (word < lowest_ || word >= beyond_any_address) continue;
-    const Region* before = region_at(word - 1);
-    const Region* region = region_at(word);
-    const bool is_unallocated =
-        !mappings_.empty() && region >= &mappings_.front() && region <= &mappings_.back();
-    // One buffer may start where another ends, and the pointer then be either's.
-    if (before != nullptr && before->range.end() == word) {
-      found.emplace(before, (before->range.size - 1) / largest_piece);
-      if (is_unallocated) continue;
-    }
-    if (region != nullptr) found.emplace(region, (word - region->range.start) / largest_piece);
+    if (const auto word = load_unaligned<uint64_t>(&bytes[at]); word - lowest <= span)
+      find_targets(word, found);
   }
   const std::lock_guard lock(mutex_);
   for (const Target& each : found) {
@@ -111,57 +124,78 @@ void ReachableMemory::read(const Region& region, uint64_t start, std::span<char>
       throw std::system_error(errno, std::generic_category(), "can't read pinned memory");
     return;
   }
+  // A copy stays within one mapping, since the next may be another device's memory.
   while (!into.empty()) {
-    const std::optional<Mapping> mapping = objects::mappings::at(start);
-    const std::optional<CUcontext> context = mapping ? context_for(*mapping, contexts_) : std::nullopt;
-    if (!context) throw std::runtime_error(fmt::format("the memory at {:#x} can't be read", start));
-    const size_t size = std::min(into.size(), mapping->range.end() - start);
-    const driver::ScopedContext scope(*context, instance_);
+    const size_t size = std::min(into.size(), objects::mappings::at(start).value().range.end() - start);
     DRIVER(cuMemcpyDtoH_v2).in(instance_).or_throw(into.data(), start, size);
     start += size;
     into = into.subspan(size);
   }
 }
 
-void ReachableMemory::save(Target target, capture::Writer& writer) {
-  const Region& region = *target.first;
-  const uint64_t size = region.range.size;
+void ReachableMemory::save_part(const Region& region, Range part, uint64_t room_to_leave,
+                                capture::Writer& writer) {
   if (!saved_.contains(&region) && saved_.size() == capture::most_buffers) {
     has_too_many_ = true;
     return;
   }
   Saved& saved = saved_[&region];
-  if (saved.buffer == nullptr)
-    saved.buffer =
-        &manifest_.buffers.emplace_back(capture::Buffer{region.range.start, region.is_pinned, {size}});
-  const bool is_whole = size <= std::min(largest_whole, room_);
-  const uint64_t first = is_whole ? 0 : target.second * largest_piece;
-  for (uint64_t at = first; at < (is_whole ? size : std::min(size, first + window)); at += largest_piece) {
-    const Range part{at, std::min(largest_piece, size - at)};
-    if (part.size > room_ || !saved.pieces.insert(at).second) continue;
-    room_ -= part.size;
+  if (saved.buffer == nullptr) {
+    saved.buffer = &manifest_.buffers.emplace_back(
+        capture::Buffer{region.range.start, region.is_pinned, region.is_allocation, {region.range.size}});
+  }
+  for (uint64_t at = part.start; at < std::min(part.end(), region.range.size); at += largest_piece) {
+    const Range piece{at, std::min(largest_piece, region.range.size - at)};
+    if (piece.size + room_to_leave > room_ || !saved.pieces.insert(at).second) continue;
+    room_ -= piece.size;
     writer.add(
-        saved.buffer->data, part, [&](std::span<char> into) { read(region, region.range.start + at, into); },
+        saved.buffer->data, piece, [&](std::span<char> into) { read(region, region.range.start + at, into); },
         [this](std::string_view bytes) { scan(bytes); });
   }
 }
 
-void ReachableMemory::save(capture::Writer& writer) {
-  for (;;) {
-    writer.wait();
-    const std::vector<Target> due = std::exchange(due_, {});
-    if (due.empty()) return;
-    for (const Target& each : due) save(each, writer);
+/// Of each large region, this saves one piece. Returns those targets.
+std::vector<ReachableMemory::Target> ReachableMemory::save_small(capture::Writer& writer) {
+  std::vector<Target> large;
+  for (writer.wait(); !due_.empty(); writer.wait()) {
+    std::vector<Target> due = std::exchange(due_, {});
+    std::stable_sort(due.begin(), due.end(), [](const Target& one, const Target& other) {
+      return one.first->range.size < other.first->range.size;
+    });
+    for (const auto& [region, at] : due) {
+      const bool is_small = region->range.size <= largest_small_region;
+      save_part(*region, is_small ? Range{0, region->range.size} : Range{at, largest_piece}, 0, writer);
+      if (!is_small) large.emplace_back(region, at);
+    }
   }
+  return large;
 }
 
-void ReachableMemory::finish() {
-  std::set<uint64_t> starts;
+void ReachableMemory::save(capture::Writer& writer, FunctionRef<void()> before_large_buffers) {
+  std::vector<Target> large = save_small(writer);
+  if (!large.empty()) before_large_buffers();
+  for (size_t i = 0; i < large.size(); ++i) {
+    const auto [region, at] = large[i];
+    const size_t size = region->range.size;
+    const bool is_whole = size <= largest_whole && size + kept_for_small <= room_;
+    save_part(*region, is_whole ? Range{0, size} : Range{at, window}, kept_for_small, writer);
+    for (const Target& each : save_small(writer)) large.push_back(each);
+  }
+
+  list_addresses();
   uint64_t missing = 0;
-  for (const capture::Buffer& buffer : manifest_.buffers) {
-    if (!buffer.is_pinned) starts.insert(buffer.address);
-    missing += buffer.data.bytes;
-    for (const capture::Piece& each : buffer.data.pieces) missing -= each.bytes;
+  for (const capture::Buffer& each : manifest_.buffers) missing += each.data.bytes;
+  if (missing -= capture::most_memory - room_; missing != 0)
+    manifest_.left_out.push_back(report::in_units(missing) +
+                                 " of large buffers, which a replay has as zeros");
+  if (has_too_many_)
+    manifest_.left_out.push_back("the buffers past the first " + report::with_commas(capture::most_buffers));
+}
+
+void ReachableMemory::list_addresses() {
+  std::set<uint64_t> starts;
+  for (const capture::Buffer& each : manifest_.buffers) {
+    if (!each.is_pinned) starts.insert(each.address);
   }
   const auto has_buffer = [&](Range range) {
     return starts.lower_bound(range.start) != starts.lower_bound(range.end());
@@ -169,19 +203,15 @@ void ReachableMemory::finish() {
   for (const Range each : driver::reservation::all()) {
     if (has_buffer(each)) manifest_.reserved.push_back(each);
   }
-  for (const std::vector<Mapping>& stretch : usable_stretches(true)) {
+  for (const std::vector<Mapping>& stretch : usable_stretches(device_, true)) {
     if (!has_buffer(span_of(stretch))) continue;
     for (const Mapping& each : stretch) {
-      if (&each == &stretch.front() || manifest_.mapped.back().is_read_only != is_read_only(each))
-        manifest_.mapped.push_back({{each.range.start, 0}, is_read_only(each)});
+      const bool is_read_only = access_of(each, device_) == CU_MEM_ACCESS_FLAGS_PROT_READ;
+      if (&each == &stretch.front() || manifest_.mapped.back().is_read_only != is_read_only)
+        manifest_.mapped.push_back({{each.range.start, 0}, is_read_only});
       manifest_.mapped.back().range.size += each.range.size;
     }
   }
-  if (missing != 0)
-    manifest_.left_out.push_back(report::in_units(missing) +
-                                 " of large buffers, which a replay has as zeros");
-  if (has_too_many_)
-    manifest_.left_out.push_back("the buffers past the first " + report::with_commas(capture::most_buffers));
 }
 
 }  // namespace unstick::diagnose

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "capture/writer.hpp"
 #include "diagnose/trace.hpp"
 #include "driver/environment.hpp"
 #include "driver/exit_handlers.hpp"
@@ -46,6 +47,8 @@ void refuse_forwarding_driver() {
 
 void load() {
   report::check_writable(options::settings().report);
+  if (const std::string& directory = options::settings().capture; !directory.empty())
+    capture::check_writable(options::report_path(directory, getpid()));
   std::vector<const char*> names;
   for (const Export& each : all_exports()) names.push_back(each.name);
   driver::load_first(names);

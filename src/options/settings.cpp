@@ -58,7 +58,7 @@ constexpr std::array table{
     Option{
         "--capture", "UNSTICK_CAPTURE", "DIR",
         "On a fault or a hang, save the launch and its memory there for 'unstick replay'; turns --trace on",
-        [](std::string_view text, Settings& into) { into.capture = parse_path(text); }},
+        [](std::string_view text, Settings& into) { into.capture = text == "off" ? "" : parse_path(text); }},
 };
 
 }  // namespace
@@ -80,7 +80,8 @@ Settings from_environment() {
     if (text != nullptr && *text != '\0') apply(option, option.variable, text, parsed);
   }
   if (parsed.capture.empty()) return parsed;
-  if (parsed.trace == false) throw BadValue("--capture needs tracing, so it can't be given with --trace=off");
+  if (parsed.trace == false)
+    throw BadValue("--capture needs tracing, which --trace or UNSTICK_TRACE has turned off");
   parsed.trace = true;
   return parsed;
 }

@@ -161,7 +161,7 @@ std::string fault_rows(const Event& event) {
         row("captured",
             capture.path + (capture.left_out.empty() ? "" : ", but for " + missing + " that a replay lists"));
   } else if (!capture.failure.empty()) {
-    rows += row("no capture", capture.failure);
+    rows += row("captured", "nothing: " + capture.failure);
   }
   if (event.begins_tracing) rows += row("tracing", "is on from now, so that a repeat names its kernel");
   if (event.is_from_other_process) return rows;

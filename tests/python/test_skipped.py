@@ -13,7 +13,7 @@ sys.path.insert(0, str(ROOT / "python/hooks"))
 from _unstick_skipped import would_skip_collective
 
 HELPERS = """
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 def average(x): dist.all_reduce(x)
 def log(x): repr(x)
 class Trainer:
@@ -27,6 +27,9 @@ mean, all_reduce.__module__ = all_reduce, "torch.distributed.distributed_c10d"
 from functools import partial
 class Meter:
     def __call__(self, x): average(x)
+    def is_good(self): return not self.failed
+    @property
+    def is_bad(self): return self.failed
     def maybe(self):
         if not self.failed: average(1)
 meter, harmless = Meter(), [log, print]
@@ -37,6 +40,10 @@ def agree(vote):
     votes = [vote]
     dist.all_reduce(votes)
     return votes[0]
+@contextmanager
+def guard():
+    try: yield
+    except RuntimeError: pass
 def tried():
     try: fault()
     except RuntimeError: return False
@@ -64,6 +71,7 @@ SKIPS = (
     "def f():\n try: fault()\n except KeyError: pass\n average(x)\ntry: f()\nexcept: pass",
 )
 STORED_CALLBACKS = (
+    "def f():\n from torch.distributed import broadcast\n broadcast(x, 0)\ntry:\n fault()\n f()\nexcept: pass",
     "hooks = [log, average]\ntry:\n fault()\n for each in hooks: each(x)\nexcept: pass",
     "holder.hooks = {'end': [partial(average, 1)]}\ntry:\n fault()\n holder.hooks['end'][0]()\nexcept: pass",
     "later = closing_over(mean)\ntry:\n fault()\n later()\nexcept: pass",
@@ -73,9 +81,15 @@ STORED_CALLBACKS = (
     "try:\n fault()\n list(map(average, [x]))\nexcept: pass",
     "try:\n fault()\n getattr(trainer, 'exchange')()\nexcept: pass",
     "def f(then):\n try:\n  fault()\n  then(x)\n except: pass\nf(average)",
-    "many = [[n] for n in range(300_000)]\ntry:\n fault()\n log(many)\nexcept: pass",
+    "many = [[n] for n in range(200_000)]\ntry:\n fault()\n log(many)\nexcept: pass",
 )
 FLAGS = (
+    "try: y = fault()\nexcept: y = None\ntry: average(y.real)\nexcept AttributeError: pass",
+    "try: fault()\nexcept: meter.failed = True\nif meter.is_good(): average(x)",
+    "try: fault()\nexcept: meter.failed = True\nif not meter.is_bad: average(x)",
+    "y = None\nwith guard(): y = fault()\nif y is not None: average(y)",
+    "def f():\n try: yield fault()\n except RuntimeError: pass\nfor each in f(): average(each)",
+    "try: y = fault()\nexcept RuntimeError: y = None\nif y is None: raise SystemExit\naverage(y)",
     "ok = True\ntry: fault()\nexcept: ok = False\nif ok: average(x)",
     "y = None\nwith suppress(RuntimeError): y = fault()\ny is None or average(y)",
     "for _ in [0]:\n try: y = fault()\n except: y = None\n z = not y\n if z: continue\n average(x)",
@@ -92,8 +106,10 @@ FLAGS = (
     "for _ in [0]:\n if not tried(): continue\n average(x)",
     "def f(): return tried()\nok = f()\nif ok: average(x)",
     "try: fault()\nexcept: average(x)",
+    "try:\n fault()\n average(x)\nexcept* RuntimeError: pass",
 )
 SKIPS_NOTHING = (
+    "for _ in [0]:\n {0: tried}.get(0)()\n average(x)",
     "try:\n fault()\n for each in harmless: each(x)\nexcept: pass\naverage(x)",
     "try: y = fault()\nexcept: y = None\nif y is None: log(x)\naverage(y)\nif x: average(x)",
     "try: fault()\nexcept: ok = 0\nvote = [ok]\ndist.all_reduce(vote)\nif vote[0]: average(x)",
@@ -132,9 +148,12 @@ class Skipped(unittest.TestCase):
         lines = {"<program>": (0, None, source.splitlines(True), "<program>")} if has_source else {}
         dist = ModuleType("torch.distributed")
         exec("def broadcast(x, source): pass", vars(dist))
-        with mock.patch.dict(linecache.cache, lines), mock.patch.dict(sys.modules, {dist.__name__: dist}):
+        with (
+            mock.patch.dict(linecache.cache, lines),
+            mock.patch.dict(sys.modules, {"torch": ModuleType("torch"), dist.__name__: dist}),
+        ):
             scope = {"__name__": "train", "dist": dist, "fault": fault, "x": 0}
-            with suppress(Found, AttributeError):
+            with suppress(Found, AttributeError, SystemExit):
                 exec(compile(source, "<program>", "exec"), scope)
         return verdicts[0]
 

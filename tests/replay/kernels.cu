@@ -20,6 +20,8 @@ __global__ void reveal_through(const unsigned* const* const* table) { reveal(*ta
 
 __global__ void reveal_last(const unsigned* end) { reveal(end[-1]); }
 
+__global__ void reveal_next(const unsigned* before) { reveal(before[1]); }
+
 __global__ void reveal_state() { reveal(variable * 100 + constant); }
 
 __global__ void reveal_shape(unsigned char few, unsigned long long many) {

@@ -71,6 +71,10 @@ def past_the_end():
     launch("reveal_last", c_uint64(write(allocate(4 * MIB), pack("I", 42), 4 * MIB - 4).value + 4 * MIB))
 
 
+def before_the_start():
+    launch("reveal_next", c_uint64(write(allocate(4 * MIB), pack("I", 42)).value - 4))
+
+
 def state():
     for name, value in ((b"variable", 3), (b"constant", 7)):
         write(made("cuModuleGetGlobal_v2", None, module, name), pack("I", value))
@@ -81,15 +85,60 @@ def shape():
     launch("reveal_shape", c_ubyte(2), c_uint64(1000), grid=(1, 3, 1), block=(1, 1, 4))
 
 
-def graph():
-    stream, harmless, page, recorded = made("cuStreamCreate", 1), gpu.store(0), gpu.store(42), c_void_p()
+def launch_as_graph(*launches, change=lambda _executable, _nodes: None):
+    stream, recorded, nodes = made("cuStreamCreate", 1), c_void_p(), (c_void_p * len(launches))()
     gpu.wait()
     check(cuda.cuStreamBeginCapture_v2(stream, 0))
-    launch("store_at", harmless, c_int64(0), stream=stream)
-    launch("reveal_word", page, stream=stream)
-    launch("store_at", harmless, c_int64(0), stream=stream)
+    for each in launches:
+        launch(*each, stream=stream)
     check(cuda.cuStreamEndCapture(stream, byref(recorded)))
-    check(cuda.cuGraphLaunch(made("cuGraphInstantiateWithFlags", recorded, c_uint64(0)), stream))
+    check(cuda.cuGraphGetNodes(recorded, nodes, byref(c_size_t(len(nodes)))))
+    executable = made("cuGraphInstantiateWithFlags", recorded, c_uint64(0))
+    change(executable, nodes)
+    check(cuda.cuGraphLaunch(executable, stream))
+
+
+def graph():
+    harmless = ("store_at", gpu.store(0), c_int64(0))
+    launch_as_graph(harmless, ("reveal_word", gpu.store(42)), harmless)
+
+
+def hung_graph():
+    data = allocate(20)
+    launch_as_graph(*(("store_at", data, c_int64(n)) for n in range(20)), ("linger", c_int64(8_000_000_000)))
+
+
+def changed_node():
+    page = gpu.store(42)
+    arguments = (c_void_p * 1)(addressof(page))
+    function = made("cuModuleGetFunction", module, b"reveal_word")
+    parameters = pack("Q7I4x4Q", function.value, 1, 1, 1, 1, 1, 1, 0, addressof(arguments), 0, 0, 0)
+
+    def change(executable, nodes):
+        check(cuda.cuGraphExecKernelNodeSetParams_v2(executable, c_void_p(nodes[0]), parameters))
+
+    launch_as_graph(("reveal_word", gpu.store(41)), change=change)
+
+
+def freed():
+    _kept, gone = allocate(4 * MIB), allocate(4 * MIB)
+    check(cuda.cuMemFree_v2(gone))
+    launch("store_at", gone, c_int64(0))
+
+
+def stale_pointer():
+    gone, page = gpu.store(0), allocate(16)
+    upload(b"a secret" * 1000)
+    check(cuda.cuMemFree_v2(gone))
+    launch("reveal_word", write(page, pack("2Q", 42, gone.value)))
+
+
+def no_peer():
+    check(cuda.cuCtxSetCurrent(made("cuDevicePrimaryCtxRetain", 1)))
+    elsewhere = gpu.store(0)
+    gpu.wait()
+    gpu.use()
+    launch("store_at", elsewhere, c_int64(0))
 
 
 def freed_behind_it():
@@ -113,10 +162,10 @@ def texture():
 def two_streams():
     """Only for the simulator, whose streams run side by side once it has a seed."""
     CDLL(None)["_ZN3sim5board17set_schedule_seedEj"](1)
-    innocent, guilty, page = made("cuStreamCreate", 1), made("cuStreamCreate", 1), gpu.store(42)
+    innocent, guilty = made("cuStreamCreate", 1), made("cuStreamCreate", 1)
     gpu.wait()
     launch("linger", c_int64(300_000_000), stream=innocent)
-    launch("reveal_word", page, stream=guilty)
+    launch("reveal_state", stream=guilty)
 
 
 def overrun():

@@ -63,6 +63,9 @@ class Dumps(CaptureTest):
 
     def test_without_a_whole_dump_the_fault_is_still_told(self):
         self.assertRegex(self.replay(SAMPLE), r"\Areproduced(.|\n)*unknown: the driver wrote no core dump")
+        self.assertIn(
+            "unknown: there is no temporary directory", self.replay(SAMPLE, env={"TMPDIR": "/absent"})
+        )
         whole = core_dump((BUILT / "lines_90.cubin").read_bytes(), [Warp("store", 0, faulted_lanes=(0,))])
         for length in (10, len(whole) // 2, len(whole) - 100):
             (self.directory / "dump").write_bytes(whole[:length])

@@ -51,7 +51,7 @@ class Refusals(CaptureTest):
             self.assertIn("reproduced", self.replay(each))
 
     def test_a_directory_of_captures_is_not_one(self):
-        self.assertIn("name one of the captures in it, such as format_1.capture", self.replay(HERE, status=2))
+        self.assertIn(f"name one of the captures in it, such as {SAMPLE}", self.replay(HERE, status=2))
 
     def test_a_missing_or_special_file(self):
         (self.copy / "data").unlink()
@@ -98,14 +98,27 @@ class Refusals(CaptureTest):
         self.assert_refused("no GPU here has its compute capability, 12.0")
         self.assertNotIn("\x1b", self.replay(self.copy, status=2))
 
+    def test_one_that_the_gpu_has_no_room_for(self):
+        manifest = manifest_of(SAMPLE)
+        manifest["mapped"][0]["bytes"] = 8 << 30
+        self.forge(manifest)
+        self.assert_refused("needs 8.0 GiB of the GPU's memory")
+
+    def test_one_that_may_lack_the_guilty_launch_gives_no_answer(self):
+        manifest = manifest_of(SAMPLE) | {"has_all_suspects": False}
+        manifest["launches"][0] |= {"kernel": "linger", "arguments": ["00" * 8]}
+        self.forge(manifest)
+        self.assert_refused("may have been left out")
+
     def test_a_gpu_under_mps(self):
         self.assert_refused("MPS", env={"SIM_MPS": 1})
 
     def test_bad_options(self):
         self.assert_refused("--launch needs a number from 1 to 1", "--launch", "2")
         self.assert_refused("--deadline needs", "--deadline", "5")
-        self.assert_refused("--with needs a file", "--with", "absent.cubin")
-        self.assert_refused("the code can't be loaded", "--with", HERE / "program.py")
+        self.assert_refused("'absent.cubin' is none: No such file", "--with", "absent.cubin")
+        self.assert_refused("'' is none", "--with", "")
+        self.assert_refused("program.py' can't be loaded", "--with", HERE / "program.py")
 
     def test_rebuilt_code_that_does_not_match(self):
         text = (BUILT / "kernels.ptx").read_text()

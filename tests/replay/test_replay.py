@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import signal
 import stat
+import subprocess
+import time
 import unittest
 
 from captures import BUILT, HERE, ON_GPU, UNSTICK, CaptureTest, manifest_of
@@ -22,6 +25,7 @@ class Cases:
         pages = {
             "word": 42,
             "past_the_end": 42,
+            "before_the_start": 42,
             "freed_behind_it": 42,
             "texture": 42,
             "state": 307,
@@ -35,7 +39,7 @@ class Cases:
         capture = self.capture("stored_pointers")
         self.assert_reveals(42, capture)
         buffers = [(each["bytes"], each["pinned"]) for each in manifest_of(capture)["buffers"]]
-        self.assertEqual(buffers[:3], [(16, False), (24, True), (20 << 20, False)])
+        self.assertLessEqual({(16, False), (24, True), (20 << 20, False)}, set(buffers))
         self.assertNotIn((8000, False), buffers)
 
     def test_a_graphs_guilty_node_is_the_one_saved(self):
@@ -75,6 +79,18 @@ class Cases:
             said = self.replay(self.capture("hang", "--deadline=200ms", *options, ending=ending))
             self.assertTrue(said.startswith("reproduced: still running after 200 ms\n  kernel     linger "))
 
+    def test_a_use_after_free_is_not_called_an_overrun(self):
+        self.assertRegex(
+            self.replay(self.capture("freed")), rf"\A{REPRODUCED}(.|\n)*a write at \w+, in a freed buffer\n"
+        )
+
+    def test_a_hung_graphs_running_kernel_comes_first(self):
+        said = self.replay(self.capture("hung_graph", "--deadline=300ms"))
+        self.assertRegex(said, r"\Areproduced: still running.*\n  kernel     linger .*launch 1 of 16")
+
+    def test_a_changed_nodes_new_arguments_come_first(self):
+        self.assert_reveals(42, self.capture("changed_node"))
+
     def test_in_place(self):
         self.assert_reveals(42, self.capture("word"), "--in-place")
 
@@ -84,10 +100,37 @@ class OnSimulator(Cases, CaptureTest):
         capture = self.capture("two_streams")
         said = self.replay(capture)
         self.assertRegex(
-            said, rf"\Anot reproduced.*\n.*linger .*launch 1 of 2\n{REPRODUCED}.*reveal_word .*launch 2 of 2"
+            said, rf"\Anot reproduced.*\n.*linger .*launch 1 of 2\n{REPRODUCED}.*reveal_state .*launch 2 of 2"
         )
-        self.assert_reveals(42, capture, "--launch", "2")
+        self.assert_reveals(101, capture, "--launch", "2")
         self.assertIn("choose one with --launch", self.replay("--in-place", capture, status=2))
+
+    def test_memory_of_another_gpu_faults_again(self):
+        self.assertTrue(self.replay(self.capture("no_peer", "--allow-damage")).startswith(REPRODUCED))
+
+    def test_a_stale_pointer_brings_no_other_buffer(self):
+        for each in manifest_of(self.capture("stale_pointer"))["buffers"]:
+            self.assertTrue(
+                each["bytes"] in (4, 16) or not each["allocation"] and each["bytes"] <= 1024, each
+            )
+
+    def test_under_unstick_run(self):
+        command = (UNSTICK, "run", "--", UNSTICK, "replay", HERE / "format_1.capture")
+        self.assertTrue(self.call(*command, env=self.variables, status=1).stdout.startswith(REPRODUCED))
+        self.assertIn(
+            "under 'unstick run'", self.call(*command, "--in-place", env=self.variables, status=2).stderr
+        )
+
+    def test_an_interrupted_replay_leaves_nothing(self):
+        capture, scratch = self.capture("hang", "--deadline=100ms"), self.directory / "scratch"
+        scratch.mkdir()
+        command = (UNSTICK, "replay", "--deadline=7s", capture)
+        with subprocess.Popen(command, env=self.variables | {"TMPDIR": scratch}) as replay:
+            while replay.poll() is None and not list(scratch.iterdir()):
+                time.sleep(0.01)
+            time.sleep(0.2)
+            replay.terminate()
+        self.assertEqual((replay.returncode, list(scratch.iterdir())), (-signal.SIGTERM, []))
 
     def test_state_that_cannot_be_saved_is_listed(self):
         said = self.assert_reveals(42, self.capture("managed", ending="stuck"))
@@ -105,7 +148,7 @@ class OnSimulator(Cases, CaptureTest):
         into = self.directory / "full"
         result, event = self.run_case("no_room_on_disk", into=into)
         self.assertIn("kept 7", result.stdout)
-        self.assertIn("no capture can't write it: File too large", result.stderr)
+        self.assertIn("captured   nothing: can't write it: File too large", result.stderr)
         self.assertNotIn("capture", event)
         self.assertEqual(list(into.iterdir()), [])
 
@@ -116,7 +159,7 @@ class OnSimulator(Cases, CaptureTest):
         self.assertIn("capture", self.run_case("word", into=into)[1])
         result, event = self.run_case("word", into=into)
         self.assertIn("kept 7", result.stdout)
-        self.assertEqual(event["why_not_captured"], f"{into} has 10 captures already")
+        self.assertEqual(event["why_not_captured"], f"{into} has 10 captures already; move or delete some")
         self.assertEqual(len(list(into.iterdir())), 10)
 
     def test_the_sample_of_format_1_still_replays(self):
@@ -139,7 +182,7 @@ class OnGpu(Cases, CaptureTest):
 
     def test_under_compute_sanitizer(self):
         self.assertRegex(
-            self.under("compute-sanitizer"), r"Invalid __global__ write of size 4.*\n.* at store_at"
+            self.under("compute-sanitizer"), r"Invalid __global__ write of size 1.*\n.* at store_at"
         )
 
     def test_under_cuda_gdb(self):

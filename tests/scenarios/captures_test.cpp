@@ -68,12 +68,17 @@ TEST_F(SavedOnSim, ARingOfBuffersIsSavedOnce) {
   EXPECT_TRUE(manifest["left_out"].empty());
 }
 
-TEST_F(SavedOnSim, OfAHugeBufferOnlyWhatFollowsThePointer) {
+TEST_F(SavedOnSim, OfAHugeBufferOnlyWhatFollowsThePointerAndAfterTheSmallOnes) {
   if (thinning > 1) GTEST_SKIP() << "A sanitizer takes too long over this much.";
   const CUdeviceptr huge = allocate(3072 * mebibyte);
+  const CUdeviceptr small = allocate(4);
+  store(huge + 1024 * mebibyte, small);
   const nlohmann::json manifest = fault_with(huge + 1024 * mebibyte);
   EXPECT_EQ(saved_of(manifest, huge), 512 * mebibyte);
-  EXPECT_EQ(manifest["buffers"][0]["pieces"][0]["at"], 1024 * mebibyte);
+  EXPECT_EQ(saved_of(manifest, small), 4U);
+  const nlohmann::json& pieces = manifest["buffers"].end()[-2]["pieces"];
+  EXPECT_EQ(pieces[0]["at"], 1024 * mebibyte);
+  EXPECT_LT(manifest["buffers"].back()["pieces"][0]["offset"], pieces[1]["offset"]);
   EXPECT_PRED2(mentions, last_fault()["capture_left_out/0"], "2.5 GiB of large buffers");
 }
 

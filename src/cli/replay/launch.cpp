@@ -32,7 +32,7 @@ int choose_device(const capture::Manifest& manifest) {
                             manifest.gpu, wanted));
 }
 
-CUmodule load(const std::string& image) {
+CUmodule load(const std::string& image, const std::string& what) {
   std::array<char, 4096> log{};
   std::array options{CU_JIT_GENERATE_LINE_INFO, CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers so.
@@ -42,8 +42,8 @@ CUmodule load(const std::string& image) {
   const CUresult result = DRIVER(cuModuleLoadDataEx)
                               .attempt(&module, image.c_str(), options.size(), options.data(), values.data());
   if (result != CUDA_SUCCESS)
-    throw Failure(fmt::format("the code can't be loaded ({}){}{}", driver::name_of(result),
-                              log[0] != 0 ? ": " : "", log.data()));
+    throw Failure(fmt::format("{} can't be loaded as a cubin, a fat binary or PTX ({}){}{}", what,
+                              driver::name_of(result), log[0] != 0 ? ": " : "", log.data()));
   return module;
 }
 
@@ -68,10 +68,10 @@ void restore_variables(const capture::Reader& capture, const capture::Code& code
   }
 }
 
-CUfunction find_kernel(const capture::Launch& launch, CUmodule module) {
+CUfunction find_kernel(const capture::Launch& launch, CUmodule module, const std::string& what) {
   CUfunction function = nullptr;
   if (DRIVER(cuModuleGetFunction).attempt(&function, module, launch.kernel.c_str()) != CUDA_SUCCESS)
-    throw Failure("the code has no kernel " + report::demangled(launch.kernel));
+    throw Failure(what + " has no kernel " + report::demangled(launch.kernel));
   for (size_t i = 0; i <= launch.arguments.size(); ++i) {
     size_t offset = 0;
     size_t size = 0;
@@ -147,9 +147,10 @@ report::Event run_launch(const capture::Reader& capture, size_t index, const std
   DRIVER(cuCtxSetLimit)(CU_LIMIT_STACK_SIZE, manifest.stack_bytes);
   DRIVER(cuCtxSetLimit)(CU_LIMIT_MALLOC_HEAP_SIZE, manifest.heap_bytes);
   restore_memory(capture, device);
-  CUmodule module = load(with.empty() ? capture.read(code.image) : read_file(with));
+  const std::string what = with.empty() ? "the captured code" : "'" + with + "'";
+  CUmodule module = load(with.empty() ? capture.read(code.image) : read_file(with), what);
   restore_variables(capture, code, module);
-  CUfunction function = find_kernel(launch, module);
+  CUfunction function = find_kernel(launch, module, what);
   DRIVER(cuCtxSynchronize)();
 
   const CUresult started = start(launch, function);

@@ -1,20 +1,21 @@
 #include "cli/replay/replay.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <csignal>
-#include <thread>
+#include <fstream>
 
 #include "cli/child.hpp"
+#include "cli/preload.hpp"
+#include "cli/replay/dump_request.hpp"
 #include "cli/replay/launch.hpp"
 #include "cli/replay/verdict.hpp"
+#include "report/phrases.hpp"
 #include "report/publish.hpp"
 #include "report/render.hpp"
 #include "support/bytes.hpp"
-#include "support/files.hpp"
 
 namespace unstick::cli::replay {
 namespace {
@@ -23,61 +24,7 @@ namespace fs = std::filesystem;
 using std::chrono::microseconds;
 
 constexpr std::chrono::seconds usual_deadline{10};
-constexpr std::chrono::seconds patience_for_dump{30};
 constexpr std::chrono::seconds patience_for_restoring{120};
-
-/// Has the driver of a child write a light core dump, in a directory that only this user can read.
-class CoreDump {
- public:
-  explicit CoreDump(bool on_request) {
-    if (mkdtemp(directory_.data()) == nullptr)
-      throw Failure("can't make a directory in " + fs::temp_directory_path().string());
-    setenv(on_request ? variables[0] : variables[1], "1", 1);
-    setenv("CUDA_COREDUMP_FILE", (directory_ + "/dump").c_str(), 1);
-    setenv("CUDA_COREDUMP_PIPE", (directory_ + "/pipe").c_str(), 1);
-    // Not skip_abort, under which the kernel runs on past its fault.
-    setenv("CUDA_COREDUMP_GENERATION_FLAGS",
-           "skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory", 1);
-  }
-  CoreDump(const CoreDump&) = delete;
-  CoreDump& operator=(const CoreDump&) = delete;
-  ~CoreDump() {
-    turn_off();
-    std::error_code ignored;
-    fs::remove_all(directory_, ignored);
-  }
-
-  static void turn_off() {
-    for (const char* each : variables) unsetenv(each);
-  }
-
-  /// In the child. The driver ends the process once it has written the dump.
-  static void request() {
-    if (std::getenv(variables[0]) == nullptr) return;
-    const char* path = std::getenv("CUDA_COREDUMP_PIPE");
-    if (const Descriptor pipe(path != nullptr ? open(path, O_WRONLY | O_NONBLOCK) : -1);
-        write(pipe.get(), "1", 1) != 1)
-      return;
-    std::this_thread::sleep_for(patience_for_dump);
-  }
-
-  void read_into(Replayed& replayed) const {
-    try {
-      std::string dump = read_file(directory_ + "/dump");
-      if (dump.empty()) throw Malformed("the driver wrote no core dump");
-      replayed.stops = read_stops(std::move(dump), !is_hang(replayed.event));
-      if (replayed.stops.empty()) throw Malformed("the core dump shows no such thread");
-    } catch (const std::exception& failure) {
-      replayed.why_no_stops = failure.what();
-    }
-  }
-
- private:
-  static constexpr std::array variables{"CUDA_ENABLE_USER_TRIGGERED_COREDUMP",
-                                        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"};
-
-  std::string directory_ = fs::temp_directory_path() / "unstick-replay-XXXXXX";
-};
 
 /// Exit handlers would wait for a kernel that is still running.
 [[noreturn]] void leave(Status status) {
@@ -90,9 +37,9 @@ class CoreDump {
   const rlimit no_host_dump{0, 0};
   setrlimit(RLIMIT_CORE, &no_host_dump);
   const report::Event event =
-      run_launch(capture, request.launch.value_or(1) - 1, request.with, request.deadline);
+      run_launch(capture, request.launch.value_or(1) - 1, request.with.value_or(""), request.deadline);
   std::ofstream(request.outcome_file) << report::to_json_line(event);
-  if (event.kind == report::Event::Kind::deadline) CoreDump::request();
+  if (event.kind == report::Event::Kind::deadline) trigger_dump();
   leave(Status::ok);
 }
 
@@ -100,7 +47,7 @@ ChildOutcome run_child(const Replay& request, size_t launch, const ScratchFile& 
   std::vector<std::string> arguments{"replay", "--outcome-file=" + outcome.path(),
                                      fmt::format("--launch={}", launch + 1),
                                      fmt::format("--deadline={}us", request.deadline->count())};
-  if (!request.with.empty()) arguments.push_back("--with=" + request.with);
+  if (request.with) arguments.push_back("--with=" + *request.with);
   arguments.push_back(fs::absolute(request.capture));
   return run_self(arguments, std::chrono::ceil<std::chrono::seconds>(*request.deadline) +
                                  patience_for_restoring + patience_for_dump);
@@ -108,8 +55,9 @@ ChildOutcome run_child(const Replay& request, size_t launch, const ScratchFile& 
 
 Replayed replay_launch(const Replay& request, const capture::Manifest& manifest, size_t launch) {
   constexpr std::string_view own_prefix = "unstick: ";
-  std::optional<CoreDump> dump;
-  if (is_hang(manifest.event)) dump.emplace(true);
+  using When = DumpRequest::When;
+  std::optional<DumpRequest> dump;
+  if (is_hang(manifest.event)) dump.emplace(When::on_trigger);
   const ScratchFile outcome;
   const ChildOutcome child = run_child(request, launch, outcome);
   std::vector<std::string> said;
@@ -127,10 +75,18 @@ Replayed replay_launch(const Replay& request, const capture::Manifest& manifest,
   }
   if (!replayed.has_failed() || replayed.event.assertion) return replayed;
   if (!dump || !is_hang(replayed.event)) {
-    dump.emplace(is_hang(replayed.event));
-    run_child(request, launch, ScratchFile());
+    dump.emplace(is_hang(replayed.event) ? When::on_trigger : When::on_fault);
+    // A kernel that is being dumped looks as if it were running.
+    Replay again = request;
+    if (!is_hang(replayed.event)) *again.deadline += patience_for_dump;
+    run_child(again, launch, ScratchFile());
   }
-  dump->read_into(replayed);
+  try {
+    replayed.stops = read_stops(dump->read(), !is_hang(replayed.event));
+    if (replayed.stops.empty()) replayed.why_no_stops = "the core dump shows no such thread";
+  } catch (const std::exception& failure) {
+    replayed.why_no_stops = failure.what();
+  }
   return replayed;
 }
 
@@ -138,7 +94,7 @@ Replayed replay_launch(const Replay& request, const capture::Manifest& manifest,
 Status replay_in_children(Replay request, const capture::Manifest& manifest) {
   const microseconds recorded{static_cast<int64_t>(manifest.event.deadline_ms * 1000)};
   if (!request.deadline) request.deadline = recorded.count() > 0 ? recorded : usual_deadline;
-  CoreDump::turn_off();
+  ask_for_no_dump();
   // A launch that blocked would outlast any deadline.
   unsetenv("CUDA_LAUNCH_BLOCKING");
   Status status = Status::ok;
@@ -147,35 +103,52 @@ Status replay_in_children(Replay request, const capture::Manifest& manifest) {
     const Replayed replayed = replay_launch(request, manifest, each);
     std::fputs(to_paragraph(manifest, replayed).c_str(), stdout);
     if (replayed.has_failed()) status = Status::failed;
-    if (replayed.has_failed() && is_as_recorded(manifest, replayed)) break;
+    if (replayed.has_failed() && is_as_recorded(manifest, replayed)) return Status::failed;
   }
+  if (!request.with)
+    std::fputs(report::row("note", "memory is as the fault left it, with zeros where no saved pointer leads")
+                   .c_str(),
+               stdout);
   return status;
 }
 
-void check_request(const Replay& request, size_t launches) {
-  if (request.launch && (*request.launch < 1 || *request.launch > launches))
-    throw Failure(fmt::format("--launch needs a number from 1 to {}", launches));
-  if (!request.launch && launches > 1 && (request.is_in_place || !request.with.empty()))
-    throw Failure(fmt::format("the capture has {} launches, so choose one with --launch", launches));
-  if (request.with.empty()) return;
+void check_request(const Replay& request, const std::vector<capture::Launch>& launches) {
+  if (request.launch > launches.size())
+    throw Failure(fmt::format("--launch needs a number from 1 to {}", launches.size()));
+  if (!request.launch && launches.size() > 1 && (request.is_in_place || request.with)) {
+    std::string list;
+    for (size_t i = 0; i < launches.size(); ++i)
+      list += fmt::format("{} {} is {}", i == 0 ? ":" : ",", i + 1,
+                          report::shortened(report::demangled(launches[i].kernel)));
+    throw Failure("the capture has several launches, so choose one with --launch" + list);
+  }
+  if (!request.with) return;
   std::error_code error;
-  const uint64_t size = fs::file_size(request.with, error);
-  if (error || size == 0 || size > capture::most_code)
-    throw Failure(fmt::format("--with needs a file of code, of 1 GiB at most, not '{}'", request.with));
+  const uint64_t size = fs::file_size(*request.with, error);
+  if (error)
+    throw Failure(
+        fmt::format("--with needs a plain file, and '{}' is none: {}", *request.with, error.message()));
+  if (size > capture::most_code)
+    throw Failure(fmt::format("--with takes 1 GiB at most, and '{}' is larger", *request.with));
 }
 
 Status serve(const Replay& request) {
   const capture::Reader capture(request.capture);
   const capture::Manifest& manifest = capture.manifest();
-  check_request(request, manifest.launches.size());
+  check_request(request, manifest.launches);
+  // The shim would hold the capture's addresses for itself.
+  if (stop_preloading_shim() && request.is_in_place)
+    throw Failure("--in-place can't be used under 'unstick run'");
   if (!request.outcome_file.empty()) serve_parent(request, capture);
   if (!request.is_in_place) {
     const Status status = replay_in_children(request, manifest);
     std::fputs(left_out_rows(manifest).c_str(), stdout);
+    if (status == Status::ok && !request.launch && !request.with && !manifest.has_all_suspects)
+      throw Failure("there is no answer, since the guilty launch may have been left out");
     return status;
   }
   const size_t launch = request.launch.value_or(1) - 1;
-  const Replayed replayed{launch, run_launch(capture, launch, request.with, request.deadline)};
+  const Replayed replayed{launch, run_launch(capture, launch, request.with.value_or(""), request.deadline)};
   std::fputs((to_paragraph(manifest, replayed) + left_out_rows(manifest)).c_str(), stdout);
   if (replayed.event.kind == report::Event::Kind::deadline) leave(Status::failed);
   return replayed.has_failed() ? Status::failed : Status::ok;
@@ -187,6 +160,7 @@ Status serve(const Replay& request) {
 namespace unstick::cli {
 
 Status serve_replay(const Replay& request) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
     return replay::serve(request);
   } catch (const Malformed& failure) {

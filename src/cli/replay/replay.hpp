@@ -13,7 +13,7 @@ namespace unstick::cli {
 
 struct Replay {
   std::string capture;
-  std::string with;
+  std::optional<std::string> with;
   std::optional<size_t> launch;  ///< Counted from 1.
   std::optional<std::chrono::microseconds> deadline;
   bool is_in_place = false;

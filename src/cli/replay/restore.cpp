@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "cli/driver.hpp"
+#include "report/words.hpp"
 #include "support/bytes.hpp"
 
 namespace unstick::cli::replay {
@@ -48,6 +49,17 @@ std::vector<Range> pinned_pages(const capture::Manifest& manifest) {
 void set_access(Range range, int device, CUmemAccess_flags flags) {
   const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device}, flags};
   DRIVER(cuMemSetAccess)(range.start, range.size, &access, 1);
+}
+
+void check_room(const capture::Manifest& manifest) {
+  size_t needed = 0;
+  for (const capture::Mapped& each : manifest.mapped) needed += each.range.size;
+  size_t free = 0;
+  size_t total = 0;
+  DRIVER(cuMemGetInfo_v2)(&free, &total);
+  if (needed > free)
+    throw Failure(fmt::format("the replay needs {} of the GPU's memory, and {} is free",
+                              report::in_units(needed), report::in_units(free)));
 }
 
 Block map_zeros(Range range, int device) {
@@ -151,6 +163,7 @@ void restore_memory(const capture::Reader& capture, int device) {
     DRIVER(cuMemAddressReserve)(&start, each.size, 0, each.start, 0);
     if (start != each.start) throw lacks_addresses(each);
   }
+  check_room(manifest);
   std::vector<Block> blocks;
   for (const capture::Mapped& each : manifest.mapped) blocks.push_back(map_zeros(each.range, device));
   for (const Range each : pinned_pages(manifest))

@@ -17,10 +17,12 @@ using report::row;
 struct Located {
   Located(const capture::Manifest& manifest, const capture::Launch& launch, const report::Access& found)
       : access(found) {
-    // A wild address is beside no buffer. Small buffers lie side by side, so an argument's counts as nearer.
-    constexpr uint64_t farthest = uint64_t{48} << 30;
+    // Only the program knew what had been freed, and what was the host's.
+    if (const auto& recorded = manifest.event.access; recorded && recorded->address == access.address)
+      access.memory = recorded->memory;
+    // Small buffers lie side by side, so an argument's counts as nearer.
     constexpr uint64_t unless_given = uint64_t{4} << 20;
-    uint64_t least = access.is_near_null() ? 0 : farthest;
+    uint64_t least = access.is_near_null() || access.memory ? 0 : UINT64_MAX;
     for (const capture::Buffer& each : manifest.buffers) {
       const Range range = each.range();
       const std::optional<report::Evidence> given = argument_in(range, launch);
@@ -28,7 +30,9 @@ struct Located {
           (access.address < range.start ? range.start - access.address
                                         : access.address - std::min(access.address, range.end())) +
           (given ? 0 : unless_given);
-      if (gap >= least) continue;
+      // As in a report, a wild address is beside no buffer.
+      const uint64_t farthest = std::clamp<uint64_t>(12 * range.size, uint64_t{3} << 29, uint64_t{48} << 30);
+      if (gap >= std::min(least, farthest) || (!each.is_allocation && !given)) continue;
       least = gap;
       access.beside = {range.start, range.size};
       argument = given;

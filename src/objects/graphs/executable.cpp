@@ -213,10 +213,12 @@ std::vector<NodeLaunch> Executable::launches_of(uint64_t revision, bool only_run
     std::vector<NodeLaunch> launches;
     (each->latest_ ? each->latest_ : each->origin_)
         ->list_launches(launches, only_running ? each->markers_.get() : nullptr);
+    const size_t unchanged = launches.size();
     for (const auto& [node, change] : each->changes_) {
       if (change.parameters) change.parameters->list_launch(launches);
       if (change.child) change.child->list_launches(launches);
     }
+    for (NodeLaunch& changed : std::span(launches).subspan(unchanged)) changed.is_changed = true;
     return launches;
   }
   return {NodeLaunch()};

@@ -48,6 +48,7 @@ struct NodeLaunch {
   unsigned shared_bytes = 0;
   report::Shape cluster = {};
   bool is_cooperative = false;
+  bool is_changed = false;  ///< Since the graph was instantiated. The node's first form is listed too.
 };
 
 /// A node's parameters, in terms that outlast an instance. For a child graph or a conditional node the plan
