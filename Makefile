@@ -65,7 +65,7 @@ gpu-test: setup
 real-test:
 	@scripts/has-gpu || { echo "real-test: no GPU that CUDA can use" >&2; exit 1; }
 	@$(MAKE) --no-print-directory configure-release
-	$(BUILD_RELEASE) --target real_thrust replay_lines core_dumper unstick_cli
+	$(BUILD_RELEASE) --target real_thrust unstick_cli
 	ctest --preset release -j $(GPU_JOBS) -L real
 
 soak:

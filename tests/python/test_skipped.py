@@ -71,7 +71,7 @@ SKIPS = (
     "def f():\n try: fault()\n except KeyError: pass\n average(x)\ntry: f()\nexcept: pass",
 )
 STORED_CALLBACKS = (
-    "def f():\n from torch.distributed import broadcast\n broadcast(x, 0)\ntry:\n fault()\n f()\nexcept: pass",
+    "def f():\n from torch.distributed import broadcast\n broadcast()\ntry:\n fault()\n f()\nexcept: pass",
     "hooks = [log, average]\ntry:\n fault()\n for each in hooks: each(x)\nexcept: pass",
     "holder.hooks = {'end': [partial(average, 1)]}\ntry:\n fault()\n holder.hooks['end'][0]()\nexcept: pass",
     "later = closing_over(mean)\ntry:\n fault()\n later()\nexcept: pass",

@@ -111,7 +111,7 @@ class OnSimulator(Cases, CaptureTest):
     def test_a_stale_pointer_brings_no_other_buffer(self):
         for each in manifest_of(self.capture("stale_pointer"))["buffers"]:
             self.assertTrue(
-                each["bytes"] in (4, 16) or not each["allocation"] and each["bytes"] <= 1024, each
+                each["bytes"] in (4, 16) or (not each["allocation"] and each["bytes"] <= 1024), each
             )
 
     def test_under_unstick_run(self):

@@ -44,7 +44,13 @@ target_link_options(scenarios PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_si
 target_link_options(scenarios PRIVATE LINKER:--export-dynamic-symbol=scenario_while_loading)
 # The simulator lacks some calls that only the shim ever gets, and Ubuntu's g++ would have them bound at once.
 target_link_options(scenarios PRIVATE LINKER:-z,lazy)
-add_dependencies(scenarios unstick_sim unstick_cli while_loading nccl_stand_in)
+add_dependencies(scenarios unstick_sim unstick_shim unstick_alias while_loading nccl_stand_in)
+if(UNSTICK_SANITIZE STREQUAL thread)
+  # No test runs the command then, and it has one thread.
+  set_target_properties(unstick_cli PROPERTIES EXCLUDE_FROM_ALL ON)
+elseif(NOT UNSTICK_SANITIZE)
+  add_dependencies(scenarios unstick_cli)
+endif()
 
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/reports)
 file(GENERATE OUTPUT scenarios.cmake CONTENT "
