@@ -164,7 +164,7 @@ def two_streams():
     CDLL(None)["_ZN3sim5board17set_schedule_seedEj"](1)
     innocent, guilty = made("cuStreamCreate", 1), made("cuStreamCreate", 1)
     gpu.wait()
-    launch("linger", c_int64(300_000_000), stream=innocent)
+    launch("linger", c_int64(2_000_000_000), stream=innocent)
     launch("reveal_state", stream=guilty)
 
 
