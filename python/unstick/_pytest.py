@@ -34,12 +34,10 @@ def run_phase(item: Any, name: str, seconds: Any = None) -> Phase:
             raise latest_loss()
     finally:
         if losses := watch.losses():
-            item.add_report_section(
-                name, "unstick", "".join(each.event.text for each in losses if each.event)
-            )
-            reports = [each.event.report for each in losses if each.event]
+            events = [each.event for each in losses if each.event]
+            item.add_report_section(name, "unstick", "".join(each.text for each in events))
             item.user_properties += [
-                ("unstick_capture", each["capture"]) for each in reports if "capture" in each
+                ("unstick_capture", each.report["capture"]) for each in events if "capture" in each.report
             ]
             if health().state == "stuck":
                 item.session.shouldfail = f"unstick: stopping, since {item.nodeid} has left the GPU unusable"

@@ -115,12 +115,11 @@ void Writer::add(Data& data, Range part, FunctionRef<void(std::span<char>)> fill
   if (part.size <= small_piece || !start_in_background([task] { (*task)(); })) (*task)();
 }
 
-void Writer::add_whole(Data& data, std::string_view bytes, const Inspect& inspect) {
+void Writer::add_whole(Data& data, std::string_view bytes) {
   data.bytes = bytes.size();
   for (size_t at = 0; at < bytes.size(); at += largest_piece) {
     const std::string_view part = bytes.substr(at, largest_piece);
-    add(
-        data, {at, part.size()}, [&](std::span<char> into) { part.copy(into.data(), into.size()); }, inspect);
+    add(data, {at, part.size()}, [&](std::span<char> into) { part.copy(into.data(), into.size()); });
   }
 }
 

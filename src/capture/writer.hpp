@@ -30,7 +30,7 @@ class Writer {
   /// Saves the `part` of `data` that `fill` gives, which is no larger than a piece. `inspect` sees the bytes
   /// too, on any thread. `data` must stay in place until `wait` or this writer's end.
   void add(Data& data, Range part, FunctionRef<void(std::span<char>)> fill, const Inspect& inspect = nullptr);
-  void add_whole(Data& data, std::string_view bytes, const Inspect& inspect = nullptr);
+  void add_whole(Data& data, std::string_view bytes);
   void wait();
 
   /// Returns the capture's path.

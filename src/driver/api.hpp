@@ -10,15 +10,11 @@
 
 #include "driver/since_cuda_12_8.hpp"
 #include "driver/since_cuda_13_0.hpp"
+#include "support/bytes.hpp"
 
 namespace unstick {
 
 /// Host and device share one address space; this is an address in it, as the API spells it.
 inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-
-template <class Pointer = void*>
-Pointer as_pointer(uint64_t address) {
-  return reinterpret_cast<Pointer>(address);  // NOLINT(performance-no-int-to-ptr)
-}
 
 }  // namespace unstick

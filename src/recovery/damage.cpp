@@ -6,6 +6,7 @@
 #include "objects/memory/guards.hpp"
 #include "objects/memory/host_memory.hpp"
 #include "objects/memory/mappings.hpp"
+#include "support/margins.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -39,7 +40,7 @@ std::vector<Stretch> mapped_stretches() {
     access = each.access;
     Stretch& stretch = found.back();
     stretch.range.size += each.range.size;
-    stretch.reach = objects::guards::margin_for(stretch.range.size) + objects::Arena::step;
+    stretch.reach = margin_for(stretch.range.size) + objects::Arena::step;
     if (objects::allocations::locate(each.range.start).is_claimed || is_read_only(access)) continue;
     stretch.buffers.push_back(each.range);
     stretch.is_divided = true;

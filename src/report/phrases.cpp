@@ -26,6 +26,10 @@ std::string in_time(double milliseconds) {
                              : fmt::format("{:g} s", std::round(milliseconds) / 1000);
 }
 
+std::string in_brackets(const Shape& index) {
+  return fmt::format("({},{},{})", index[0], index[1], index[2]);
+}
+
 std::string shortened(const std::string& name) {
   constexpr size_t longest_name_shown = 120;
   const std::string bare = short_name(name);
@@ -60,10 +64,10 @@ std::string describe(const Access& access, const Evidence* argument) {
 
 std::string describe(const Assertion& failed) {
   constexpr size_t longest_condition = 160;
-  const auto index = [](const Shape& each) { return fmt::format("({},{},{})", each[0], each[1], each[2]); };
   return fmt::format("`{}{}` at {}:{}, {}thread {}", failed.condition.substr(0, longest_condition),
                      failed.condition.size() > longest_condition ? "..." : "", failed.file, failed.line,
-                     failed.block ? "block " + index(*failed.block) + ", " : "", index(failed.thread));
+                     failed.block ? "block " + in_brackets(*failed.block) + ", " : "",
+                     in_brackets(failed.thread));
 }
 
 const char* describe(Cause cause) {

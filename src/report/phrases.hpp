@@ -10,6 +10,7 @@ std::string row(std::string_view label, std::string_view text);
 
 std::string counted(uint64_t count, std::string_view one, std::string_view many);
 std::string in_time(double milliseconds);
+std::string in_brackets(const Shape& index);
 
 /// A demangled name, without its template and parameter lists.
 std::string shortened(const std::string& name);

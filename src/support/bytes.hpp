@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <stdexcept>
 #include <string_view>
@@ -33,6 +34,11 @@ inline std::string_view string_at(std::string_view bytes, size_t offset) {
   const size_t end = bytes.find('\0', offset);
   if (end == std::string_view::npos) throw Malformed("a name has no end");
   return bytes.substr(offset, end - offset);
+}
+
+template <class Pointer = void*>
+Pointer as_pointer(uint64_t address) {
+  return reinterpret_cast<Pointer>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 constexpr size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }

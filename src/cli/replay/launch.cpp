@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <thread>
-
 #include "cli/devices.hpp"
 #include "cli/driver.hpp"
 #include "cli/replay/restore.hpp"
@@ -11,6 +9,7 @@
 #include "driver/fault_record.hpp"
 #include "report/publish.hpp"
 #include "report/words.hpp"
+#include "support/bytes.hpp"
 #include "support/files.hpp"
 #include "support/poll.hpp"
 
@@ -35,9 +34,7 @@ int choose_device(const capture::Manifest& manifest) {
 CUmodule load(const std::string& image, const std::string& what) {
   std::array<char, 4096> log{};
   std::array options{CU_JIT_GENERATE_LINE_INFO, CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers so.
-  std::array<void*, 3> values{reinterpret_cast<void*>(1), log.data(),
-                              reinterpret_cast<void*>(log.size() - 1)};
+  std::array<void*, 3> values{as_pointer(1), log.data(), as_pointer(log.size() - 1)};
   CUmodule module = nullptr;
   const CUresult result = DRIVER(cuModuleLoadDataEx)
                               .attempt(&module, image.c_str(), options.size(), options.data(), values.data());
@@ -99,7 +96,8 @@ CUresult start(capture::Launch launch, CUfunction function) {
   }
   std::vector<void*> arguments;
   for (std::string& each : launch.arguments) arguments.push_back(each.data());
-  const auto& [grid, block] = std::pair(launch.grid, launch.block);
+  const report::Shape& grid = launch.grid;
+  const report::Shape& block = launch.block;
   const CUlaunchConfig config{grid[0],
                               grid[1],
                               grid[2],

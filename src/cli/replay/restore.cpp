@@ -20,10 +20,6 @@ struct Block {
   CUmemGenericAllocationHandle memory;
 };
 
-void* on_host(uint64_t address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
-
 Failure lacks_addresses(Range range) {
   return Failure(fmt::format(
       "the addresses from {:#x} can't be had in this process; another try may have them", range.start));
@@ -150,7 +146,8 @@ void restore_textures(const std::vector<capture::Texture>& textures, const std::
 void claim_pinned_addresses(const capture::Manifest& manifest) {
   for (const Range each : pinned_pages(manifest)) {
     constexpr int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-    if (mmap(on_host(each.start), each.size, PROT_READ | PROT_WRITE, flags, -1, 0) != on_host(each.start))
+    if (mmap(as_pointer(each.start), each.size, PROT_READ | PROT_WRITE, flags, -1, 0) !=
+        as_pointer(each.start))
       throw lacks_addresses(each);
   }
 }
@@ -167,13 +164,13 @@ void restore_memory(const capture::Reader& capture, int device) {
   std::vector<Block> blocks;
   for (const capture::Mapped& each : manifest.mapped) blocks.push_back(map_zeros(each.range, device));
   for (const Range each : pinned_pages(manifest))
-    DRIVER(cuMemHostRegister_v2)(on_host(each.start), each.size, CU_MEMHOSTREGISTER_DEVICEMAP);
+    DRIVER(cuMemHostRegister_v2)(as_pointer(each.start), each.size, CU_MEMHOSTREGISTER_DEVICEMAP);
 
   for (const capture::Buffer& buffer : manifest.buffers) {
     for (const capture::Piece& each : buffer.data.pieces) {
       const std::string bytes = capture.read(each);
       if (buffer.is_pinned) {
-        std::memcpy(on_host(buffer.address + each.at), bytes.data(), bytes.size());
+        std::memcpy(as_pointer(buffer.address + each.at), bytes.data(), bytes.size());
       } else {
         DRIVER(cuMemcpyHtoD_v2)(buffer.address + each.at, bytes.data(), bytes.size());
       }

@@ -7,10 +7,12 @@
 #include "report/phrases.hpp"
 #include "report/words.hpp"
 #include "support/bytes.hpp"
+#include "support/margins.hpp"
 
 namespace unstick::cli::replay {
 namespace {
 
+using report::in_brackets;
 using report::row;
 
 /// An access, with the captured buffer that it lies nearest to, and the argument that points into that.
@@ -31,8 +33,7 @@ struct Located {
                                         : access.address - std::min(access.address, range.end())) +
           (given ? 0 : unless_given);
       // As in a report, a wild address is beside no buffer.
-      const uint64_t farthest = std::clamp<uint64_t>(12 * range.size, uint64_t{3} << 29, uint64_t{48} << 30);
-      if (gap >= std::min(least, farthest) || (!each.is_allocation && !given)) continue;
+      if (gap >= std::min(least, margin_for(range.size)) || (!each.is_allocation && !given)) continue;
       least = gap;
       access.beside = {range.start, range.size};
       argument = given;
@@ -67,10 +68,6 @@ struct Located {
   report::Access access;
   std::optional<report::Evidence> argument;
 };
-
-std::string in_brackets(const report::Shape& index) {
-  return fmt::format("({},{},{})", index[0], index[1], index[2]);
-}
 
 std::string place_of(const Stop& stop) {
   if (stop.function.empty()) return "in code that the core dump lacks, such as the driver's own";

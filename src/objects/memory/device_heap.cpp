@@ -1,4 +1,5 @@
 #include "objects/memory/device_heap.hpp"
+#include "support/margins.hpp"
 
 #include <sys/resource.h>
 
@@ -39,7 +40,7 @@ Range DeviceHeap::take_plot(size_t size) const {
   const size_t guarded = size + 2 * Arena::step;
   try {
     if (memory_.size() < most_with_wide_margins && !has_limit_on_addresses())
-      return ground_.arena->take(guarded + 2 * guards::margin_for(size));
+      return ground_.arena->take(guarded + 2 * margin_for(size));
   } catch (const driver::Failure& failure) {
     if (failure.code() != CUDA_ERROR_OUT_OF_MEMORY) throw;
   }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "objects/core/context.hpp"
 #include "objects/memory/physical.hpp"
 
@@ -18,12 +16,6 @@
 /// has two: one for slabs of a single page, which small buffers share, and one for all others. Whatever can
 /// fail throws `driver::Failure`.
 namespace unstick::objects::guards {
-
-/// The margin that a slab gets while addresses are plentiful. Wild offsets are often powers of two, and with
-/// a factor of 3 here those fall far from any other slab.
-constexpr size_t margin_for(size_t slab) {
-  return 3 * std::clamp(4 * slab, size_t{1} << 29, size_t{1} << 34);
-}
 
 struct Pages {
   std::shared_ptr<Physical> of_small_slabs;
