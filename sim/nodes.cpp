@@ -47,6 +47,7 @@ CUresult set_described(const char* name, CUgraphNode handle, Describe describe) 
     Operation operation = operation_from(describe());
     require(operation.parameters.type == node.operation.parameters.type);
     operation.priority = node.operation.priority;
+    operation.cooperative = node.operation.cooperative;
     assign(node, operation);
   });
 }
@@ -56,8 +57,10 @@ const CUgraphNodeParams& parameters_of(CUgraphNode node, CUgraphNodeType type) {
   return node_of(node).operation.parameters;
 }
 
-int& priority_of(CUgraphNode node, CUkernelNodeAttrID attribute) {
+/// Each of these attributes is one `int`, at the start of its union.
+int& attribute_of(CUgraphNode node, CUkernelNodeAttrID attribute) {
   parameters_of(node, CU_GRAPH_NODE_TYPE_KERNEL);
+  if (attribute == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) return node_of(node).operation.cooperative;
   require(attribute == CU_LAUNCH_ATTRIBUTE_PRIORITY);
   return node_of(node).operation.priority;
 }
@@ -136,12 +139,12 @@ SIM_API cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS*
 
 SIM_API cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
                                       const CUkernelNodeAttrValue* value) {
-  return enter(__func__, [&] { priority_of(node, attribute) = out(value).priority; });
+  return enter(__func__, [&] { attribute_of(node, attribute) = out(value).priority; });
 }
 
 SIM_API cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
                                       CUkernelNodeAttrValue* value) {
-  return inspect(__func__, [&] { out(value).priority = priority_of(node, attribute); });
+  return inspect(__func__, [&] { out(value).priority = attribute_of(node, attribute); });
 }
 
 SIM_API cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,

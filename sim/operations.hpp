@@ -32,6 +32,7 @@ struct Operation {
   CUgraphNodeParams parameters{};
   std::shared_ptr<Arguments> arguments;  ///< What a kernel's parameters point to.
   int priority = 0;
+  int cooperative = 0;
   std::shared_ptr<std::vector<CUstreamBatchMemOpParams>> writes;  ///< What a batch's parameters point to.
   std::shared_ptr<GraphAllocation> allocation;                    ///< What it allocates or frees.
   std::vector<CUgraph> bodies;

@@ -20,6 +20,7 @@ from struct import pack
 from driver import CudaError, Gpu, check, cuda
 
 MIB = 1 << 20
+COOPERATIVE = 2
 gpu = Gpu()
 module = c_void_p()
 check(cuda.cuModuleLoadData(byref(module), Path(sys.argv[1]).read_bytes()))
@@ -85,7 +86,7 @@ def shape():
     launch("reveal_shape", c_ubyte(2), c_uint64(1000), grid=(1, 3, 1), block=(1, 1, 4))
 
 
-def launch_as_graph(*launches, change=lambda _executable, _nodes: None):
+def launch_as_graph(*launches, change=lambda _executable, _nodes: None, is_cooperative=False):
     stream, recorded, nodes = made("cuStreamCreate", 1), c_void_p(), (c_void_p * len(launches))()
     gpu.wait()
     check(cuda.cuStreamBeginCapture_v2(stream, 0))
@@ -93,6 +94,8 @@ def launch_as_graph(*launches, change=lambda _executable, _nodes: None):
         launch(*each, stream=stream)
     check(cuda.cuStreamEndCapture(stream, byref(recorded)))
     check(cuda.cuGraphGetNodes(recorded, nodes, byref(c_size_t(len(nodes)))))
+    if is_cooperative:
+        check(cuda.cuGraphKernelNodeSetAttribute(c_void_p(nodes[0]), COOPERATIVE, pack("i60x", 1)))
     executable = made("cuGraphInstantiateWithFlags", recorded, c_uint64(0))
     change(executable, nodes)
     check(cuda.cuGraphLaunch(executable, stream))
@@ -117,7 +120,7 @@ def changed_node():
     def change(executable, nodes):
         check(cuda.cuGraphExecKernelNodeSetParams_v2(executable, c_void_p(nodes[0]), parameters))
 
-    launch_as_graph(("reveal_word", gpu.store(41)), change=change)
+    launch_as_graph(("reveal_word", gpu.store(41)), change=change, is_cooperative=True)
 
 
 def freed():

@@ -88,8 +88,10 @@ class Cases:
         said = self.replay(self.capture("hung_graph", "--deadline=300ms"))
         self.assertRegex(said, r"\Areproduced: still running.*\n  kernel     linger .*launch 1 of 16")
 
-    def test_a_changed_nodes_new_arguments_come_first(self):
-        self.assert_reveals(42, self.capture("changed_node"))
+    def test_a_changed_nodes_new_arguments_come_first_and_keep_its_attributes(self):
+        capture = self.capture("changed_node")
+        self.assertIs(manifest_of(capture)["launches"][0]["cooperative"], True)
+        self.assert_reveals(42, capture)
 
     def test_in_place(self):
         self.assert_reveals(42, self.capture("word"), "--in-place")

@@ -215,7 +215,7 @@ std::vector<NodeLaunch> Executable::launches_of(uint64_t revision, bool only_run
         ->list_launches(launches, only_running ? each->markers_.get() : nullptr);
     const size_t unchanged = launches.size();
     for (const auto& [node, change] : each->changes_) {
-      if (change.parameters) change.parameters->list_launch(launches);
+      if (change.parameters) each->origin_->list_changed({node}, *change.parameters, launches);
       if (change.child) change.child->list_launches(launches);
     }
     for (NodeLaunch& changed : std::span(launches).subspan(unchanged)) changed.is_changed = true;

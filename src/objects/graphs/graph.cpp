@@ -150,6 +150,14 @@ void Graph::list_launches(std::vector<NodeLaunch>& into, const NodeMarkers* mark
   });
 }
 
+void Graph::list_changed(AppHandle<CUgraphNode> node, const NodePlan& parameters,
+                         std::vector<NodeLaunch>& into) {
+  GraphPlan::Node changed{twin_of(node), parameters};
+  if (const GraphPlan::Node* first = changed.part ? plan_.find(*changed.part) : nullptr)
+    changed.attributes = first->attributes;
+  changed.list_launch(into);
+}
+
 Graph::~Graph() {
   for (const auto& part : parts_) part->forget();
   if (CUgraph own = take_driver_handle(); own != nullptr && !is_public_) DRIVER(cuGraphDestroy)(own);

@@ -55,6 +55,9 @@ class Graph final : public Object<CUgraph> {
   /// those that may have been running are listed.
   void list_launches(std::vector<NodeLaunch>& into, const NodeMarkers* markers = nullptr) const;
 
+  /// Lists the launch of this graph's twin of `node`, as it is with other `parameters`.
+  void list_changed(AppHandle<CUgraphNode> node, const NodePlan& parameters, std::vector<NodeLaunch>& into);
+
   /// Builds the graph, and says whether that worked.
   bool can_be_built();
 
