@@ -17,7 +17,7 @@ def pytest_addoption(parser: Any) -> None:
         help=f"end any launch that runs for longer, as in 500ms or 2s; or off (default: {USUAL_DEADLINE})",
     )
     group.addoption(
-        "--unstick-capture", metavar="DIR", help="save each fault or hang there, for 'unstick replay'"
+        "--unstick-capture", metavar="DIR", help="save each fault or hang there, for 'unstick replay'; or off"
     )
 
 
@@ -27,7 +27,9 @@ def protect(options: Any) -> None:
             if getattr(options, f"unstick_{name}") is not None:
                 raise pytest.UsageError(f"--unstick-{name} needs --unstick")
         return
-    if options.unstick_capture is not None:
+    if options.unstick_capture == "off":
+        os.environ.pop("UNSTICK_CAPTURE", None)
+    elif options.unstick_capture is not None:
         os.environ["UNSTICK_CAPTURE"] = os.path.abspath(options.unstick_capture).replace("%", "%%")
     if options.unstick_deadline == "off":
         os.environ.pop("UNSTICK_DEADLINE", None)

@@ -119,6 +119,12 @@ class Plugin(StagedTest):
         replayed = self.call(self.launcher[0], "replay", path, env=SIMULATED, status=1)
         self.assertRegex(replayed.stdout, r"\Areproduced.*\n  kernel +give_up")
 
+    def test_captures_can_be_turned_off(self):
+        result = self.pytest("def test_bad(gpu): gpu.fault()", "--unstick", "--unstick-capture=off", status=1)
+        self.assertRegex(result.stdout, "kernel +give_up")
+        self.assertNotIn("captured  ", result.stdout)
+        self.assertFalse((self.directory / "off").exists())
+
     def test_a_declined_recovery_stops_the_run(self):
         suite = "def test_bad(gpu): gpu.fault()\n" + "".join(
             f"def test_{n}(gpu): gpu.wait()\n" for n in range(9)
