@@ -15,6 +15,10 @@ struct Memory {
 };
 
 size_t& used(CUdevice device) { return immortal<Memory>().used[device]; }
+size_t left_on(CUdevice device) {
+  return board::device_memory() -
+         std::min(board::device_memory(), used(device) + board::memory_of_contexts());
+}
 size_t aligned(size_t size) { return (size + 511) / 512 * 512; }
 
 Region& add(Kind kind, const void* start, size_t size, const Context& context,
@@ -54,7 +58,7 @@ const Region& host_region(const void* pointer) {
 }  // namespace
 
 Charge::Charge(CUdevice device, size_t bytes) : device_(device), bytes_(aligned(bytes)) {
-  require(bytes <= board::device_memory() - used(device), CUDA_ERROR_OUT_OF_MEMORY);
+  require(bytes <= left_on(device), CUDA_ERROR_OUT_OF_MEMORY);
   used(device) += bytes_;
 }
 
@@ -131,7 +135,7 @@ bool kernel_can_reach(const Context& context, CUdeviceptr address, size_t size, 
 
 SIM_API cuMemGetInfo_v2(size_t* free, size_t* total) {
   return enter(__func__, [&] {
-    out_if_wanted(free, board::device_memory() - used(current_context().device));
+    out_if_wanted(free, left_on(current_context().device));
     out_if_wanted(total, board::device_memory());
   });
 }

@@ -31,6 +31,7 @@ std::atomic<bool> armed = false;
 std::atomic<size_t> current_lag = 16;
 std::atomic<unsigned> current_seed = 0;
 std::atomic<size_t> bytes_on_each_device = size_t{1} << 30;
+std::atomic<size_t> bytes_of_each_context = 0;
 std::atomic<const char*> spared_name = nullptr;
 std::atomic<void (*)(std::string_view)> parameter_observer = nullptr;
 std::array<std::atomic<int64_t>, static_cast<size_t>(Live::mapping) + 1> counts;
@@ -59,6 +60,9 @@ unsigned schedule_seed() { return current_seed.load(relaxed); }
 
 void set_device_memory(size_t bytes) { bytes_on_each_device.store(bytes, relaxed); }
 size_t device_memory() { return bytes_on_each_device.load(relaxed); }
+
+void set_context_memory(size_t bytes) { bytes_of_each_context.store(bytes, relaxed); }
+size_t memory_of_contexts() { return bytes_of_each_context.load(relaxed) * count(Live::context); }
 
 void observe_parameters(void (*observer)(std::string_view)) { parameter_observer.store(observer, relaxed); }
 void show_parameter(std::string_view name) {

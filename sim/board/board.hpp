@@ -25,6 +25,9 @@ void set_schedule_seed(unsigned seed);
 /// Each device has 1 GiB, unless this is called first. Pages that are never touched cost nothing.
 void set_device_memory(size_t bytes);
 
+/// Each context, of any copy, then takes so much of every device's memory. At first they take none.
+void set_context_memory(size_t bytes);
+
 /// No failure or fault is for the calls of threads with this name, nor do they count. It must outlive them.
 void spare_threads_named(const char* name);
 
@@ -93,6 +96,7 @@ void record_fault(uint32_t client, uint64_t address, bool is_write);
 size_t lag();
 unsigned schedule_seed();
 size_t device_memory();
+size_t memory_of_contexts();
 
 /// Returns the count before the change.
 int64_t add(Live kind, int64_t change);

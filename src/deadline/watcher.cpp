@@ -72,7 +72,7 @@ void Watcher::look(Duration elapsed) {
   if (Clock::now() < next_try_ || kernel_killer::is_ready()) return;
   bool is_ready = true;
   driver::run_if_gate_open([&] { is_ready = process_.is_stuck() || make_ready(); });
-  if (!is_ready && !process_.release_memory()) next_try_ = Clock::now() + 1s;
+  if (!is_ready && !process_.make_room()) next_try_ = Clock::now() + 1s;
 }
 
 bool Watcher::make_ready() {

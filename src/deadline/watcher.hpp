@@ -23,7 +23,7 @@ class Watcher {
     virtual void read_symbols(const objects::CallStack& callers) = 0;
     virtual bool recover(driver::Generation seen, CUresult error) = 0;
     virtual bool is_stuck() const = 0;
-    virtual bool release_memory() = 0;
+    virtual bool make_room() = 0;
 
    protected:
     ~Process() = default;

@@ -38,10 +38,10 @@ class RelaxedCapture {
 
 /// Fails with the sticky error if the current context has one. The probe waits for nothing, unlike
 /// `cuCtxGetLimit`, which wants a lock that other threads' launches keep from it.
-inline CUresult probe() {
+inline CUresult probe(const Instance& instance = current()) {
   int least = 0;
   int greatest = 0;
-  return DRIVER(cuCtxGetStreamPriorityRange)(&least, &greatest);
+  return DRIVER(cuCtxGetStreamPriorityRange).in(instance)(&least, &greatest);
 }
 
 /// Any thread may ask, at any time.

@@ -87,7 +87,7 @@ bool make_room() {
     has_released = recovery::runtime().stranded_error() == CUDA_SUCCESS && reclaim_all();
     has_released |= objects::release_idle_memory();
   }
-  return recovery::runtime().worker.release_memory() || has_released;
+  return recovery::runtime().worker.make_room() || has_released;
 }
 
 bool are_hooks_due() { return recovery::lost_tensors::is_install_due() || lost_work::tracker().is_cut_due(); }

@@ -30,7 +30,8 @@ constexpr std::array table{
            "Exit with status 75 when a fault is not recovered",
            [](std::string_view text, Settings& into) { into.exit_if_stuck = parse_switch(text); }},
     Option{"--spare", "UNSTICK_SPARE", nullptr,
-           "Keep a second instance warm: recovery in milliseconds, for one more context's memory",
+           "Keep a second instance warm: recovery in milliseconds, for one more context's memory. "
+           "By default only after a fault, while an eighth of the GPU's memory is free",
            [](std::string_view text, Settings& into) { into.spare = parse_switch(text); }},
     Option{"--allow-reset", "UNSTICK_ALLOW_RESET", nullptr,
            "Recover even if the device heap is lost, or a variable or an address can't be kept",

@@ -14,7 +14,7 @@ struct Settings {
   std::string report;  ///< Absolute, with `%p` still in it. Empty for no report file.
   std::optional<uint64_t> max_recoveries;
   bool exit_if_stuck = false;
-  bool spare = false;
+  std::optional<bool> spare;  ///< If not given, one is kept after a fault, while the GPU has room.
   bool allow_reset = false;
   bool allow_damage = false;
   uint64_t drill = 0;  ///< 0 for no drills.

@@ -16,12 +16,33 @@ constexpr std::chrono::seconds longest_wait{10};
 constexpr std::chrono::seconds between_looks{1};
 constexpr size_t mappings_at_a_time = 64;
 
+bool is_spare_asked_for() { return options::settings().spare.value_or(false); }
+
 }  // namespace
 
 void BackgroundWorker::refresh_spare() {
   const Lock lock(thread_.mutex);
   wake();
 }
+
+void BackgroundWorker::keep_spare_if_room() {
+  if (options::settings().spare.has_value()) return;
+  const std::vector<objects::Context*> contexts = objects::Context::all_active();
+  const bool has_room = std::all_of(contexts.begin(), contexts.end(), [](objects::Context* each) {
+    return has_plenty_of_room(each->driver_handle(), driver::current());
+  });
+  const Lock lock(thread_.mutex);
+  wants_unasked_spare_ = has_room;
+  wake();
+}
+
+bool BackgroundWorker::wants_spare() const { return wants_unasked_spare_.value_or(is_spare_asked_for()); }
+
+bool BackgroundWorker::has_unwanted_spare() const {
+  return job_ != Job::preparing && successor_ && successor_->has_started() && !wants_spare();
+}
+
+void BackgroundWorker::give_up_spare() { add(std::exchange(successor_, nullptr)->abandon()); }
 
 void BackgroundWorker::mark_freed() {
   if (has_idle_memory_.exchange(true)) return;
@@ -57,7 +78,7 @@ void BackgroundWorker::retire(RetiredInstance retired) {
 bool BackgroundWorker::release_memory() {
   Lock lock(thread_.mutex);
   const bool has_retired = unretired_ > 0;
-  const bool has_spare = options::settings().spare;
+  const bool has_spare = is_spare_asked_for();
   if (!has_retired && !has_spare) return false;
   if (has_retired) quiet_until_ = {};
   ++waiting_for_memory_;
@@ -68,6 +89,16 @@ bool BackgroundWorker::release_memory() {
   --waiting_for_memory_;
   thread_.changed.notify_all();
   return (job_ != Job::preparing && successor_ && successor_->memory().drop_stale()) || has_retired;
+}
+
+bool BackgroundWorker::make_room() {
+  if (Lock lock(thread_.mutex); wants_unasked_spare_.has_value()) {
+    wants_unasked_spare_ = false;
+    thread_.changed.wait_for(lock, longest_wait,
+                             [&] { return thread_.is_exiting || job_ != Job::preparing; });
+    if (has_unwanted_spare()) give_up_spare();
+  }
+  return release_memory();
 }
 
 void BackgroundWorker::add(RetiredInstance retired) {
@@ -85,16 +116,18 @@ void BackgroundWorker::wake() {
 void BackgroundWorker::run() {
   for (Lock lock(thread_.mutex); !thread_.is_exiting;) {
     const bool is_quiet = Clock::now() < quiet_until_;
-    if (Clock::now() >= trim_at_) {
+    if (has_unwanted_spare()) {
+      give_up_spare();
+    } else if (Clock::now() >= trim_at_) {
       trim_at_ = Clock::time_point::max();
-      look_at_spare();
+      look_at_spare(lock);
       trim(lock);
     } else if (!successor_ && !is_paused_ && !has_failed_) {
       prepare(lock, [&] { successor_ = std::make_unique<Successor>(); });
     } else if (!retired_.empty() && !is_quiet) {
       retire_one(lock);
     } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
-               waiting_for_memory_ == 0 && options::settings().spare) {
+               waiting_for_memory_ == 0 && wants_spare()) {
       warm(lock);
     } else if (Clock::now() >= look_at_) {
       look_at_ = Clock::now() + between_looks;
@@ -115,7 +148,7 @@ bool BackgroundWorker::work(Lock& lock, Job job, FunctionRef<bool()> step) {
     result = step();
   } catch (const std::exception& failure) {
     // The switch will try again, and is the one to say if the work can't be done.
-    if (job == Job::preparing && options::settings().spare)
+    if (job == Job::preparing && is_spare_asked_for())
       report::say(std::string("no spare is ready: ") + failure.what());
   }
   lock.lock();
@@ -130,23 +163,28 @@ void BackgroundWorker::prepare(Lock& lock, FunctionRef<void()> step) {
 
 void BackgroundWorker::warm(Lock& lock) {
   may_warm_ = false;
-  if (successor_->is_stale()) return add(std::exchange(successor_, nullptr)->abandon());
+  if (successor_->is_stale()) return give_up_spare();
   bool has_more = false;
   prepare(lock, [&] {
     successor_->make_contexts();
     has_more = successor_->load_more();
-    if (!has_more)
+    if (!has_more && is_spare_asked_for())
       driver::run_if_gate_open([&] { has_more = successor_->memory().add_some(mappings_at_a_time); });
   });
   may_warm_ |= has_more;
   trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
 }
 
-void BackgroundWorker::look_at_spare() {
-  if (options::settings().spare) trim_at_ = Clock::now() + memory_kept_for;
-  may_warm_ |= std::exchange(mapping_changes_, objects::mappings::changes()) != objects::mappings::changes();
-  if (has_failed_ && successor_ && successor_->has_started())
-    add(std::exchange(successor_, nullptr)->abandon());
+void BackgroundWorker::look_at_spare(Lock& lock) {
+  if (wants_spare()) trim_at_ = Clock::now() + memory_kept_for;
+  if (is_spare_asked_for())
+    may_warm_ |=
+        std::exchange(mapping_changes_, objects::mappings::changes()) != objects::mappings::changes();
+  if (!successor_ || !successor_->has_started() || is_paused_) return;
+  if (has_failed_) return give_up_spare();
+  const auto is_harmless = [&] { return !successor_->is_stale() && successor_->leaves_room(); };
+  if (wants_unasked_spare_.value_or(false) && !work(lock, Job::preparing, is_harmless))
+    wants_unasked_spare_ = false;
 }
 
 void BackgroundWorker::trim(Lock& lock) {
@@ -173,7 +211,7 @@ void BackgroundWorker::retire_one(Lock& lock) {
 
 std::unique_ptr<Successor> BackgroundWorker::take_successor() {
   std::unique_ptr<Successor> ready = pause();
-  if (ready && ready->is_stale()) retire(std::exchange(ready, nullptr)->abandon());
+  if (ready && !ready->can_take_over()) retire(std::exchange(ready, nullptr)->abandon());
   return ready ? std::move(ready) : std::make_unique<Successor>();
 }
 

@@ -9,10 +9,18 @@ namespace unstick::recovery {
 
 /// One background thread does all of a switch that need not stop the program: the worker prepares the next
 /// instance, and ends the instances that have been left.
+///
+/// A successor that has its contexts and kernels ahead of time is a spare. Under `--spare` it also follows
+/// the program's mappings. With no option there is an unasked spare after a fault, which must cost no program
+/// an allocation. So it maps nothing, and so holds no memory that has been freed, and it is given up until
+/// the next fault as soon as memory is short.
 class BackgroundWorker {
  public:
   /// The program has made a context, or launched a kernel for the first time.
   void refresh_spare();
+
+  /// A fault has been recovered from, and more may follow. Call before the switch's `ExclusiveScope` ends.
+  void keep_spare_if_room();
 
   /// The program has freed device memory, which a heap may be keeping. Other processes are soon to have that
   /// memory.
@@ -30,11 +38,17 @@ class BackgroundWorker {
   /// Has any retired instances ended now, and the spare let go of freed memory. False if there was neither.
   bool release_memory();
 
+  /// The same for a call that has run out of memory: an unasked spare goes too.
+  bool make_room();
+
  private:
   using Clock = std::chrono::steady_clock;
   using Lock = std::unique_lock<decltype(driver::BackgroundThread::mutex)>;
   enum class Job { none, preparing, other };
 
+  bool wants_spare() const;
+  bool has_unwanted_spare() const;
+  void give_up_spare();
   std::unique_ptr<Successor> pause();
   void add(RetiredInstance retired);
   void wake();
@@ -42,8 +56,8 @@ class BackgroundWorker {
   bool work(Lock& lock, Job job, FunctionRef<bool()> step);
   void prepare(Lock& lock, FunctionRef<void()> step);
   void warm(Lock& lock);
-  /// A spare follows the program's mappings by looking now and then, so that allocating needn't tell it.
-  void look_at_spare();
+  /// A spare follows the program's memory by looking now and then, so that allocating needn't tell it.
+  void look_at_spare(Lock& lock);
   void trim(Lock& lock);
   void retire_one(Lock& lock);
 
@@ -59,6 +73,7 @@ class BackgroundWorker {
   Clock::time_point quiet_until_;
   Clock::time_point look_at_ = Clock::time_point::max();  // For an assert that the driver has not reported.
   Clock::time_point trim_at_ = Clock::time_point::max();
+  std::optional<bool> wants_unasked_spare_;  // Empty until the first fault.
   bool may_warm_ = false;
   bool is_paused_ = false;
   bool has_failed_ = false;

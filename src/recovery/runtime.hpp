@@ -77,7 +77,7 @@ class Runtime final : deadline::Watcher::Process {
 
   std::vector<deadline::Running> running_launches() override;
   void read_symbols(const objects::CallStack& callers) override;
-  bool release_memory() override { return worker.release_memory(); }
+  bool make_room() override { return worker.make_room(); }
 
   deadline::Watcher watcher_{*this};
   Mutex<LockKind::switching> switch_mutex_;

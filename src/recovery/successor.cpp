@@ -2,6 +2,16 @@
 
 namespace unstick::recovery {
 
+bool has_plenty_of_room(CUcontext context, const driver::Instance& instance) try {
+  const driver::ScopedContext scope(context, instance);
+  size_t free = 0;
+  size_t total = 0;
+  DRIVER(cuMemGetInfo_v2).in(instance).or_throw(&free, &total);
+  return free >= total / 8;
+} catch (const driver::Failure&) {
+  return false;
+}
+
 void Successor::start() {
   if (!has_started_) driver::start(instance_);
   has_started_ = true;
@@ -33,6 +43,24 @@ std::optional<Reader> Successor::reader() const {
 bool Successor::is_stale() const {
   return std::any_of(contexts_.begin(), contexts_.end(), [](const auto& each) {
     return !each.first->is_active() || each.first->lifetime() != each.second.lifetime;
+  });
+}
+
+bool Successor::can_take_over() try {
+  if (is_stale()) return false;
+  for (const auto& [context, made] : contexts_) {
+    const driver::ScopedContext scope(made.driver_side, instance_);
+    if (driver::probe(instance_) != CUDA_SUCCESS) return false;
+  }
+  if (has_started_) memory_.add_reservations();
+  return true;
+} catch (const driver::Failure&) {
+  return false;
+}
+
+bool Successor::leaves_room() const {
+  return std::all_of(contexts_.begin(), contexts_.end(), [&](const auto& each) {
+    return has_plenty_of_room(each.second.driver_side, instance_);
   });
 }
 

@@ -8,6 +8,10 @@
 
 namespace unstick::recovery {
 
+/// Whether the context's device has so much memory free that a spare which nobody asked for is in no one's
+/// way. False if the driver won't say.
+bool has_plenty_of_room(CUcontext context, const driver::Instance& instance);
+
 /// The next instance, and what has been made in it so far. All but `hand_over` may be done by a thread
 /// outside any call. Whatever can fail throws `driver::Failure`.
 class Successor {
@@ -30,6 +34,13 @@ class Successor {
 
   /// Whether a context that the successor has copied has ended. A stale successor can only be abandoned.
   bool is_stale() const;
+
+  /// False if the successor is stale; or if, since it started, it has faulted or the program has reserved
+  /// addresses that it can't have. A new one would have neither trouble.
+  bool can_take_over();
+
+  /// Whether each of its devices still `has_plenty_of_room`.
+  bool leaves_room() const;
 
   /// Makes the successor the current instance. All the memory must be mapped in it.
   void hand_over();

@@ -209,7 +209,8 @@ gpu_test(deadlines.barrier ${barrier})
 gpu_test(deadlines.blocking_launch ${barrier})
 set_tests_properties(gpu.deadlines.blocking_launch PROPERTIES ENVIRONMENT CUDA_LAUNCH_BLOCKING=1)
 # It reads the free memory of the whole GPU.
-set_tests_properties(gpu.deadlines.no_leak PROPERTIES RUN_SERIAL ON)
+# A spare might be half made when the free memory is read.
+set_tests_properties(gpu.deadlines.no_leak PROPERTIES RUN_SERIAL ON ENVIRONMENT UNSTICK_SPARE=0)
 
 # These are not hangs.
 gpu_case(deadlines crowded_streams --deadline 1000 --time-limit 30)

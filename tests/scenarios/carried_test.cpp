@@ -1,4 +1,4 @@
-// The basic kinds of state that are carried, and the spare that may hold them ahead of time.
+// The basic kinds of state that are carried.
 
 #include "carried.hpp"
 
@@ -472,94 +472,6 @@ TEST(TwoDevicesOnSim, APeerCopyDependsOnItsSourcesLostWork) {
   unsigned value = 0;
   EXPECT_RESULT(cuMemcpyDtoH(&value, target, sizeof value), illegal_address);
   first.expect_working();
-}
-
-/// Starts with a spare that has a context, and the module that the program has used.
-class SpareOnSim : public testing::Test {
- protected:
-  SpareOnSim() {
-    set_option("UNSTICK_SPARE", "1");
-    gpu.emplace().expect_working();
-    EXPECT_TRUE(eventually(
-        [] { return board::count(board::Live::context) == 2 && board::count(board::Live::module) == 2; }));
-  }
-
-  std::optional<Gpu> gpu;
-};
-
-TEST_F(SpareOnSim, TakesOverWithNoStartOfItsOwn) {
-  const CUdeviceptr word = new_word(5);
-  board::fail_next("cuInit", CUDA_ERROR_OUT_OF_MEMORY);
-  board::fail_next("cuModuleLoad", CUDA_ERROR_OUT_OF_MEMORY);
-  gpu->fault();
-  gpu->expect_working();
-  EXPECT_EQ(read_word(word), 5U);
-  expect_recoveries(1);
-}
-
-TEST_F(SpareOnSim, FollowsAModuleThatIsReplaced) {
-  std::string text = kernels_ptx();
-  const std::string old_value = "scale = 3";
-  text.replace(text.find(old_value), old_value.size(), "scale = 4");
-  EXPECT_OK(cuModuleUnload(gpu->module));
-  EXPECT_OK(cuModuleLoadData(&gpu->module, text.c_str()));
-  gpu->fault();
-  CUdeviceptr scale = 0;
-  EXPECT_OK(cuModuleGetGlobal(&scale, nullptr, gpu->module, "scale"));
-  EXPECT_EQ(read_word(scale), 4U);
-  gpu->expect_working();
-  expect_recoveries(1);
-}
-
-TEST_F(SpareOnSim, FollowsMemoryThatIsFreedAndAllocatedAgain) {
-  size_t size = 0;
-  size_t total = 0;
-  EXPECT_OK(cuMemGetInfo(&size, &total));
-  const int64_t before = board::count(board::Live::mapping);
-  CUdeviceptr memory = 0;
-  EXPECT_OK(cuMemAlloc(&memory, size / 3));
-  EXPECT_OK(cuMemsetD32(memory, 1, 1));
-  EXPECT_TRUE(eventually([&] { return board::count(board::Live::mapping) >= before + 2; }));
-  EXPECT_OK(cuMemFree(memory));
-  EXPECT_OK(cuMemAlloc(&memory, size / 4 * 3));
-  EXPECT_OK(cuMemFree(memory));
-  EXPECT_OK(cuMemAlloc(&memory, size / 4));
-  EXPECT_OK(cuMemsetD32(memory, 2, 1));
-  gpu->fault();
-  EXPECT_EQ(read_word(memory), 2U);
-  expect_recoveries(1);
-}
-
-TEST_F(SpareOnSim, CanStartWhileAddressesAreBeingReserved) {
-  gpu->fault();
-  // The next spare starts half a second from now, and is given time to read the process's mappings.
-  board::hold_next("cuMemAddressReserve", [] {
-    EXPECT_TRUE(eventually([] { return board::count(board::Live::start) == 3; }));
-    usleep(50'000);
-  });
-  CUdeviceptr address = 0;
-  EXPECT_OK(cuMemAddressReserve(&address, page, 0, 0, 0));
-  EXPECT_FALSE(board::disarm());
-  map_page(address, new_physical());
-  EXPECT_OK(cuMemsetD32(address, 7, 1));
-  EXPECT_OK(cuCtxSynchronize());
-  gpu->fault();
-  EXPECT_EQ(read_word(address), 7U);
-  expect_recoveries(2);
-}
-
-TEST_F(SpareOnSim, FollowsAContextThatIsReset) {
-  size_t stack = 0;
-  EXPECT_OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 2048));
-  EXPECT_OK(cuDevicePrimaryCtxReset(0));
-  gpu.emplace();
-  const CUdeviceptr word = new_word(5);
-  gpu->fault();
-  EXPECT_OK(cuCtxGetLimit(&stack, CU_LIMIT_STACK_SIZE));
-  EXPECT_EQ(stack, 1024U);
-  EXPECT_EQ(read_word(word), 5U);
-  gpu->expect_working();
-  expect_recoveries(1);
 }
 
 template <class Function>

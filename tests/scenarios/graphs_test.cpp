@@ -514,7 +514,7 @@ TEST(Callback, BehindAFaultRunsOnceWithTheError) {
   expect_recoveries(1);
   EXPECT_EQ(calls.count, 1);
   // Retiring the old instance is the last chance for a second call.
-  if (is_simulated()) wait_for_retirement();
+  settle_background_work();
   gpu.expect_working();
   EXPECT_EQ(calls.count, 1);
   EXPECT_EQ(calls.stream, stream);

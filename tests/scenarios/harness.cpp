@@ -278,6 +278,12 @@ bool eventually(const std::function<bool()>& condition) {
   return false;
 }
 
+void settle_background_work() {
+  size_t free = 0;
+  size_t total = 0;
+  EXPECT_OK(cuMemGetInfo(&free, &total));
+}
+
 void wait_for_retirement(int64_t copies_left) {
   EXPECT_TRUE(eventually([&] { return board::count(board::Live::copy) <= copies_left; }))
       << board::count(board::Live::copy) << " copies are still loaded";

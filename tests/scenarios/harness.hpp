@@ -145,6 +145,9 @@ CUresult poll(const std::function<CUresult()>& query);
 /// For what happens in the background. It gives up only so that a failure is not a hang.
 bool eventually(const std::function<bool()>& condition);
 
+/// A question about free memory waits until old instances are retired, and a spare has dropped what is stale.
+void settle_background_work();
+
 /// On the simulator, until no more than this many started copies are still loaded. The first never goes.
 void wait_for_retirement(int64_t copies_left = 2);
 

@@ -266,8 +266,8 @@ std::map<std::string, int64_t> holdings() {
 }
 
 /// The end of a retirement, and loading the next copy, come after the old one is unloaded.
-std::map<std::string, int64_t> settled_holdings() {
-  wait_for_retirement();
+std::map<std::string, int64_t> settled_holdings(int64_t copies = 2) {
+  wait_for_retirement(copies);
   std::map<std::string, int64_t> last;
   int times_unchanged = 0;
   EXPECT_TRUE(eventually([&] {
@@ -295,6 +295,7 @@ int64_t address_space() {
 }
 
 TEST(LeaksOnSim, ARetiredInstanceKeepsNothingOnTheGpu) {
+  set_option("UNSTICK_SPARE", "off");
   const Program program;
   const auto fault_and_use = [&](int times) {
     for (int i = 0; i < times; ++i) {
@@ -323,6 +324,29 @@ TEST(LeaksOnSim, ARetiredInstanceKeepsNothingOnTheGpu) {
   }
 }
 
+TEST(LeaksOnSim, SparesThatAreUsedOrGivenUpKeepNothing) {
+  const Program program;
+  const auto fault_and_settle = [&] {
+    const int64_t started = board::count(board::Live::start);
+    program.gpu.fault();
+    EXPECT_OK(program.use());
+    settle_background_work();
+    // The first copy, the current one and the spare, which has the program's two contexts.
+    EXPECT_TRUE(eventually([&] {
+      return board::count(board::Live::start) > started && board::count(board::Live::context) == 4;
+    }));
+    return settled_holdings(3);
+  };
+  fault_and_settle();
+  const auto early = fault_and_settle();
+  for (int i = 0; i < 3; ++i) {
+    CUdeviceptr too_much = 0;
+    if (i != 0) EXPECT_RESULT(cuMemAlloc(&too_much, size_t{1} << 31), CUDA_ERROR_OUT_OF_MEMORY);
+    fault_and_settle();
+  }
+  expect_holdings_within(early);
+}
+
 TEST(LeaksOnSim, AHundredDrillsHoldNoMoreThanTen) {
   // The program's set-up has four waits, and each use has one.
   set_option("UNSTICK_DRILL", "1");
@@ -345,7 +369,7 @@ TEST(LeaksOnSim, AHundredDrillsHoldNoMoreThanTen) {
 }
 
 TEST(LeaksOnSim, AThreadCanOutliveTheInstancesThatItCalled) {
-  const Gpu gpu;
+  const Gpu gpu = gpu_with("UNSTICK_SPARE", "off");
   gpu.fault();
   std::optional<Worker> veteran(std::in_place, gpu.context);
   veteran->run([&] { gpu.expect_working(); });

@@ -260,13 +260,6 @@ bool cpu_can_read(CUdeviceptr address) {
   return can;
 }
 
-/// A question about free memory waits until old instances are retired, and a spare has dropped what is stale.
-void settle_background_work() {
-  size_t free = 0;
-  size_t total = 0;
-  EXPECT_OK(cuMemGetInfo(&free, &total));
-}
-
 /// TSan would take the mapping of the same memory at the same address for a write.
 __attribute__((no_sanitize("thread"))) void count_up(volatile unsigned& word) { word = word + 1; }
 

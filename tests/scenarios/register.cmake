@@ -130,7 +130,8 @@ list(REMOVE_DUPLICATES kinds)
 foreach(kind ${kinds})
   # Tracing would turn itself on for good at some case's fault, and few would then run as a program does.
   # The first group of each kind keeps that default all the same.
-  set(options UNSTICK_TRACE=0)
+  # One case's spare would be among the next one's contexts and modules.
+  set(options UNSTICK_TRACE=0 UNSTICK_SPARE=0)
   set(most_cases 10)
   if(kind MATCHES "^plain")
     set(options "")

@@ -109,6 +109,14 @@ std::vector<Range> evict() {
   return ranges;
 }
 
+void Replica::add_reservations() {
+  const std::vector<Range> reserved = driver::reservation::all();
+  while (reservations_.size() < reserved.size()) {
+    driver::reservation::repeat_in(instance_, reserved[reservations_.size()]);
+    reservations_.push_back(reserved[reservations_.size()]);
+  }
+}
+
 bool Replica::add_some(size_t most) {
   std::vector<Mapping> wanted = all();
   // Mapping host memory changes what the CPU sees, and the program may be putting other memory there.
@@ -123,11 +131,7 @@ bool Replica::add_missing(std::vector<Mapping> missing, size_t most) {
                 [&](const Mapping& each) { return !is_carried(each) || by_version_.contains(each.version); });
   // After that list is made, so that nothing in the list can overlap what stays.
   drop_stale();
-  const std::vector<Range> reserved = driver::reservation::all();
-  while (reservations_.size() < reserved.size()) {
-    driver::reservation::repeat_in(instance_, reserved[reservations_.size()]);
-    reservations_.push_back(reserved[reservations_.size()]);
-  }
+  add_reservations();
   // Each slab maps a guard twice, so a handle may serve many mappings. The mappings then keep the memory.
   std::map<Physical*, CUmemGenericAllocationHandle> handles;
   const std::shared_ptr<void> releases(nullptr, [&](void*) {

@@ -53,6 +53,9 @@ class Replica {
  public:
   explicit Replica(const driver::Instance& instance) : instance_(instance) {}
 
+  /// Either of the next two does this first.
+  void add_reservations();
+
   /// Call inside a `CallScope`. False once the replica has all the mappings of device memory.
   bool add_some(size_t most);
 
