@@ -24,17 +24,14 @@ class Symbol {
   const char* name() const { return name_; }
 
   /// 0 if this driver lacks the function.
-  uintptr_t address_in(const Instance& instance) {
-    uintptr_t offset = offset_.load(std::memory_order_relaxed);
-    if (offset == 0) [[unlikely]] {
-      offset = library::offset_of(name_);
-      if (offset == 0) return 0;
-      offset_.store(offset, std::memory_order_relaxed);
-    }
-    return instance.base() + offset;
+  [[gnu::always_inline]] uintptr_t address_in(const Instance& instance) {
+    const uintptr_t offset = offset_.load(std::memory_order_relaxed);
+    return offset != 0 ? instance.base() + offset : look_up(instance);
   }
 
  private:
+  [[gnu::cold]] uintptr_t look_up(const Instance& instance);
+
   const char* name_;
   std::atomic<uintptr_t> offset_ = 0;
 };

@@ -60,6 +60,13 @@ class CallScope {
       thread_.wait_outside();
     }
   }
+
+  /// The scope is good only if the gate is then seen to be open.
+  struct WithoutWaiting {};
+  explicit CallScope(WithoutWaiting) {
+    if (thread_.depth++ == 0) thread_.step_in();
+  }
+
   CallScope(const CallScope&) = delete;
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() {

@@ -20,6 +20,7 @@
 #include "intercept/calls/values.hpp"
 #include "intercept/calls/virtual_memory.hpp"
 #include "intercept/guarded.hpp"
+#include "intercept/short_path.hpp"
 #include "intercept/start_up.hpp"
 
 namespace unstick::intercept {
@@ -44,6 +45,16 @@ template <class Rule, class... Args>
   return Rule::guards_itself ? caught(body) : guarded(site, Rule::needs, body);
 }
 
+/// With all of it inlined, the compiler leaves out what the policy doesn't use of the `Site`.
+template <class Rule, class... Args>
+[[gnu::flatten]] CUresult enter_frequent(driver::Symbol& symbol, bool per_thread, Args... args) {
+  const bool has_succeeded = succeeds_by_short_path([&] {
+    Site site{symbol, per_thread};
+    return Rule::run(Target<Args...>(site), args...);
+  });
+  return has_succeeded ? CUDA_SUCCESS : enter<Rule>(symbol, per_thread, args...);
+}
+
 template <driver::Name name, class Rule, class Signature>
 struct Entry;
 
@@ -52,7 +63,11 @@ struct Entry<name, Rule, CUresult(Args...)> {
   static CUresult call(Args... args) {
     constexpr std::string_view text = name.text;
     constexpr bool per_thread = text.ends_with("_ptsz") || text.ends_with("_ptds");
-    return enter<Rule>(driver::symbol<name>, per_thread, args...);
+    if constexpr (Rule::is_frequent) {
+      return enter_frequent<Rule>(driver::symbol<name>, per_thread, args...);
+    } else {
+      return enter<Rule>(driver::symbol<name>, per_thread, args...);
+    }
   }
 };
 

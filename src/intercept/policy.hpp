@@ -16,6 +16,7 @@ using Kind = objects::uncarried::Kind;
 struct Policy {
   static constexpr Needs needs = Needs::state;
   static constexpr bool guards_itself = false;  ///< If so, `run` is called outside any `CallScope`.
+  static constexpr bool is_frequent = false;
 };
 
 /// For a call that has handles among its arguments, and leaves nothing behind.
@@ -39,6 +40,12 @@ struct Forwarded : Policy {
 template <class Base>
 struct Always : Base {
   static constexpr Needs needs = Needs::nothing;
+};
+
+/// Tries the short path first: see short_path.hpp.
+template <class Base>
+struct Frequent : Base {
+  static constexpr bool is_frequent = true;
 };
 
 /// Done by one function, which takes the `Site` and then the call's arguments.

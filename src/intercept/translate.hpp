@@ -165,7 +165,7 @@ struct Argument<CUstream> {
 template <Result T>
 struct Argument<T*> {
   Argument(T* place, const Site& site) : driver_side(place), site_(site) {}
-  ~Argument() {
+  [[gnu::always_inline]] ~Argument() {
     if (site_.result == CUDA_SUCCESS && driver_side != nullptr && objects::handles_differ())
       to_app(*driver_side);
   }

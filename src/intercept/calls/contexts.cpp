@@ -140,8 +140,12 @@ CUresult destroy_context(Target<CUcontext> target, CUcontext context) {
 CUresult set_current(Target<CUcontext> target, CUcontext context) {
   const CUresult result = target(context);
   if (result != CUDA_SUCCESS) return result;
-  Thread::self().pop();
-  if (context != nullptr) Thread::self().push(Context::of({context}));
+  Thread& thread = Thread::self();
+  Context* next = context != nullptr ? &Context::of({context}) : nullptr;
+  // Frameworks mostly set the context that is current already, and its count of stacks is shared by threads.
+  if (next == thread.context() && next != nullptr) return result;
+  thread.pop();
+  if (next != nullptr) thread.push(*next);
   return result;
 }
 

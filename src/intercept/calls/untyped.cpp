@@ -9,6 +9,7 @@
 
 #include "diagnose/callers.hpp"
 #include "intercept/guarded.hpp"
+#include "intercept/short_path.hpp"
 #include "intercept/start_up.hpp"
 #include "objects/code/link.hpp"
 #include "objects/core/storage.hpp"
@@ -156,16 +157,17 @@ std::atomic<uintptr_t> storage_get_offset = 0;
 
 /// The runtime calls this for nearly every call of its own, so this function is spared the copying of
 /// registers.
-CUresult get_from_storage(void** value, CUcontext context, void* key) {
+[[gnu::flatten]] CUresult get_from_storage(void** value, CUcontext context, void* key) {
   const auto in_driver = [&](CUcontext driver_side) {
     return as_pointer<decltype(&get_from_storage)>(driver::current().base() +
                                                    storage_get_offset.load(std::memory_order_relaxed))(
         value, driver_side, key);
   };
+  const auto translated = [&] { return in_driver(context != nullptr ? to_driver(context) : nullptr); };
+  if (succeeds_by_short_path(translated)) return CUDA_SUCCESS;
   if (mode() == Mode::forked) return in_driver(context);
   Site site{nameless, false};
-  return guarded(site, Needs::nothing,
-                 [&] { return in_driver(context != nullptr ? to_driver(context) : nullptr); });
+  return guarded(site, Needs::nothing, translated);
 }
 
 }  // namespace

@@ -19,10 +19,11 @@ class Thread {
 
   /// Gives a new instance the thread's context stack and capture mode. Throws `driver::Failure`.
   void catch_up() {
-    if (generation_ != driver::generation()) [[unlikely]] {
+    if (!has_caught_up()) [[unlikely]] {
       replay();
     }
   }
+  bool has_caught_up() const { return generation_ == driver::generation(); }
 
   Context* context() const { return stack_.empty() ? nullptr : stack_.back(); }
 
