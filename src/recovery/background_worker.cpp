@@ -1,6 +1,7 @@
 #include "recovery/background_worker.hpp"
 
 #include "driver/call_gate.hpp"
+#include "objects/code/variable_memory.hpp"
 #include "objects/memory/device_memory.hpp"
 #include "objects/memory/snapshot_memory.hpp"
 #include "options/settings.hpp"
@@ -36,13 +37,15 @@ void BackgroundWorker::keep_spare_if_room() {
   wake();
 }
 
-bool BackgroundWorker::wants_spare() const { return wants_unasked_spare_.value_or(is_spare_asked_for()); }
-
-bool BackgroundWorker::has_unwanted_spare() const {
-  return job_ != Job::preparing && successor_ && successor_->has_started() && !wants_spare();
+void BackgroundWorker::forgo_spare() {
+  const Lock lock(thread_.mutex);
+  wants_unasked_spare_ = false;
+  thread_.changed.notify_all();
 }
 
-void BackgroundWorker::give_up_spare() { add(std::exchange(successor_, nullptr)->abandon()); }
+bool BackgroundWorker::wants_spare() const {
+  return !has_spare_failed_ && (wants_unasked_spare_ || is_spare_asked_for());
+}
 
 void BackgroundWorker::mark_freed() {
   if (has_idle_memory_.exchange(true)) return;
@@ -59,12 +62,14 @@ std::unique_ptr<Successor> BackgroundWorker::pause() {
   // Each retired instance holds a context's worth of the GPU's memory.
   thread_.changed.wait_for(lock, longest_wait,
                            [&] { return thread_.is_exiting || (job_ != Job::preparing && unretired_ <= 1); });
-  return job_ != Job::preparing ? std::move(successor_) : nullptr;
+  if (job_ == Job::preparing) return nullptr;
+  has_spare_ = false;
+  return std::move(successor_);
 }
 
 void BackgroundWorker::resume() {
   const Lock lock(thread_.mutex);
-  is_paused_ = has_failed_ = false;
+  is_paused_ = has_load_failed_ = has_spare_failed_ = false;
   quiet_until_ = Clock::now() + quiet_after_switch;
   look_at_ = Clock::now() + between_looks;
   wake();
@@ -72,7 +77,9 @@ void BackgroundWorker::resume() {
 
 void BackgroundWorker::retire(RetiredInstance retired) {
   const Lock lock(thread_.mutex);
-  add(std::move(retired));
+  retired_.push_back(std::move(retired));
+  ++unretired_;
+  wake();
 }
 
 bool BackgroundWorker::release_memory() {
@@ -91,20 +98,18 @@ bool BackgroundWorker::release_memory() {
   return (job_ != Job::preparing && successor_ && successor_->memory().drop_stale()) || has_retired;
 }
 
-bool BackgroundWorker::make_room() {
-  if (Lock lock(thread_.mutex); wants_unasked_spare_.has_value()) {
-    wants_unasked_spare_ = false;
-    thread_.changed.wait_for(lock, longest_wait,
-                             [&] { return thread_.is_exiting || job_ != Job::preparing; });
-    if (has_unwanted_spare()) give_up_spare();
-  }
-  return release_memory();
+bool BackgroundWorker::end_unasked_spare() {
+  Lock lock(thread_.mutex);
+  wants_unasked_spare_ = false;
+  if (!has_spare_ || is_spare_asked_for()) return false;
+  thread_.changed.notify_all();
+  thread_.changed.wait_for(lock, longest_wait, [&] { return thread_.is_exiting || !has_spare_; });
+  return !has_spare_;
 }
 
-void BackgroundWorker::add(RetiredInstance retired) {
-  retired_.push_back(std::move(retired));
-  ++unretired_;
-  wake();
+bool BackgroundWorker::make_room() {
+  const bool had_spare = end_unasked_spare();
+  return release_memory() || had_spare;
 }
 
 void BackgroundWorker::wake() {
@@ -116,18 +121,21 @@ void BackgroundWorker::wake() {
 void BackgroundWorker::run() {
   for (Lock lock(thread_.mutex); !thread_.is_exiting;) {
     const bool is_quiet = Clock::now() < quiet_until_;
-    if (has_unwanted_spare()) {
-      give_up_spare();
+    if (has_spare_ && !wants_spare()) {
+      give_up_spare(lock);
     } else if (Clock::now() >= trim_at_) {
       trim_at_ = Clock::time_point::max();
       look_at_spare(lock);
       trim(lock);
-    } else if (!successor_ && !is_paused_ && !has_failed_) {
-      prepare(lock, [&] { successor_ = std::make_unique<Successor>(); });
+    } else if (!successor_ && !is_paused_ && !has_load_failed_) {
+      load(lock);
+    } else if (!to_unload_.empty()) {
+      end_first(lock, to_unload_);
     } else if (!retired_.empty() && !is_quiet) {
-      retire_one(lock);
-    } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && !has_failed_ &&
-               waiting_for_memory_ == 0 && wants_spare()) {
+      end_first(lock, retired_);
+      --unretired_;
+    } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && waiting_for_memory_ == 0 &&
+               wants_spare()) {
       warm(lock);
     } else if (Clock::now() >= look_at_) {
       look_at_ = Clock::now() + between_looks;
@@ -157,34 +165,50 @@ bool BackgroundWorker::work(Lock& lock, Job job, FunctionRef<bool()> step) {
   return result;
 }
 
-void BackgroundWorker::prepare(Lock& lock, FunctionRef<void()> step) {
-  has_failed_ = !work(lock, Job::preparing, [&] { return step(), true; });
+void BackgroundWorker::load(Lock& lock) {
+  has_load_failed_ =
+      !work(lock, Job::preparing, [&] { return successor_ = std::make_unique<Successor>(), true; });
 }
 
 void BackgroundWorker::warm(Lock& lock) {
   may_warm_ = false;
-  if (successor_->is_stale()) return give_up_spare();
+  if (successor_->is_stale()) return give_up_spare(lock);
+  has_spare_ = true;
   bool has_more = false;
-  prepare(lock, [&] {
+  has_spare_failed_ = !work(lock, Job::preparing, [&] {
+    successor_->update_contexts();
     successor_->make_contexts();
     has_more = successor_->load_more();
     if (!has_more && is_spare_asked_for())
       driver::run_if_gate_open([&] { has_more = successor_->memory().add_some(mappings_at_a_time); });
+    return true;
   });
   may_warm_ |= has_more;
   trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
 }
 
+void BackgroundWorker::give_up_spare(Lock& lock) {
+  work(lock, Job::preparing, [&] { return successor_->unload_gone_code(); });
+  RetiredInstance retired = std::exchange(successor_, nullptr)->abandon();
+  work(lock, Job::preparing, [&] { return retired.end_contexts(), true; });
+  to_unload_.push_back(std::move(retired));
+  has_spare_ = wants_unasked_spare_ = false;
+  may_warm_ = true;
+}
+
 void BackgroundWorker::look_at_spare(Lock& lock) {
-  if (wants_spare()) trim_at_ = Clock::now() + memory_kept_for;
+  if (!has_spare_ || is_paused_) return;
+  trim_at_ = Clock::now() + memory_kept_for;
   if (is_spare_asked_for())
     may_warm_ |=
         std::exchange(mapping_changes_, objects::mappings::changes()) != objects::mappings::changes();
-  if (!successor_ || !successor_->has_started() || is_paused_) return;
-  if (has_failed_) return give_up_spare();
-  const auto is_harmless = [&] { return !successor_->is_stale() && successor_->leaves_room(); };
-  if (wants_unasked_spare_.value_or(false) && !work(lock, Job::preparing, is_harmless))
-    wants_unasked_spare_ = false;
+  const bool may_stay = work(lock, Job::preparing, [&] {
+    if (successor_->is_stale()) return false;
+    // Their variables go with the modules.
+    if (successor_->unload_gone_code()) has_idle_memory_ = true;
+    return is_spare_asked_for() || successor_->leaves_room();
+  });
+  if (!may_stay) give_up_spare(lock);
 }
 
 void BackgroundWorker::trim(Lock& lock) {
@@ -192,6 +216,7 @@ void BackgroundWorker::trim(Lock& lock) {
   const auto trim_all = [] {
     bool is_done = false;
     driver::run_if_gate_open([&] {
+      objects::VariableMemory::collect();
       objects::device_memory::trim();
       is_done = objects::snapshot_memory::trim_if_due();
     });
@@ -202,11 +227,10 @@ void BackgroundWorker::trim(Lock& lock) {
   trim_at_ = Clock::now() + memory_kept_for;
 }
 
-void BackgroundWorker::retire_one(Lock& lock) {
-  RetiredInstance next = std::move(retired_.front());
-  retired_.pop_front();
+void BackgroundWorker::end_first(Lock& lock, std::deque<RetiredInstance>& instances) {
+  RetiredInstance next = std::move(instances.front());
+  instances.pop_front();
   work(lock, Job::other, [&] { return std::exchange(next, {}).end(), true; });
-  --unretired_;
 }
 
 std::unique_ptr<Successor> BackgroundWorker::take_successor() {

@@ -22,6 +22,9 @@ class BackgroundWorker {
   /// A fault has been recovered from, and more may follow. Call before the switch's `ExclusiveScope` ends.
   void keep_spare_if_room();
 
+  /// No further fault will be recovered from.
+  void forgo_spare();
+
   /// The program has freed device memory, which a heap may be keeping. Other processes are soon to have that
   /// memory.
   void mark_freed();
@@ -38,7 +41,10 @@ class BackgroundWorker {
   /// Has any retired instances ended now, and the spare let go of freed memory. False if there was neither.
   bool release_memory();
 
-  /// The same for a call that has run out of memory: an unasked spare goes too.
+  /// Waits until an unasked spare's contexts have ended. False if there was none.
+  bool end_unasked_spare();
+
+  /// Both of those, for a call that has run out of memory.
   bool make_room();
 
  private:
@@ -47,25 +53,26 @@ class BackgroundWorker {
   enum class Job { none, preparing, other };
 
   bool wants_spare() const;
-  bool has_unwanted_spare() const;
-  void give_up_spare();
   std::unique_ptr<Successor> pause();
-  void add(RetiredInstance retired);
   void wake();
   void run();
   bool work(Lock& lock, Job job, FunctionRef<bool()> step);
-  void prepare(Lock& lock, FunctionRef<void()> step);
+  void load(Lock& lock);
   void warm(Lock& lock);
+  /// Ends its contexts at once. Unloading it needs the loader's lock, which a thread that is waiting for
+  /// memory may hold.
+  void give_up_spare(Lock& lock);
   /// A spare follows the program's memory by looking now and then, so that allocating needn't tell it.
   void look_at_spare(Lock& lock);
   void trim(Lock& lock);
-  void retire_one(Lock& lock);
+  void end_first(Lock& lock, std::deque<RetiredInstance>& instances);
 
   std::atomic<bool> has_idle_memory_ = false;
   // The thread's mutex is for what follows, but the successor is the thread's alone while it is `preparing`.
   driver::BackgroundThread thread_;
   std::unique_ptr<Successor> successor_;
   std::deque<RetiredInstance> retired_;
+  std::deque<RetiredInstance> to_unload_;  // Spares that have been given up.
   size_t unretired_ = 0;
   size_t waiting_for_memory_ = 0;
   uint64_t mapping_changes_ = 0;
@@ -73,10 +80,12 @@ class BackgroundWorker {
   Clock::time_point quiet_until_;
   Clock::time_point look_at_ = Clock::time_point::max();  // For an assert that the driver has not reported.
   Clock::time_point trim_at_ = Clock::time_point::max();
-  std::optional<bool> wants_unasked_spare_;  // Empty until the first fault.
+  bool has_spare_ = false;  // The successor may hold memory of the GPU.
+  bool wants_unasked_spare_ = false;
   bool may_warm_ = false;
   bool is_paused_ = false;
-  bool has_failed_ = false;
+  bool has_load_failed_ = false;  // Neither is tried again before the next switch.
+  bool has_spare_failed_ = false;
 };
 
 }  // namespace unstick::recovery

@@ -126,7 +126,6 @@ void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun
     throw;
   }
   finish(error, &losses);
-  if (why_no_more(recoveries_so_far + 1).empty()) worker_.keep_spare_if_room();
   const auto is_in_graph = [](const report::Suspect& each) { return each.in_graph; };
   const bool is_unclear = !settings.trace.has_value() && !event.kernel && !event.suspects.empty();
   const bool has_graph = std::any_of(event.suspects.begin(), event.suspects.end(), is_in_graph);

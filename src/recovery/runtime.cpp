@@ -85,6 +85,11 @@ bool Runtime::recover(driver::Generation seen, CUresult error) {
     become_stuck(error);
     exit_if_asked();
   }
+  if (event.recovered && why_no_more(recoveries_).empty()) {
+    worker.keep_spare_if_room();
+  } else {
+    worker.forgo_spare();
+  }
   return event.recovered;
 }
 

@@ -21,15 +21,16 @@ void Successor::start() {
 void Successor::make_contexts() {
   start();
   for (objects::Context* context : objects::Context::all_active()) {
-    MadeContext now{nullptr, context->lifetime()};
-    const auto made = contexts_.find(context);
-    if (made == contexts_.end()) {
-      now.driver_side = context->make_in(instance_);
-      contexts_.emplace(context, now);
-    } else {
-      const driver::ScopedContext scope(made->second.driver_side, instance_);
-      context->settings.replay(instance_);
-    }
+    if (contexts_.contains(context)) continue;
+    const uint64_t lifetime = context->lifetime();
+    contexts_.emplace(context, MadeContext{context->make_in(instance_), lifetime});
+  }
+}
+
+void Successor::update_contexts() {
+  for (const auto& [context, made] : contexts_) {
+    const driver::ScopedContext scope(made.driver_side, instance_);
+    context->settings.replay(instance_);
   }
 }
 
@@ -52,6 +53,7 @@ bool Successor::can_take_over() try {
     const driver::ScopedContext scope(made.driver_side, instance_);
     if (driver::probe(instance_) != CUDA_SUCCESS) return false;
   }
+  update_contexts();
   if (has_started_) memory_.add_reservations();
   return true;
 } catch (const driver::Failure&) {
@@ -100,17 +102,17 @@ void Successor::load(objects::Code& code, LoadedCode& loaded, const objects::Ker
   }
 }
 
-void Successor::unload_gone_code() {
-  std::erase_if(code_, [&](const auto& each) {
-    const auto& [code, loaded] = each;
-    if (code->while_loaded([] {})) return false;
-    if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
-    if (loaded.module != nullptr) {
-      const driver::ScopedContext scope(contexts_.at(code->home()).driver_side, instance_);
-      DRIVER(cuModuleUnload).in(instance_)(loaded.module);
-    }
-    return true;
-  });
+bool Successor::unload_gone_code() {
+  return 0 != std::erase_if(code_, [&](const auto& each) {
+           const auto& [code, loaded] = each;
+           if (code->while_loaded([] {})) return false;
+           if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
+           if (loaded.module != nullptr) {
+             const driver::ScopedContext scope(contexts_.at(code->home()).driver_side, instance_);
+             DRIVER(cuModuleUnload).in(instance_)(loaded.module);
+           }
+           return true;
+         });
 }
 
 void Successor::hand_over() {

@@ -18,14 +18,20 @@ class Successor {
  public:
   Successor() : instance_(driver::load_another()) {}
 
-  /// Gives the successor the program's contexts, as they are now.
+  /// Gives the successor those of the program's contexts that it lacks.
   void make_contexts();
+
+  /// Gives those that it has the limits and flags that the program's have now.
+  void update_contexts();
 
   /// The first part of `make_contexts`. Contexts that are missing at the handover are made afterwards.
   void start();
 
   /// Loads one more kernel that the program has launched. False if all are loaded.
   bool load_more();
+
+  /// Lets go of the code that the program has unloaded. False if there was none.
+  bool unload_gone_code();
 
   objects::mappings::Replica& memory() { return memory_; }
 
@@ -35,8 +41,8 @@ class Successor {
   /// Whether a context that the successor has copied has ended. A stale successor can only be abandoned.
   bool is_stale() const;
 
-  /// False if the successor is stale; or if, since it started, it has faulted or the program has reserved
-  /// addresses that it can't have. A new one would have neither trouble.
+  /// Brings a spare up to date. False if it is stale, has faulted, or can't have a limit or addresses that
+  /// the program has asked for since it started. A new successor may do better, once this one has gone.
   bool can_take_over();
 
   /// Whether each of its devices still `has_plenty_of_room`.
@@ -62,7 +68,6 @@ class Successor {
   };
 
   void load(objects::Code& code, LoadedCode& loaded, const objects::Kernel& kernel, CUcontext context);
-  void unload_gone_code();
 
   driver::Instance& instance_;
   objects::mappings::Replica memory_{instance_};

@@ -278,6 +278,15 @@ bool eventually(const std::function<bool()>& condition) {
   return false;
 }
 
+static const std::function<void()>* while_loading = nullptr;
+
+extern "C" void scenario_while_loading() { (*while_loading)(); }
+
+void in_constructor(const std::function<void()>& body) {
+  while_loading = &body;
+  EXPECT_NE(dlopen(WHILE_LOADING, RTLD_NOW), nullptr);
+}
+
 void settle_background_work() {
   size_t free = 0;
   size_t total = 0;

@@ -139,6 +139,9 @@ inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUd
 /// Runs `body` from within a library that has NCCL's name.
 void in_nccl(const std::function<void()>& body);
 
+/// Runs `body` from a library's constructor, with the loader's lock held. Only once in a process.
+void in_constructor(const std::function<void()>& body);
+
 /// Repeats a query until it has an answer.
 CUresult poll(const std::function<CUresult()>& query);
 

@@ -1,6 +1,5 @@
 // The shim as a guest: among threads, across fork, and during exit.
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -10,10 +9,6 @@
 
 namespace scenario {
 namespace {
-
-std::function<void()> while_loading;
-
-extern "C" void scenario_while_loading() { while_loading(); }
 
 /// Calls of many kinds, which must be right whenever their wait says so. Returns whether it did.
 bool do_one_round(CUfunction fill, CUstream stream, unsigned value) {
@@ -104,14 +99,14 @@ TEST(ThreadsOnSim, ThatAllMeetOneFaultShareOneRecovery) {
 TEST(PlainThreadsOnSim, ALibrarysConstructorCanCallCudaWhileAnotherThreadMakesTheFirstCall) {
   std::atomic<bool> is_loading = false;
   std::array<int, 2> versions{};
-  while_loading = [&] {
+  const auto constructor = [&] {
     is_loading = true;
     is_loading.notify_one();
     // Lets the other thread get as far as the loader's lock.
     usleep(100'000);
     EXPECT_OK(cuDriverGetVersion(versions.data()));
   };
-  std::thread loader([] { EXPECT_NE(dlopen(WHILE_LOADING, RTLD_NOW), nullptr); });
+  std::thread loader([&] { in_constructor(constructor); });
   is_loading.wait(false);
   EXPECT_OK(cuDriverGetVersion(&versions[1]));
   loader.join();

@@ -164,6 +164,48 @@ TEST_F(UnaskedSpareOnSim, MakesWayForTheAllocationsOfSeveralThreads) {
   for (std::thread& each : threads) each.join();
 }
 
+TEST_F(UnaskedSpareOnSim, MakesWayForALibrarysConstructor) {
+  CUdeviceptr memory = 0;
+  in_constructor([&] { EXPECT_OK(cuMemAlloc(&memory, a_tenth * 17 / 2)); });
+}
+
+TEST_F(UnaskedSpareOnSim, KeepsNoVariablesOfAModuleThatIsUnloaded) {
+  const auto free_memory = [] {
+    size_t free = 0;
+    EXPECT_OK(cuMemGetInfo(&free, nullptr));
+    return free;
+  };
+  const size_t before = free_memory();
+  CUmodule module = nullptr;
+  CUfunction idle = nullptr;
+  EXPECT_OK(cuModuleLoadData(&module,
+                             ".version 7.0\n.target sm_75\n.address_size 64\n"
+                             ".visible .global .b8 large[50000000];\n.visible .entry idle()\n{\nret;\n}\n"));
+  EXPECT_OK(cuModuleGetFunction(&idle, module, "idle"));
+  EXPECT_OK(launch(idle, nullptr));
+  EXPECT_TRUE(eventually([] { return board::count(board::Live::module) == 4; }));
+  EXPECT_LT(free_memory(), before - a_tenth / 4);
+  EXPECT_OK(cuModuleUnload(module));
+  EXPECT_TRUE(eventually([&] { return free_memory() > before - a_tenth / 4; }));
+}
+
+TEST_F(UnaskedSpareOnSim, GoesOnceAFaultIsDeclined) {
+  new_managed();
+  gpu.fault();
+  expect_declined("managed");
+  EXPECT_TRUE(comes_to_contexts(1));
+}
+
+TEST_F(UnaskedSpareOnSim, IsReplacedIfItHasNoRoomForALimitThatWasRaised) {
+  size_t stack = 0;
+  EXPECT_OK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 65536));
+  board::fail_next("cuCtxSetLimit", CUDA_ERROR_OUT_OF_MEMORY);
+  expect_to_survive_a_fault();
+  EXPECT_FALSE(board::disarm());
+  EXPECT_OK(cuCtxGetLimit(&stack, CU_LIMIT_STACK_SIZE));
+  EXPECT_EQ(stack, 65536U);
+}
+
 TEST_F(UnaskedSpareOnSim, GoesWhenTheGpuFillsUpThoughTheProgramMakesNoCall) {
   board::set_context_memory(nearly_half);
   expect_no_spare(3);
@@ -223,8 +265,57 @@ TEST(NoSpareOnSim, IfItIsTurnedOff) {
 }
 
 TEST(NoSpareOnSim, AfterTheLastRecoveryThatIsAllowed) {
-  gpu_with("UNSTICK_MAX_RECOVERIES", "1").fault();
-  expect_no_spare();
+  const Gpu gpu = gpu_with("UNSTICK_MAX_RECOVERIES", "2");
+  gpu.fault();
+  gpu.expect_working();
+  wait_for_spare();
+  gpu.fault();
+  expect_no_spare(3);
+}
+
+TEST(NoSpareOnSim, WhereNoneCanBeMadeButTheNextCopyIsLoadedAllTheSame) {
+  const Gpu gpu;
+  board::spare_threads_named("none");
+  gpu.fault();
+  board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_DEVICE_UNAVAILABLE);
+  // The failed spare is unloaded only after that.
+  EXPECT_TRUE(eventually(
+      [] { return board::count(board::Live::start) == 3 && board::count(board::Live::copy) == 2; }));
+  expect_no_spare(3);
+
+  // A switch that had to load a copy would wait for the constructor, which is waiting for the switch.
+  std::atomic<bool> is_loading = false;
+  std::atomic<bool> is_switching = false;
+  std::thread loader([&] {
+    in_constructor([&] {
+      is_loading = true;
+      EXPECT_TRUE(eventually([&] { return is_switching.load(); }));
+      EXPECT_OK(cuCtxSetCurrent(gpu.context));
+    });
+  });
+  EXPECT_TRUE(eventually([&] { return is_loading.load(); }));
+  CUdeviceptr memory = 0;
+  EXPECT_OK(cuMemAlloc(&memory, 2 * page));
+  board::hold_next("cuMemExportToShareableHandle", [&] { is_switching = true; });
+  gpu.fault();
+  loader.join();
+  expect_recoveries(2);
+}
+
+TEST(UnaskedSpareAndFitOnSim, ItMakesWayForAKernelsOtherForm) {
+  const Gpu gpu = gpu_with("UNSTICK_FIT", "1");
+  gpu.fault();
+  gpu.expect_working();
+  wait_for_spare();
+  CUdeviceptr word = new_word();
+  unsigned count = 1;
+  unsigned value = 7;
+  std::array<void*, 3> arguments{&word, &count, &value};
+  board::fail_next("cuModuleLoad", CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_OK(cuLaunchKernel(gpu.kernel("fill"), 1, 70'000, 1, 1, 1, 1, 0, nullptr, arguments.data(), nullptr));
+  EXPECT_FALSE(board::disarm());
+  EXPECT_EQ(board::count(board::Live::context), 1);
+  EXPECT_EQ(read_word(word), 7U);
 }
 
 /// On a GPU, the spare is then made beside a kernel that hangs, and meets faults of several kinds.

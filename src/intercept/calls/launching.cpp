@@ -1,6 +1,7 @@
 #include "intercept/calls/launching.hpp"
 
 #include "diagnose/evidence.hpp"
+#include "recovery/runtime.hpp"
 #include "slicing/forecast.hpp"
 
 namespace unstick::intercept {
@@ -74,6 +75,8 @@ std::optional<report::Refusal> why_not(FunctionRef<void()> attempt) {
     return none.why;
   } catch (const driver::Failure& failure) {
     if (driver::is_sticky(failure.code())) throw;
+    if (failure.code() == CUDA_ERROR_OUT_OF_MEMORY && recovery::runtime().worker.end_unasked_spare())
+      return why_not(attempt);
     return report::Refusal{"other", failure.what(), "launching it in smaller pieces"};
   }
 }
