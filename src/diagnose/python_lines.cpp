@@ -1,12 +1,14 @@
 #include "diagnose/python_lines.hpp"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 
 #include "driver/python_frames.hpp"
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
+#include "support/per_thread.hpp"
 
 namespace unstick::diagnose::python_lines {
 namespace {
@@ -39,6 +41,58 @@ struct Lines {
   std::map<std::tuple<int, std::string_view, std::string_view>, const report::Caller*> index;
 };
 
+const report::Caller* intern(int line, std::string_view file, std::string_view function) {
+  auto& lines = immortal<Lines>();
+  const std::lock_guard lock(lines.mutex);
+  if (const auto known = lines.index.find({line, file, function}); known != lines.index.end())
+    return known->second;
+  if (lines.all.size() == most_lines) return nullptr;
+  const report::Caller& kept =
+      lines.all.emplace_back(report::Caller{std::string(function), std::string(file), line, ""});
+  return lines.index[{line, kept.file, kept.function}] = &kept;
+}
+
+/// Judging each frame's file and finding the line would take longer than the launch, so a thread remembers
+/// both. Python may give a freed object's address to another, so an entry is used only if its text matches
+/// too.
+class Remembered {
+ public:
+  Author author(std::string_view file) {
+    File& known = files_[slot_of(reinterpret_cast<uintptr_t>(file.data()))];
+    if (known.name != file) known = {std::string(file), author_of(file)};
+    return known.author;
+  }
+
+  const report::Caller* caller(Frame frame, std::string_view file, std::string_view function) {
+    const std::optional<Frame::Place> place = frame.place();
+    if (!place) return intern(frame.line(), file, function);
+    Line& known = lines_[slot_of(reinterpret_cast<uintptr_t>(place->code) << 16U ^ place->instruction)];
+    if (known.caller != nullptr && known.place == *place && known.caller->file == file &&
+        known.caller->function == function)
+      return known.caller;
+    known.caller = nullptr;
+    known.place = *place;
+    known.place.line_table = known.line_table = place->line_table;
+    return known.caller = intern(frame.line(), file, function);
+  }
+
+ private:
+  struct File {
+    std::string name;
+    Author author = Author::user;
+  };
+  struct Line {
+    Frame::Place place{};
+    std::string line_table;  ///< What the place's points to.
+    const report::Caller* caller = nullptr;
+  };
+
+  static size_t slot_of(uint64_t key) { return (key * 0x9e3779b97f4a7c15) >> 56U; }
+
+  std::array<File, 256> files_;
+  std::array<Line, 256> lines_;
+};
+
 }  // namespace
 
 const report::Caller* current() {
@@ -46,23 +100,15 @@ const report::Caller* current() {
   Author best_author = Author::framework;
   std::string file_room, function_room;
   driver::python_frames::for_each([&](Frame each) {
-    if (const Author author = author_of(each.file(file_room)); author > best_author) {
+    if (const Author author = PerThread<Remembered>::get().author(each.file(file_room));
+        author > best_author) {
       best = each;
       best_author = author;
     }
     return best_author != Author::user;
   });
   if (!best) return nullptr;
-
-  const std::tuple key(best->line(), best->file(file_room), best->function(function_room));
-  auto& lines = immortal<Lines>();
-  const std::lock_guard lock(lines.mutex);
-  if (const auto known = lines.index.find(key); known != lines.index.end()) return known->second;
-  if (lines.all.size() == most_lines) return nullptr;
-  const auto [line, file, function] = key;
-  const report::Caller& kept =
-      lines.all.emplace_back(report::Caller{std::string(function), std::string(file), line, ""});
-  return lines.index[{line, kept.file, kept.function}] = &kept;
+  return PerThread<Remembered>::get().caller(*best, best->file(file_room), best->function(function_room));
 }
 
 }  // namespace unstick::diagnose::python_lines

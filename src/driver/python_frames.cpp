@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <filesystem>
-#include <optional>
 
 #include "support/bytes.hpp"
 
@@ -18,6 +17,7 @@ extern "C" {
 [[gnu::weak]] const char* python_ascii(const char* text) asm("PyUnicode_AsUTF8");
 [[gnu::weak]] char32_t python_letter(const char* text, long index) asm("PyUnicode_ReadChar");
 [[gnu::weak]] extern const char python_code_type asm("PyCode_Type");
+[[gnu::weak]] extern const char python_bytes_type asm("PyBytes_Type");
 [[gnu::weak]] extern const char python_text_type asm("PyUnicode_Type");
 [[gnu::weak]] extern const char python_debugging asm("_Py_NegativeRefcount");
 #pragma GCC visibility pop
@@ -30,19 +30,19 @@ namespace {
 struct Layout {
   std::string_view version;
   size_t in_thread;
-  std::optional<size_t> in_c_frame;  ///< If the thread points to a C frame, which points to the first frame.
-  size_t code, previous;             ///< In a frame.
-  size_t file, function;             ///< In a code object.
-  size_t instruction = 56;           ///< In a frame.
+  std::optional<size_t> in_c_frame;   ///< If the thread points to a C frame, which points to the first frame.
+  size_t code, previous;              ///< In a frame.
+  size_t file, function, line_table;  ///< In a code object.
+  size_t instruction = 56;            ///< In a frame.
 };
 
 constexpr std::array layouts{
-    Layout{"3.10.", 24, {}, 32, 24, 104, 112, 96}, Layout{"3.11.", 56, 8, 32, 48, 112, 120},
-    Layout{"3.12.", 56, 0, 0, 8, 112, 120},        Layout{"3.13.", 72, {}, 0, 8, 112, 120},
-    Layout{"3.14.", 72, {}, 0, 8, 112, 120},
+    Layout{"3.10.", 24, {}, 32, 24, 104, 112, 120, 96}, Layout{"3.11.", 56, 8, 32, 48, 112, 120, 136},
+    Layout{"3.12.", 56, 0, 0, 8, 112, 120, 136},        Layout{"3.13.", 72, {}, 0, 8, 112, 120, 136},
+    Layout{"3.14.", 72, {}, 0, 8, 112, 120, 136},
 };
 
-const Layout* layout() {
+[[gnu::always_inline]] inline const Layout* layout() {
   static const Layout* const found = []() -> const Layout* {
     if (python_version == nullptr || &python_debugging != nullptr) return nullptr;
     const std::string_view version = python_version();
@@ -109,6 +109,16 @@ int Frame::line() const {
     return python_line_at(
         code_, static_cast<int>(load_unaligned<const char*>(frame_ + layout()->instruction) - (code_ + 184)));
   return python_line_of(frame_);
+}
+
+std::optional<Frame::Place> Frame::place() const {
+  constexpr size_t size_offset = 16, bytes_offset = 32;
+  const char* table = pointer_at(code_, layout()->line_table);
+  if (!is_of(table, python_bytes_type)) return std::nullopt;
+  return Place{code_,
+               load_unaligned<uint32_t>(frame_ + layout()->instruction),
+               python_line_at(code_, -1),
+               {table + bytes_offset, load_unaligned<size_t>(table + size_offset)}};
 }
 
 void for_each(FunctionRef<bool(Frame)> visit) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,7 +19,20 @@ class Frame {
   /// Text that is not ASCII is put in `room`.
   std::string_view file(std::string& room) const;
   std::string_view function(std::string& room) const;
+
+  /// Takes time in proportion to how far down its code the frame is.
   int line() const;
+
+  /// All that the line depends on. Nothing if the table is not where it was expected.
+  struct Place {
+    const char* code;
+    uint32_t instruction;
+    int first_line;
+    std::string_view line_table;
+
+    bool operator==(const Place&) const = default;
+  };
+  std::optional<Place> place() const;
 
  private:
   const char* frame_;

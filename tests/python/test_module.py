@@ -1,5 +1,6 @@
 """The module on the simulator, in each kind of process."""
 
+import re
 import shutil
 
 from installation import ROOT, SIMULATED, TOO_LATE, is_excerpt, snippets
@@ -23,6 +24,34 @@ def step(gpu):
     driver.cuda.cuCtxSynchronize()
 
 step(driver.Gpu())
+"""
+
+# Each round's code is freed before the next is made, and differs from it in one thing.
+REUSE_THE_ADDRESS_OF_CODE = """import sys
+sys.path.insert(0, sys.argv[1])
+import driver
+
+gpu = driver.Gpu()
+near, far = (compile("pass" + "\\n" * gap + "gpu.fault()", "a.py", "exec") for gap in (1, 4))
+
+def run(code):
+    exec(code)
+    driver.cuda.cuCtxSynchronize()
+
+for changed in (
+    lambda: near.replace(co_linetable=far.co_linetable),
+    lambda: near.replace(co_firstlineno=11),
+    lambda: near.replace(co_filename="b.py"),
+    lambda: near.replace(co_name="f"),
+):
+    # Its neighbours keep the allocator from giving the page to objects of another size.
+    before, first, after = (near.replace() for _ in range(3))
+    run(first)
+    address, candidates = id(first), []
+    del first
+    for _ in range(10_000):
+        candidates.append(changed())
+    run(next(each for each in candidates if id(each) == address))
 """
 
 
@@ -63,14 +92,25 @@ class Module(StagedTest):
         start = "import unstick, driver, os, sys; unstick.health(); os.fork() and sys.exit(os.wait()[1])"
         self.assertRegex(self.outcome(start, "driver.Gpu().hang()").stdout, "^Timeout True ready")
 
-    def test_tracing_gives_the_users_own_line(self):
+    def traced(self, source):
         packages = self.directory / "site-packages"
-        packages.mkdir()
+        packages.mkdir(exist_ok=True)
         shutil.copy(HERE / "driver.py", packages)
         script = self.directory / "größe.py"
-        script.write_text(LAUNCH_THROUGH_A_PACKAGE)
-        result = self.python(script, packages, launcher=self.launcher, env=SIMULATED | {"UNSTICK_TRACE": 1})
-        self.assertIn(f"  launched   step at {script}:7\n", result.stderr)
+        script.write_text(source)
+        return self.python(script, packages, launcher=self.launcher, env=SIMULATED | {"UNSTICK_TRACE": 1})
+
+    def test_tracing_gives_the_users_own_line(self):
+        result = self.traced(LAUNCH_THROUGH_A_PACKAGE)
+        self.assertIn(f"  launched   step at {self.directory}/größe.py:7\n", result.stderr)
+
+    def test_a_line_is_not_that_of_earlier_code_at_the_same_address(self):
+        result = self.traced(REUSE_THE_ADDRESS_OF_CODE)
+        lines = re.findall(r"launched   (.*)", result.stderr)
+        self.assertEqual(set(lines[::2]), {"<module> at a.py:2"})
+        self.assertEqual(
+            lines[1::2], ["<module> at a.py:5", "<module> at a.py:12", "<module> at b.py:2", "f at a.py:2"]
+        )
 
     def test_a_bad_variable(self):
         result = self.outcome("import unstick", "print('ran')", UNSTICK_DEADLINE="soon")
