@@ -188,7 +188,7 @@ void BackgroundWorker::warm(Lock& lock) {
 }
 
 void BackgroundWorker::give_up_spare(Lock& lock) {
-  work(lock, Job::preparing, [&] { return successor_->unload_gone_code(); });
+  work(lock, Job::preparing, [&] { return successor_->unload_gone_code(), true; });
   RetiredInstance retired = std::exchange(successor_, nullptr)->abandon();
   work(lock, Job::preparing, [&] { return retired.end_contexts(), true; });
   to_unload_.push_back(std::move(retired));
@@ -204,15 +204,15 @@ void BackgroundWorker::look_at_spare(Lock& lock) {
         std::exchange(mapping_changes_, objects::mappings::changes()) != objects::mappings::changes();
   const bool may_stay = work(lock, Job::preparing, [&] {
     if (successor_->is_stale()) return false;
-    // Their variables go with the modules.
-    if (successor_->unload_gone_code()) has_idle_memory_ = true;
+    successor_->unload_gone_code();
     return is_spare_asked_for() || successor_->leaves_room();
   });
   if (!may_stay) give_up_spare(lock);
 }
 
 void BackgroundWorker::trim(Lock& lock) {
-  if (!has_idle_memory_.exchange(false)) return;
+  // A spare may have been the last to let go of a module.
+  if (!has_idle_memory_.exchange(false) && !objects::VariableMemory::is_any_dropped()) return;
   const auto trim_all = [] {
     bool is_done = false;
     driver::run_if_gate_open([&] {

@@ -102,17 +102,17 @@ void Successor::load(objects::Code& code, LoadedCode& loaded, const objects::Ker
   }
 }
 
-bool Successor::unload_gone_code() {
-  return 0 != std::erase_if(code_, [&](const auto& each) {
-           const auto& [code, loaded] = each;
-           if (code->while_loaded([] {})) return false;
-           if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
-           if (loaded.module != nullptr) {
-             const driver::ScopedContext scope(contexts_.at(code->home()).driver_side, instance_);
-             DRIVER(cuModuleUnload).in(instance_)(loaded.module);
-           }
-           return true;
-         });
+void Successor::unload_gone_code() {
+  std::erase_if(code_, [&](const auto& each) {
+    const auto& [code, loaded] = each;
+    if (code->while_loaded([] {})) return false;
+    if (loaded.library != nullptr) DRIVER(cuLibraryUnload).in(instance_)(loaded.library);
+    if (loaded.module != nullptr) {
+      const driver::ScopedContext scope(contexts_.at(code->home()).driver_side, instance_);
+      DRIVER(cuModuleUnload).in(instance_)(loaded.module);
+    }
+    return true;
+  });
 }
 
 void Successor::hand_over() {

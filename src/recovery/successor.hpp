@@ -30,8 +30,8 @@ class Successor {
   /// Loads one more kernel that the program has launched. False if all are loaded.
   bool load_more();
 
-  /// Lets go of the code that the program has unloaded. False if there was none.
-  bool unload_gone_code();
+  /// Lets go of the code that the program has unloaded.
+  void unload_gone_code();
 
   objects::mappings::Replica& memory() { return memory_; }
 

@@ -42,6 +42,12 @@ VariableMemory::~VariableMemory() {
   dropped.all.push_back(std::move(app_handle_));
 }
 
+bool VariableMemory::is_any_dropped() {
+  auto& dropped = immortal<Dropped>();
+  const std::lock_guard lock(dropped.mutex);
+  return !dropped.all.empty();
+}
+
 void VariableMemory::collect() {
   auto& dropped = immortal<Dropped>();
   std::unique_lock lock(dropped.mutex);

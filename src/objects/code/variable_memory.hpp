@@ -23,6 +23,7 @@ class VariableMemory {
 
   uint64_t start() const { return start_; }
 
+  static bool is_any_dropped();
   static void collect();
 
  private:
