@@ -331,9 +331,11 @@ TEST(LeaksOnSim, SparesThatAreUsedOrGivenUpKeepNothing) {
     program.gpu.fault();
     EXPECT_OK(program.use());
     settle_background_work();
-    // The first copy, the current one and the spare, which has the program's two contexts.
+    // The first copy, the current one and the spare, which has the program's two contexts and the module that
+    // it has launched from.
     EXPECT_TRUE(eventually([&] {
-      return board::count(board::Live::start) > started && board::count(board::Live::context) == 4;
+      return board::count(board::Live::start) > started && board::count(board::Live::context) == 4 &&
+             board::count(board::Live::module) == 2;
     }));
     return settled_holdings(3);
   };

@@ -180,13 +180,13 @@ TEST_F(UnaskedSpareOnSim, KeepsNoVariablesOfAModuleThatIsUnloaded) {
   CUfunction idle = nullptr;
   EXPECT_OK(cuModuleLoadData(&module,
                              ".version 7.0\n.target sm_75\n.address_size 64\n"
-                             ".visible .global .b8 large[50000000];\n.visible .entry idle()\n{\nret;\n}\n"));
+                             ".visible .global .b8 large[8000000];\n.visible .entry idle()\n{\nret;\n}\n"));
   EXPECT_OK(cuModuleGetFunction(&idle, module, "idle"));
   EXPECT_OK(launch(idle, nullptr));
   EXPECT_TRUE(eventually([] { return board::count(board::Live::module) == 4; }));
-  EXPECT_LT(free_memory(), before - a_tenth / 4);
+  EXPECT_LT(free_memory(), before - 2 * page);
   EXPECT_OK(cuModuleUnload(module));
-  EXPECT_TRUE(eventually([&] { return free_memory() > before - a_tenth / 4; }));
+  EXPECT_TRUE(eventually([&] { return free_memory() > before - 2 * page; }));
 }
 
 TEST_F(UnaskedSpareOnSim, GoesOnceAFaultIsDeclined) {
@@ -276,9 +276,11 @@ TEST(NoSpareOnSim, AfterTheLastRecoveryThatIsAllowed) {
 TEST(NoSpareOnSim, WhereNoneCanBeMadeButTheNextCopyIsLoadedAllTheSame) {
   const Gpu gpu;
   board::spare_threads_named("none");
+  // The switch makes the next context, and the spare the one after it.
+  board::hold_next("cuDevicePrimaryCtxRetain",
+                   [] { board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_DEVICE_UNAVAILABLE); });
   gpu.fault();
-  board::fail_next("cuDevicePrimaryCtxRetain", CUDA_ERROR_DEVICE_UNAVAILABLE);
-  // The failed spare is unloaded only after that.
+  // The failed spare is unloaded only once another copy has been loaded.
   EXPECT_TRUE(eventually(
       [] { return board::count(board::Live::start) == 3 && board::count(board::Live::copy) == 2; }));
   expect_no_spare(3);
