@@ -9,6 +9,7 @@
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
 #include "support/per_thread.hpp"
+#include "support/slots.hpp"
 
 namespace unstick::diagnose::python_lines {
 namespace {
@@ -58,7 +59,7 @@ const report::Caller* intern(int line, std::string_view file, std::string_view f
 class Remembered {
  public:
   Author author(std::string_view file) {
-    File& known = files_[slot_of(reinterpret_cast<uintptr_t>(file.data()))];
+    File& known = files_[cache_slot_of(reinterpret_cast<uintptr_t>(file.data()))];
     if (known.name != file) known = {std::string(file), author_of(file)};
     return known.author;
   }
@@ -66,7 +67,7 @@ class Remembered {
   const report::Caller* caller(Frame frame, std::string_view file, std::string_view function) {
     const std::optional<Frame::Place> place = frame.place();
     if (!place) return intern(frame.line(), file, function);
-    Line& known = lines_[slot_of(reinterpret_cast<uintptr_t>(place->code) << 16U ^ place->instruction)];
+    Line& known = lines_[cache_slot_of(reinterpret_cast<uintptr_t>(place->code) << 16U ^ place->instruction)];
     if (known.caller != nullptr && known.place == *place && known.caller->file == file &&
         known.caller->function == function)
       return known.caller;
@@ -87,10 +88,8 @@ class Remembered {
     const report::Caller* caller = nullptr;
   };
 
-  static size_t slot_of(uint64_t key) { return (key * 0x9e3779b97f4a7c15) >> 56U; }
-
-  std::array<File, 256> files_;
-  std::array<Line, 256> lines_;
+  std::array<File, cache_slots> files_;
+  std::array<Line, cache_slots> lines_;
 };
 
 }  // namespace

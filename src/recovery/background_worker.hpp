@@ -11,9 +11,9 @@ namespace unstick::recovery {
 /// instance, and ends the instances that have been left.
 ///
 /// A successor that has its contexts and kernels ahead of time is a spare. Under `--spare` it also follows
-/// the program's mappings. With no option there is an unasked spare after a fault, which must cost no program
-/// an allocation. So it maps nothing, and so holds no memory that has been freed, and it is given up until
-/// the next fault as soon as memory is short.
+/// the program's mappings. With no option there is an unasked spare after a fault, which must never cost the
+/// program an allocation. So it maps nothing, and so holds no memory that has been freed, and it is given up
+/// until the next fault as soon as memory is short.
 class BackgroundWorker {
  public:
   /// The program has made a context, or launched a kernel for the first time.

@@ -44,12 +44,6 @@ TEST(ForkOnSim, AChildHasNoneOfTheDescriptorsThatASwitchExported) {
 
 TEST(Fork, MemoryThatTheParentFreesIsFreeWhileAChildLives) {
   const Gpu gpu;
-  const auto free_memory = [] {
-    size_t free = 0;
-    size_t total = 0;
-    EXPECT_OK(cuMemGetInfo(&free, &total));
-    return free;
-  };
   // Large, so that other processes on the GPU don't hide it.
   const size_t size = free_memory() / 8;
   CUdeviceptr buffer = 0;

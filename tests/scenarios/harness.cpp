@@ -287,11 +287,14 @@ void in_constructor(const std::function<void()>& body) {
   EXPECT_NE(dlopen(WHILE_LOADING, RTLD_NOW), nullptr);
 }
 
-void settle_background_work() {
+size_t free_memory() {
   size_t free = 0;
   size_t total = 0;
   EXPECT_OK(cuMemGetInfo(&free, &total));
+  return free;
 }
+
+void settle_background_work() { free_memory(); }
 
 void wait_for_retirement(int64_t copies_left) {
   EXPECT_TRUE(eventually([&] { return board::count(board::Live::copy) <= copies_left; }))

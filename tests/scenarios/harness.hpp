@@ -148,6 +148,8 @@ CUresult poll(const std::function<CUresult()>& query);
 /// For what happens in the background. It gives up only so that a failure is not a hang.
 bool eventually(const std::function<bool()>& condition);
 
+size_t free_memory();
+
 /// A question about free memory waits until old instances are retired, and a spare has dropped what is stale.
 void settle_background_work();
 

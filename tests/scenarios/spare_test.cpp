@@ -170,11 +170,6 @@ TEST_F(UnaskedSpareOnSim, MakesWayForALibrarysConstructor) {
 }
 
 TEST_F(UnaskedSpareOnSim, KeepsNoVariablesOfAModuleThatIsUnloaded) {
-  const auto free_memory = [] {
-    size_t free = 0;
-    EXPECT_OK(cuMemGetInfo(&free, nullptr));
-    return free;
-  };
   const size_t before = free_memory();
   CUmodule module = nullptr;
   CUfunction idle = nullptr;

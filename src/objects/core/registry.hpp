@@ -11,6 +11,7 @@
 #include "support/immortal.hpp"
 #include "support/mutex.hpp"
 #include "support/per_thread.hpp"
+#include "support/slots.hpp"
 
 namespace unstick::objects {
 
@@ -26,7 +27,7 @@ class Registry {
 
   /// Null for a handle that unstick never saw made. A repeated look-up by one thread takes no lock.
   [[gnu::always_inline]] T* find(AppHandle<Handle> app_side) {
-    Cached& cached = PerThread<Cache>::get()[(address_of(app_side.value) * 0x9e3779b97f4a7c15) >> 56];
+    Cached& cached = PerThread<Cache>::get()[cache_slot_of(address_of(app_side.value))];
     const uint64_t removals = removals_.load(std::memory_order_acquire);
     if (cached.handle == app_side.value && cached.removals == removals) return cached.object;
     return find_and_cache(app_side, removals, cached);
@@ -117,7 +118,7 @@ class Registry {
     T* object = nullptr;
     uint64_t removals = 0;
   };
-  using Cache = std::array<Cached, 256>;
+  using Cache = std::array<Cached, cache_slots>;
 
   [[gnu::noinline]] T* find_and_cache(AppHandle<Handle> app_side, uint64_t removals, Cached& cached) {
     const std::shared_lock lock(mutex_);

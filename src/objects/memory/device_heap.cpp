@@ -1,7 +1,8 @@
 #include "objects/memory/device_heap.hpp"
-#include "support/margins.hpp"
 
 #include <sys/resource.h>
+
+#include "support/margins.hpp"
 
 namespace unstick::objects {
 namespace {
