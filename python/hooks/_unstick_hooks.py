@@ -9,6 +9,7 @@ import _unstick_ranks as ranks
 import _unstick_repair as repair
 import _unstick_tensors as tensors
 import _unstick_training as training
+import _unstick_updates as updates
 import torch
 
 lock = threading.Lock()
@@ -54,6 +55,8 @@ def install(has_had_report: bool) -> str:
             test_allocator(has_had_report)
             if not is_installed:
                 tensors.test_poison()
+                tensors.test_layout()
+                updates.install()
                 find_tasks()
                 training.install()
                 ranks.note_rank()

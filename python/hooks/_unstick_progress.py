@@ -15,8 +15,6 @@ from typing import Any
 import _unstick_tensors as tensors
 import torch
 
-# A thread that has run so many backward passes and no optimiser is not taken to be training.
-MOST_PASSES_BEFORE_A_STEP = 64
 # After so many steps in a row of one pass each, a loop is taken not to accumulate gradients.
 SIMPLE_STEPS = 16
 
@@ -88,6 +86,7 @@ class Trainer:
         self.checkpoint = Checkpoint()
         self.is_in_pass = False
         self.has_lost_pass = False
+        self.round = 0  # Of its updates by hand, if one may have begun since its last pass.
         # Gradients of no optimiser's, which a lost pass may have added to.
         self.loose: list[weakref.ref[Any]] = []
 
@@ -100,8 +99,6 @@ class Trainer:
 
     def must_wait_before_pass(self) -> bool:
         """Otherwise a micro-batch's error would come from a later one, and lose them both."""
-        if not self.devices:
-            return self.passes < MOST_PASSES_BEFORE_A_STEP
         return self.simple_steps < SIMPLE_STEPS or self.passes > self.passes_at_step
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import _unstick_ranks as ranks
 import _unstick_tensors as tensors
+import _unstick_updates as updates
 import torch
 from _unstick_progress import (
     Steps,
@@ -33,17 +34,31 @@ def is_in_attempt(optimiser: Any) -> bool:
     return bool(getattr(optimiser, "_unstick_attempts", 0) > 0)
 
 
+def poison_weights(some: list[Any], during: str) -> None:
+    message = (
+        f"{cause}, during {during}. The weights may be half updated, so make the model and any optimiser "
+        "again, and then load a checkpoint"
+    )
+    for each in some:
+        tensors.poison(each, message)
+
+
 def poison_half_updated(optimiser: Any, steps: Steps) -> None:
     steps.is_updating = False
     if is_in_attempt(optimiser):
         return
-    message = (
-        f"{cause}, during an optimiser's step. The weights may be half updated, so make the model and the "
-        "optimiser again, and then load a checkpoint"
-    )
     weights = [each for each in weights_of(optimiser) if each.requires_grad]
-    for each in weights + list(tensors_in(optimiser.state)):
-        tensors.poison(each, message)
+    poison_weights(weights + list(tensors_in(optimiser.state)), "an optimiser's step")
+
+
+def judge_updates(leaves: list[Any], everyone: list[Trainer], failing: Trainer | None) -> None:
+    """For the leaves that no optimiser has."""
+    for each in everyone:
+        if each.has_lost_pass:
+            each.round = 0  # The fault came before any of the update.
+    if any(each.round for each in everyone):
+        weights = [each for each in leaves if each.requires_grad]
+        poison_weights(updates.half_updated(weights, everyone, failing), "an update of the weights")
 
 
 def drop_lost_pass(trainer: Trainer) -> None:
@@ -135,12 +150,14 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         gradients = [] if is_engine_running else [each.grad for each in leaves if each.grad is not None]
         if not any(each.has_lost_pass for each in everyone):
             whole += gradients
-        lost = tensors.poison_lost(
-            found + gradients, whole, f"{cause}. The work that was to make it may not have run"
-        )
+        message = f"{cause}. The work that was to make it may not have run"
+        lost = tensors.poison_lost(found + gradients, whole, message)
+        stepped = set(map(id, weights))
+        judge_updates([each for each in leaves if id(each) not in stepped], everyone, failing)
         if is_engine_running:
             return
 
+        tensors.poison_unfound(message)
         ranks.check_lost(lost)
         if any(each.has_lost_pass for each in everyone):
             ranks.reset_lone_reducers(objects)

@@ -3,7 +3,7 @@
 import gc
 import os
 from contextlib import suppress
-from ctypes import PyDLL, c_size_t, c_uint64, c_void_p, py_object
+from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint32, c_uint64, c_void_p, py_object
 from itertools import starmap
 from typing import Any
 
@@ -121,6 +121,25 @@ def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> lis
     for each in found:
         poison(each, message)
     return found
+
+
+def poison_unfound(message: str) -> None:
+    """Those that only C++ holds. The library stops frees meanwhile, so nothing may be collected."""
+    callback = PYFUNCTYPE(None, c_uint64, py_object)(torch._C._set_storage_data_ptr_access_error_msg)
+    was_collecting = gc.isenabled()
+    gc.disable()
+    library.unstick_python_poison_unfound(callback, py_object(PREFIX + message))
+    if was_collecting:
+        gc.enable()
+
+
+def test_layout() -> None:
+    """As src/driver/pytorch_storages.cpp has it."""
+    tensor = torch.zeros(2, device="cpu")
+    storage = tensor.untyped_storage()
+    contents = [c_uint64.from_address(each._cdata + 16).value for each in (tensor, storage)]
+    if contents != [storage._cdata, storage.data_ptr()] or not c_uint32.from_address(storage._cdata + 8):
+        raise AssertionError("its tensors have another layout")
 
 
 def test_poison() -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import _unstick_repair as repair
+import _unstick_updates as updates
 import torch
 from _unstick_progress import (
     StepInGraph,
@@ -68,6 +69,8 @@ def begin_update(steps: Steps) -> None:
         steps.has_accumulated = steps.has_lost_sum = False  # This error is the one for the whole sum.
         raise
     trainer = own_trainer()
+    if not trainer.devices:
+        updates.end_rounds(trainer)
     trainer.devices = trainer.devices | steps.devices
     is_simple = steps.trainer is trainer and trainer.passes - trainer.passes_at_step <= 1
     trainer.simple_steps = trainer.simple_steps + 1 if is_simple else 0
@@ -164,6 +167,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
         result = engine(outputs, *args, **kwargs)
         if accumulates:
             trainer.checkpoint.write(devices)
+            updates.begin_round(trainer)
     finally:
         with repair.lock:
             trainer.is_in_pass = False

@@ -12,6 +12,9 @@ PLAIN = {bool, int, float, str, type(None)}
 CONTAINERS, FIXED_CONTAINERS = (dict, list, deque), (tuple, ValuesView)
 LEFT_ALONE = PLAIN | {set}
 
+# python/hooks doesn't give up on the half-updated weights that these have seen.
+open_snapshots: set["Snapshot"] = set()
+
 
 def refill(container: Any, contents: Any) -> None:
     """Another thread may be using a module, whose attributes must not vanish meanwhile."""
@@ -50,6 +53,8 @@ class Snapshot(ExitStack):
             self.callback(each.clear)
 
     def take(self, state: object) -> None:
+        open_snapshots.add(self)
+        self.callback(open_snapshots.discard, self)
         self.save(state)
         if self.uncopied:
             from ._torch import copy_together

@@ -6,8 +6,10 @@
 #include "api/protection.hpp"
 #include "api/waits.hpp"
 #include "driver/python_calls.hpp"
+#include "driver/pytorch_storages.hpp"
 #include "intercept/work.hpp"
 #include "lost_work/collectives.hpp"
+#include "lost_work/updates.hpp"
 #include "objects/memory/marker_words.hpp"
 #include "recovery/runtime.hpp"
 #include "report/render.hpp"
@@ -118,6 +120,24 @@ UNSTICK_EXPORT void* unstick_python_select(void* list, void* const* types, size_
 
 UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
   return static_cast<int>(blocks::take_verdict(address));
+}
+
+/// Calls `poison` for each lost storage that no search has found. It must run none of Python's code.
+UNSTICK_EXPORT void unstick_python_poison_unfound(void (*poison)(uint64_t storage, void* message),
+                                                  void* message) {
+  blocks::take_unfound([&](uint64_t storage, uint64_t start) {
+    if (driver::pytorch::has_memory(storage, start)) poison(storage, message);
+  });
+}
+
+UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
+  return at_boundary([] { driver::pytorch::watch_changes(lost_work::updates::record_change); });
+}
+
+UNSTICK_EXPORT void unstick_python_begin_round(uint64_t round) { lost_work::updates::begin_round(round); }
+
+UNSTICK_EXPORT void unstick_python_take_change(uint64_t start, lost_work::updates::Change* change) {
+  *change = lost_work::updates::take_change(start);
 }
 
 /// If a fault takes any of the work that is on `stream` now, the next search has a verdict for `key`.

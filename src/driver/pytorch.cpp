@@ -26,13 +26,6 @@ std::atomic<void (*)(uint64_t, int64_t)> allocation_listener;
 std::atomic<uint64_t> cached_cast;
 std::atomic<void (*)()> clear_cache;
 
-void* function_of(const char* file, const char* name) {
-  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
-  void* function = library != nullptr ? dlsym(library, name) : nullptr;
-  if (function == nullptr) throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("{} has no {}", file, name));
-  return function;
-}
-
 bool is_thread_named(std::string_view start) {
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
@@ -45,6 +38,18 @@ void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved
 }
 
 }  // namespace
+
+void* loaded_library(const char* file) {
+  void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("it has no {}", file));
+  return library;
+}
+
+void* function_of(const char* file, const char* name) {
+  void* function = dlsym(loaded_library(file), name);
+  if (function == nullptr) throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("{} has no {}", file, name));
+  return function;
+}
 
 bool is_used_from_python() { return dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 

@@ -8,6 +8,10 @@
 /// the threads that work for the program's.
 namespace unstick::driver::pytorch {
 
+/// One of its libraries, and a function of that. Both throw `Failure`.
+void* loaded_library(const char* file);
+void* function_of(const char* file, const char* name);
+
 /// False for a C++ program that only links PyTorch's libraries.
 bool is_used_from_python();
 

@@ -11,6 +11,8 @@ namespace {
 
 using objects::Tick;
 
+struct Block;
+
 /// A thread that allocates, and its latest group. Only the thread changes this: inside a `CallScope`, or else
 /// under the table's lock.
 struct Creator {
@@ -21,7 +23,8 @@ struct Creator {
   bool has_bare = false;    ///< Some block is from an instruction that queued nothing.
   bool is_split = false;    ///< The work is on several streams.
   bool has_waited = false;  ///< At `position`, so the operation may have more to do.
-  Place latest;             ///< The thread's last work.
+  LatestWork latest;
+  Block* newest = nullptr;  ///< Since `begin_storage`.
   Tick last_wait = 0;
   const bool is_delegate = Queuer::self().as_owner() == nullptr;
 };
@@ -29,8 +32,10 @@ struct Creator {
 struct Block {
   Range range;
   bool is_live = false;
-  bool is_open = false;  ///< The block is in its creator's latest group, and has no place yet.
+  bool is_open = false;    ///< The block is in its creator's latest group, and has no place yet.
+  bool is_filled = false;  ///< By the instruction that allocated it, and so not a workspace for later ones.
   uint64_t position = 0;
+  uint64_t storage = 0;
   std::shared_ptr<Creator> creator;  ///< Null for what is only expected.
   Tick born = 0;
   Place place;
@@ -41,8 +46,14 @@ struct Judged {
   uint64_t end;
   Verdict verdict;
   uint64_t number;
+  uint64_t storage;
   bool is_found = false;
 };
+
+/// For a block of its creator's latest group.
+bool is_filled_at(const Block& block, uint64_t position) {
+  return block.position == position && !block.creator->is_delegate;
+}
 
 /// The allocator uses the same addresses again and again, so freed blocks keep their entries for a while.
 struct BlockTable {
@@ -61,9 +72,9 @@ struct BlockTable {
     return block;
   }
 
-  void condemn(Range range, Verdict verdict) {
+  void condemn(Range range, Verdict verdict, uint64_t storage = 0) {
     if (verdict == Verdict::intact) return;
-    const Judged latest{range.end(), verdict, ++verdicts};
+    const Judged latest{range.end(), verdict, ++verdicts, storage};
     Judged& known = judged.try_emplace(range.start, latest).first->second;
     if (verdict < known.verdict) known = latest;
   }
@@ -76,10 +87,10 @@ struct BlockTable {
   void close_group(Creator& creator) {
     for_each_in_group(creator, [&](Block& block) {
       block.is_open = false;
-      if (creator.has_work) block.place = creator.latest;
+      if (creator.has_work) block.place = creator.latest.place;
       if (!creator.has_work) block.place.timeline.reset();
-      const bool is_whole = block.position != 0 && block.position == creator.filled_at && !creator.is_split &&
-                            !creator.is_delegate;
+      block.is_filled = is_filled_at(block, creator.filled_at);
+      const bool is_whole = block.is_filled && block.position != 0 && !creator.is_split;
       block.if_doubtful = is_whole ? Verdict::lost_if_modified : Verdict::lost_unless_weights;
     });
     creator.group.clear();
@@ -127,13 +138,13 @@ Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) 
   const Creator* creator = block.creator.get();
   if (creator == nullptr) return has_finished(block.place) ? Verdict::intact : block.if_doubtful;
   if (block.is_open)
-    return !creator->has_work || has_finished(creator->latest) ? Verdict::intact : Verdict::lost;
+    return !creator->has_work || has_finished(creator->latest.place) ? Verdict::intact : Verdict::lost;
   if (!has_finished(block.place)) return Verdict::lost;
   // A delegate never waits: the thread that it works for does.
   const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
   const bool is_settled =
       block.born < std::max(waited, block_table().last_fault) && block.place.is_confirmed();
-  return is_settled || has_finished(creator->latest) ? Verdict::intact : block.if_doubtful;
+  return is_settled || has_finished(creator->latest.place) ? Verdict::intact : block.if_doubtful;
 }
 
 }  // namespace
@@ -152,7 +163,16 @@ void record_allocation(Range range) {
   if (block.creator != creator) block.creator = creator;
   block.is_open = true;
   block.position = position;
+  block.storage = 0;
   block.born = objects::now();
+  creator->newest = &block;
+}
+
+void begin_storage() { own_creator()->newest = nullptr; }
+
+void record_storage(uint64_t storage) {
+  if (Block* block = own_creator()->newest)
+    std::atomic_ref(block->storage).store(storage, std::memory_order_relaxed);
 }
 
 void record_free(uint64_t start) {
@@ -164,7 +184,7 @@ void record_free(uint64_t start) {
 
 void record_work(objects::Timeline& timeline, Place::Point point) {
   Creator& creator = *own_creator();
-  const bool has_turned = creator.latest.timeline.get() != &timeline;
+  const bool has_turned = creator.latest.place.timeline.get() != &timeline;
   if (!creator.group.empty()) {
     const uint64_t position = driver::python_frames::position();
     const bool is_over = creator.has_waited || (creator.has_work && (has_turned || !creator.has_bare));
@@ -177,20 +197,26 @@ void record_work(objects::Timeline& timeline, Place::Point point) {
       creator.has_waited = false;
     }
   }
-  creator.latest.move_to(timeline, point);
+  creator.latest.fate = LatestWork::Fate::queued;
+  creator.latest.place.move_to(timeline, point);
 }
 
 void record_captured_work() {
-  if (Creator& creator = *own_creator(); !creator.group.empty()) end_group(creator);
+  Creator& creator = *own_creator();
+  creator.latest.fate = LatestWork::Fate::captured;
+  if (!creator.group.empty()) end_group(creator);
 }
 
 void record_rejected_work() {
   Creator& creator = *own_creator();
-  const bool is_its_work = !creator.has_waited || is_at(creator, driver::python_frames::position());
+  creator.latest.fate = LatestWork::Fate::rejected;
+  const uint64_t position = driver::python_frames::position();
+  const bool is_its_work = !creator.has_waited || is_at(creator, position);
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   table.for_each_in_group(creator, [&](const Block& block) {
-    if (is_its_work && block.is_live) table.condemn(block.range, Verdict::lost);
+    if (is_its_work && block.is_live)
+      table.condemn(block.range, Verdict::lost, is_filled_at(block, position) ? block.storage : 0);
   });
   table.close_group(creator);
 }
@@ -202,6 +228,15 @@ void record_good_wait() {
   creator.has_waited = true;
   if (!is_at(creator, driver::python_frames::position())) end_group(creator);
 }
+
+std::optional<Tick> born(uint64_t start) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  const auto found = table.all.find(start);
+  return found != table.all.end() && found->second.is_live ? std::optional(found->second.born) : std::nullopt;
+}
+
+const LatestWork& latest_work() { return own_creator()->latest; }
 
 void expect(Range range, Place place, Verdict otherwise) {
   BlockTable& table = block_table();
@@ -217,8 +252,11 @@ void expect(Range range, Place place, Verdict otherwise) {
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
-  for (const auto& [start, block] : table.all) {
-    if (block.is_live) table.condemn(block.range, judge(block, has_finished));
+  for (auto& [start, block] : table.all) {
+    if (!block.is_live) continue;
+    const bool is_filled = block.is_open ? is_filled_at(block, block.creator->filled_at) : block.is_filled;
+    const uint64_t storage = is_filled ? std::atomic_ref(block.storage).load(std::memory_order_relaxed) : 0;
+    table.condemn(block.range, judge(block, has_finished), storage);
   }
   table.last_fault = objects::tick();
 }
@@ -247,6 +285,15 @@ Verdict take_verdict(uint64_t address) {
   found->second.is_found = true;
   if (verdict != Verdict::lost) table.judged.erase(found);
   return verdict;
+}
+
+void take_unfound(FunctionRef<void(uint64_t, uint64_t)> visit) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  for (auto& [start, each] : table.judged) {
+    if (each.verdict == Verdict::lost && !each.is_found && each.storage != 0)
+      visit(std::exchange(each.storage, 0), start);
+  }
 }
 
 uint64_t verdicts_so_far() {

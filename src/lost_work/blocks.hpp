@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "lost_work/place.hpp"
 #include "support/free_ranges.hpp"
 #include "support/function_ref.hpp"
@@ -36,11 +38,26 @@ inline void follow() { detail::are_followed = true; }
 void record_allocation(Range block);
 void record_free(uint64_t start);
 
+/// If this thread allocates a block between these two calls, that storage owns it.
+void begin_storage();
+void record_storage(uint64_t storage);
+
 /// These are for the calling thread, inside a `CallScope`.
 void record_work(objects::Timeline& timeline, Place::Point point);
 void record_captured_work();
 void record_rejected_work();
 void record_good_wait();
+
+/// When the live block at `start` was allocated.
+std::optional<objects::Tick> born(uint64_t start);
+
+struct LatestWork {
+  enum class Fate { queued, rejected, captured } fate = Fate::queued;
+  Place place;  ///< Of the latest that was queued.
+};
+
+/// The calling thread's.
+const LatestWork& latest_work();
 
 /// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
 /// timeline, the work is lost already.
@@ -55,6 +72,10 @@ void record_foreign_loss(const objects::Pointers& given);
 /// For the block that holds `address`, which is thereby found. A doubt is given once, since a program whose
 /// block is spared goes on to use it.
 Verdict take_verdict(uint64_t address);
+
+/// Visits, once, each lost block that has not been found and that its own operation was to fill. No block is
+/// freed meanwhile, so `visit` must not allocate or free one.
+void take_unfound(FunctionRef<void(uint64_t storage, uint64_t start)> visit);
 
 /// How many verdicts there have been so far, and whether any has yet to be found.
 uint64_t verdicts_so_far();

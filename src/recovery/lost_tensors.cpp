@@ -7,6 +7,7 @@
 #include "diagnose/audience.hpp"
 #include "driver/python_calls.hpp"
 #include "driver/pytorch.hpp"
+#include "driver/pytorch_storages.hpp"
 #include "lost_work/blocks.hpp"
 #include "lost_work/task_errors.hpp"
 #include "report/journal.hpp"
@@ -54,6 +55,7 @@ bool begin_to_follow() {
   try {
     if (!python::is_running()) throw std::runtime_error("its interpreter can't be reached");
     driver::pytorch::watch_allocator(hear_report);
+    driver::pytorch::watch_storages(blocks::begin_storage, blocks::record_storage);
   } catch (const std::runtime_error& failure) {
     record_failure(failure.what());
     return false;

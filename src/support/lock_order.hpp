@@ -57,6 +57,7 @@ enum class LockKind {
   // Tables that call the driver or another table, and rebuild nothing.
   pacers,              ///< Each context's pacer.
   pacer,               ///< The launches that one pacer is timing.
+  updates,             ///< The changes that threads have made to tensors, with no optimiser.
   blocks,              ///< PyTorch's blocks of memory.
   task_errors,         ///< The asyncio tasks' latest work, and those that are owed an error.
   collectives,         ///< The communicators' latest work, and whether any was lost.

@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 
 import torch
 import unstick
-from common import Case, contents, gpu, on_real_gpu, values
+from common import Case, contents, gpu, new_thread, on_real_gpu, values
 from model import Model, batches, outcome
 from torch import optim
 from torch.nn.functional import embedding
@@ -49,6 +49,20 @@ class Attempts(Case):
         for place in ("forward", "backward", "step"):
             with self.subTest(place):
                 self.assertEqual(self.train(**{place: (0, 2)}), wanted)
+
+    def test_an_update_by_hand_is_put_back(self):
+        def update(model, batch):
+            with unstick.attempt(model):
+                model(batch).backward()
+                for number, weight in enumerate(model.parameters()):
+                    if number == 2:
+                        gpu.fault()
+                    weight.data.sub_(weight.grad)
+
+        model = Model()
+        with new_thread() as run, self.assertRaises(unstick.Fault):
+            run(update, model, batches(1)[0])
+        self.assertEqual(contents(model.state_dict()), contents(Model().state_dict()))
 
     def test_a_sum_of_gradients_is_put_back(self):
         def train(is_optimiser_given=True, **bad):

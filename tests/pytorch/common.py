@@ -2,6 +2,8 @@
 
 import os
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -30,6 +32,25 @@ def contents(value):
     if isinstance(value, list | tuple):
         return [contents(each) for each in value]
     return values(value) if isinstance(value, torch.Tensor) else value
+
+
+@contextmanager
+def new_thread():
+    """Gives a function that makes calls on a thread which has stepped no optimiser."""
+
+    def call(function, *args):
+        with gpu.this_thread():
+            return function(*args)
+
+    def run(*args):
+        try:
+            return pool.submit(call, *args).result()
+        finally:
+            with suppress(RuntimeError):  # This thread shares the stream.
+                gpu.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        yield run
 
 
 class Case(unittest.TestCase):

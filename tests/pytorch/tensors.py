@@ -12,6 +12,19 @@ from common import ASSERT, LOST, Case, gpu, moved, on_real_gpu, values
 from torch.nn.functional import embedding
 
 
+class Keeper(torch.nn.Module):
+    """In TorchScript, it makes tensors that Python has not seen, in each way that PyTorch allocates."""
+
+    kept: list[torch.Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.kept = []
+
+    def forward(self, given):
+        self.kept = [given * 2, given.clone().neg_(), torch.abs(given, out=given.new_empty([0]))]
+
+
 class Tensors(Case):
     def setUp(self):
         super().setUp()
@@ -37,6 +50,21 @@ class Tensors(Case):
                 use(lost)
         self.assertEqual(lost.shape, (1, 1))
         self.assertEqual(values(self.look_up(2)), [[2]])
+
+    @on_real_gpu
+    def test_those_that_only_cpp_holds(self):
+        whole, lost = (torch.jit.script(Keeper()) for _ in range(2))
+        whole(self.table)
+        gpu.synchronize()
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            torch.cuda._sleep(10**8)
+            self.look_up(0)
+            lost(self.table)
+            gpu.synchronize()
+        self.assertEqual([values(each[3]) for each in whole.kept], [[6], [-3], [3]])
+        self.assertEqual(len(lost.kept), 3)
+        for each in lost.kept:
+            self.assert_lost(each)
 
     def test_its_memory_serves_again(self):
         for _ in range(2):

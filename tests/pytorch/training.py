@@ -6,7 +6,7 @@ import unittest
 from contextlib import suppress
 
 import torch
-from common import LOST, Case, contents, gpu, on_real_gpu
+from common import ASSERT, LOST, Case, contents, gpu, new_thread, on_real_gpu
 from model import WORDS, Batch, Model, batches, outcome
 from torch import optim
 
@@ -181,6 +181,84 @@ class Training(Case):
         for weight in model.parameters():
             with self.assertRaisesRegex(RuntimeError, f"{LOST}.*half updated"):
                 weight.sum()
+
+    @staticmethod
+    def update_by_hand(model, batch, change, fault_before=None):
+        model.zero_grad()
+        model(batch).backward()
+        for number, weight in enumerate(model.parameters()):
+            if number == fault_before:
+                gpu.fault()
+            with torch.no_grad():
+                change(weight)
+
+    def assert_half_updated(self, model):
+        for weight in model.parameters():
+            with self.assertRaisesRegex(RuntimeError, f"{LOST}.*half updated"):
+                weight.sum()
+
+    def test_weights_that_are_half_updated_by_hand_raise(self):
+        changes = {
+            "directly": lambda it: it.sub_(it.grad),
+            "by_data": lambda it: it.data.add_(it.grad * -0.1),
+        }
+        if gpu.TYPE == "cuda":
+            changes["as_list"] = lambda it: torch._foreach_sub_([it], [it.grad])
+        for steps_before, (name, change) in enumerate(changes.items()):
+            with self.subTest(name), new_thread() as run:
+                model, batch = Model(), batches(1)[0]
+                for _ in range(steps_before):
+                    run(self.update_by_hand, model, batch, change)
+                with self.assertRaisesRegex(RuntimeError, ASSERT):
+                    run(self.update_by_hand, model, batch, change, 2)
+                    run(gpu.synchronize)
+                self.assert_half_updated(model)
+
+    def test_an_update_by_hand_that_the_error_cuts_short(self):
+        def update(model, batch, last):
+            model(batch).backward()
+            for number, weight in enumerate(model.parameters()):
+                weight.data.sub_(weight.grad)
+                if number == last:
+                    gpu.synchronize()
+                    gpu.fault()
+                    gpu.synchronize()
+
+        for steps_before in (0, 2):
+            with self.subTest(steps_before), new_thread() as run:
+                model, batch = Model(), batches(1)[0]
+                for _ in range(steps_before):
+                    run(update, model, batch, None)
+                with self.assertRaisesRegex(RuntimeError, ASSERT):
+                    run(update, model, batch, 1)
+                self.assert_half_updated(model)
+
+    def test_weights_that_are_only_given_gradients_or_first_values_are_whole(self):
+        def make_another():
+            model(batches(1)[0]).backward()
+            layer = gpu.make(torch.nn.Linear, 2, 2)
+            gpu.synchronize()
+            gpu.fault()
+            self.take_error()
+            return layer
+
+        model = Model()
+        with new_thread() as run:
+            self.assertTrue(gpu.download(run(make_another).weight).isfinite().all())
+        self.assertEqual(contents(model.state_dict()), contents(Model().state_dict()))
+
+    def test_a_batch_that_updates_by_hand_skip_leaves_no_trace(self):
+        def train(**bad):
+            model = Model()
+            for batch in batches(STEPS, **bad):
+                with suppress(RuntimeError):
+                    self.update_by_hand(model, batch, lambda it: it.sub_(it.grad))
+                    if batch.fault:
+                        gpu.synchronize()
+            return contents(dict(model.state_dict()))
+
+        with new_thread() as run:
+            self.assertEqual(run(lambda: train(**EVERYWHERE)), run(train))
 
     @on_real_gpu
     def test_a_step_in_a_graph_is_taken_whole_or_raises(self):

@@ -3,11 +3,13 @@
 #include "diagnose/audience.hpp"
 #include "diagnose/evidence.hpp"
 #include "diagnose/launch_details.hpp"
+#include "driver/pytorch_storages.hpp"
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/fitted.hpp"
 #include "intercept/calls/paced.hpp"
+#include "lost_work/updates.hpp"
 #include "options/settings.hpp"
 #include "recovery/runtime.hpp"
 
@@ -111,6 +113,15 @@ struct Translation {
   return result;
 }
 
+/// PyTorch doesn't report what an operation on lists of tensors changes. That is the first list, with whose
+/// addresses the kernel's arguments begin.
+void record_changed_list(const objects::Kernel& kernel, const KernelLaunch& launch) {
+  if (!driver::pytorch::is_for_lists(kernel.name())) return;
+  objects::Pointers first;
+  diagnose::find_pointers(kernel, launch.parameters, launch.extra, first);
+  for (size_t i = 0; i < first.count; ++i) lost_work::updates::record_change(first.words[i].address, false);
+}
+
 }  // namespace
 
 // Its steps are inlined by force: in so large a unit, the compiler has stopped inlining by itself.
@@ -160,6 +171,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
       [[unlikely]] {
     diagnose::find_pointers(known.function->kernel(), launch.parameters, launch.extra, known.entry.pointers);
     lost_work::blocks::record_foreign_loss(known.entry.pointers);
+  }
+  if (lost_work::updates::is_watched()) [[unlikely]] {
+    record_changed_list(known.function->kernel(), launch);
   }
   return result;
 }

@@ -1,0 +1,90 @@
+"""Finds the weights that a fault has left half updated, in a thread that trains with no optimiser.
+
+The library keeps such a thread's changes to tensors by round: see src/lost_work/updates.hpp. Each backward
+pass waits first, so only the latest round can be unfinished.
+"""
+
+import itertools
+import sys
+from ctypes import Structure, byref, c_bool, c_uint64
+from typing import Any
+
+import _unstick_tensors as tensors
+import torch
+from _unstick_progress import Trainer
+from _unstick_tensors import library
+
+rounds = itertools.count(2)  # The first is the self-test's.
+library.unstick_python_begin_round.argtypes = (c_uint64,)
+
+
+class Change(Structure):
+    _fields_ = (
+        ("round", c_uint64),
+        ("previous", c_uint64),
+        ("is_lost", c_bool),
+        ("is_recent", c_bool),
+        ("is_hidden", c_bool),
+    )
+
+
+def begin_round(trainer: Trainer) -> None:
+    """After a backward pass of this thread's."""
+    if not trainer.devices:
+        trainer.round = next(rounds)
+        library.unstick_python_begin_round(trainer.round)
+
+
+def end_rounds(trainer: Trainer) -> None:
+    """This thread has an optimiser after all."""
+    trainer.round = 0
+    library.unstick_python_begin_round(0)
+
+
+def take_change(storage: Any) -> Change:
+    change = Change()
+    library.unstick_python_take_change(c_uint64(tensors.address_of(storage)), byref(change))
+    return change
+
+
+def is_in_attempt(weight: Any) -> bool:
+    """`unstick.attempt` will then put it back."""
+    snapshots = getattr(sys.modules.get("unstick._snapshot"), "open_snapshots", ())
+    return any(id(weight) in each.seen for each in list(snapshots))
+
+
+def left_out(changed: list[tuple[Any, Change]], changes: list[tuple[Any, Change]]) -> list[Any]:
+    """The weights that were last updated together with those just changed; at first, any with gradients."""
+    before = {
+        each.previous
+        for weight, each in changed
+        if each.is_recent and (each.previous or weight.grad is not None)
+    }
+    return [
+        weight for weight, each in changes if each.round in before and (each.round or weight.grad is not None)
+    ]
+
+
+def half_updated(weights: list[Any], trainers: list[Trainer], failing: Trainer | None) -> list[Any]:
+    """`failing` is getting an error, which may be cutting its update short."""
+    placed = [(weight, storage) for weight in weights for storage in tensors.storages_of(weight)]
+    of_storage = {key: take_change(each) for key, each in {each._cdata: each for _, each in placed}.items()}
+    changes = [(weight, of_storage[storage._cdata]) for weight, storage in placed]
+    found = []
+    for trainer in (each for each in trainers if each.round):
+        changed = [(weight, each) for weight, each in changes if each.round == trainer.round]
+        left = left_out(changed, changes) if trainer is failing else []
+        if left or any(each.is_lost or each.is_hidden for _, each in changed):
+            found += [weight for weight, _ in changed] + left
+    return [each for each in found if not is_in_attempt(each)]
+
+
+def install() -> None:
+    if library.unstick_python_watch_changes() == 0:
+        probe = torch.zeros(1, device="cpu")
+        library.unstick_python_begin_round(1)
+        probe.add_(1)
+        library.unstick_python_begin_round(0)
+        if take_change(probe.untyped_storage()).round:
+            return
+    raise AssertionError("its changes to tensors can't be followed")

@@ -1,0 +1,91 @@
+#include "driver/pytorch_storages.hpp"
+
+#include <array>
+#include <atomic>
+
+#include "driver/imports.hpp"
+#include "driver/pytorch.hpp"
+
+namespace unstick::driver::pytorch {
+namespace {
+
+/// `c10::TensorImpl`, whose content is its storage, and `c10::StorageImpl`, whose content is its memory.
+struct Counted {
+  uint64_t virtuals;
+  uint32_t references;
+  uint32_t weak_references;
+  uint64_t content;
+};
+
+/// `at::Tensor`.
+using Tensor = const Counted*;
+
+/// `at::detail::empty_generic` and `empty_strided_generic`, which take at most seven words after the result.
+using Make = Tensor* (*)(Tensor*, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+constexpr std::array make_names{
+    "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeESt8"
+    "optionalINS1_12MemoryFormatEE",
+    "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_"
+    "10ScalarTypeE"};
+constexpr const char* resize_name = "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm";
+constexpr const char* count_name = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE";
+
+std::array<std::atomic<Make>, make_names.size()> own_makes;
+std::atomic<void (*)(uint64_t, size_t)> own_resize;
+std::atomic<void (*)(const Tensor&)> own_count;
+std::atomic<void (*)()> before_storage;
+std::atomic<void (*)(uint64_t)> after_storage;
+std::atomic<void (*)(uint64_t, bool)> change_listener;
+
+template <size_t Which>
+Tensor* make_and_report(Tensor* result, uint64_t first, uint64_t second, uint64_t third, uint64_t fourth,
+                        uint64_t fifth, uint64_t sixth, uint64_t seventh) {
+  before_storage.load()();
+  own_makes[Which].load()(result, first, second, third, fourth, fifth, sixth, seventh);
+  after_storage.load()((*result)->content);
+  return result;
+}
+
+void resize_and_report(uint64_t storage, size_t size) {
+  before_storage.load()();
+  own_resize.load()(storage, size);
+  after_storage.load()(storage);
+}
+
+template <bool IsAhead>
+void count_and_report(const Tensor& tensor) {
+  own_count.load()(tensor);
+  if (tensor->content != 0)
+    change_listener.load()(as_pointer<const Counted*>(tensor->content)->content, IsAhead);
+}
+
+template <class Function>
+void find_own(std::atomic<Function>& own, const char* file, const char* name) {
+  own = reinterpret_cast<Function>(function_of(file, name));
+}
+
+}  // namespace
+
+void watch_storages(void (*before)(), void (*after)(uint64_t)) {
+  for (size_t i = 0; i < make_names.size(); ++i) find_own(own_makes[i], "libtorch_cpu.so", make_names[i]);
+  find_own(own_resize, "libtorch_cuda.so", resize_name);
+  before_storage = before;
+  after_storage = after;
+  const std::array hooks{Import(make_names[0], make_and_report<0>), Import(make_names[1], make_and_report<1>),
+                         Import(resize_name, resize_and_report)};
+  rebind(loaded_library("libtorch_cuda.so"), hooks);
+}
+
+bool has_memory(uint64_t storage, uint64_t start) {
+  const auto* known = as_pointer<const Counted*>(storage);
+  return known->references != 0 && known->content == start;
+}
+
+void watch_changes(void (*listener)(uint64_t, bool)) {
+  find_own(own_count, "libtorch_cpu.so", count_name);
+  change_listener = listener;
+  rebind(loaded_library("libtorch_cpu.so"), std::array{Import(count_name, count_and_report<false>)});
+  rebind(loaded_library("libtorch_python.so"), std::array{Import(count_name, count_and_report<true>)});
+}
+
+}  // namespace unstick::driver::pytorch

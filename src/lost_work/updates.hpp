@@ -1,0 +1,38 @@
+#pragma once
+
+#include "lost_work/place.hpp"
+#include "support/function_ref.hpp"
+
+/// What a thread that trains with no optimiser has changed in place. No CUDA calls.
+///
+/// Nothing marks the start or the end of an update by hand. So from each backward pass to the next, which is
+/// a round, the thread's changes are kept, and after a fault python/hooks asks about those of the weights.
+namespace unstick::lost_work::updates {
+
+/// python/hooks has the same layout.
+struct Change {
+  uint64_t round = 0;     ///< 0 if there has been none.
+  uint64_t previous = 0;  ///< The last round before it in which the memory was changed.
+  bool is_lost = false;
+  bool is_recent = false;  ///< At the fault, so the update may have been under way.
+  bool is_hidden = false;  ///< It is made by compiled code or in a graph, so nothing shows how far it came.
+};
+
+namespace detail {
+inline thread_local uint64_t round = 0;
+}
+
+/// For the calling thread. Round 0 ends the watch.
+inline void begin_round(uint64_t round) { detail::round = round; }
+inline bool is_watched() { return detail::round != 0; }
+
+/// The thread's latest work changes the memory at `start`, or later work will if `is_ahead`.
+void record_change(uint64_t start, bool is_ahead);
+
+/// Call under an `ExclusiveScope`.
+void record_fault(FunctionRef<bool(const Place&)> has_finished);
+
+/// The latest change to that memory. A loss is given once.
+Change take_change(uint64_t start);
+
+}  // namespace unstick::lost_work::updates
