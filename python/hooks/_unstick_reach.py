@@ -1,19 +1,29 @@
 """Whether some code can lead to a collective, or to an optimiser's step.
 
 From the variables that the code names, this follows every reference: containers, closures, bound methods and
-stored callbacks. In modules and classes it follows only the names that it has met so far.
+stored callbacks. In modules and classes it follows only the names that it has met so far, and those
+that a computed name may match. Native code is judged by the file that holds it.
 """
 
 import ast
+import ctypes
+import functools
 import gc
+import inspect
+import linecache
+import mmap
+import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from typing import Any, NamedTuple
 
 COLLECTIVE = re.compile(
     r"_?(all_?(reduce|gather|to_all)|reduce_scatter|gather_for_metrics)\w*|(manual_)?backward|step|(monitored_)?barrier"
+    r"|nccl[A-Z]\w+|MPI_[A-Z][a-z]\w+"
 )
 # These count only as functions of torch.distributed, since tensors and sockets have them too.
 COLLECTIVE_OF_MODULE = re.compile(r"(broadcast|gather|scatter|reduce|batch_isend|i?send|i?recv)\w*")
@@ -24,7 +34,20 @@ COLLECTIVE_CLASSES = {
     "DTensor",
     "ProcessGroup",
     "SyncBatchNorm",
+    # What these run can't be read: TorchScript's and cffi's.
+    "ScriptFunction",
+    "ScriptMethod",
+    "ScriptModule",
+    "ScriptObject",
+    "FFILibrary",
+    "Lib",
+    "_CDataBase",
 }
+# Apart, since a pattern that starts with plain text is found much faster.
+NATIVE_COLLECTIVES = (rb"c10d(::|\d+[A-Za-z_]{4})", rb"nccl([A-Z][a-z]{2}|\.so)", rb"MPI_[A-Z][a-z]{2}")
+LOADS_CODE = {"import_module", "__import__", "CDLL", "LoadLibrary", "dlopen", "load_library"}
+GETS_BY_NAME = {"getattr", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
+GETS_ALL = {"vars", "globals", "locals", "__dict__"}
 CALLED_UNNAMED = {
     "__call__",
     "forward",
@@ -34,11 +57,23 @@ CALLED_UNNAMED = {
     "__iter__",
     "__next__",
     "__getitem__",
+    "__getattr__",
+    "__aenter__",
+    "__aexit__",
 }
 # For all the searches of one error, so that a recovery stays quick.
 MOST_REFERENCES = 500_000
+COST_OF_A_FUNCTION = 200
+BYTES_A_REFERENCE = 4000
+ANY_CODE = object()  # Stands for code that can't be found, and so counts as a collective.
 
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 Scope = Mapping[str, object]
+
+
+class Routine(NamedTuple):
+    code: CodeType
+    scope: Scope
 
 
 class TooMuchError(Exception):
@@ -46,7 +81,13 @@ class TooMuchError(Exception):
 
 
 class Allowance(threading.local):
-    references = MOST_REFERENCES
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.references = MOST_REFERENCES
+        self.loaded: list[tuple[range, str, str]] = []  # Each native file's addresses, stem and path.
+        self.verdicts: dict[object, bool] = {}  # On native code.
 
     def spend(self, references: int) -> None:
         self.references -= references
@@ -63,6 +104,79 @@ def is_programs(module: object) -> bool:
     return package not in sys.stdlib_module_names and not re.fullmatch(r"torch|_?unstick\w*", package)
 
 
+def is_library(scope: Scope) -> bool:
+    return "-packages/" in str(scope.get("__file__"))
+
+
+@functools.lru_cache(64)
+def parsed(source: str) -> dict[tuple[int, str], ast.Module]:
+    """The module and its functions, by their first lines and names. The lambdas of a line come together."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The file has changed.
+        return {}
+    found = {(0, "<module>"): tree} if source else {}
+    for each in ast.walk(tree):
+        if isinstance(each, FUNCTIONS):
+            key = [*getattr(each, "decorator_list", ()), each][0].lineno, getattr(each, "name", "<lambda>")
+            found.setdefault(key, ast.Module([], [])).body.append(each)  # type: ignore[arg-type]
+    return found
+
+
+def source_of(code: CodeType) -> ast.AST | None:
+    allowance.spend(COST_OF_A_FUNCTION)
+    return parsed("".join(linecache.getlines(code.co_filename))).get((code.co_firstlineno, code.co_name))
+
+
+def routine_of(function: FunctionType) -> Routine:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    variables = dict.fromkeys(function.__code__.co_varnames + function.__code__.co_cellvars)
+    variables |= {name: each for name, cell in cells for each in gc.get_referents(cell)}
+    return Routine(function.__code__, ChainMap(variables, function.__globals__))
+
+
+def value_of(node: ast.AST | None, scope: Scope) -> Any:
+    """Of a variable or a chain of attributes. None if it takes running code to know."""
+    if not isinstance(node, ast.Attribute):
+        return scope.get(node.id) if isinstance(node, ast.Name) else None
+    if (owner := value_of(node.value, scope)) is None:
+        return None
+    parts = inspect.getattr_static(owner, "_modules", None)  # Those of an nn.Module.
+    return inspect.getattr_static(owner, node.attr, parts.get(node.attr) if type(parts) is dict else None)
+
+
+def bases_of(kind: type) -> tuple[type, ...]:
+    return tuple(type.__getattribute__(kind, "__mro__"))
+
+
+def members_of(owner: object) -> Scope:
+    """Of a module or a class."""
+    found: Scope = (object if issubclass(type(owner), ModuleType) else type).__getattribute__(
+        owner, "__dict__"
+    )
+    return found
+
+
+def fields_of(instance: object) -> Scope:
+    if any(type(members_of(each).get("__dict__")) is property for each in bases_of(type(instance))):
+        return {}  # A proxy's, which is the program's code.
+    try:
+        fields = object.__getattribute__(instance, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return fields if type(fields) is dict else {}
+
+
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (each for top in nodes for each in ast.walk(top))
+
+
+def last_name(node: ast.AST) -> str:
+    while isinstance(node, ast.Subscript | ast.Starred):
+        node = node.value
+    return str(getattr(node, "id", getattr(node, "attr", "")))
+
+
 def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for each in code.co_consts:
@@ -73,10 +187,7 @@ def names_in(code: CodeType) -> Iterator[str]:
 def mentioned_in(nodes: Iterable[ast.AST]) -> set[str]:
     """Variables, attributes, and text that may be the name of one."""
     found = (
-        vars(each).get(field)
-        for top in nodes
-        for each in ast.walk(top)
-        for field in ("id", "attr", "value", "module", "name")
+        vars(each).get(field) for each in walk(nodes) for field in ("id", "attr", "value", "module", "name")
     )
     return {each for each in found if isinstance(each, str)}
 
@@ -85,17 +196,82 @@ def names_collective(code: CodeType) -> bool:
     return any(map(COLLECTIVE.fullmatch, names_in(code)))
 
 
-def is_collective(value: object) -> bool:
+def stem_of(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]
+
+
+@functools.cache
+def file_communicates(path: str) -> bool:
+    if re.fullmatch(r"libcuda|libunstick\w*", stem_of(path)):
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
+            allowance.spend(len(contents) // BYTES_A_REFERENCE)
+            return any(re.search(each, contents) for each in NATIVE_COLLECTIVES)
+    except OSError:
+        return True
+
+
+def native_code_communicates(place: int | str) -> bool:
+    """For the loaded file that has that address, or the name of that module or of one of its packages."""
+    if place not in allowance.verdicts:
+        if not (loaded := allowance.loaded):
+            with open("/proc/self/maps", errors="surrogateescape") as maps:
+                found = re.findall(r"(?m)^(\w+)-(\w+) ..x. [^/\n]*(/.*\.so\b.*)", maps.read())
+            loaded += (
+                (range(int(start, 16), int(end, 16)), stem_of(path), path) for start, end, path in found
+            )
+        allowance.verdicts[place] = any(
+            file_communicates(path)
+            for addresses, stem, path in loaded
+            if (place in addresses if isinstance(place, int) else stem in place.split("."))
+        )
+    return allowance.verdicts[place]
+
+
+def is_extension_that_communicates(module: object) -> bool:
+    return type(module) is str and is_programs(module) and native_code_communicates(module)
+
+
+def operators_namespace(value: object) -> str | None:
+    """For what torch.ops holds."""
+    if type(value).__name__ not in ("_OpNamespace", "OpOverloadPacket", "OpOverload", "TorchBindOpOverload"):
+        return None
+    fields = vars(value)
+    name = fields.get("_qualified_op_name") or fields.get("_name") or fields.get("name")
+    return str(name).partition("::")[0]
+
+
+def is_native_collective(value: Any) -> bool:
+    kind = type(value)
+    if namespace := operators_namespace(value):
+        return namespace not in ("aten", "prims")
+    if issubclass(kind, ctypes.CDLL):
+        return native_code_communicates(stem_of(str(object.__getattribute__(value, "_name"))))
+    if issubclass(kind, ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        return native_code_communicates(ctypes.c_size_t.from_address(ctypes.addressof(value)).value)
+    if kind is BuiltinFunctionType or kind.__name__ in ("cython_function_or_method", "nb_func"):
+        return is_extension_that_communicates(value.__module__)
+    kind = value if issubclass(kind, type) else kind
+    if id(kind) not in allowance.verdicts:
+        modules = (type.__getattribute__(each, "__module__") for each in bases_of(kind))
+        allowance.verdicts[id(kind)] = any(map(is_extension_that_communicates, modules))
+    return allowance.verdicts[id(kind)]
+
+
+def is_collective(value: Any) -> bool:
+    if value is ANY_CODE or is_native_collective(value):
+        return True
     if type(value) not in (FunctionType, BuiltinFunctionType):
-        return any(each.__name__ in COLLECTIVE_CLASSES for each in type(value).__mro__)
-    name, module = getattr(value, "__name__", ""), str(value.__module__)
+        return any(each.__name__ in COLLECTIVE_CLASSES for each in bases_of(type(value)))
+    name, module = value.__name__, str(value.__module__)
     is_distributed = module.startswith(("torch.distributed", "torch._C._distributed"))
     if module.startswith("torch.distributed.checkpoint") or (
         is_distributed and COLLECTIVE_OF_MODULE.fullmatch(name)
     ):
         return True
     return bool(COLLECTIVE.fullmatch(name)) or (
-        isinstance(value, FunctionType) and is_programs(module) and names_collective(value.__code__)
+        type(value) is FunctionType and is_programs(module) and names_collective(value.__code__)
     )
 
 
@@ -104,72 +280,199 @@ def looked_up(names: set[str], scope: Scope) -> list[object]:
     values = [each for name in names for each in (scope.get(name), sys.modules.get(name))]
     modules: set[int] = set()
     for each in values:  # This grows meanwhile.
-        if issubclass(type(each), ModuleType) and id(each) not in modules:
+        if issubclass(type(each), ModuleType) and id(each) not in modules and not is_native_collective(each):
             modules.add(id(each))
-            values += map(object.__getattribute__(each, "__dict__").get, names)
+            values += map(members_of(each).get, names)
+            if type(each).__name__ == "_Ops":  # torch.ops makes its members when they are first used.
+                operators = sys.modules["torch"]._C._dispatch_get_all_op_names()
+                parts = (one.partition(".")[0].split("::") for one in operators)
+                values += (getattr(each, one[0]) for one in parts if names.issuperset(one))
     return [each for each in values if id(each) not in modules]
 
 
+def pattern_of(name: ast.AST) -> str:
+    """What an expression's text may be."""
+    if isinstance(name, ast.JoinedStr):
+        return "".join(map(pattern_of, name.values))
+    return re.escape(str(name.value)).replace(r"\.", "|") if isinstance(name, ast.Constant) else ".*"
+
+
 class Search:
+    """Runs none of the program's code, as `isinstance` and `getattr` might."""
+
     def __init__(self, mentioned: set[str]) -> None:
         self.mentioned = mentioned | CALLED_UNNAMED
         self.namespaces: list[Scope] = []
+        self.owners: list[object] = []  # The modules and classes so far.
+        # Names that are looked up in an unknown object: its class if it is `self`, and their pattern.
+        self.computed: set[tuple[str, str]] = set()
+        self.opened: set[tuple[int, str]] = set()
         self.seen: dict[int, object] = {}
+        self.routines: list[Routine] = []
 
-    def behind(self, value: object) -> Iterable[object]:
-        """Runs none of the program's code, as `isinstance` and `getattr` might."""
+    def behind(self, value: Any) -> Iterable[object]:
         kind = type(value)
         if kind is str:
-            self.mentioned.add(str(value))
+            self.mentioned.add(value)
+        elif operators_namespace(value):
+            pass
         elif issubclass(kind, ModuleType):
-            self.namespaces.append(object.__getattribute__(value, "__dict__"))
+            # The standard library's modules lead to `sys.modules`, and so to everything.
+            if str(members_of(value).get("__name__")).partition(".")[0] not in sys.stdlib_module_names:
+                self.owners.append(value)
+                self.namespaces.append(members_of(value))
         elif issubclass(kind, type):
-            bases = type.__getattribute__(value, "__mro__")
-            self.namespaces += (
-                vars(each) for each in bases if is_programs(vars(each).get("__module__", "builtins"))
+            self.owners.append(value)
+            bases = [
+                each
+                for each in map(members_of, bases_of(value))
+                if is_programs(each.get("__module__", "builtins"))
+            ]
+            self.namespaces += bases
+            special = (each for base in bases for name, each in base.items() if name.startswith("__"))
+            return [
+                each for each in special if type(each) is FunctionType and not is_library(each.__globals__)
+            ]
+        elif kind is FunctionType:
+            stored = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+            owner = value.__qualname__.rpartition(".")[0].rpartition(".")[2]
+            return (
+                [*stored, *self.behind_code(routine_of(value), owner)]
+                if is_programs(value.__module__)
+                else stored
             )
-        elif kind is FunctionType and isinstance(value, FunctionType):
-            return self.behind_function(value)
+        elif kind is GeneratorType and (frame := value.gi_frame):
+            routine = Routine(frame.f_code, ChainMap(dict(frame.f_locals), frame.f_globals))
+            is_followed = is_programs(frame.f_globals.get("__name__"))
+            return [*frame.f_locals.values(), *(self.behind_code(routine, "") if is_followed else ())]
         elif kind is not FrameType:
             return gc.get_referents(value)
         return ()
 
-    def behind_function(self, function: FunctionType) -> Iterator[object]:
-        yield from (function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function))
+    def behind_code(self, routine: Routine, owner: str) -> Iterator[object]:
+        code, scope = routine
         # A library's tables and constructors lead to nearly all of that library.
-        is_library = "-packages/" in function.__code__.co_filename
-        if not is_programs(function.__module__) or (is_library and function.__name__ == "__init__"):
+        if is_library(scope) and code.co_name == "__init__":
             return
-        names = set(names_in(function.__code__))
+        self.routines.append(routine)
+        names = set(names_in(code))
         self.mentioned |= names
-        values = [function.__code__.co_consts, *looked_up(names, function.__globals__)]
-        yield from (each for each in values if not is_library or type(each) is FunctionType)
+        if names_collective(code):
+            yield ANY_CODE
+        values = looked_up(names, scope.maps[-1] if isinstance(scope, ChainMap) else scope)
+        if is_library(scope):
+            yield from (each for each in values if type(each) is FunctionType or is_native_collective(each))
+            return
+        yield from (code.co_consts, *values)
+        if not names.isdisjoint({"eval", "exec", *LOADS_CODE, *GETS_BY_NAME, *GETS_ALL}):
+            tree = source_of(code)
+            yield from self.behind_computed([tree], scope, owner) if tree else [ANY_CODE]
 
-    def finds_collective(self, due: list[object]) -> bool:
+    def behind_computed(self, nodes: Sequence[ast.AST], scope: Scope, owner: str = "") -> Iterator[object]:
+        """What the code may get by a name that it computes."""
+        for node in walk(nodes):
+            if isinstance(node, ast.Attribute) and node.attr == "__dict__":
+                yield from self.behind_member(node.value, ".*", scope, owner, is_inherited=False)
+            if not isinstance(node, ast.Call):
+                continue
+            name, arguments = last_name(node.func), node.args
+            # A module that is passed on is looked into under another name.
+            yield from (it for each in arguments if type(it := value_of(each, scope)) is ModuleType)
+            is_loading = name in LOADS_CODE and [ast.unparse(each) for each in arguments] != ["None"]
+            if is_loading or (name in ("eval", "exec") and isinstance(node.func, ast.Name)):
+                yield ANY_CODE
+            elif name in GETS_ALL and isinstance(node.func, ast.Name):
+                if arguments:
+                    yield from self.behind_member(arguments[0], ".*", scope, owner, is_inherited=False)
+                else:
+                    yield from (each for key, each in scope.items() if not key.startswith("__"))
+            elif name == "getattr" and len(arguments) > 1:
+                yield from self.behind_member(arguments[0], pattern_of(arguments[1]), scope, owner)
+            elif name in GETS_BY_NAME and arguments:
+                pattern = pattern_of(arguments[0 if name == "methodcaller" else -1])
+                self.computed.add(("", pattern))
+                yield from modules_in(nodes, scope)
+
+    def behind_member(
+        self, node: ast.AST, pattern: str, scope: Scope, owner: str, is_inherited: bool = True
+    ) -> Iterator[object]:
+        if (value := value_of(node, scope)) is None:
+            if is_inherited or last_name(node) != "self":
+                self.computed.add((owner if last_name(node) == "self" else "", pattern))
+            yield from modules_in([node], scope)
+        elif issubclass(type(value), ModuleType | type):
+            yield from self.matching(value, pattern)
+        elif is_inherited:
+            yield from self.matching(type(value), pattern)
+        if COLLECTIVE.fullmatch(pattern):
+            yield ANY_CODE
+
+    def matching(self, owner: Any, pattern: str) -> Iterator[object]:
+        if (id(owner), pattern) not in self.opened:
+            self.opened.add((id(owner), pattern))
+            for members in map(members_of, bases_of(owner) if issubclass(type(owner), type) else [owner]):
+                allowance.spend(len(members))
+                named = ((name, each) for name, each in members.items() if not name.startswith("__"))
+                found = (each for name, each in named if re.fullmatch(pattern, name))
+                yield from (
+                    each for each in found if not issubclass(type(each), ModuleType) or may_be(each, "")
+                )
+
+    def reaches(self, due: list[object]) -> Iterator[object]:
         while due:
             for value in due:  # This grows meanwhile.
                 if id(value) not in self.seen:
                     self.seen[id(value)] = value
-                    if is_collective(value):
-                        return True
+                    yield value
                     behind = list(self.behind(value))
                     allowance.spend(1 + len(behind))
                     due += behind
-            named = (each.get(name) for each in self.namespaces for name in self.mentioned.intersection(each))
+            named = [each.get(name) for each in self.namespaces for name in self.mentioned.intersection(each)]
+            for name, pattern in self.computed:
+                owners = (each for each in self.owners if may_be(each, name))
+                named += (each for owner in owners for each in self.matching(owner, pattern))
             due = [each for each in named if id(each) not in self.seen]
-        return False
 
 
-def communicates(nodes: Iterable[ast.AST], scope: Scope) -> bool:
-    nodes = list(nodes)
-    called = mentioned_in(each.func for top in nodes for each in ast.walk(top) if isinstance(each, ast.Call))
+def modules_in(nodes: Sequence[ast.AST], scope: Scope) -> Iterator[object]:
+    return (it for each in walk(nodes) if type(it := value_of(each, scope)) is ModuleType)
+
+
+def may_be(owner: Any, name: str) -> bool:
+    """Whether `self` in the class of that name, or with no name any object, may have that owner's members."""
+    is_class = issubclass(type(owner), type)
+    bases = {each.__name__ for each in bases_of(owner)} if is_class else set()
+    if name:
+        return name in bases
+    module = members_of(owner).get("__module__" if is_class else "__name__", "builtins")
+    home = sys.modules.get(str(module))
+    is_own = is_programs(module) and not (issubclass(type(home), ModuleType) and is_library(members_of(home)))
+    return "Optimizer" in bases or module == "torch.distributed" or is_own
+
+
+def search_from(nodes: Sequence[ast.AST], scope: Scope) -> tuple[Search, Iterator[object]]:
+    """Code that uses only an object's fields, as in `self.count += 1`, can't reach the rest of it."""
+    fields: dict[ast.AST, object] = {}
+    for each in walk(nodes):
+        if isinstance(each, ast.Attribute) and isinstance(each.value, ast.Name):
+            owner = scope.get(each.value.id)
+            if not issubclass(type(owner), ModuleType) and each.attr in fields_of(owner):
+                fields[each.value] = fields_of(owner)[each.attr]
+    whole = {each.id for each in walk(nodes) if isinstance(each, ast.Name) and each not in fields}
     names = mentioned_in(nodes)
-    return any(map(COLLECTIVE.fullmatch, called)) or Search(names).finds_collective(looked_up(names, scope))
+    search = Search(names)
+    values = looked_up(names - (mentioned_in(fields) - whole), scope)
+    return search, search.reaches([*values, *fields.values(), *search.behind_computed(nodes, scope)])
+
+
+def communicates(nodes: Sequence[ast.AST], scope: Scope) -> bool:
+    called = mentioned_in(each.func for each in walk(nodes) if isinstance(each, ast.Call))
+    return any(map(COLLECTIVE.fullmatch, called)) or any(map(is_collective, search_from(nodes, scope)[1]))
 
 
 def code_communicates(code: CodeType, scope: Scope) -> bool:
     """For code that has no source."""
     names = {*names_in(code), *code.co_varnames, *code.co_freevars, *code.co_cellvars}
-    return names_collective(code) or Search(names).finds_collective(
-        [code.co_consts, *looked_up(names, scope)]
-    )
+    search = Search(names)
+    due = [*looked_up(names, scope), *search.behind_code(Routine(code, scope), "")]
+    return names_collective(code) or any(map(is_collective, search.reaches(due)))

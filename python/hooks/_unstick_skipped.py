@@ -5,38 +5,49 @@ handler. Where it can't tell, it says yes.
 """
 
 import ast
+import inspect
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
-from _unstick_flags import LOOPS, changed_by, last_name, steers_collective
+from _unstick_flags import LOOPS, YIELDS, Flags, Program, Shared
 from _unstick_reach import (
-    MOST_REFERENCES,
+    FUNCTIONS,
+    Routine,
+    Scope,
     TooMuchError,
     allowance,
     code_communicates,
     communicates,
     is_programs,
+    last_name,
+    parsed,
+    search_from,
+    source_of,
+    value_of,
+    walk,
 )
 
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
 # An exception that comes this far may be raised again anywhere.
 PASSED_ON = re.compile(r"(threading|asyncio)\b")
+# A result that comes this far may be tested anywhere.
+KEEPS_RESULT = re.compile(r"(concurrent|asyncio|multiprocessing\.pool)\b")
 CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|unstick|Fault|Timeout)\b")
 UNRELATED = re.compile(r"KeyboardInterrupt|SystemExit|StopIteration|[\w.]*OutOfMemoryError")
 SUPPRESSES = re.compile(r"suppress|[rR]aises")
 
 TRIES: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))  # Python 3.10 has no except*.
-YIELDS = (ast.Yield, ast.YieldFrom)
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 class Catcher(NamedTuple):
     skipped: Sequence[ast.AST]  # The code whose rest is skipped.
     handler: Sequence[ast.AST]
     is_sure: bool
+    managers: Sequence[ast.withitem] = ()
 
 
 def has_line(nodes: list[ast.stmt], line: int) -> bool:
@@ -52,26 +63,46 @@ def around(tree: ast.AST, line: int) -> list[ast.AST]:
     return nodes
 
 
+def jumps_out_of(code: Iterable[ast.AST]) -> set[type]:
+    found: set[type] = set()
+    for each in code:
+        inner = set() if isinstance(each, FUNCTIONS) else jumps_out_of(ast.iter_child_nodes(each))
+        found |= inner & {ast.Return} if isinstance(each, LOOPS) else inner | {type(each)}
+    return found & {ast.Return, ast.Break, ast.Continue}
+
+
+def widened(
+    skipped: Sequence[ast.AST], handler: Sequence[ast.AST], outer: list[ast.AST], line: int
+) -> Sequence[ast.AST]:
+    """A jump that only some ranks take has them differ in all the code that it passes over."""
+    jumps = jumps_out_of([*rest_of(skipped, line), *handler])
+    loops = [each for each in outer if isinstance(each, LOOPS)]
+    if ast.Return in jumps:
+        return outer[-1:]
+    if jumps and loops:
+        return loops[:1] if ast.Break in jumps else loops[0].body
+    return skipped
+
+
 def catchers(nodes: list[ast.AST], line: int) -> Iterator[Catcher]:
     """The nodes that may catch the exception, the innermost first."""
     for depth, node in enumerate(nodes):
+        outer = nodes[depth:]
         if isinstance(node, ast.With | ast.AsyncWith) and has_line(node.body, line):
-            yield Catcher(node.body, (), any(SUPPRESSES.search(ast.unparse(each)) for each in node.items))
-        if not isinstance(node, TRIES) or not has_line(node.body, line):
+            is_suppressed = any(SUPPRESSES.search(ast.unparse(each)) for each in node.items)
+            yield Catcher(widened(node.body, (), outer, line), (), is_suppressed, node.items)
+        if not isinstance(node, TRIES):
             continue
-        for handler in node.handlers:
-            kinds = {type(each) for each in ast.walk(handler)}
-            is_sure = (
-                handler.type is None or CATCHES.search(ast.unparse(handler.type))
-            ) and ast.Raise not in kinds
-            loops = [each for each in nodes[depth:] if isinstance(each, LOOPS)]
-            skipped: Sequence[ast.AST] = node.body + node.orelse
-            if ast.Return in kinds:
-                skipped = nodes[-1:]
-            elif loops and kinds & {ast.Break, ast.Continue}:
-                skipped = loops[:1] if ast.Break in kinds else loops[0].body
-            if not UNRELATED.fullmatch(ast.unparse(handler.type) if handler.type else ""):
+        for handler in node.handlers if has_line(node.body, line) else ():
+            kind = ast.unparse(handler.type) if handler.type else "BaseException"
+            is_sure = CATCHES.search(kind) and not any(
+                isinstance(each, ast.Raise) for each in ast.walk(handler)
+            )
+            if not UNRELATED.fullmatch(kind):
+                skipped = widened(node.body + node.orelse, handler.body, outer, line)
                 yield Catcher(skipped, handler.body, bool(is_sure))
+        if jumps_out_of(node.finalbody):  # Such a jump drops the exception.
+            yield Catcher(nodes[-1:], (), is_sure=False)
 
 
 def rest_of(code: Sequence[ast.AST], line: int) -> Iterator[ast.AST]:
@@ -87,42 +118,86 @@ def rest_of(code: Sequence[ast.AST], line: int) -> Iterator[ast.AST]:
 
 def nodes_around(frame: FrameType) -> list[ast.AST]:
     """Empty if the source can't be had."""
-    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
-    try:
-        return around(ast.parse(source), frame.f_lineno) if source else []
-    except SyntaxError:  # The file has changed.
-        return []
+    code = frame.f_code
+    trees = parsed("".join(linecache.getlines(code.co_filename, frame.f_globals)))
+    if lambdas := code.co_name == "<lambda>" and trees.get((code.co_firstlineno, code.co_name)):
+        return [lambdas]
+    tree = trees.get((0, "<module>"))
+    return around(tree, frame.f_lineno) if tree else []
 
 
 def scope_of(frame: FrameType) -> dict[str, object]:
     return {**frame.f_globals, **frame.f_locals}
 
 
-def would_choose_otherwise(frame: FrameType | None, flags: set[str]) -> bool:
-    """For the frame that catches the exception, and then for its callers."""
+def exits_of(manager: ast.withitem, scope: Scope) -> Iterator[tuple[list[ast.AST], Routine]]:
+    """The code that may be given the exception: an `__exit__`, or what follows a generator's `yield`."""
+    named = getattr(manager.context_expr, "func", manager.context_expr)
+    known = [value_of(each, scope) for each in (named, manager.optional_vars)]
+    nodes = [named if known[0] is None else ast.Name("<known>")]
+    search, values = search_from(nodes, {**scope, "<known>": known})
+    list(values)
+    owner = value_of(getattr(named, "value", None), scope)
+    given = [value_of(each, scope) for each in walk(getattr(manager.context_expr, "args", ()))]
+    for code, its_scope in search.routines:
+        is_exit = code.co_name in ("__exit__", "__aexit__")
+        is_generator = code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+        tree = source_of(code) if is_exit or is_generator else None
+        if tree and (is_exit or "contextmanager" in ast.unparse(tree).partition("def ")[0]):
+            line = min((each.lineno for each in ast.walk(tree) if isinstance(each, YIELDS)), default=0)
+            unbound = (name for name in code.co_varnames[: code.co_argcount] if its_scope.get(name) is None)
+            variables = {**dict.fromkeys(unbound, given), "self": [owner, *known, *given]}
+            yield list(rest_of([tree], line)), Routine(code, {**its_scope, **variables})
+
+
+def steers_callers(frame: FrameType | None, shared: Shared, local: set[str] | None) -> bool:
+    """For that frame and then its callers. `local` is its own flags, or None on another thread."""
     returner = None  # The function that this frame has called, if its result may be a flag.
     while frame is not None:
-        if is_programs(frame.f_globals.get("__name__")) and (nodes := nodes_around(frame)):
+        module = str(frame.f_globals.get("__name__"))
+        if returner is not None and KEEPS_RESULT.match(module):
+            return True
+        if is_programs(module) and (nodes := nodes_around(frame)):
             line, code = frame.f_lineno, frame.f_code
+            flags = Flags(Routine(code, scope_of(frame)), shared)
+            flags.local = set(local or ())
             if returner is not None:
                 calls = [
                     each for each in ast.walk(nodes[-1]) if isinstance(each, ast.Call) and each.lineno == line
                 ]
                 called = {last_name(each.func) for each in calls} - {""}
-                flags |= called & {returner} or called
-            if steers_collective(nodes[-1], line, flags, scope_of(frame)):
+                flags.called = called & {returner} or called
+            if flags.steers(nodes[-1], line):
                 return True
-            has_result = any(isinstance(each, ast.Return) and each.value for each in ast.walk(nodes[-1]))
-            returner = code.co_name if has_result or code.co_name == "<lambda>" else None
-            # A caller has its own variables, but may have passed one that has been changed.
-            flags -= set(code.co_varnames[code.co_argcount :])
+            has_result = any(
+                isinstance(each, (ast.Return, *YIELDS)) and each.value for each in ast.walk(nodes[-1])
+            )
+            has_result = flags.has_result if local is None else has_result or code.co_name == "<lambda>"
+            returner = code.co_name if has_result else None
+            local = local and set()
         frame = frame.f_back
     return False
 
 
-def read_frames(frame: FrameType | None) -> bool:
+def would_choose_otherwise(frame: FrameType, flags: Flags, threads: list[FrameType]) -> bool:
+    # Another thread may test a flag before this one has had the ranks agree on it.
+    if any(steers_callers(each, flags.shared.fork(), None) for each in threads):
+        return True
+    shared = flags.shared.fork()
+    if steers_callers(frame, shared, flags.local) or shared.steers_elsewhere():
+        return True
+    # Only now is it known which functions return a flag.
+    again = flags.shared.fork()
+    again.names |= again.program.results
+    return bool(again.program.results) and (
+        steers_callers(frame, again, flags.local) or again.steers_elsewhere()
+    )
+
+
+def read_frames(frame: FrameType | None, threads: list[FrameType]) -> bool:
     has_skipped = False  # In the frames so far, which the exception would have left.
-    flags: set[str] = set()  # What those were to set.
+    left: list[tuple[list[ast.AST], Routine]] = []  # What else those would have run, or now run.
+    program = None
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if PASSED_ON.match(module):
@@ -130,34 +205,56 @@ def read_frames(frame: FrameType | None) -> bool:
         has_skipped |= bool(COLLECTIVE_CODE.match(module))
         if is_programs(module):
             scope, line = scope_of(frame), frame.f_lineno
-            nodes = nodes_around(frame)
+            routine, nodes = Routine(frame.f_code, scope), nodes_around(frame)
             if not nodes:
                 has_skipped = has_skipped or code_communicates(frame.f_code, scope)
                 if has_skipped and getattr(frame.f_code, "co_exceptiontable", True):
                     return True
-            for skipped, handler, is_sure in catchers(nodes, line):
+            for skipped, handler, is_sure, managers in catchers(nodes, line):
                 differs = [*rest_of(skipped, line), *handler]
                 # A generator that leaves an item out has its consumer skip a step.
-                has_yield = any(isinstance(one, YIELDS) for each in differs for one in ast.walk(each))
+                has_yield = any(isinstance(each, YIELDS) for each in walk(differs))
                 if has_skipped or has_yield or communicates(differs, scope):
                     return True
-                if would_choose_otherwise(frame, flags | changed_by(differs)):
+                program = program or Program(module.partition(".")[0])
+                flags = Flags(routine, Shared(program))
+                for manager in managers:
+                    for code, its in exits_of(manager, scope):
+                        if communicates(code, its.scope):
+                            return True
+                        left.append((code, its))
+                        if manager.optional_vars:
+                            flags.mark(manager.optional_vars, is_in_place=True)
+                for code, its in left:
+                    Flags(its, flags.shared).mark_changes(code)
+                flags.mark_changes(differs)
+                if would_choose_otherwise(frame, flags, threads):
                     return True
                 if is_sure:
                     return False
             rest = list(rest_of(nodes[-1:], line))
             has_skipped = has_skipped or communicates(rest, scope)
-            flags |= changed_by(rest) - {*frame.f_code.co_varnames, *frame.f_code.co_cellvars}
+            left.append((rest, routine))
         elif has_skipped and module.startswith("unittest"):
             return True
         frame = frame.f_back
     return False
 
 
+def other_threads(frame: FrameType | None) -> list[FrameType]:
+    def stack(top: FrameType | None) -> Iterator[tuple[int, int]]:
+        while top is not None:
+            yield id(top.f_code), top.f_lineno
+            top = top.f_back
+
+    own = set(stack(frame))
+    return [each for each in sys._current_frames().values() if not own <= set(stack(each))]
+
+
 def would_skip_collective(frame: FrameType | None) -> bool:
     """False if nothing catches the exception, since the process then ends."""
-    allowance.references = MOST_REFERENCES
+    allowance.renew()
     try:
-        return read_frames(frame)
+        return read_frames(frame, other_threads(frame))
     except (TooMuchError, RuntimeError):  # The latter if another thread has changed what was being read.
         return True

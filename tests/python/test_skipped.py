@@ -1,9 +1,16 @@
 """What an exception would skip, as the hooks read it from a program's source. This needs no PyTorch."""
 
+import ctypes
+import gc
 import linecache
+import shutil
+import subprocess
 import sys
+import sysconfig
+import tempfile
 import unittest
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
@@ -48,6 +55,15 @@ def tried():
     try: fault()
     except RuntimeError: return False
     return True
+import importlib, operator, queue, threading
+class State:
+    broken, count = False, 0
+    def note(self): self.broken = True
+    def count_up(self): self.count += 1
+    def keep(self, value): self.kept = value
+    def is_fine(self): return not self.broken
+    def layer1(self): pass
+state, name = State(), "".join(["ex", "change"])[:2]
 """
 
 SKIPS = (
@@ -70,7 +86,14 @@ SKIPS = (
     "def f():\n try: fault()\n except RuntimeError: raise\ntry:\n f()\n average(x)\nexcept: pass",
     "def f():\n try: fault()\n except KeyError: pass\n average(x)\ntry: f()\nexcept: pass",
 )
+JUMPS = (
+    "def f():\n try: return fault()\n except RuntimeError: pass\n average(x)\nf()",
+    "while True:\n x and average(x)\n with suppress(RuntimeError):\n  fault()\n  break",
+    "for _ in [0]:\n try:\n  if fault(): continue\n except RuntimeError: pass\n average(x)",
+)
 STORED_CALLBACKS = (
+    "class Sum:\n def __iadd__(self, x): average(x)\ntotal = Sum()\ntry:\n"
+    " fault()\n total += x\nexcept: pass",
     "def f():\n from torch.distributed import broadcast\n broadcast()\ntry:\n fault()\n f()\nexcept: pass",
     "hooks = [log, average]\ntry:\n fault()\n for each in hooks: each(x)\nexcept: pass",
     "holder.hooks = {'end': [partial(average, 1)]}\ntry:\n fault()\n holder.hooks['end'][0]()\nexcept: pass",
@@ -108,7 +131,107 @@ FLAGS = (
     "try: fault()\nexcept: average(x)",
     "try:\n fault()\n average(x)\nexcept* RuntimeError: pass",
 )
+COMPUTED_NAMES = (
+    "getattr(trainer, name + 'change')()",
+    "getattr(trainer, f'{name}change')()",
+    "getattr(dist, name)(x)",
+    "eval(name)",
+    "exec(name)",
+    "importlib.import_module(name).run()",
+    "operator.methodcaller(name)(trainer)",
+    "operator.attrgetter(name)(dist)(x)",
+    "globals()[name](x)",
+    "vars(dist)[name](x)",
+    "Trainer.__dict__[name](trainer)",
+    "call(trainer, name)",
+    "call(dist, name)",
+    "Hooks().run(name)",
+)
+HARMLESS_NAMES = (
+    "getattr(state, name)()",
+    "getattr(trainer, f'layer{x}')()",
+    "getattr(dist, 'get_rank')()",
+    "log(vars(trainer), state.__dict__)",
+    "call(state, name)",
+    "state.eval()",
+)
+LOOKING_UP = """
+def call(owner, what): getattr(owner, what)()
+class Hooks:
+    def run(self, what): getattr(self, "on_" + what)()
+    def on_end(self): average(1)
+"""
+NOTED = "try: fault()\nexcept RuntimeError: state.note()\n"
+FLAGS_OUT_OF_THE_WAY = (
+    NOTED + "if not state.broken: average(x)",
+    NOTED + "if [state][0].is_fine(): average(x)",
+    NOTED + "if not getattr(state, 'broken'): average(x)",
+    "def good(): return state.is_fine()\ndef best(): return good()\n" + NOTED + "if best(): average(x)",
+    "def end():\n if state.is_fine(): average(x)\nhooks = [end]\n" + NOTED + "for each in hooks: each()",
+    "def items():\n if not state.broken: yield 1\nit = items()\n" + NOTED + "for each in it: average(each)",
+    "def check():\n if state.broken: raise KeyError\n"
+    + NOTED
+    + "with suppress(KeyError):\n check()\n average(x)",
+    "class Gate:\n def __bool__(self): return not state.broken\ngate = Gate()\n"
+    + NOTED
+    + "if gate: average(x)",
+    "class Sync:\n def __enter__(self): pass\n def __exit__(self, *_):\n  if not state.broken: average(x)\n"
+    + NOTED
+    + "with Sync(): pass",
+    "def later(then):\n if not state.broken: then(x)\n" + NOTED + "later(average)",
+    "def note():\n global ok\n ok = 0\ntry: fault()\nexcept: note()\nif ok: average(x)",
+    "def f():\n ok = 1\n def note():\n  nonlocal ok\n  ok = 0\n try: fault()\n"
+    " except: note()\n if ok: average(x)\nf()",
+    "def note(to): to.append(1)\nbad = []\ntry: fault()\nexcept: note(bad)\nif not bad: average(x)",
+    "bad = []\nnote = bad.append\ntry: fault()\nexcept: note(1)\nif not bad: average(x)",
+    "def f(out):\n fault()\n out.append(1)\nys = []\ntry: f(ys)\nexcept: pass\nfor each in ys: average(each)",
+    "try:\n fault()\n state.count_up()\nexcept: pass\nif state.count % 2: average(x)",
+    "try: fault()\nexcept: setattr(state, 'broken', 1)\nif state.is_fine(): average(x)",
+    "ok = tried()\nstate.keep(ok)\nif state.kept: average(x)",
+    "votes = queue.Queue()\nvotes.put(tried())\nif votes.get(): average(x)",
+    "it = iter([0])\ntry:\n fault()\n next(it)\nexcept: pass\nfor each in it: average(each)",
+    "ys = []\ntry: ys.append(fault())\nexcept: pass\nlist(map(average, ys))",
+    "state.sync = average\ntry: fault()\nexcept: state.sync = log\nstate.sync(x)",
+    "def f(out):\n try: fault()\n except: out.append(1)\ndef g():\n bad = []\n"
+    " f(bad)\n if bad: average(x)\ng()",
+    "ok = tried()\nmodel = ddp\nif ok: model.forward(x)",
+    "from concurrent.futures import ThreadPoolExecutor\n"
+    "if ThreadPoolExecutor().submit(tried).result(): average(x)",
+    "for each in [average_if]: each(tried())",
+    "ok = tried()\nfor each in [average_if]: each(ok)",
+    "ok = tried()\n[log, average][ok](x)",
+    "class Catch:\n def __enter__(self): pass\n def __exit__(self, kind, *_):\n"
+    "  state.broken = kind\n  return True\n"
+    "with Catch(): fault()\nif not state.broken: average(x)",
+    "@contextmanager\ndef catch():\n errors = []\n try: yield errors\n"
+    " except RuntimeError: errors.append(1)\n"
+    "with catch() as seen: fault()\nif not seen: average(x)",
+    "@contextmanager\ndef watch():\n yield\n state.count_up()\n"
+    "with suppress(RuntimeError), watch(): fault()\nif state.count: average(x)",
+    "@contextmanager\ndef synced():\n yield\n average(x)\ntry:\n with synced(): fault()\nexcept: pass",
+    "def f():\n try: fault()\n finally: state.note()\ntry: f()\nexcept: pass\nif state.broken: average(x)",
+    "def f():\n try:\n  fault()\n  average(x)\n finally: return\nf()",
+    "class Worker:\n def work(self):\n  if not self.stop.is_set(): average(x)\n"
+    "worker = Worker()\nworker.stop = failure = threading.Event()\ntry: fault()\nexcept: failure.set()",
+    "def work(stop):\n begun.set()\n stop.wait()\n if stop.is_set() and x: average(x)\n"
+    "begun, event = threading.Event(), threading.Event()\n"
+    "other = threading.Thread(target=work, args=[event])\n"
+    "other.start()\nbegun.wait()\ntry:\n try: fault()\n except RuntimeError: event.set()\n"
+    "finally:\n event.set()\n other.join()",
+)
 SKIPS_NOTHING = (
+    "holder.model, holder.errors = ddp, 0\ntry: fault()\nexcept: holder.errors += 1\naverage(x)",
+    "try: fault()\nexcept: state.count_up()\nif name.count('e'): average(x)",
+    "try:\n for n in [0]:\n  if fault(): continue\nexcept RuntimeError: pass\naverage(x)",
+    "later = lambda: fault()\nx and average(x)\ntry: later()\nexcept RuntimeError: pass",
+    NOTED + "if state.broken: log(x)\naverage(x)",
+    NOTED + "state.broken = agree(state.broken)\nif state.is_fine(): average(x)",
+    "def end():\n if not state.broken: average(x)\n" + NOTED + "dist.all_reduce(state.broken)\nend()",
+    "try: fault()\nexcept: state.count_up()\nif state.is_fine(): average(x)",
+    "@contextmanager\ndef counted():\n try: yield\n except RuntimeError: state.count_up()\n"
+    "with counted(): fault()\naverage(x)",
+    "def f():\n try: fault()\n finally: state.count_up()\ntry: f()\nexcept: pass\naverage(x)",
+    "def report():\n broken = 1\ntry: fault()\nexcept: report()\nif state.is_fine(): average(x)",
     "for _ in [0]:\n {0: tried}.get(0)()\n average(x)",
     "try:\n fault()\n for each in harmless: each(x)\nexcept: pass\naverage(x)",
     "try: y = fault()\nexcept: y = None\nif y is None: log(x)\naverage(y)\nif x: average(x)",
@@ -123,20 +246,42 @@ SKIPS_NOTHING = (
     "for step in [0]:\n with suppress(RuntimeError):\n  fault()\n  x.gather(step)\n loss.backward()",
     "def f():\n try: fault()\n except RuntimeError: return\ntry:\n f()\n average(x)\nexcept: pass",
 )
+EXTENSION = """
+#include <Python.h>
+const char* wanted = "%(symbol)s";
+void plain(void) {}
+static PyObject* run(PyObject* self, PyObject* none) { Py_RETURN_NONE; }
+static PyMethodDef methods[] = {{"run", run, METH_NOARGS}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "%(name)s", 0, -1, methods};
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+static PyType_Spec spec = {"%(name)s.Peers", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT, slots};
+PyMODINIT_FUNC PyInit_%(name)s(void) {
+  PyObject* made = PyModule_Create(&module);
+  PyModule_AddObject(made, "Peers", PyType_FromSpec(&spec));
+  return made;
+}
+"""
+
+
+def skipping(statement):
+    return f"try:\n fault()\n {statement}\nexcept RuntimeError: pass"
 
 
 def inside_program(frame):
     """The stack without the frames of this test, which catch everything."""
     if frame is None or frame.f_code.co_filename == __file__:
         return None
-    names = ("f_code", "f_globals", "f_locals", "f_lineno")
     return SimpleNamespace(
-        **{each: getattr(frame, each) for each in names}, f_back=inside_program(frame.f_back)
+        f_code=frame.f_code,
+        f_globals=frame.f_globals,
+        f_locals=frame.f_locals,
+        f_lineno=frame.f_lineno,
+        f_back=inside_program(frame.f_back),
     )
 
 
 class Skipped(unittest.TestCase):
-    def verdict(self, program, has_source=True):
+    def verdict(self, program, has_source=True, **given):
         class Found(BaseException):
             pass
 
@@ -152,19 +297,22 @@ class Skipped(unittest.TestCase):
             mock.patch.dict(linecache.cache, lines),
             mock.patch.dict(sys.modules, {"torch": ModuleType("torch"), dist.__name__: dist}),
         ):
-            scope = {"__name__": "train", "dist": dist, "fault": fault, "x": 0}
+            scope = {"__name__": "train", "dist": dist, "fault": fault, "x": 0, **given}
             with suppress(Found, AttributeError, SystemExit):
                 exec(compile(source, "<program>", "exec"), scope)
+        # The next program must not find this one's functions.
+        scope.clear()
+        gc.collect()
         return verdicts[0]
 
     def test_code_that_skips_a_collective(self):
-        for each in SKIPS + STORED_CALLBACKS:
+        for each in SKIPS + JUMPS + STORED_CALLBACKS:
             with self.subTest(each):
                 self.assertTrue(self.verdict(each))
                 self.assertTrue(self.verdict(each, has_source=False))
 
     def test_code_that_chooses_its_collectives_by_the_error(self):
-        for each in FLAGS:
+        for each in FLAGS + FLAGS_OUT_OF_THE_WAY:
             with self.subTest(each):
                 self.assertTrue(self.verdict(each))
 
@@ -172,3 +320,47 @@ class Skipped(unittest.TestCase):
         for each in SKIPS_NOTHING:
             with self.subTest(each):
                 self.assertFalse(self.verdict(each))
+
+    def test_computed_names(self):
+        for each in COMPUTED_NAMES + HARMLESS_NAMES:
+            with self.subTest(each):
+                self.assertEqual(self.verdict(LOOKING_UP + skipping(each)), each in COMPUTED_NAMES)
+
+    def test_operators_and_torchscript(self):
+        for kind, fields, is_counted in (
+            ("OpOverloadPacket", {"_qualified_op_name": "mine::exchange"}, True),
+            ("OpOverload", {"_name": "c10d::allreduce_"}, True),
+            ("OpOverload", {"_name": "aten::add.Tensor"}, False),
+            ("ScriptFunction", {}, True),
+        ):
+            with self.subTest(kind, **fields):
+                native = type(kind, (SimpleNamespace,), {})(**fields)
+                self.assertEqual(self.verdict(skipping("native(x)"), native=native), is_counted)
+
+    def test_native_code_counts_if_its_file_refers_to_collectives(self):
+        headers = sysconfig.get_path("include")
+        if not shutil.which("cc") or not Path(headers, "Python.h").exists():
+            self.skipTest("needs a C compiler and Python's headers")
+        symbols = {
+            "by_nccl": "ncclAllReduce",
+            "by_mpi": "MPI_Bcast",
+            "by_c10d": "_ZN4c10d4Work",
+            "alone": "sin",
+        }
+        for name, symbol in symbols.items():
+            with tempfile.TemporaryDirectory() as folder, mock.patch.object(sys, "path", [folder, *sys.path]):
+                path = f"{folder}/{name}.so"
+                command = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", path]
+                subprocess.run(
+                    command, input=EXTENSION % {"name": name, "symbol": symbol}, text=True, check=True
+                )
+                module, library = __import__(name), ctypes.CDLL(path)
+                for statement, native in (
+                    ("native.run()", module),
+                    ("native()", module.run),
+                    ("native.run()", module.Peers()),
+                    ("native.plain()", library),
+                    ("native()", library["plain"]),
+                ):
+                    with self.subTest(name, native=native):
+                        self.assertEqual(self.verdict(skipping(statement), native=native), name != "alone")
