@@ -129,13 +129,18 @@ class Steps:
 
 
 trainers: dict[int, Trainer] = {}
+own = threading.local()
 # Whether a step has been compiled with no hooks around it.
 has_hidden_steps = threading.Event()
 optimisers: weakref.WeakKeyDictionary[Any, Steps] = weakref.WeakKeyDictionary()
 
 
 def own_trainer() -> Trainer:
-    return trainers.get(threading.get_ident()) or trainers.setdefault(threading.get_ident(), Trainer())
+    """A thread may have the number of one that has ended."""
+    if not hasattr(own, "trainer"):
+        own.trainer = trainers[threading.get_ident()] = Trainer()
+    trainer: Trainer = own.trainer
+    return trainer
 
 
 def steps_of(optimiser: Any) -> Steps:

@@ -2,24 +2,37 @@
 
 From the variables that the code names, this follows every reference: containers, closures, bound methods and
 stored callbacks. In modules and classes it follows only the names that it has met so far, and those
-that a computed name may match. Native code is judged by the file that holds it.
+that a computed name may match.
 """
 
 import ast
-import ctypes
-import functools
+import dis
 import gc
-import inspect
-import linecache
-import mmap
-import os
 import re
 import sys
-import threading
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
+
+from _unstick_code import (
+    Routine,
+    Scope,
+    allowance,
+    bases_of,
+    fields_of,
+    is_library,
+    is_programs,
+    last_name,
+    members_of,
+    mentioned_in,
+    names_in,
+    routine_of,
+    source_of,
+    value_of,
+    walk,
+)
+from _unstick_native import is_native_collective, operators_namespace
 
 COLLECTIVE = re.compile(
     r"_?(all_?(reduce|gather|to_all)|reduce_scatter|gather_for_metrics)\w*|(manual_)?backward|step|(monitored_)?barrier"
@@ -43,9 +56,8 @@ COLLECTIVE_CLASSES = {
     "Lib",
     "_CDataBase",
 }
-# Apart, since a pattern that starts with plain text is found much faster.
-NATIVE_COLLECTIVES = (rb"c10d(::|\d+[A-Za-z_]{4})", rb"nccl([A-Z][a-z]{2}|\.so)", rb"MPI_[A-Z][a-z]{2}")
 LOADS_CODE = {"import_module", "__import__", "CDLL", "LoadLibrary", "dlopen", "load_library"}
+IMPORTS = dis.opmap["IMPORT_NAME"]
 GETS_BY_NAME = {"getattr", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
 GETS_ALL = {"vars", "globals", "locals", "__dict__"}
 CALLED_UNNAMED = {
@@ -61,202 +73,11 @@ CALLED_UNNAMED = {
     "__aenter__",
     "__aexit__",
 }
-# For all the searches of one error, so that a recovery stays quick.
-MOST_REFERENCES = 500_000
-COST_OF_A_FUNCTION = 200
-BYTES_A_REFERENCE = 4000
 ANY_CODE = object()  # Stands for code that can't be found, and so counts as a collective.
-
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-Scope = Mapping[str, object]
-
-
-class Routine(NamedTuple):
-    code: CodeType
-    scope: Scope
-
-
-class TooMuchError(Exception):
-    pass
-
-
-class Allowance(threading.local):
-    def __init__(self) -> None:
-        self.renew()
-
-    def renew(self) -> None:
-        self.references = MOST_REFERENCES
-        self.loaded: list[tuple[range, str, str]] = []  # Each native file's addresses, stem and path.
-        self.verdicts: dict[object, bool] = {}  # On native code.
-
-    def spend(self, references: int) -> None:
-        self.references -= references
-        if self.references < 0:
-            raise TooMuchError
-
-
-allowance = Allowance()
-
-
-def is_programs(module: object) -> bool:
-    """PyTorch, unstick and the standard library pass exceptions on, and make no collectives unasked."""
-    package = str(module).partition(".")[0]
-    return package not in sys.stdlib_module_names and not re.fullmatch(r"torch|_?unstick\w*", package)
-
-
-def is_library(scope: Scope) -> bool:
-    return "-packages/" in str(scope.get("__file__"))
-
-
-@functools.lru_cache(64)
-def parsed(source: str) -> dict[tuple[int, str], ast.Module]:
-    """The module and its functions, by their first lines and names. The lambdas of a line come together."""
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:  # The file has changed.
-        return {}
-    found = {(0, "<module>"): tree} if source else {}
-    for each in ast.walk(tree):
-        if isinstance(each, FUNCTIONS):
-            key = [*getattr(each, "decorator_list", ()), each][0].lineno, getattr(each, "name", "<lambda>")
-            found.setdefault(key, ast.Module([], [])).body.append(each)  # type: ignore[arg-type]
-    return found
-
-
-def source_of(code: CodeType) -> ast.AST | None:
-    allowance.spend(COST_OF_A_FUNCTION)
-    return parsed("".join(linecache.getlines(code.co_filename))).get((code.co_firstlineno, code.co_name))
-
-
-def routine_of(function: FunctionType) -> Routine:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    variables = dict.fromkeys(function.__code__.co_varnames + function.__code__.co_cellvars)
-    variables |= {name: each for name, cell in cells for each in gc.get_referents(cell)}
-    return Routine(function.__code__, ChainMap(variables, function.__globals__))
-
-
-def value_of(node: ast.AST | None, scope: Scope) -> Any:
-    """Of a variable or a chain of attributes. None if it takes running code to know."""
-    if not isinstance(node, ast.Attribute):
-        return scope.get(node.id) if isinstance(node, ast.Name) else None
-    if (owner := value_of(node.value, scope)) is None:
-        return None
-    parts = inspect.getattr_static(owner, "_modules", None)  # Those of an nn.Module.
-    return inspect.getattr_static(owner, node.attr, parts.get(node.attr) if type(parts) is dict else None)
-
-
-def bases_of(kind: type) -> tuple[type, ...]:
-    return tuple(type.__getattribute__(kind, "__mro__"))
-
-
-def members_of(owner: object) -> Scope:
-    """Of a module or a class."""
-    found: Scope = (object if issubclass(type(owner), ModuleType) else type).__getattribute__(
-        owner, "__dict__"
-    )
-    return found
-
-
-def fields_of(instance: object) -> Scope:
-    if any(type(members_of(each).get("__dict__")) is property for each in bases_of(type(instance))):
-        return {}  # A proxy's, which is the program's code.
-    try:
-        fields = object.__getattribute__(instance, "__dict__")
-    except (AttributeError, TypeError):
-        return {}
-    return fields if type(fields) is dict else {}
-
-
-def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (each for top in nodes for each in ast.walk(top))
-
-
-def last_name(node: ast.AST) -> str:
-    while isinstance(node, ast.Subscript | ast.Starred):
-        node = node.value
-    return str(getattr(node, "id", getattr(node, "attr", "")))
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from names_in(each)
-
-
-def mentioned_in(nodes: Iterable[ast.AST]) -> set[str]:
-    """Variables, attributes, and text that may be the name of one."""
-    found = (
-        vars(each).get(field) for each in walk(nodes) for field in ("id", "attr", "value", "module", "name")
-    )
-    return {each for each in found if isinstance(each, str)}
 
 
 def names_collective(code: CodeType) -> bool:
     return any(map(COLLECTIVE.fullmatch, names_in(code)))
-
-
-def stem_of(path: str) -> str:
-    return os.path.basename(path).partition(".")[0]
-
-
-@functools.cache
-def file_communicates(path: str) -> bool:
-    if re.fullmatch(r"libcuda|libunstick\w*", stem_of(path)):
-        return False
-    try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
-            allowance.spend(len(contents) // BYTES_A_REFERENCE)
-            return any(re.search(each, contents) for each in NATIVE_COLLECTIVES)
-    except OSError:
-        return True
-
-
-def native_code_communicates(place: int | str) -> bool:
-    """For the loaded file that has that address, or the name of that module or of one of its packages."""
-    if place not in allowance.verdicts:
-        if not (loaded := allowance.loaded):
-            with open("/proc/self/maps", errors="surrogateescape") as maps:
-                found = re.findall(r"(?m)^(\w+)-(\w+) ..x. [^/\n]*(/.*\.so\b.*)", maps.read())
-            loaded += (
-                (range(int(start, 16), int(end, 16)), stem_of(path), path) for start, end, path in found
-            )
-        allowance.verdicts[place] = any(
-            file_communicates(path)
-            for addresses, stem, path in loaded
-            if (place in addresses if isinstance(place, int) else stem in place.split("."))
-        )
-    return allowance.verdicts[place]
-
-
-def is_extension_that_communicates(module: object) -> bool:
-    return type(module) is str and is_programs(module) and native_code_communicates(module)
-
-
-def operators_namespace(value: object) -> str | None:
-    """For what torch.ops holds."""
-    if type(value).__name__ not in ("_OpNamespace", "OpOverloadPacket", "OpOverload", "TorchBindOpOverload"):
-        return None
-    fields = vars(value)
-    name = fields.get("_qualified_op_name") or fields.get("_name") or fields.get("name")
-    return str(name).partition("::")[0]
-
-
-def is_native_collective(value: Any) -> bool:
-    kind = type(value)
-    if namespace := operators_namespace(value):
-        return namespace not in ("aten", "prims")
-    if issubclass(kind, ctypes.CDLL):
-        return native_code_communicates(stem_of(str(object.__getattribute__(value, "_name"))))
-    if issubclass(kind, ctypes._CFuncPtr):  # type: ignore[attr-defined]
-        return native_code_communicates(ctypes.c_size_t.from_address(ctypes.addressof(value)).value)
-    if kind is BuiltinFunctionType or kind.__name__ in ("cython_function_or_method", "nb_func"):
-        return is_extension_that_communicates(value.__module__)
-    kind = value if issubclass(kind, type) else kind
-    if id(kind) not in allowance.verdicts:
-        modules = (type.__getattribute__(each, "__module__") for each in bases_of(kind))
-        allowance.verdicts[id(kind)] = any(map(is_extension_that_communicates, modules))
-    return allowance.verdicts[id(kind)]
 
 
 def is_collective(value: Any) -> bool:
@@ -288,6 +109,16 @@ def looked_up(names: set[str], scope: Scope) -> list[object]:
                 parts = (one.partition(".")[0].split("::") for one in operators)
                 values += (getattr(each, one[0]) for one in parts if names.issuperset(one))
     return [each for each in values if id(each) not in modules]
+
+
+def imported_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.ImportFrom):
+        return ["." * node.level + (node.module or "")]
+    return [each.name for each in node.names] if isinstance(node, ast.Import) else []
+
+
+def may_be_first_import(module: str) -> bool:
+    return module not in sys.modules and (is_programs(module) or module.startswith("torch.distributed"))
 
 
 def pattern_of(name: ast.AST) -> str:
@@ -364,7 +195,9 @@ class Search:
             yield from (each for each in values if type(each) is FunctionType or is_native_collective(each))
             return
         yield from (code.co_consts, *values)
-        if not names.isdisjoint({"eval", "exec", *LOADS_CODE, *GETS_BY_NAME, *GETS_ALL}):
+        if IMPORTS in code.co_code[::2] or not names.isdisjoint(
+            {"eval", "exec", *LOADS_CODE, *GETS_BY_NAME, *GETS_ALL}
+        ):
             tree = source_of(code)
             yield from self.behind_computed([tree], scope, owner) if tree else [ANY_CODE]
 
@@ -373,6 +206,8 @@ class Search:
         for node in walk(nodes):
             if isinstance(node, ast.Attribute) and node.attr == "__dict__":
                 yield from self.behind_member(node.value, ".*", scope, owner, is_inherited=False)
+            if any(map(may_be_first_import, imported_by(node))):
+                yield ANY_CODE
             if not isinstance(node, ast.Call):
                 continue
             name, arguments = last_name(node.func), node.args

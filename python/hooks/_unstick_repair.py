@@ -20,7 +20,15 @@ from _unstick_progress import (
     weights_of,
 )
 
-KINDS = (torch.Tensor, torch.UntypedStorage, torch.optim.Optimizer, torch.amp.GradScaler, ranks.DDP)
+KINDS = (
+    torch.Tensor,
+    torch.UntypedStorage,
+    torch.optim.Optimizer,
+    torch.amp.GradScaler,
+    ranks.DDP,
+    torch.nn.RNNBase,
+    torch.cuda.CUDAGraph,
+)
 
 lock = threading.RLock()
 scalers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -103,6 +111,17 @@ def reset_scalers(failed: list[Trainer]) -> None:
                 weight.grad = None
 
 
+def renew_recurrent_dropout(objects: list[Any]) -> None:
+    """cuDNN's state for it may be lost, and is made anew once the generator has been set.
+
+    That frees the old state, which a graph may still use.
+    """
+    has_dropout = any(vars(each).get("dropout") for each in objects if isinstance(each, torch.nn.RNNBase))
+    if has_dropout and not any(isinstance(each, torch.cuda.CUDAGraph) for each in objects):
+        for generator in torch.cuda.default_generators:
+            generator.set_state(generator.get_state())
+
+
 def tensors_among(objects: list[Any]) -> list[Any]:
     """Also notes the optimisers and scalers."""
     for each in objects:
@@ -157,7 +176,8 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         if is_engine_running:
             return
 
-        tensors.poison_unfound(message)
+        if tensors.poison_unfound(message):
+            renew_recurrent_dropout(objects)
         ranks.check_lost(lost)
         if any(each.has_lost_pass for each in everyone):
             ranks.reset_lone_reducers(objects)

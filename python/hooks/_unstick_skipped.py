@@ -13,22 +13,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
-from _unstick_flags import LOOPS, YIELDS, Flags, Program, Shared
-from _unstick_reach import (
+from _unstick_code import (
     FUNCTIONS,
     Routine,
     Scope,
     TooMuchError,
     allowance,
-    code_communicates,
-    communicates,
     is_programs,
     last_name,
     parsed,
-    search_from,
     source_of,
     value_of,
     walk,
+)
+from _unstick_flags import LOOPS, YIELDS, Flags, Shared
+from _unstick_program import Program
+from _unstick_reach import (
+    code_communicates,
+    communicates,
+    search_from,
 )
 
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")

@@ -123,14 +123,15 @@ def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> lis
     return found
 
 
-def poison_unfound(message: str) -> None:
-    """Those that only C++ holds. The library stops frees meanwhile, so nothing may be collected."""
+def poison_unfound(message: str) -> bool:
+    """Those that only C++ holds, if any. Frees are held up meanwhile, so nothing may be collected."""
     callback = PYFUNCTYPE(None, c_uint64, py_object)(torch._C._set_storage_data_ptr_access_error_msg)
     was_collecting = gc.isenabled()
     gc.disable()
-    library.unstick_python_poison_unfound(callback, py_object(PREFIX + message))
+    is_any = library.unstick_python_poison_unfound(callback, py_object(PREFIX + message))
     if was_collecting:
         gc.enable()
+    return bool(is_any)
 
 
 def test_layout() -> None:

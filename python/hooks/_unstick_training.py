@@ -161,13 +161,15 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
     accumulates = bool(kwargs.get("accumulate_grad"))
     if accumulates:
         before_pass(trainer, devices, outputs)
+    elif not trainer.devices:
+        wait(devices)  # For the last update by hand.
     errors_before = repair.errors
     trainer.is_in_pass = True
     try:
         result = engine(outputs, *args, **kwargs)
         if accumulates:
             trainer.checkpoint.write(devices)
-            updates.begin_round(trainer)
+        updates.begin_round(trainer)
     finally:
         with repair.lock:
             trainer.is_in_pass = False

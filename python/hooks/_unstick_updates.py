@@ -6,7 +6,7 @@ pass waits first, so only the latest round can be unfinished.
 
 import itertools
 import sys
-from ctypes import Structure, byref, c_bool, c_uint64
+from ctypes import Structure, byref, c_bool, c_uint32, c_uint64
 from typing import Any
 
 import _unstick_tensors as tensors
@@ -22,6 +22,8 @@ class Change(Structure):
     _fields_ = (
         ("round", c_uint64),
         ("previous", c_uint64),
+        ("count", c_uint32),
+        ("previous_count", c_uint32),
         ("is_lost", c_bool),
         ("is_recent", c_bool),
         ("is_hidden", c_bool),
@@ -54,14 +56,17 @@ def is_in_attempt(weight: Any) -> bool:
 
 
 def left_out(changed: list[tuple[Any, Change]], changes: list[tuple[Any, Change]]) -> list[Any]:
-    """The weights that were last updated together with those just changed; at first, any with gradients."""
-    before = {
-        each.previous
-        for weight, each in changed
-        if each.is_recent and (each.previous or weight.grad is not None)
-    }
-    return [
-        weight for weight, each in changes if each.round in before and (each.round or weight.grad is not None)
+    """Of an update that was under way: the weights that have had fewer changes than the last one made.
+
+    A first update is taken to be of all the weights of one type that have gradients.
+    """
+    recent = [(weight, each) for weight, each in changed if each.is_recent]
+    before = {each.previous for _, each in recent} - {0}
+    kinds = {type(weight) for weight, each in recent if not each.previous and weight.grad is not None}
+    return [weight for weight, each in recent if each.count < each.previous_count] + [
+        weight
+        for weight, each in changes
+        if each.round in before or (not each.round and type(weight) in kinds and weight.grad is not None)
     ]
 
 

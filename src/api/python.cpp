@@ -122,12 +122,17 @@ UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
   return static_cast<int>(blocks::take_verdict(address));
 }
 
-/// Calls `poison` for each lost storage that no search has found. It must run none of Python's code.
-UNSTICK_EXPORT void unstick_python_poison_unfound(void (*poison)(uint64_t storage, void* message),
-                                                  void* message) {
+/// Calls `poison` for each lost storage that no search has found, and returns whether there was any. It must
+/// run none of Python's code.
+UNSTICK_EXPORT int unstick_python_poison_unfound(void (*poison)(uint64_t storage, void* message),
+                                                 void* message) {
+  int is_any = 0;
   blocks::take_unfound([&](uint64_t storage, uint64_t start) {
-    if (driver::pytorch::has_memory(storage, start)) poison(storage, message);
+    if (!driver::pytorch::has_memory(storage, start)) return;
+    poison(storage, message);
+    is_any = 1;
   });
+  return is_any;
 }
 
 UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {

@@ -33,17 +33,18 @@ void fill(uint64_t slot, void* function) {
 
 }  // namespace
 
-void rebind(void* library, std::span<const Import> imports) {
+size_t rebind(void* library, std::span<const Import> imports) {
   const auto* map = static_cast<const link_map*>(library);
-  rebind(map->l_addr, address_of(map->l_ld), imports);
+  return rebind(map->l_addr, address_of(map->l_ld), imports);
 }
 
-void rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports) {
+size_t rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports) {
   const auto* section = as_pointer<const Elf64_Dyn*>(dynamic_section);
   const auto* symbols = as_pointer<const Elf64_Sym*>(dynamic_entry(section, DT_SYMTAB));
   const auto* names = as_pointer<const char*>(dynamic_entry(section, DT_STRTAB));
   const auto calls = relocations(section, DT_JMPREL, DT_PLTRELSZ);
   const auto data = relocations(section, DT_RELA, DT_RELASZ).subspan(dynamic_entry(section, DT_RELACOUNT));
+  size_t filled = 0;
   for (const auto& table : {calls, data}) {
     for (const Elf64_Rela& each : table) {
       const auto type = ELF64_R_TYPE(each.r_info);
@@ -51,9 +52,12 @@ void rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imp
       const std::string_view name = names + symbols[ELF64_R_SYM(each.r_info)].st_name;
       const auto found =
           std::find_if(imports.begin(), imports.end(), [&](auto& one) { return one.name == name; });
-      if (found != imports.end()) fill(base + each.r_offset, found->replacement);
+      if (found == imports.end()) continue;
+      fill(base + each.r_offset, found->replacement);
+      ++filled;
     }
   }
+  return filled;
 }
 
 }  // namespace unstick::driver

@@ -17,8 +17,8 @@ struct Import {
 };
 
 /// Interposes on one loaded library alone, by filling in its table of imports as the loader does. The rest
-/// of the process keeps the C library's own functions. Throws `Failure`.
-void rebind(void* library, std::span<const Import> imports);
-void rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports);
+/// of the process keeps the C library's own functions. Returns how many slots it filled, or throws `Failure`.
+size_t rebind(void* library, std::span<const Import> imports);
+size_t rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports);
 
 }  // namespace unstick::driver

@@ -1,8 +1,11 @@
 #include "driver/pytorch_storages.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <atomic>
 
+#include "driver/errors.hpp"
 #include "driver/imports.hpp"
 #include "driver/pytorch.hpp"
 
@@ -64,6 +67,11 @@ void find_own(std::atomic<Function>& own, const char* file, const char* name) {
   own = reinterpret_cast<Function>(function_of(file, name));
 }
 
+void rebind_all(const char* file, std::span<const Import> hooks) {
+  if (rebind(loaded_library(file), hooks) < hooks.size())
+    throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("the calls of {} can't be followed", file));
+}
+
 }  // namespace
 
 void watch_storages(void (*before)(), void (*after)(uint64_t)) {
@@ -73,7 +81,7 @@ void watch_storages(void (*before)(), void (*after)(uint64_t)) {
   after_storage = after;
   const std::array hooks{Import(make_names[0], make_and_report<0>), Import(make_names[1], make_and_report<1>),
                          Import(resize_name, resize_and_report)};
-  rebind(loaded_library("libtorch_cuda.so"), hooks);
+  rebind_all("libtorch_cuda.so", hooks);
 }
 
 bool has_memory(uint64_t storage, uint64_t start) {
@@ -84,8 +92,8 @@ bool has_memory(uint64_t storage, uint64_t start) {
 void watch_changes(void (*listener)(uint64_t, bool)) {
   find_own(own_count, "libtorch_cpu.so", count_name);
   change_listener = listener;
-  rebind(loaded_library("libtorch_cpu.so"), std::array{Import(count_name, count_and_report<false>)});
-  rebind(loaded_library("libtorch_python.so"), std::array{Import(count_name, count_and_report<true>)});
+  rebind_all("libtorch_cpu.so", std::array{Import(count_name, count_and_report<false>)});
+  rebind_all("libtorch_python.so", std::array{Import(count_name, count_and_report<true>)});
 }
 
 }  // namespace unstick::driver::pytorch

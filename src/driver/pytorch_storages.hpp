@@ -11,8 +11,9 @@ namespace unstick::driver::pytorch {
 void watch_storages(void (*before)(), void (*after)(uint64_t storage));
 
 /// Whether a kernel is one of `torch._foreach_add_` and its like.
-inline bool is_for_lists(std::string_view kernel) {
-  return kernel.find("multi_tensor_apply_kernel") != std::string_view::npos;
+inline bool may_change_lists(std::string_view kernel) {
+  return kernel.find("multi_tensor_apply_kernel") != std::string_view::npos &&
+         kernel.find("LpNorm") == std::string_view::npos;
 }
 
 /// The rest reads PyTorch's objects, so it may be used only once python/hooks has tested their layout.

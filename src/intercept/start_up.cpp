@@ -9,6 +9,7 @@
 #include "driver/instance_lifetime.hpp"
 #include "intercept/exports.hpp"
 #include "intercept/unseen_faults.hpp"
+#include "lost_work/updates.hpp"
 #include "options/settings.hpp"
 #include "report/publish.hpp"
 #include "slicing/stream_lock.hpp"
@@ -86,7 +87,10 @@ void after_first_init() {
   driver::environment::remember();
   static std::once_flag once;
   std::call_once(once, [] {
-    pthread_atfork(nullptr, nullptr, [] { current_mode = Mode::forked; });
+    pthread_atfork(nullptr, nullptr, [] {
+      current_mode = Mode::forked;
+      lost_work::updates::begin_round(0);  // Its locks may be held by threads that are gone.
+    });
     driver::exit_handlers::mark_first_instance();
     watch_exit();
   });

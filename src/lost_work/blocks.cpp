@@ -201,6 +201,14 @@ void record_work(objects::Timeline& timeline, Place::Point point) {
   creator.latest.place.move_to(timeline, point);
 }
 
+void record_start_of_capture() {
+  // PyTorch has just filled its generators' seeds, on a stream that nothing waits for. Each replay fills them
+  // anew.
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  table.for_each_in_group(*own_creator(), [](Block& block) { block.storage = 0; });
+}
+
 void record_captured_work() {
   Creator& creator = *own_creator();
   creator.latest.fate = LatestWork::Fate::captured;

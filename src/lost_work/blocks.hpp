@@ -44,6 +44,7 @@ void record_storage(uint64_t storage);
 
 /// These are for the calling thread, inside a `CallScope`.
 void record_work(objects::Timeline& timeline, Place::Point point);
+void record_start_of_capture();
 void record_captured_work();
 void record_rejected_work();
 void record_good_wait();

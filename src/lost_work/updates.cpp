@@ -11,6 +11,9 @@ namespace {
 /// An update computes each weight's change in a few launches.
 constexpr uint64_t most_works_between_changes = 32;
 
+/// python/hooks tests the reports with a tensor on the host, which is no block.
+constexpr uint64_t round_of_self_test = 1;
+
 struct PlacedChange {
   Change change;
   Place place;
@@ -23,28 +26,38 @@ struct ChangeTable {
   size_t next_sweep = 0;
 };
 
-}  // namespace
-
-void record_change(uint64_t start, bool is_ahead) {
-  if (!is_watched()) return;
-  using Fate = blocks::LatestWork::Fate;
-  const blocks::LatestWork& latest = blocks::latest_work();
+void record(uint64_t start, bool is_ahead, uint32_t count) {
+  const std::optional<objects::Tick> born = blocks::born(start);
+  if (!born && detail::round != round_of_self_test) return;
   auto& table = immortal<ChangeTable>();
   const std::lock_guard lock(table.mutex);
   if (table.all.size() >= table.next_sweep) {
     std::erase_if(table.all, [](const auto& each) { return blocks::born(each.first) != each.second.born; });
     table.next_sweep = 2 * table.all.size() + 16384;
   }
-  const std::optional<objects::Tick> born = blocks::born(start);
   PlacedChange& known = table.all[start];
   if (known.born != born) known = {.change = {}, .place = {}, .born = born.value_or(0)};
   Change& change = known.change;
-  if (change.round != detail::round) change.previous = std::exchange(change.round, detail::round);
+  if (change.round != detail::round) {
+    change.previous = std::exchange(change.round, detail::round);
+    change.previous_count = std::exchange(change.count, 0);
+  }
+  using Fate = blocks::LatestWork::Fate;
+  const blocks::LatestWork& latest = blocks::latest_work();
+  change.count += count;
   change.is_lost = !is_ahead && latest.fate == Fate::rejected;
   change.is_hidden = is_ahead || latest.fate == Fate::captured;
   change.is_recent = true;
   known.place = latest.place;
 }
+
+}  // namespace
+
+void record_change(uint64_t start, bool is_ahead) {
+  if (is_watched()) record(start, is_ahead, 1);
+}
+
+void record_possible_change(uint64_t word) { record(word, false, 0); }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   auto& table = immortal<ChangeTable>();

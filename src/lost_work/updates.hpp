@@ -13,6 +13,8 @@ namespace unstick::lost_work::updates {
 struct Change {
   uint64_t round = 0;     ///< 0 if there has been none.
   uint64_t previous = 0;  ///< The last round before it in which the memory was changed.
+  uint32_t count = 0;     ///< Of the operations that PyTorch reported in each of those rounds.
+  uint32_t previous_count = 0;
   bool is_lost = false;
   bool is_recent = false;  ///< At the fault, so the update may have been under way.
   bool is_hidden = false;  ///< It is made by compiled code or in a graph, so nothing shows how far it came.
@@ -28,6 +30,9 @@ inline bool is_watched() { return detail::round != 0; }
 
 /// The thread's latest work changes the memory at `start`, or later work will if `is_ahead`.
 void record_change(uint64_t start, bool is_ahead);
+
+/// It may change the block that starts at this word, if there is one.
+void record_possible_change(uint64_t word);
 
 /// Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);

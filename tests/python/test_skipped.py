@@ -104,7 +104,7 @@ STORED_CALLBACKS = (
     "try:\n fault()\n list(map(average, [x]))\nexcept: pass",
     "try:\n fault()\n getattr(trainer, 'exchange')()\nexcept: pass",
     "def f(then):\n try:\n  fault()\n  then(x)\n except: pass\nf(average)",
-    "many = [[n] for n in range(200_000)]\ntry:\n fault()\n log(many)\nexcept: pass",
+    "many = [[n] for n in range(400_000)]\ntry:\n fault()\n log(many)\nexcept: pass",
 )
 FLAGS = (
     "try: y = fault()\nexcept: y = None\ntry: average(y.real)\nexcept AttributeError: pass",
@@ -136,6 +136,8 @@ COMPUTED_NAMES = (
     "getattr(trainer, f'{name}change')()",
     "getattr(dist, name)(x)",
     "eval(name)",
+    "import not_yet_loaded",
+    "load()",
     "exec(name)",
     "importlib.import_module(name).run()",
     "operator.methodcaller(name)(trainer)",
@@ -154,9 +156,12 @@ HARMLESS_NAMES = (
     "log(vars(trainer), state.__dict__)",
     "call(state, name)",
     "state.eval()",
+    "import this",
 )
 LOOKING_UP = """
 def call(owner, what): getattr(owner, what)()
+def load():
+    from not_yet import loaded
 class Hooks:
     def run(self, what): getattr(self, "on_" + what)()
     def on_end(self): average(1)

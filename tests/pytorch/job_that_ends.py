@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from contextlib import suppress
 
 os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
@@ -36,18 +37,16 @@ def in_one_try(model, optimiser, ids):
 
 
 def leaving_out_the_pass(model, optimiser, ids):
-    """The flag is set in another function, where a reading of the source doesn't find it."""
-    losses = []
-
-    def keep(loss):
-        losses.append(loss)
-
+    """The flag passes through a file, where a reading of the source doesn't find it."""
     loss = model(ids)
-    with suppress(RuntimeError):
-        gpu.synchronize()
-        keep(loss)
-    for each in losses:
-        each.backward()
+    with tempfile.TemporaryFile(buffering=0) as file:
+        descriptor = file.fileno()
+        with suppress(RuntimeError):
+            gpu.synchronize()
+            os.write(descriptor, b"good")
+        is_good = os.fstat(descriptor).st_size > 0
+    if is_good:
+        loss.backward()
         optimiser.step()
         return True
 

@@ -66,6 +66,24 @@ class Tensors(Case):
         for each in lost.kept:
             self.assert_lost(each)
 
+    @on_real_gpu
+    def test_pytorchs_own_state_for_random_numbers_serves_on(self):
+        graph, recurrent = torch.cuda.CUDAGraph(), torch.nn.LSTM(1, 2, 2, dropout=0.5).cuda()
+        with torch.cuda.graph(graph):
+            noise = torch.rand(1, device="cuda")
+        graph.replay()
+        first = noise.item()
+        gpu.fault()
+        self.take_error()
+        graph.replay()
+        self.assertNotEqual(noise.item(), first)
+        del graph
+        with self.assertRaises(RuntimeError):
+            recurrent(self.look_up(0))[0].cpu()
+        with suppress(RuntimeError):
+            gpu.synchronize()
+        self.assertTrue(recurrent(self.table)[0].isfinite().all())
+
     def test_its_memory_serves_again(self):
         for _ in range(2):
             lost = self.look_up(0)

@@ -202,8 +202,6 @@ class Training(Case):
             "directly": lambda it: it.sub_(it.grad),
             "by_data": lambda it: it.data.add_(it.grad * -0.1),
         }
-        if gpu.TYPE == "cuda":
-            changes["as_list"] = lambda it: torch._foreach_sub_([it], [it.grad])
         for steps_before, (name, change) in enumerate(changes.items()):
             with self.subTest(name), new_thread() as run:
                 model, batch = Model(), batches(1)[0]
@@ -232,6 +230,57 @@ class Training(Case):
                 with self.assertRaisesRegex(RuntimeError, ASSERT):
                     run(update, model, batch, 1)
                 self.assert_half_updated(model)
+
+    def test_an_update_by_hand_that_the_error_cuts_short_between_two_phases(self):
+        def update(model, batch, must_fault):
+            gradients = torch.autograd.grad(model(batch), model.parameters())
+            for weight in model.parameters():
+                weight.data.mul_(0.9)
+            if must_fault:
+                gpu.synchronize()
+                gpu.fault()
+                gpu.synchronize()
+            for weight, gradient in zip(model.parameters(), gradients, strict=True):
+                weight.data.sub_(gradient)
+
+        model, batch = Model(), batches(1)[0]
+        with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
+            run(update, model, batch, False)
+            run(update, model, batch, True)
+        self.assert_half_updated(model)
+
+    @on_real_gpu
+    def test_each_weight_of_a_long_list_that_is_half_updated_raises(self):
+        def update():
+            torch.cat(list(model)).sum().backward()
+            gpu.synchronize()
+            torch.cuda._sleep(10**8)
+            with torch.no_grad():
+                torch._foreach_mul_(list(model), 0.9)
+                gpu.fault()
+                torch._foreach_sub_(list(model), [each.grad for each in model])
+            gpu.synchronize()
+
+        model = torch.nn.ParameterList(torch.ones(2) for _ in range(150)).cuda()
+        with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
+            run(update)
+        self.assert_half_updated(model)
+
+    def test_a_model_whose_input_is_updated_by_hand_is_whole(self):
+        def search_for_input():
+            given = gpu.upload(torch.ones(4)).requires_grad_()
+            model.layers[0](given).sum().backward()
+            given.data.add_(given.grad.sign())
+            gpu.synchronize()
+            gpu.fault()
+            on_host = torch.nn.Linear(2, 2)
+            self.take_error()
+            return on_host
+
+        model = Model()
+        with new_thread() as run:
+            self.assertTrue(run(search_for_input).weight.isfinite().all())
+        self.assertEqual(contents(model.state_dict()), contents(Model().state_dict()))
 
     def test_weights_that_are_only_given_gradients_or_first_values_are_whole(self):
         def make_another():

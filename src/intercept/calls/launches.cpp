@@ -12,6 +12,7 @@
 #include "lost_work/updates.hpp"
 #include "options/settings.hpp"
 #include "recovery/runtime.hpp"
+#include "support/bytes.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -113,13 +114,16 @@ struct Translation {
   return result;
 }
 
-/// PyTorch doesn't report what an operation on lists of tensors changes. That is the first list, with whose
-/// addresses the kernel's arguments begin.
-void record_changed_list(const objects::Kernel& kernel, const KernelLaunch& launch) {
-  if (!driver::pytorch::is_for_lists(kernel.name())) return;
-  objects::Pointers first;
-  diagnose::find_pointers(kernel, launch.parameters, launch.extra, first);
-  for (size_t i = 0; i < first.count; ++i) lost_work::updates::record_change(first.words[i].address, false);
+/// PyTorch doesn't report what an operation on lists of tensors changes. Its first argument has the addresses
+/// of them all.
+void record_changed_lists(const objects::Kernel& kernel, const KernelLaunch& launch) {
+  const auto* layout = kernel.known_parameters();
+  if (!driver::pytorch::may_change_lists(kernel.name()) || layout == nullptr || layout->empty()) return;
+  const objects::GivenArguments given(*layout, launch.parameters, launch.extra);
+  const auto* lists = static_cast<const char*>(given.at(0));
+  for (size_t at = 0; lists != nullptr && at + sizeof(uint64_t) <= layout->front().size;
+       at += sizeof(uint64_t))
+    lost_work::updates::record_possible_change(load_unaligned<uint64_t>(lists + at));
 }
 
 }  // namespace
@@ -173,7 +177,7 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
     lost_work::blocks::record_foreign_loss(known.entry.pointers);
   }
   if (lost_work::updates::is_watched()) [[unlikely]] {
-    record_changed_list(known.function->kernel(), launch);
+    record_changed_lists(known.function->kernel(), launch);
   }
   return result;
 }

@@ -58,6 +58,7 @@ CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, Function
   const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
   if (result == CUDA_SUCCESS && known != nullptr) captures::begin(*known, {into});
+  if (lost_work::blocks::are_followed()) lost_work::blocks::record_start_of_capture();
   return result;
 }
 

@@ -1,0 +1,142 @@
+"""Reads the program's code and variables without running any of it, within an allowance of work."""
+
+import ast
+import functools
+import gc
+import inspect
+import linecache
+import re
+import sys
+import threading
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+# For all the searches of one error, so that a recovery stays quick.
+MOST_REFERENCES = 1_000_000
+COST_OF_A_FUNCTION = 200
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+Scope = Mapping[str, object]
+
+
+class Routine(NamedTuple):
+    code: CodeType
+    scope: Scope
+
+
+class TooMuchError(Exception):
+    pass
+
+
+class Allowance(threading.local):
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.references = MOST_REFERENCES
+        self.loaded: list[tuple[range, str, str]] = []  # Each native file's addresses, stem and path.
+        self.verdicts: dict[object, bool] = {}  # On native code.
+
+    def spend(self, references: int) -> None:
+        self.references -= references
+        if self.references < 0:
+            raise TooMuchError
+
+
+allowance = Allowance()
+
+
+def is_programs(module: object) -> bool:
+    """PyTorch, unstick and the standard library pass exceptions on, and make no collectives unasked."""
+    package = str(module).partition(".")[0]
+    return package not in sys.stdlib_module_names and not re.fullmatch(r"torch|_?unstick\w*", package)
+
+
+def is_library(scope: Scope) -> bool:
+    return "-packages/" in str(scope.get("__file__"))
+
+
+@functools.lru_cache(64)
+def parsed(source: str) -> dict[tuple[int, str], ast.Module]:
+    """The module and its functions, by their first lines and names. The lambdas of a line come together."""
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The file has changed.
+        return {}
+    found = {(0, "<module>"): tree} if source else {}
+    for each in ast.walk(tree):
+        if isinstance(each, FUNCTIONS):
+            key = [*getattr(each, "decorator_list", ()), each][0].lineno, getattr(each, "name", "<lambda>")
+            found.setdefault(key, ast.Module([], [])).body.append(each)  # type: ignore[arg-type]
+    return found
+
+
+def source_of(code: CodeType) -> ast.AST | None:
+    allowance.spend(COST_OF_A_FUNCTION)
+    return parsed("".join(linecache.getlines(code.co_filename))).get((code.co_firstlineno, code.co_name))
+
+
+def routine_of(function: FunctionType) -> Routine:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    variables = dict.fromkeys(function.__code__.co_varnames + function.__code__.co_cellvars)
+    variables |= {name: each for name, cell in cells for each in gc.get_referents(cell)}
+    return Routine(function.__code__, ChainMap(variables, function.__globals__))
+
+
+def value_of(node: ast.AST | None, scope: Scope) -> Any:
+    """Of a variable or a chain of attributes. None if it takes running code to know."""
+    if not isinstance(node, ast.Attribute):
+        return scope.get(node.id) if isinstance(node, ast.Name) else None
+    if (owner := value_of(node.value, scope)) is None:
+        return None
+    parts = inspect.getattr_static(owner, "_modules", None)  # Those of an nn.Module.
+    return inspect.getattr_static(owner, node.attr, parts.get(node.attr) if type(parts) is dict else None)
+
+
+def bases_of(kind: type) -> tuple[type, ...]:
+    return tuple(type.__getattribute__(kind, "__mro__"))
+
+
+def members_of(owner: object) -> Scope:
+    """Of a module or a class."""
+    found: Scope = (object if issubclass(type(owner), ModuleType) else type).__getattribute__(
+        owner, "__dict__"
+    )
+    return found
+
+
+def fields_of(instance: object) -> Scope:
+    if any(type(members_of(each).get("__dict__")) is property for each in bases_of(type(instance))):
+        return {}  # A proxy's, which is the program's code.
+    try:
+        fields = object.__getattribute__(instance, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return fields if type(fields) is dict else {}
+
+
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (each for top in nodes for each in ast.walk(top))
+
+
+def last_name(node: ast.AST) -> str:
+    while isinstance(node, ast.Subscript | ast.Starred):
+        node = node.value
+    return str(getattr(node, "id", getattr(node, "attr", "")))
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from names_in(each)
+
+
+def mentioned_in(nodes: Iterable[ast.AST]) -> set[str]:
+    """Variables, attributes, and text that may be the name of one."""
+    found = (
+        vars(each).get(field) for each in walk(nodes) for field in ("id", "attr", "value", "module", "name")
+    )
+    return {each for each in found if isinstance(each, str)}

@@ -1,0 +1,68 @@
+"""Finds the program's live functions and objects, which may read a flag wherever it was set."""
+
+import builtins
+import functools
+import gc
+import re
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from _unstick_code import Scope, TooMuchError, allowance, is_library, is_programs
+
+# A comprehension is read with its function. PyTorch's hooks only pass on the operation that they are given.
+UNREAD = re.compile(r"<(?!lambda)|__torch_(dispatch|function)__")
+OBJECTS_A_REFERENCE = 100
+
+
+def holders_of(*objects: object) -> list[Any]:
+    """Not from a list of all objects, which would hold the tuples that other threads are still building."""
+    allowance.spend(sys.getallocatedblocks() // OBJECTS_A_REFERENCE if objects else 0)
+    return gc.get_referrers(*objects) if objects else []
+
+
+def subclasses_of(kind: type) -> Iterator[type]:
+    yield kind
+    subclasses: list[type] = type.__subclasses__(kind)
+    for each in subclasses:
+        yield from subclasses_of(each)
+
+
+class Program:
+    """The live functions of the program's own files, and of the library that catches the error."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.instances: dict[str, list[object]] = {}
+        self.results: set[str] = set()  # What returns a flag: a function, or a special method's class.
+        self.read: dict[object, tuple[bool, bool, Any]] = {}  # The outcome of each reading of a function.
+        self.tested: set[object] = set()  # The shared flags whose readers have been looked at.
+
+    def has(self, scope: Scope) -> bool:
+        module = str(scope.get("__name__"))
+        return (not is_library(scope) or module.partition(".")[0] == self.package) and is_programs(module)
+
+    @functools.cached_property
+    def functions(self) -> list[FunctionType]:
+        found = [each for each in holders_of(vars(builtins)) if type(each) is FunctionType]
+        if re.compile not in found:  # The program has called gc.freeze, which hides its older functions too.
+            raise TooMuchError
+        return [each for each in found if self.has(each.__globals__) and not UNREAD.match(each.__name__)]
+
+    def owners_of(self, code: CodeType) -> list[object]:
+        """What `self` may be in that method."""
+        name = next((class_of(each) for each in self.named({code.co_name}) if each.__code__ is code), "")
+        if name not in self.instances:
+            classes = (each for each in subclasses_of(object) if each.__name__ == name)
+            kinds = {id(one): one for each in classes for one in subclasses_of(each)}
+            self.instances[name] = [each for each in holders_of(*kinds.values()) if id(type(each)) in kinds]
+        return self.instances[name]
+
+    def named(self, names: set[str]) -> list[FunctionType]:
+        allowance.spend(len(self.functions) // OBJECTS_A_REFERENCE)
+        return [each for each in self.functions if each.__name__ in names]
+
+
+def class_of(function: FunctionType) -> str:
+    return function.__qualname__.rpartition(".")[0].rpartition(".")[2]
