@@ -42,6 +42,9 @@ if(UNSTICK_SANITIZE)
   add_compile_options("$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:${is_reader}>>:-fno-sanitize=null,vptr,alignment,pointer-overflow>")
   add_compile_definitions(UNSTICK_CHECK_LOCK_ORDER)
   add_link_options(-fsanitize=${UNSTICK_SANITIZE})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    include(cmake/clang_sanitizers.cmake)
+  endif()
 endif()
 
 # The toolkit's headers without its libraries.

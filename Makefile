@@ -14,7 +14,7 @@ TORCH ?= 2.11.0
 TORCH_VENV = $(CURDIR)/build/torch-$(TORCH)
 
 PRESETS := release asan tsan
-# The sanitizers of g++ 12 and 13 can't start under the wide address randomisation of recent kernels.
+# Older sanitizers can't start under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 BUILD_RELEASE := cmake --build --preset release -j $(JOBS)
 

@@ -29,9 +29,15 @@ TEST_F(Unheard, AnIgnoredWaitLeavesTheErrorToTheNextCheckedCall) {
 }
 
 TEST_F(UnheardOnSim, AProgramThatIgnoresAllItsWaitsGetsOneErrorAndRunsNothingBeforeIt) {
+  CUfunction add = gpu.kernel("add");
   gpu.crash(stream);
   cuStreamSynchronize(stream);
-  gpu.run("add", stream, word, 1U, 10U);
+  // Not through a helper, which a sanitizer would make store the result.
+  unsigned count = 1;
+  unsigned amount = 10;
+  CUdeviceptr target = word;
+  std::array<void*, 3> arguments{&target, &count, &amount};
+  cuLaunchKernel(add, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
   EXPECT_RESULT(cuEventRecord(event, stream), illegal_address);
   for (int round = 0; round < 3; ++round) {
     EXPECT_OK(gpu.run("add", stream, word, 1U, 100U));
@@ -169,6 +175,9 @@ CUresult dot_in_static_cublas(CUdeviceptr word, unsigned* result) {
 }
 
 TEST_F(CublasOnSim, ARoutineThatIsLinkedStaticallyCanBeRetried) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan gives the program its own malloc, and the handle then keeps a lock";
+#endif
   unsigned result = 0;
   gpu.crash(nullptr);
   EXPECT_RESULT(dot_in_static_cublas(word, &result), illegal_address);
