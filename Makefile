@@ -4,8 +4,8 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 # Many of the simulator's tests sleep.
 TEST_JOBS ?= $(shell expr 2 \* $(JOBS))
-# The driver makes contexts one at a time, so more processes gain little.
-GPU_JOBS ?= 4
+# Processes that fault at once can stall the GPU, or worse: see docs/support.md.
+GPU_JOBS ?= 1
 DRILLS ?= 1000
 # For bench/run.py, such as `--only launch_1 start --rounds 5`.
 BENCH_FLAGS ?=

@@ -22,14 +22,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-# The slowest sources come first, each with the modules that it needs.
+# Each with the modules that it needs.
 SOURCES = {"triton": ["torch", "triton"], "torch": ["torch"], "cupy": ["cupy"], "cpp": []}
-PROCESSES_AT_ONCE, TIME_LIMIT_S = 4, 60
+TIME_LIMIT_S = 60
 MOST_LINES = 12
 # Eight of the guilty stream's, and the kernel that may be keeping a second stream busy.
 MOST_SUSPECTS = 8 + 1
@@ -158,14 +157,13 @@ def run_table(unstick: list[str], programs: dict[str, list[str]]) -> list[Row]:
         listing = subprocess.run([*program, "--list"], stdout=subprocess.PIPE, text=True, check=True)
         return [line.split() for line in listing.stdout.splitlines()]
 
-    with ThreadPoolExecutor(PROCESSES_AT_ONCE) as pool:
-        listings = pool.map(processes, programs.values())
-        runs = [
-            pool.submit(run_cases, unstick, source, program, cases)
-            for (source, program), listing in zip(programs.items(), listings, strict=True)
-            for cases in listing
-        ]
-    return [row for run in runs for row in run.result()]
+    # One process at a time: see "Several processes on one GPU" in docs/support.md.
+    return [
+        row
+        for source, program in programs.items()
+        for cases in processes(program)
+        for row in run_cases(unstick, source, program, cases)
+    ]
 
 
 def print_table(rows: list[Row], verbose: bool) -> None:

@@ -142,7 +142,7 @@ gpu_python_line(jax jax_work.py 3 jax_work.py ${CUDAToolkit_NVCC_EXECUTABLE})
 set(faults ${PROJECT_SOURCE_DIR}/tests/faults)
 add_executable(gpu_faults ${faults}/faults.cu ${faults}/heap.cu)
 gpu_script_test(faults.table ../faults/table.py --unstick $<TARGET_FILE:unstick_cli> --program $<TARGET_FILE:gpu_faults>)
-set_tests_properties(gpu.faults.table PROPERTIES PROCESSORS 4)
+set_tests_properties(gpu.faults.table PROPERTIES RUN_SERIAL ON)
 
 foreach(form static_runtime shared_runtime per_thread_stream)
   gpu_test(shipped.${form} ${one_fault} -- $<TARGET_FILE:gpu_${form}>)

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from captures import BUILT, HERE, ON_GPU, CaptureTest, line_of
 from installation import need_gpu
@@ -42,10 +41,8 @@ class Lines(CaptureTest):
     def test_table(self):
         need_gpu()
         self.python = python_with("torch", "triton", "cupy")
-        with ThreadPoolExecutor(3) as pool:
-            misses = [
-                pool.submit(self.miss, source, each) for source, cases in CASES.items() for each in cases
-            ]
-        misses = [each.result() for each in misses if each.result()]
+        misses = [
+            miss for source, cases in CASES.items() for each in cases if (miss := self.miss(source, each))
+        ]
         print(*misses, sep="\n", file=sys.stderr)
         self.assertLessEqual(len(misses), MOST_MISSES, misses)
