@@ -403,7 +403,8 @@ void Worker::run(std::function<void()> task) {
 /// A child may end between the cancelling of a retired driver's thread and the join. LeaksOnSim counts
 /// threads.
 extern "C" [[gnu::visibility("default")]] const char* tsan_suppressions() asm("__tsan_default_suppressions");
-const char* tsan_suppressions() { return "thread:sim::take_footprint"; }
+// The second line is for copies of the driver, whose symbols clang's symbolizer can't read.
+const char* tsan_suppressions() { return "thread:sim::take_footprint\nthread:libc_hooks::*start_thread"; }
 #endif
 
 int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
