@@ -58,9 +58,9 @@ class FromGit(Wheel, InstallationTest):
         cls.call(sys.executable, "-m", "venv", "venv")
         cls.unstick = cls.directory / "venv/bin/unstick"
         cls.python = [cls.directory / "venv/bin/python"]
-        # Optimising, or g++, would take most of the time, and the other tests run that library.
+        # Optimising would take most of the time, and the other tests run the optimised library.
         quickly = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
-        cls.call(*cls.python, "-m", "pip", "wheel", quickly, f"git+{ROOT.as_uri()}", env={"CXX": "clang++"})
+        cls.call(*cls.python, "-m", "pip", "wheel", quickly, f"git+{ROOT.as_uri()}")
         cls.call(ROOT / "scripts/tag-wheel", f"unstick-{VERSION}-py3-none-linux_x86_64.whl")
         (cls.wheel,) = cls.directory.glob(f"unstick-{VERSION}-py3-none-manylinux_2_*_x86_64.whl")
         cls.call(*cls.python, "-m", "pip", "install", "--no-index", cls.wheel)
