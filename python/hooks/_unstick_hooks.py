@@ -5,6 +5,7 @@ import weakref
 from contextvars import Context
 from ctypes import c_uint64
 
+import _unstick_in_place as in_place
 import _unstick_ranks as ranks
 import _unstick_repair as repair
 import _unstick_tensors as tensors
@@ -80,7 +81,8 @@ def search(
     repair.record_error(cause.decode(errors="replace"))
     ranks.check_error(thread, is_gloo)
     new_tasks = set(owed) - set(endings)
-    objects = tensors.live_objects(Context, *repair.KINDS) if is_first or may_find or new_tasks else []
+    must_search = is_first or may_find or new_tasks or in_place.all_losses()
+    objects = tensors.live_objects(Context, *repair.KINDS) if must_search else []
     follow_tasks(new_tasks, objects)
     repair.repair(objects, is_first, thread)
     return ""

@@ -4,6 +4,7 @@ import threading
 import weakref
 from typing import Any
 
+import _unstick_in_place as in_place
 import _unstick_ranks as ranks
 import _unstick_tensors as tensors
 import _unstick_updates as updates
@@ -20,6 +21,7 @@ from _unstick_progress import (
     weights_of,
 )
 
+NORM = torch.nn.modules.batchnorm._NormBase
 KINDS = (
     torch.Tensor,
     torch.UntypedStorage,
@@ -27,6 +29,7 @@ KINDS = (
     torch.amp.GradScaler,
     ranks.DDP,
     torch.nn.RNNBase,
+    NORM,
     torch.cuda.CUDAGraph,
 )
 
@@ -35,11 +38,6 @@ scalers: weakref.WeakSet[Any] = weakref.WeakSet()
 errors = 0  # That calls have returned for lost work.
 cause = ""
 is_any_damaged = False
-
-
-def is_in_attempt(optimiser: Any) -> bool:
-    """`unstick.attempt` will then put its weights, gradients and state back."""
-    return bool(getattr(optimiser, "_unstick_attempts", 0) > 0)
 
 
 def poison_weights(some: list[Any], during: str) -> None:
@@ -53,7 +51,7 @@ def poison_weights(some: list[Any], during: str) -> None:
 
 def poison_half_updated(optimiser: Any, steps: Steps) -> None:
     steps.is_updating = False
-    if is_in_attempt(optimiser):
+    if updates.is_in_attempt(optimiser):
         return
     weights = [each for each in weights_of(optimiser) if each.requires_grad]
     poison_weights(weights + list(tensors_in(optimiser.state)), "an optimiser's step")
@@ -72,7 +70,7 @@ def judge_updates(leaves: list[Any], everyone: list[Trainer], failing: Trainer |
 def drop_lost_pass(trainer: Trainer) -> None:
     global is_any_damaged
     for optimiser, steps in all_optimisers():
-        if steps.trainer not in (None, trainer) or is_in_attempt(optimiser):
+        if steps.trainer not in (None, trainer) or updates.is_in_attempt(optimiser):
             continue
         has_accumulated = trainer.passes - (steps if steps.trainer else trainer).passes_at_step > 1
         steps.has_accumulated = has_accumulated or (steps.has_accumulated and bool(steps.damaged))
@@ -153,6 +151,18 @@ def judge_steps(is_first: bool, failing: Trainer | None) -> list[Any]:
     return whole
 
 
+def judge_changes(objects: list[Any], found: list[Any], losses: list[in_place.Loss]) -> list[Any]:
+    """Returns the tensors that now raise. A norm that has lost a change has only missed that batch."""
+    owners = [each._buffers for each in objects if isinstance(each, NORM)] + [vars(each) for each in scalers]
+    owners += [vars(each).get("state") for each, _ in all_optimisers()]
+    own = [each for each in found if isinstance(each, torch.Tensor)]
+    leaves = [each for each in own if each.is_leaf and each.requires_grad]
+    is_updating_by_hand = any(not each.devices for each in list(trainers.values()))
+    trained = leaves if is_updating_by_hand else [weights_of(each) for each, _ in all_optimisers()]
+    looked_after = [*tensors_in([owners, trained, [each.grad for each in leaves]])]
+    return in_place.poison_stale(own, looked_after + updates.saved_by_attempts(), losses, cause)
+
+
 def repair(objects: list[Any], is_first: bool, thread: int) -> None:
     """`thread` is getting an error, which `is_first` if no thread has had one for this fault."""
     with lock, torch._C.DisableTorchFunction():
@@ -173,6 +183,8 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         lost = tensors.poison_lost(found + gradients, whole, message)
         stepped = set(map(id, weights))
         judge_updates([each for each in leaves if id(each) not in stepped], everyone, failing)
+        if losses := in_place.all_losses():
+            lost += judge_changes(objects, found, losses)
         if is_engine_running:
             return
 

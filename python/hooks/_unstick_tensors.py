@@ -2,7 +2,8 @@
 
 import gc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint32, c_uint64, c_void_p, py_object
 from itertools import starmap
 from typing import Any
@@ -64,6 +65,10 @@ def storages_of(tensor: Any) -> list[Any]:
         return []
 
 
+def all_storages(some: list[Any]) -> list[Any]:
+    return [storage for each in some for storage in storages_of(each)]
+
+
 def address_of(storage: Any) -> int:
     """0 for one that is poisoned, or that has no memory."""
     try:
@@ -94,6 +99,23 @@ def poison(tensor: Any, message: str) -> None:
             tensor.grad_fn.register_prehook(refuse)
 
 
+def flags_of(tensor: Any) -> c_uint64:
+    """The word of its storage that `poison` changes. PyTorch has no call that changes it back."""
+    return c_uint64.from_address(tensor.untyped_storage()._cdata + 56)
+
+
+@contextmanager
+def lifting_poison(tensor: Any, healthy_flags: int) -> Iterator[None]:
+    """It stays lifted unless the block fails."""
+    flags = flags_of(tensor)
+    poisoned_flags, flags.value = flags.value, healthy_flags
+    try:
+        yield
+    except BaseException:
+        flags.value = poisoned_flags
+        raise
+
+
 def is_lost(tensor: Any, verdict: int) -> bool:
     if verdict in (INTACT, LOST):
         return verdict == LOST
@@ -111,7 +133,7 @@ def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> lis
         verdicts = {address: verdict_at(address) for address in {address for _, address in placed}}
         judged = [(each, address, verdicts[address]) for each, address in placed if verdicts[address]]
         weights = [each for each, _, _ in judged if isinstance(each, torch.nn.Parameter)]
-        whole = {address_of(storage) for each in known_whole + weights for storage in storages_of(each)}
+        whole = set(map(address_of, all_storages(known_whole + weights)))
         lost = {
             address
             for each, address, verdict in judged
@@ -145,10 +167,12 @@ def test_layout() -> None:
 
 def test_poison() -> None:
     tensor = torch.zeros(2, device="cpu")
-    view = tensor[1:]
+    view, flags = tensor[1:], flags_of(tensor).value
     poison(tensor, "a test")
     with suppress(RuntimeError):
         view + 1
         raise AssertionError("a poisoned tensor can still be read")
     if not is_poisoned(view):
         raise AssertionError("a poisoned tensor doesn't say so")
+    with lifting_poison(tensor, flags):
+        view.add_(1)

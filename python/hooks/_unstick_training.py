@@ -25,7 +25,7 @@ from _unstick_progress import (
     tensors_in,
     weights_of,
 )
-from _unstick_tensors import live_objects
+from _unstick_tensors import library, live_objects
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 
@@ -181,6 +181,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
                 with suppress(RuntimeError):
                     wait({each})
             repair.repair(live_objects(*repair.KINDS), is_first=False, thread=trainer.thread)
+            library.unstick_python_forget_lost_changes()
     if has_failed:
         raise RuntimeError(f"unstick: the backward pass was lost to a CUDA error: {repair.cause}")
     return result

@@ -49,10 +49,18 @@ def take_change(storage: Any) -> Change:
     return change
 
 
-def is_in_attempt(weight: Any) -> bool:
-    """`unstick.attempt` will then put it back."""
-    snapshots = getattr(sys.modules.get("unstick._snapshot"), "open_snapshots", ())
-    return any(id(weight) in each.seen for each in list(snapshots))
+def open_snapshots() -> list[Any]:
+    return list(getattr(sys.modules.get("unstick._snapshot"), "open_snapshots", ()))
+
+
+def is_in_attempt(state: object) -> bool:
+    """`unstick.attempt` will then put that tensor or optimiser back."""
+    return any(id(state) in each.seen for each in open_snapshots())
+
+
+def saved_by_attempts() -> list[Any]:
+    seen = (each for snapshot in open_snapshots() for each in list(snapshot.seen.values()))
+    return [each for each in seen if isinstance(each, torch.Tensor)]
 
 
 def left_out(changed: list[tuple[Any, Change]], changes: list[tuple[Any, Change]]) -> list[Any]:
@@ -84,12 +92,17 @@ def half_updated(weights: list[Any], trainers: list[Trainer], failing: Trainer |
     return [each for each in found if not is_in_attempt(each)]
 
 
-def install() -> None:
-    if library.unstick_python_watch_changes() == 0:
-        probe = torch.zeros(1, device="cpu")
-        library.unstick_python_begin_round(1)
+def is_change_reported(probe: Any) -> bool:
+    library.unstick_python_begin_round(1)
+    with torch.inference_mode(probe.is_inference()):
         probe.add_(1)
-        library.unstick_python_begin_round(0)
-        if take_change(probe.untyped_storage()).round:
-            return
-    raise AssertionError("its changes to tensors can't be followed")
+    library.unstick_python_begin_round(0)
+    return bool(take_change(probe.untyped_storage()).round)
+
+
+def install() -> None:
+    probes = [torch.zeros(1, device="cpu")]
+    with torch.inference_mode():
+        probes.append(torch.zeros(1, device="cpu"))
+    if library.unstick_python_watch_changes() != 0 or not all(map(is_change_reported, probes)):
+        raise AssertionError("its changes to tensors can't be followed")

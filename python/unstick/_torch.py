@@ -70,16 +70,6 @@ def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
     snapshot.steps.append(partial(copy_back, part, part.clone()))
 
 
-def save_optimiser(snapshot: "Snapshot", optimiser: Any) -> None:
-    def count(change: int) -> None:
-        """This keeps python/hooks from giving up on weights that a fault has left half updated."""
-        optimiser._unstick_attempts = getattr(optimiser, "_unstick_attempts", 0) + change
-
-    count(1)
-    snapshot.callback(count, -1)
-    snapshot.save_attributes(optimiser)  # Which hold its groups and state, or another optimiser.
-
-
 def save(snapshot: "Snapshot", value: Any) -> bool:
     """False if the value is none of PyTorch's."""
     if isinstance(value, torch.Tensor):
@@ -92,9 +82,9 @@ def save(snapshot: "Snapshot", value: Any) -> bool:
         if isinstance(value, torch.jit.ScriptModule):  # Which keeps these elsewhere.
             parts = (*value.children(), *value.parameters(recurse=False), *value.buffers(recurse=False))
             snapshot.save(parts, is_given=False)
-    elif isinstance(value, torch.optim.Optimizer):
-        save_optimiser(snapshot, value)
-    elif hasattr(type(value), "state_dict") and hasattr(value, "__dict__"):  # As a scaler or a scheduler has.
+    elif hasattr(type(value), "state_dict") and hasattr(
+        value, "__dict__"
+    ):  # An optimiser, scaler or the like.
         snapshot.save_attributes(value)
     elif isinstance(value, torch.Generator):
         state = value.get_state()

@@ -9,6 +9,7 @@
 #include "driver/pytorch_storages.hpp"
 #include "intercept/work.hpp"
 #include "lost_work/collectives.hpp"
+#include "lost_work/in_place.hpp"
 #include "lost_work/updates.hpp"
 #include "objects/memory/marker_words.hpp"
 #include "recovery/runtime.hpp"
@@ -37,7 +38,11 @@ UNSTICK_EXPORT unstick_status unstick_python_wait_for_own() {
       first_error = static_cast<CUresult>(lost_work::tracker().give_again(lost_work::Queuer::self().marks));
     check(first_error, "the work failed");
     // Other threads' waits may have left nothing to wait for.
-    if (blocks::are_followed()) as_driver_call([] { blocks::record_good_wait(); });
+    if (!blocks::are_followed()) return;
+    as_driver_call([] {
+      blocks::record_good_wait();
+      lost_work::in_place::record_good_wait();
+    });
   });
 }
 
@@ -136,8 +141,38 @@ UNSTICK_EXPORT int unstick_python_poison_unfound(void (*poison)(uint64_t storage
 }
 
 UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
-  return at_boundary([] { driver::pytorch::watch_changes(lost_work::updates::record_change); });
+  return at_boundary([] {
+    driver::pytorch::watch_changes([](uint64_t start, bool is_ahead) {
+      lost_work::updates::record_change(start, is_ahead);
+      lost_work::in_place::record_change(start, is_ahead);
+    });
+    driver::pytorch::watch_inference([](uint64_t start) {
+      if (lost_work::updates::is_self_test()) lost_work::updates::record_change(start, true);
+      lost_work::in_place::record_change(start, true);
+    });
+  });
 }
+
+struct StackView {
+  explicit StackView(const lost_work::in_place::Stack& stack) : levels(stack.data()), depth(stack.size()) {}
+
+  const driver::python_frames::Level* levels;
+  size_t depth;
+};
+
+/// The fields of an `in_place::Loss`.
+using VisitLoss = void (*)(uint64_t thread, uint64_t start, bool is_ahead, const StackView* three_stacks);
+
+UNSTICK_EXPORT unstick_status unstick_python_visit_lost_changes(VisitLoss visit) {
+  return at_boundary([&] {
+    for (const lost_work::in_place::Loss& each : lost_work::in_place::losses()) {
+      const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.repeat)};
+      visit(each.thread, each.start, each.is_ahead, stacks.data());
+    }
+  });
+}
+
+UNSTICK_EXPORT void unstick_python_forget_lost_changes() { lost_work::in_place::forget_own_losses(); }
 
 UNSTICK_EXPORT void unstick_python_begin_round(uint64_t round) { lost_work::updates::begin_round(round); }
 

@@ -131,6 +131,16 @@ void for_each(FunctionRef<bool(Frame)> visit) {
   }
 }
 
+void copy_stack(std::vector<Level>& levels) {
+  levels.clear();
+  const Layout* known = layout();
+  for (const char* frame = innermost_frame(); frame != nullptr; frame = pointer_at(frame, known->previous)) {
+    levels.push_back({reinterpret_cast<uint64_t>(frame),
+                      reinterpret_cast<uint64_t>(pointer_at(frame, known->code)),
+                      load_unaligned<uint32_t>(frame + known->instruction)});
+  }
+}
+
 uint64_t position() {
   const char* frame = innermost_frame();
   if (frame == nullptr) return 0;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "support/function_ref.hpp"
 
@@ -41,6 +42,16 @@ class Frame {
 
 /// From the innermost, until `visit` returns false.
 void for_each(FunctionRef<bool(Frame)> visit);
+
+/// A frame as it is in memory, which is cheap to copy. python/hooks has the same layout.
+struct Level {
+  uint64_t frame;
+  uint64_t code;
+  uint64_t instruction;  ///< The low half of its address; in CPython 3.10, its index.
+};
+
+/// From the innermost. The interpreter's own frames are among them.
+void copy_stack(std::vector<Level>& levels);
 
 /// Stands for the instruction that this thread's innermost frame is running; 0 if there is none.
 uint64_t position();

@@ -33,12 +33,23 @@ constexpr std::array make_names{
 constexpr const char* resize_name = "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm";
 constexpr const char* count_name = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE";
 
+/// Each takes the tensor that is to be written, and at most two more words.
+using Write = uint64_t (*)(const Tensor&, uint64_t, uint64_t);
+constexpr std::array write_names{"_ZN2at26assert_no_internal_overlapERKNS_10TensorBaseE",
+                                 "_ZN2at20has_internal_overlapERKNS_10TensorBaseE",
+                                 "_ZN2at4_ops5zero_4callERNS_6TensorE",
+                                 "_ZN2at4_ops5copy_4callERNS_6TensorERKS2_b",
+                                 "_ZN2at4_ops12fill__Scalar4callERNS_6TensorERKN3c106ScalarE"};
+
 std::array<std::atomic<Make>, make_names.size()> own_makes;
 std::atomic<void (*)(uint64_t, size_t)> own_resize;
 std::atomic<void (*)(const Tensor&)> own_count;
 std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
 std::atomic<void (*)(uint64_t, bool)> change_listener;
+std::array<std::atomic<Write>, write_names.size()> own_writes;
+std::atomic<bool (*)()> is_inferring;
+std::atomic<void (*)(uint64_t)> write_listener;
 
 template <size_t Which>
 Tensor* make_and_report(Tensor* result, uint64_t first, uint64_t second, uint64_t third, uint64_t fourth,
@@ -60,6 +71,13 @@ void count_and_report(const Tensor& tensor) {
   own_count.load()(tensor);
   if (tensor->content != 0)
     change_listener.load()(as_pointer<const Counted*>(tensor->content)->content, IsAhead);
+}
+
+template <size_t Which>
+uint64_t report_and_write(const Tensor& tensor, uint64_t second, uint64_t third) {
+  if (is_inferring.load()() && tensor->content != 0)
+    write_listener.load()(as_pointer<const Counted*>(tensor->content)->content);
+  return own_writes[Which].load()(tensor, second, third);
 }
 
 template <class Function>
@@ -94,6 +112,18 @@ void watch_changes(void (*listener)(uint64_t, bool)) {
   change_listener = listener;
   rebind_all("libtorch_cpu.so", std::array{Import(count_name, count_and_report<false>)});
   rebind_all("libtorch_python.so", std::array{Import(count_name, count_and_report<true>)});
+}
+
+void watch_inference(void (*listener)(uint64_t)) {
+  for (size_t i = 0; i < write_names.size(); ++i) find_own(own_writes[i], "libtorch_cpu.so", write_names[i]);
+  find_own(is_inferring, "libc10.so", "_ZN3c1013InferenceMode10is_enabledEv");
+  write_listener = listener;
+  const std::array hooks{
+      Import(write_names[0], report_and_write<0>), Import(write_names[1], report_and_write<1>),
+      Import(write_names[2], report_and_write<2>), Import(write_names[3], report_and_write<3>),
+      Import(write_names[4], report_and_write<4>)};
+  for (const char* each : {"libtorch_cpu.so", "libtorch_cuda.so", "libtorch_python.so"})
+    rebind(loaded_library(each), hooks);
 }
 
 }  // namespace unstick::driver::pytorch

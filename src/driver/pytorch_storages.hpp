@@ -25,4 +25,8 @@ bool has_memory(uint64_t storage, uint64_t start);
 /// so beforehand instead, which is `is_ahead`.
 void watch_changes(void (*listener)(uint64_t start, bool is_ahead));
 
+/// Inference mode counts no changes to its own tensors. There `listener` is told ahead of an operation, once
+/// or more, when PyTorch checks that what it will write doesn't overlap itself, or is asked to overwrite it.
+void watch_inference(void (*listener)(uint64_t start));
+
 }  // namespace unstick::driver::pytorch

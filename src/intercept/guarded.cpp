@@ -11,6 +11,7 @@
 #include "intercept/calls/memory.hpp"
 #include "intercept/lost_work_errors.hpp"
 #include "lost_work/blocks.hpp"
+#include "lost_work/in_place.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/core/captures.hpp"
 #include "objects/core/event_times.hpp"
@@ -44,8 +45,10 @@ void confirm_legacy_work() {
 
 void after_good_wait(const Site& site) {
   // An allocator polls events in the middle of an operation.
-  if (lost_work::blocks::are_followed() && site.symbol.name() != std::string_view("cuEventQuery"))
+  if (lost_work::blocks::are_followed() && site.symbol.name() != std::string_view("cuEventQuery")) {
     lost_work::blocks::record_good_wait();
+    lost_work::in_place::record_good_wait();
+  }
   confirm_legacy_work();
   objects::event_times::after_good_wait();
   objects::Pool::after_good_wait();

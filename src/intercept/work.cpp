@@ -1,5 +1,6 @@
 #include "intercept/work.hpp"
 
+#include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
 #include "objects/memory/allocations.hpp"
 
@@ -29,11 +30,13 @@ void StreamWork::record_for_pytorch(objects::Tick stamp, const objects::LaunchRe
                                       ++log.works};
   lost_work::task_errors::record_work(*timeline_, point);
   if (!site_.only_reads) lost_work::blocks::record_work(*timeline_, point);
+  if (site_.is_graph_launch) lost_work::in_place::record_graph_launch();
 }
 
 void StreamWork::record_rejection(CUresult answer) const {
   if (answer == CUDA_SUCCESS) lost_work::task_errors::record_rejected_work();
   if (!site_.only_reads) lost_work::blocks::record_rejected_work();
+  if (site_.is_graph_launch && answer == CUDA_SUCCESS) lost_work::in_place::record_graph_launch();
 }
 
 CUresult queue(Site& site, objects::Stream* stream, FunctionRef<CUresult()> submit,

@@ -16,7 +16,7 @@ struct Block;
 /// A thread that allocates, and its latest group. Only the thread changes this: inside a `CallScope`, or else
 /// under the table's lock.
 struct Creator {
-  std::vector<uint64_t> group;
+  std::vector<Block*> group;
   uint64_t position = 0;   ///< In Python, of the group's last allocation.
   uint64_t filled_at = 0;  ///< The position of its first work.
   bool has_work = false;
@@ -34,6 +34,7 @@ struct Block {
   bool is_live = false;
   bool is_open = false;    ///< The block is in its creator's latest group, and has no place yet.
   bool is_filled = false;  ///< By the instruction that allocated it, and so not a workspace for later ones.
+  uint32_t groups = 0;     ///< That point to this entry, which must stay for them.
   uint64_t position = 0;
   uint64_t storage = 0;
   std::shared_ptr<Creator> creator;  ///< Null for what is only expected.
@@ -61,7 +62,7 @@ struct BlockTable {
     if (all.size() >= next_sweep) {
       std::erase_if(all, [](const auto& each) {
         const Block& block = each.second;
-        return !block.is_live || (!block.creator && block.place.is_confirmed());
+        return block.groups == 0 && (!block.is_live || (!block.creator && block.place.is_confirmed()));
       });
       next_sweep = 2 * all.size() + 16384;
     }
@@ -93,16 +94,15 @@ struct BlockTable {
       const bool is_whole = block.is_filled && block.position != 0 && !creator.is_split;
       block.if_doubtful = is_whole ? Verdict::lost_if_modified : Verdict::lost_unless_weights;
     });
+    for (Block* each : creator.group) --each->groups;
     creator.group.clear();
     creator.filled_at = 0;
     creator.has_work = creator.has_bare = creator.is_split = creator.has_waited = false;
   }
 
   void for_each_in_group(const Creator& creator, FunctionRef<void(Block&)> visit) {
-    for (const uint64_t start : creator.group) {
-      const auto found = all.find(start);
-      if (found != all.end() && found->second.is_open && found->second.creator.get() == &creator)
-        visit(found->second);
+    for (Block* each : creator.group) {
+      if (each->is_open && each->creator.get() == &creator) visit(*each);
     }
   }
 
@@ -118,7 +118,17 @@ struct BlockTable {
 
 BlockTable& block_table() { return immortal<BlockTable>(); }
 
+void end_group(Creator& creator) {
+  const std::lock_guard lock(block_table().mutex);
+  block_table().close_group(creator);
+}
+
 struct OwnCreator {
+  OwnCreator() = default;
+  OwnCreator(const OwnCreator&) = delete;
+  OwnCreator& operator=(const OwnCreator&) = delete;
+  ~OwnCreator() { end_group(*shared); }
+
   const std::shared_ptr<Creator> shared = std::make_shared<Creator>();
 };
 
@@ -127,11 +137,6 @@ const std::shared_ptr<Creator>& own_creator() { return PerThread<OwnCreator>::ge
 /// Where nothing is known of Python, each step is taken for another operation's.
 bool is_at(const Creator& creator, uint64_t position) {
   return position != 0 && position == creator.position;
-}
-
-void end_group(Creator& creator) {
-  const std::lock_guard lock(block_table().mutex);
-  block_table().close_group(creator);
 }
 
 Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) {
@@ -159,7 +164,10 @@ void record_allocation(Range range) {
   creator->has_bare |= is_another_operation && !creator->group.empty();
   creator->position = position;
   Block& block = table.entry_for(range);
-  if (!block.is_open || block.creator != creator) creator->group.push_back(range.start);
+  if (!block.is_open || block.creator != creator) {
+    creator->group.push_back(&block);
+    ++block.groups;
+  }
   if (block.creator != creator) block.creator = creator;
   block.is_open = true;
   block.position = position;
@@ -244,17 +252,32 @@ std::optional<Tick> born(uint64_t start) {
   return found != table.all.end() && found->second.is_live ? std::optional(found->second.born) : std::nullopt;
 }
 
+std::optional<Tick> born_if_older(uint64_t start) {
+  const Creator& own = *own_creator();
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  const auto found = table.all.find(start);
+  if (found == table.all.end() || !found->second.is_live) return std::nullopt;
+  const Block& block = found->second;
+  const bool is_older = block.creator.get() != &own || block.born < std::max(own.last_wait, table.last_fault);
+  return is_older ? std::optional(block.born) : std::nullopt;
+}
+
 const LatestWork& latest_work() { return own_creator()->latest; }
+
+std::shared_ptr<const LatestWork> shared_latest_work() { return {own_creator(), &own_creator()->latest}; }
 
 void expect(Range range, Place place, Verdict otherwise) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   if (!place.timeline) return table.condemn(range, otherwise);
-  table.entry_for(range) = {.range = range,
-                            .is_live = true,
-                            .creator = nullptr,
-                            .place = std::move(place),
-                            .if_doubtful = otherwise};
+  Block& block = table.entry_for(range);
+  block = {.range = range,
+           .is_live = true,
+           .groups = block.groups,
+           .creator = nullptr,
+           .place = std::move(place),
+           .if_doubtful = otherwise};
 }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {

@@ -52,6 +52,9 @@ void record_good_wait();
 /// When the live block at `start` was allocated.
 std::optional<objects::Tick> born(uint64_t start);
 
+/// The same, unless a loss of the calling thread's work would put that block in doubt anyway.
+std::optional<objects::Tick> born_if_older(uint64_t start);
+
 struct LatestWork {
   enum class Fate { queued, rejected, captured } fate = Fate::queued;
   Place place;  ///< Of the latest that was queued.
@@ -59,6 +62,7 @@ struct LatestWork {
 
 /// The calling thread's.
 const LatestWork& latest_work();
+std::shared_ptr<const LatestWork> shared_latest_work();
 
 /// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
 /// timeline, the work is lost already.

@@ -11,9 +11,6 @@ namespace {
 /// An update computes each weight's change in a few launches.
 constexpr uint64_t most_works_between_changes = 32;
 
-/// python/hooks tests the reports with a tensor on the host, which is no block.
-constexpr uint64_t round_of_self_test = 1;
-
 struct PlacedChange {
   Change change;
   Place place;
@@ -28,7 +25,7 @@ struct ChangeTable {
 
 void record(uint64_t start, bool is_ahead, uint32_t count) {
   const std::optional<objects::Tick> born = blocks::born(start);
-  if (!born && detail::round != round_of_self_test) return;
+  if (!born && !is_self_test()) return;
   auto& table = immortal<ChangeTable>();
   const std::lock_guard lock(table.mutex);
   if (table.all.size() >= table.next_sweep) {

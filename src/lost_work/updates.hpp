@@ -28,6 +28,9 @@ inline thread_local uint64_t round = 0;
 inline void begin_round(uint64_t round) { detail::round = round; }
 inline bool is_watched() { return detail::round != 0; }
 
+/// python/hooks tests the reports in the first round, with a tensor on the host, which is no block.
+inline bool is_self_test() { return detail::round == 1; }
+
 /// The thread's latest work changes the memory at `start`, or later work will if `is_ahead`.
 void record_change(uint64_t start, bool is_ahead);
 

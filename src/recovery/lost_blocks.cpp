@@ -2,6 +2,7 @@
 
 #include "diagnose/markers.hpp"
 #include "lost_work/blocks.hpp"
+#include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
 #include "lost_work/updates.hpp"
 
@@ -60,6 +61,7 @@ void find_lost_blocks(const std::vector<std::shared_ptr<objects::Timeline>>& str
   lost_work::blocks::record_fault(has_finished);
   lost_work::task_errors::record_fault(has_finished);
   lost_work::updates::record_fault(has_finished);
+  lost_work::in_place::record_fault(has_finished);
   for (const auto& stream : streams) {
     for (const objects::Pointers& each : arguments_of_foreign_losses(*stream))
       lost_work::blocks::record_foreign_loss(each);

@@ -9,6 +9,7 @@
 #include "driver/pytorch.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "lost_work/blocks.hpp"
+#include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
@@ -143,6 +144,7 @@ std::optional<std::string> search() {
     }
     is_searching = false;
   });
+  lost_work::in_place::forget_own_losses();
   if (failure.empty()) return std::nullopt;
   record_failure(failure);
   return "PyTorch's lost tensors can't be told from the others: " + failure;

@@ -39,6 +39,9 @@ class TensorsOnSimulator(OnSimulator):
     def test_cases_with_no_lag(self):
         self.run_cases("tensors.py", lag=0)
 
+    def test_changes_in_place(self):
+        self.run_cases("in_place.py")
+
 
 class TrainingOnSimulator(OnSimulator):
     def test_cases(self):
@@ -173,6 +176,9 @@ class OnGpu(StagedTest):
 class TensorsOnGpu(OnGpu):
     def test_cases(self):
         self.python(CASES / "tensors.py", launcher=self.launcher)
+
+    def test_changes_in_place(self):
+        self.python(CASES / "in_place.py", launcher=self.launcher)
 
     def test_with_the_other_allocators(self):
         for setting in ("expandable_segments:True", "backend:cudaMallocAsync"):

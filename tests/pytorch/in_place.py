@@ -1,0 +1,201 @@
+"""A lost change to an older tensor is never taken as done. The program doesn't import unstick."""
+
+import asyncio
+import unittest
+from contextlib import nullcontext, suppress
+
+import torch
+from common import ASSERT, LOST, Case, gpu, moved, new_thread, on_real_gpu, values
+from torch.nn.functional import embedding
+
+BATCHES, BAD = 5, 2
+MODES = (nullcontext, torch.inference_mode)
+
+
+def hold_up():
+    """So that the fault comes only once Python has run ahead."""
+    if gpu.TYPE == "cuda":
+        torch.cuda._sleep(10**8)
+
+
+class Meter:
+    def __init__(self):
+        self.sum, self.count = gpu.upload(torch.zeros(1)), 0
+
+    def add(self, value):
+        self.sum += value
+
+
+class InPlace(Case):
+    def setUp(self):
+        super().setUp()
+        self.table = gpu.upload(torch.arange(100.0)[:, None])
+        self.ids = [gpu.upload(torch.tensor([each])) for each in (*range(BATCHES), 1000)]
+        # A kernel's first launch waits for the GPU.
+        self.score(0).add_(self.score(1)).mul_(1).copy_(self.score(0)).zero_().item()
+        hold_up()
+        gpu.synchronize()
+
+    def score(self, batch):
+        if batch == BAD:
+            hold_up()
+        return embedding(self.ids[-1 if batch == BAD else batch], self.table)[0]
+
+    def assert_stale(self, tensor):
+        with self.assertRaisesRegex(RuntimeError, f"{LOST}.*CUDA_ERROR_ASSERT.*change to it in place"):
+            values(tensor)
+
+    def test_a_total_of_batches_that_seemed_to_succeed(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                meter = Meter()
+                for batch in range(BATCHES):
+                    try:
+                        gpu.synchronize()  # As the batch's upload does.
+                        meter.add(self.score(batch))
+                    except RuntimeError:
+                        continue
+                self.assert_stale(meter.sum)
+
+    def test_a_total_that_is_kept_outside_the_block(self):
+        total = gpu.upload(torch.zeros(1))
+        for batch in range(BAD + 2):
+            try:
+                gpu.synchronize()
+                score = self.score(batch)
+            except RuntimeError:
+                continue
+            total += score
+        self.assert_stale(total)
+
+    def test_a_total_that_the_host_has_counted_before_it_waits(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                meter = Meter()
+                for batch in range(BAD + 1):
+                    with suppress(RuntimeError):
+                        meter.add(self.score(batch))
+                        meter.count += 1
+                        gpu.synchronize()
+                self.assert_stale(meter.sum)
+
+    def test_a_loop_that_never_waits(self):
+        total = gpu.upload(torch.zeros(1))
+        for batch in range(BATCHES):
+            with suppress(RuntimeError):
+                total += self.score(batch)
+        with suppress(RuntimeError):
+            gpu.synchronize()
+        self.assert_stale(total)
+
+    def test_results_with_a_hole(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                results = gpu.upload(torch.zeros(BATCHES, 1))
+                for batch in range(BAD + 2):
+                    with suppress(RuntimeError):
+                        gpu.synchronize()
+                        results[batch] = self.score(batch)
+                self.assert_stale(results)
+
+    def test_a_job_that_another_thread_has_returned_from(self):
+        meter = Meter()
+        with new_thread() as run:
+            run(lambda: meter.add(self.score(BAD)))
+        self.assert_stale(meter.sum)
+
+    def test_totals_are_right_if_each_batch_waits_before_it_is_counted(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                meter, squares = Meter(), gpu.upload(torch.zeros(1))
+                for batch in range(BATCHES):
+                    with suppress(RuntimeError):
+                        score = self.score(batch)
+                        meter.add(score)
+                        squares += score * score
+                        gpu.synchronize()
+                        meter.count += 1
+                self.assertEqual((values(meter.sum), values(squares), meter.count), ([8], [26], 4))
+
+    def test_a_cache_serves_the_requests_after_the_one_that_failed(self):
+        def answer(request, layers):
+            for position in range(2):
+                for layer in layers:
+                    layer[position] = self.score(request)
+            return values(sum(layers).sum())
+
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                layers, answers = [gpu.upload(torch.zeros(2, 1)) for _ in range(3)], []
+                for request in range(BATCHES):
+                    with suppress(RuntimeError):
+                        answers.append(answer(request, layers))
+                self.assertEqual(answers, [0, 6, 18, 24])
+
+    def test_one_that_is_changed_just_before_a_checked_wait_keeps_what_it_held(self):
+        total = gpu.upload(torch.ones(1))
+        total += self.score(BAD)
+        try:
+            gpu.synchronize()
+        except RuntimeError:
+            total += 1
+        self.assertEqual(values(total), [2])
+
+    def test_it_serves_again_once_it_is_overwritten(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                staging, outputs = gpu.upload(torch.zeros(1)), {}
+                for batch in range(BATCHES):
+                    try:
+                        gpu.synchronize()
+                        staging.copy_(self.score(batch))
+                        outputs[batch] = staging * 2
+                    except RuntimeError:
+                        self.assert_stale(staging)
+                        self.assert_lost(outputs.pop(BAD))
+                self.assertIs(type(staging), torch.Tensor)
+                self.assertEqual(
+                    {key: values(each) for key, each in outputs.items()}, {0: [0], 1: [2], 4: [8]}
+                )
+
+    def test_a_task_is_told_in_its_own_block(self):
+        async def add(total, batch):
+            try:
+                total += self.score(batch)
+                await asyncio.sleep(0)
+                gpu.synchronize()
+            except RuntimeError as error:
+                return str(error)
+
+        async def both():
+            return await asyncio.gather(add(totals[0], BAD), add(totals[1], 1))
+
+        totals = [gpu.upload(torch.ones(1)) for _ in range(2)]
+        for each in asyncio.run(both()):
+            self.assertRegex(each, ASSERT)
+        self.assertEqual([values(each) for each in totals], [[1], [1]])
+
+    def test_a_norm_has_only_missed_the_batch(self):
+        norm = moved(torch.nn.BatchNorm1d(1))
+        for batch in range(BATCHES):
+            with suppress(RuntimeError):
+                gpu.synchronize()
+                norm(self.score(batch).expand(2, 1) + self.table[:2])
+        self.assertEqual(values(norm.num_batches_tracked), 3)
+
+    @on_real_gpu
+    def test_a_total_in_a_graph(self):
+        graph, total, index = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda"), self.ids[1].clone()
+        with torch.cuda.graph(graph):
+            hold_up()
+            total += embedding(index, self.table)[0]
+        for batch in (1, -1, 1):
+            with suppress(RuntimeError):
+                gpu.synchronize()
+                index.copy_(self.ids[batch])
+                graph.replay()
+        self.assert_stale(total)
+
+
+if __name__ == "__main__":
+    unittest.main()
