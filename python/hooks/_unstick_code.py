@@ -1,6 +1,7 @@
 """Reads the program's code and variables without running any of it, within an allowance of work."""
 
 import ast
+import builtins
 import functools
 import gc
 import inspect
@@ -9,7 +10,7 @@ import re
 import sys
 import threading
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ MOST_REFERENCES = 1_000_000
 COST_OF_A_FUNCTION = 200
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+YIELDS = (ast.Yield, ast.YieldFrom)
+SUPPRESSES = re.compile(r"suppress|[rR]aises")
 Scope = Mapping[str, object]
 
 
@@ -36,8 +40,6 @@ class Allowance(threading.local):
 
     def renew(self) -> None:
         self.references = MOST_REFERENCES
-        self.loaded: list[tuple[range, str, str]] = []  # Each native file's addresses, stem and path.
-        self.verdicts: dict[object, bool] = {}  # On native code.
 
     def spend(self, references: int) -> None:
         self.references -= references
@@ -49,13 +51,16 @@ allowance = Allowance()
 
 
 def is_programs(module: object) -> bool:
-    """PyTorch, unstick and the standard library pass exceptions on, and make no collectives unasked."""
+    """Whether its source is read. The rest pass exceptions on, and are judged by a list of what is known."""
     package = str(module).partition(".")[0]
-    return package not in sys.stdlib_module_names and not re.fullmatch(r"torch|_?unstick\w*", package)
+    return package not in sys.stdlib_module_names and not re.fullmatch(
+        r"torch|numpy|tqdm|(_?unstick|namedtuple_)\w*", package
+    )
 
 
-def is_library(scope: Scope) -> bool:
-    return "-packages/" in str(scope.get("__file__"))
+def is_generated(code: CodeType) -> bool:
+    """As the methods of a dataclass are, which only set and read its fields."""
+    return code.co_filename == "<string>" and code.co_name.startswith("__")
 
 
 @functools.lru_cache(64)
@@ -73,7 +78,7 @@ def parsed(source: str) -> dict[tuple[int, str], ast.Module]:
     return found
 
 
-def source_of(code: CodeType) -> ast.AST | None:
+def source_of(code: CodeType) -> ast.Module | None:
     allowance.spend(COST_OF_A_FUNCTION)
     return parsed("".join(linecache.getlines(code.co_filename))).get((code.co_firstlineno, code.co_name))
 
@@ -88,7 +93,7 @@ def routine_of(function: FunctionType) -> Routine:
 def value_of(node: ast.AST | None, scope: Scope) -> Any:
     """Of a variable or a chain of attributes. None if it takes running code to know."""
     if not isinstance(node, ast.Attribute):
-        return scope.get(node.id) if isinstance(node, ast.Name) else None
+        return scope.get(node.id, vars(builtins).get(node.id)) if isinstance(node, ast.Name) else None
     if (owner := value_of(node.value, scope)) is None:
         return None
     parts = inspect.getattr_static(owner, "_modules", None)  # Those of an nn.Module.
@@ -121,6 +126,22 @@ def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (each for top in nodes for each in ast.walk(top))
 
 
+def is_written(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def has_line(nodes: Sequence[ast.stmt], line: int) -> bool:
+    return bool(nodes) and nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
+
+
+def jumps_out_of(code: Iterable[ast.AST]) -> set[type]:
+    found: set[type] = set()
+    for each in code:
+        inner = set() if isinstance(each, FUNCTIONS) else jumps_out_of(ast.iter_child_nodes(each))
+        found |= inner & {ast.Return} if isinstance(each, LOOPS) else inner | {type(each)}
+    return found & {ast.Return, ast.Break, ast.Continue}
+
+
 def last_name(node: ast.AST) -> str:
     while isinstance(node, ast.Subscript | ast.Starred):
         node = node.value
@@ -128,10 +149,10 @@ def last_name(node: ast.AST) -> str:
 
 
 def names_in(code: CodeType) -> Iterator[str]:
+    """With its text, which may be a name for `getattr`."""
     yield from code.co_names
     for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from names_in(each)
+        yield from names_in(each) if isinstance(each, CodeType) else [each] if type(each) is str else ()
 
 
 def mentioned_in(nodes: Iterable[ast.AST]) -> set[str]:

@@ -6,9 +6,7 @@ have agreed on it. A flag that is no local variable is shared: any function may 
 """
 
 import ast
-import builtins
 import copy
-import functools
 import gc
 import inspect
 import re
@@ -17,11 +15,18 @@ from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 
 from _unstick_code import (
+    LOOPS,
+    SUPPRESSES,
+    YIELDS,
     Routine,
     allowance,
     bases_of,
     fields_of,
+    has_line,
+    is_generated,
     is_programs,
+    is_written,
+    jumps_out_of,
     last_name,
     mentioned_in,
     names_in,
@@ -30,21 +35,19 @@ from _unstick_code import (
     value_of,
     walk,
 )
+from _unstick_known import COLLECTIVE, home_of, is_known, is_readable
 from _unstick_program import Program, class_of, holders_of
-from _unstick_reach import (
-    CALLED_UNNAMED,
-    code_communicates,
-    communicates,
-    search_from,
-)
+from _unstick_reach import may_harm, search_from
 
-AGREES = re.compile(r"all_?reduce|broadcast\w*")
+AGREES = re.compile(r"all_reduce|broadcast(_object_list)?")
+WORLD = re.compile(r"group=(None|([\w.]+\.)?group\.WORLD)|(op|src|device)=.*|async_op=False")
 CHANGES = re.compile(
-    r"(append|extend|insert|add|update|set|put|pop|remove|discard|clear|cancel|release)\w*|[a-z]\w*_"
+    r"(append|extend|insert|add|set|put|pop|remove|discard|clear|release|acquire|move_to)\w*|[a-z]\w*_"
+    r"|\w*update|sort|reverse|rotate|subtract|fill|resize|__(set|del|i)\w+__"
 )
-YIELDS = (ast.Yield, ast.YieldFrom)
+# What some methods of PyTorch's set, since its source is not read.
+SET_BY = {"train": "training", "eval": "training", "zero_grad": "grad"}
 JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
-LOOPS = (ast.For, ast.AsyncFor, ast.While)
 UNCHANGING = (type(None), str, bytes, int, float, tuple, type, ModuleType, FunctionType, property)
 MOST_DEPTH = 4
 
@@ -52,15 +55,17 @@ MOST_DEPTH = 4
 def changed_by(nodes: Sequence[ast.AST]) -> Iterator[tuple[ast.AST, bool]]:
     """What is assigned to, or changed by a method of a container or a tensor; and whether in place."""
     for each in walk(nodes):
-        if isinstance(getattr(each, "ctx", None), ast.Store | ast.Del):
+        if is_written(each):
             yield (each.value, True) if isinstance(each, ast.Subscript) else (each, False)
-        elif isinstance(each, ast.Call):
-            if last_name(each.func) == "setattr" and len(each.args) > 1:
-                yield from ((ast.Attribute(each.args[0], it), False) for it in mentioned_in(each.args[1:2]))
-            elif last_name(each.func) == "next" and each.args:
-                yield each.args[0], True
-            elif isinstance(each.func, ast.Attribute) and CHANGES.fullmatch(each.func.attr):
-                yield each.func.value, True
+        elif isinstance(each, ast.AugAssign):
+            yield each.target, True
+        elif isinstance(each, ast.keyword) and each.arg == "out":
+            yield each.value, True
+        elif isinstance(each, ast.Call) and isinstance(method := each.func, ast.Attribute):
+            if CHANGES.fullmatch(method.attr):
+                yield method.value, True
+            elif method.attr in SET_BY:
+                yield ast.Attribute(method.value, SET_BY[method.attr]), False
 
 
 def condition_of(node: ast.AST) -> list[ast.AST]:
@@ -80,25 +85,38 @@ def chosen_by_condition(node: ast.AST) -> list[ast.AST]:
     return [each for each in ast.iter_child_nodes(node) if each not in condition]
 
 
-def in_running_order(function: ast.AST, line: int) -> list[ast.AST]:
-    """The nodes that may run after that line. Those above it come last, and only by a loop."""
-    spans: dict[ast.AST, tuple[int, int]] = {
-        each: (each.lineno, each.end_lineno or 0)
-        for each in ast.walk(function)
-        if isinstance(each, ast.stmt | ast.expr)
-    }
-    start = min(
-        [
-            line,
-            *(
-                first
-                for each, (first, last) in spans.items()
-                if isinstance(each, LOOPS) and first <= line <= last
-            ),
-        ]
-    )
-    later = [each for each, (_, last) in spans.items() if last >= start]
-    return sorted(later, key=lambda each: (spans[each][1] < line, spans[each][0]))
+def in_running_order(function: ast.AST, line: int) -> list[ast.stmt | ast.expr]:
+    """The nodes that may run after that line. A loop around it is gone round before it is left."""
+    nodes = [each for each in ast.walk(function) if isinstance(each, ast.stmt | ast.expr)]
+    loops = [each for each in nodes if isinstance(each, LOOPS) and has_line([each], line)]
+    start = min([line, *(each.lineno for each in loops)])
+
+    def place(node: ast.stmt | ast.expr) -> tuple[int, bool, int]:
+        left = sum(not has_line([each], node.lineno) for each in loops)
+        return left, (node.end_lineno or 0) < line, node.lineno
+
+    return sorted((each for each in nodes if (each.end_lineno or 0) >= start), key=place)
+
+
+def sure_to_run(block: Sequence[ast.stmt], line: int) -> Iterator[ast.stmt]:
+    """The simple statements that lie on every path from that line."""
+    for each in (one for one in block if (one.end_lineno or 0) >= line):
+        if isinstance(each, ast.Expr | ast.Assign | ast.AnnAssign | ast.Return):
+            if not any(condition_of(it) or isinstance(it, ast.Lambda) for it in ast.walk(each)):
+                yield each
+        elif isinstance(each, ast.With):
+            if not any(SUPPRESSES.search(ast.unparse(it)) for it in each.items):
+                yield from sure_to_run(each.body, line)
+        elif not getattr(each, "handlers", ()):
+            for part in (getattr(each, "body", ()), getattr(each, "orelse", ())):
+                yield from sure_to_run(part, line) if has_line(part, line) else ()
+        if jumps_out_of([each]) or any(isinstance(it, ast.Raise) and it.exc for it in ast.walk(each)):
+            return
+
+
+def is_plain_method(name: str) -> bool:
+    kinds = (dict, list, set, str, vars(sys.modules.get("torch", sys)).get("Tensor"))
+    return any(hasattr(each, name) for each in kinds)
 
 
 class Shared:
@@ -115,7 +133,9 @@ class Shared:
     def aliases(self, objects: list[object]) -> Iterator[str]:
         for holder in holders_of(*objects):
             fields = holder if type(holder) is dict else fields_of(holder)
-            yield from (key for key, each in fields.items() if type(key) is str and id(each) in self.objects)
+            for key in [key for key, each in fields.items() if type(key) is str and id(each) in self.objects]:
+                self.program.owners.setdefault(key, set()).add(fields.get("__name__", id(None)))
+                yield key
 
     def steers_elsewhere(self) -> bool:
         """In any function that reads one of these flags, whoever calls it."""
@@ -123,10 +143,13 @@ class Shared:
         while new := {*flags.names, *flags.objects} - tested:
             tested |= new
             new |= set(flags.aliases([each for key, each in flags.objects.items() if key in new]))
+            # Installed packages don't see the script's own variables.
+            public = {each for each in new if self.program.owners.get(str(each)) != {"__main__"}}
             for function in self.program.functions:
                 code = function.__code__
                 held = map(id, gc.get_referents(*function.__closure__ or (), function.__defaults__))
-                if new.isdisjoint([*names_in(code), *code.co_freevars, *held]):
+                visible = public if "-packages/" in code.co_filename else new
+                if not visible or visible.isdisjoint([*names_in(code), *code.co_freevars, *held]):
                     continue
                 its = flags.fork()
                 its.names |= {each for each in new if isinstance(each, str)}
@@ -137,7 +160,7 @@ class Shared:
                 flags.names |= its.names
                 flags.objects |= its.objects
                 if reader.has_result:
-                    is_unnamed = function.__name__ in CALLED_UNNAMED or function.__name__.startswith("__")
+                    is_unnamed = function.__name__ == "forward" or function.__name__.startswith("__")
                     self.program.results.add(class_of(function) if is_unnamed else function.__name__)
                     flags.names |= self.program.results
             self.names |= flags.names
@@ -171,10 +194,18 @@ class Flags:
         value = value_of(node, self.scope) if is_in_place else None
         if last_name(node) not in ("", "self") and not issubclass(type(value), ModuleType):
             (self.local if self.is_local(node) else self.shared.names).add(last_name(node))
+            if not self.is_local(node):
+                owner = id(value_of(node.value, self.scope)) if isinstance(node, ast.Attribute) else None
+                owners = self.shared.program.owners.setdefault(last_name(node), set())
+                owners.add(owner or self.scope.get("__name__"))
             if not issubclass(type(value), UNCHANGING):
                 self.shared.objects[id(value)] = value
 
     def unmark(self, node: ast.AST) -> None:
+        """Agreement on one item, or on one object's field, says nothing of the others."""
+        owners = self.shared.program.owners.get(last_name(node), set()) - {id(None)}
+        if not isinstance(node, ast.Name | ast.Attribute) or (len(owners) > 1 and not self.is_local(node)):
+            return
         (self.local if self.is_local(node) else self.shared.names).discard(last_name(node))
         self.shared.objects.pop(id(value_of(node, self.scope)), None)
 
@@ -194,23 +225,23 @@ class Flags:
         """All that may differ if this code runs on some ranks only."""
         self.mark_written(nodes)
         calls = [each for each in walk(nodes) if isinstance(each, ast.Call)]
-        if not calls:
-            return
-        search, values = search_from(calls, self.scope)
+        search, values = search_from(nodes, self.scope)
         for each in (one for one in values if type(one) is BuiltinFunctionType):
             if CHANGES.fullmatch(each.__name__) and not issubclass(type(each.__self__), UNCHANGING):
                 self.shared.objects[id(each.__self__)] = each.__self__
-        called = {last_name(each.func) for each in calls}
         for routine in search.routines:
             code = routine.code
-            is_read = code.co_name in called or self.shared.program.has(routine.scope)
-            tree = source_of(code) if is_read else None
+            tree = source_of(code)
             if tree and Flags(routine, self.shared).mark_written([tree]) & parameters_of(code):
-                for call in (each for each in calls if last_name(each.func) == code.co_name):
-                    for argument in arguments_of(call):
-                        self.mark(argument, is_in_place=True)
+                for argument in (each for call in calls for each in arguments_of(call)):
+                    self.mark(argument, is_in_place=True)
 
     def names_flag(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Call) and last_name(node.func) in ("getattr", "vars") and node.args:
+            is_computed = not any(isinstance(each, ast.Constant) for each in node.args[1:2])
+            return is_computed and self.holds_flag(node.args[0])
+        if isinstance(node, ast.Attribute) and node.attr == "__dict__":
+            return self.holds_flag(node.value)
         if not isinstance(node, ast.Name | ast.Attribute):
             return isinstance(node, ast.Constant) and node.value in self.shared.names  # As for getattr.
         if last_name(node) in self.called or last_name(node) in (
@@ -223,14 +254,17 @@ class Flags:
             and any(it.__name__ in self.shared.names for it in bases_of(type(value)))
         )
 
+    def holds_flag(self, node: ast.AST) -> bool:
+        value = value_of(node, self.scope)
+        parts = [fields_of(value), *(vars(each) for each in bases_of(type(value)) if is_readable(each))]
+        fields = {each for each in self.shared.names if self.shared.program.owners.get(each) != {"__main__"}}
+        return not issubclass(type(value), UNCHANGING) and not all(map(fields.isdisjoint, parts))
+
     def parts_of(self, node: ast.AST) -> list[ast.AST]:
         """Without the name of a method such as `sum`, which is no use of a flag of that name."""
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            kinds = (dict, list, str, vars(sys.modules.get("torch", sys)).get("Tensor"))
             name = node.func.attr
-            if name not in {*self.called, *self.shared.program.results} and any(
-                hasattr(each, name) for each in kinds
-            ):
+            if name not in {*self.called, *self.shared.program.results} and is_plain_method(name):
                 return [node.func.value, *arguments_of(node)]
         return list(ast.iter_child_nodes(node))
 
@@ -244,16 +278,18 @@ class Flags:
             isinstance(node, ast.Call) and node.func in parts and self.names_flag(node.func)
         ):
             return True
-        for routine in self.callees(node):
-            if any(map(AGREES.fullmatch, names_in(routine.code))):
-                return False
-            if self.depth and self.is_readable(routine):
+        for routine in self.callees(node) if self.depth else ():
+            may_agree = any(map(AGREES.fullmatch, names_in(routine.code)))
+            if may_agree or self.may_read_flag(routine):
                 callee = Flags(routine, self.shared.fork(), self.depth - 1)
+                callee.local = parameters_of(routine.code) if any(map(self.is_flag, parts)) else set()
                 if callee.steers_from_start() or callee.has_result:
                     return True
+                if may_agree:
+                    return False
         return any(map(self.is_flag, parts))
 
-    def is_readable(self, routine: Routine) -> bool:
+    def may_read_flag(self, routine: Routine) -> bool:
         """Whether the function may learn of a flag that is not passed to it."""
         return not self.shared.names.isdisjoint([*names_in(routine.code), *routine.code.co_freevars])
 
@@ -273,49 +309,49 @@ class Flags:
         while type(function) is FunctionType and "__wrapped__" in vars(function):
             allowance.spend(1)
             function = vars(function)["__wrapped__"]
-        if type(function) is FunctionType and is_programs(function.__module__):
+        if type(function) is FunctionType and is_programs(home_of(function)):
             code, scope = routine_of(function)
             return [Routine(code, {**scope, "self": owner} if "self" in code.co_varnames else scope)]
         return []
 
-    def is_opaque(self, call: ast.Call) -> bool:
-        """Whether a call that has no callees may yet run the program's code."""
-        if (value := value_of(call.func, self.scope)) is not None:
-            return type(value) is functools.partial
-        if isinstance(call.func, ast.Attribute):
-            return bool(self.shared.program.named({call.func.attr}))
-        return not isinstance(call.func, ast.Name) or call.func.id not in vars(builtins)
-
-    def sources_of(self, nodes: Sequence[ast.AST]) -> list[ast.AST]:
+    def sources_of(self, node: ast.AST) -> list[ast.AST]:
         """The expressions that give this code's variables their values, for those that have none yet."""
         sources: list[ast.AST] = []
         wanted = {
-            each.id for each in walk(nodes) if isinstance(each, ast.Name) and self.scope.get(each.id) is None
+            it.id for it in ast.walk(node) if isinstance(it, ast.Name) and self.scope.get(it.id) is None
         }
         for each in walk(self.tree) if wanted else ():
             if isinstance(each, ast.For | ast.comprehension) and wanted & mentioned_in([each.target]):
                 sources.append(each.iter)
-            elif isinstance(each, ast.Assign) and wanted & mentioned_in(each.targets):
-                # A call's result is seldom the function, and a loss would stand for its model.
-                sources += [] if isinstance(each.value, ast.Call) else [each.value]
+            elif isinstance(each, ast.withitem) and last_name(each.optional_vars or each) in wanted:
+                sources.append(each.context_expr)
+            elif isinstance(each, ast.Assign) and wanted & set(map(last_name, each.targets)):
+                sources.append(each.value)
         return sources
 
-    def communicates(self, nodes: Sequence[ast.AST]) -> bool:
+    def is_arithmetic(self, function: ast.AST) -> bool:
+        """A method of a variable that has no value yet is taken for a tensor's if it is named like one."""
+        name = function.attr if isinstance(function, ast.Attribute) else ""
+        return (
+            is_plain_method(name) and not CHANGES.fullmatch(name) and value_of(function, self.scope) is None
+        )
+
+    def may_harm(self, nodes: Sequence[ast.AST]) -> bool:
         """Allows for variables that have no value yet."""
-        unknown = [
-            each.func
-            for each in walk(nodes)
-            if isinstance(each, ast.Call) and value_of(each.func, self.scope) is None and self.is_opaque(each)
-        ]
-        methods = self.shared.program.named(set(map(last_name, unknown))) if unknown else []
-        bound = {last_name(each) for each, _ in changed_by(nodes)}
-        if any(isinstance(each, ast.Name) and each.id not in bound for each in unknown):
-            return True
+        code, methods = [*nodes, ast.Name("<methods>")], []
+        for function in (each.func for each in walk(nodes) if isinstance(each, ast.Call)):
+            if value_of(function, self.scope) is None and not self.is_arithmetic(function):
+                name, sources = last_name(function), self.sources_of(function)
+                is_method = isinstance(function, ast.Attribute)
+                named = self.shared.program.named({name}) if is_method and not is_plain_method(name) else []
+                if not (named or (is_plain_method(name) if is_method else sources or not name)):
+                    return True
+                code += sources
+                methods += named
         lacks_self = self.scope.get("self") is None and "self" in mentioned_in(nodes)
         owners = self.shared.program.owners_of(self.code) if lacks_self else []
-        code = [*nodes, *self.sources_of(nodes), ast.Name("<methods>")]
         return any(
-            communicates(code, {**self.scope, "self": each, "<methods>": methods})
+            may_harm(code, {**self.scope, "self": each, "<methods>": methods})
             for each in owners or [self.scope.get("self")]
         )
 
@@ -326,7 +362,7 @@ class Flags:
         key = id(self.code), id(self.scope.get("self")), flags, self.given
         if key not in read:
             tree = source_of(self.code)
-            steers = self.steers(tree, 0) if tree else code_communicates(self.code, self.scope)
+            steers = self.steers(tree, 0) if tree else not is_generated(self.code)
             read[key] = steers, self.has_result, shared.fork()
         steers, self.has_result, after = read[key]
         shared.names, shared.objects = set(after.names), dict(after.objects)
@@ -335,103 +371,115 @@ class Flags:
     def steers(self, function: ast.AST, line: int) -> bool:
         """For the code after that line, and the functions that it calls. Updates the flags."""
         self.tree = [function]
+        body = getattr(function, "body", [])
+        if line == 0:  # A call of a generator or a coroutine runs none of it.
+            is_run = isinstance(body[0], ast.FunctionDef) and not self.code.co_flags & inspect.CO_GENERATOR
+            body = body[0].body if is_run else []
+        sure = set(walk(sure_to_run(body, line)))
         for node in in_running_order(function, line):
             allowance.spend(1)
-            if isinstance(node, ast.Call):
-                if self.steers_call(node):
+            local, before = set(self.local), self.shared.fork()
+            if self.steers_node(node):
+                return True
+            if node not in sure:  # An agreement that may not take place clears no flag.
+                self.local |= local
+                self.shared.names |= before.names
+                self.shared.objects |= before.objects
+        return False
+
+    def steers_node(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            return self.steers_call(node)
+        if isinstance(node, ast.Try | ast.With):
+            return self.may_skip_rest(node)
+        if any(map(self.is_flag, condition_of(node))):
+            chosen = chosen_by_condition(node)
+            jumps = {type(each) for each in ast.walk(node)} & {*JUMPS, ast.Assert}
+            self.has_result |= bool(jumps - {ast.Break, ast.Continue})
+            affected = self.tree if jumps - {ast.Assert} else chosen
+            # A generator that leaves an item out has its consumer skip a step.
+            if any(isinstance(each, YIELDS) for each in walk(affected)) or self.may_harm(affected):
+                return True
+            self.mark_changes(affected)
+        elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) and node.value:
+            self.has_result |= self.is_flag(node.value)
+        elif isinstance(node, ast.Lambda) and self.code.co_name == "<lambda>":
+            self.has_result |= self.is_flag(node.body)
+        elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if self.is_flag(node.value) or any(
+                self.is_flag(getattr(it, "slice", node.value)) for it in targets
+            ):
+                self.mark_written(targets)
+                # A store may be I/O, as in `os.environ` or a mapped file.
+                return not all(is_known(value_of(getattr(it, "value", None), self.scope)) for it in targets)
+            if self.uses_flag(node.value) and not isinstance(node, ast.AugAssign):
+                if any(self.steers_call(it) for it in ast.walk(node.value) if isinstance(it, ast.Call)):
                     return True
-            elif isinstance(node, ast.Try | ast.With):
-                if self.may_skip_rest(node):
-                    return True
-            elif any(map(self.is_flag, condition_of(node))):
-                chosen = chosen_by_condition(node)
-                jumps = {type(each) for each in ast.walk(node)} & {*JUMPS, ast.Assert}
-                self.has_result |= bool(jumps - {ast.Break, ast.Continue})
-                affected = [function] if jumps - {ast.Assert} else chosen
-                # A generator that leaves an item out has its consumer skip a step.
-                if any(isinstance(each, YIELDS) for each in walk(affected)) or self.communicates(affected):
-                    return True
-                self.mark_changes(chosen)
-            elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) and node.value:
-                self.has_result |= self.is_flag(node.value)
-            elif isinstance(node, ast.Lambda) and self.code.co_name == "<lambda>":
-                self.has_result |= self.is_flag(node.body)
-            elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                if self.is_flag(node.value):
-                    self.mark_written(targets)
-                elif self.uses_flag(node.value):
-                    if any(self.steers_call(it) for it in ast.walk(node.value) if isinstance(it, ast.Call)):
-                        return True
-                    for each, _ in changed_by(targets):
-                        self.unmark(each)
+                for each in targets:
+                    self.unmark(each)
         return False
 
     def may_skip_rest(self, node: ast.Try | ast.With) -> bool:
         """Using a flag may raise, as when it is None, and a handler then skips the rest."""
         catches = node.handlers if isinstance(node, ast.Try) else "suppress" in mentioned_in(node.items)
         used = (at for at, each in enumerate(node.body) if self.uses_flag(each))
-        return bool(catches) and self.communicates(node.body[next(used, len(node.body)) :])
+        return bool(catches) and self.may_harm(node.body[next(used, len(node.body)) :])
+
+    def pass_through_collective(self, call: ast.Call, function: object) -> None:
+        """A collective of all ranks makes its argument the same on each. Any other spreads the flag."""
+        is_world = len(call.args) <= 2 and all(WORLD.fullmatch(ast.unparse(each)) for each in call.keywords)
+        is_plain = not any(isinstance(each, ast.Starred) for each in call.args)
+        if is_world and is_plain and call.args and AGREES.fullmatch(getattr(function, "__name__", "")):
+            self.unmark(call.args[0])
+        elif any(map(self.uses_flag, arguments_of(call))):
+            for each in call.args[:2]:
+                self.mark(each, is_in_place=True)
 
     def steers_call(self, call: ast.Call) -> bool:
-        if AGREES.fullmatch(last_name(call.func)):
-            for each in arguments_of(call)[:1]:
-                self.unmark(each)
+        if not (self.local or self.called or self.shared.names or self.shared.objects):
             return False
-        arguments = arguments_of(call)
-        is_passed = any(map(self.uses_flag, arguments))
+        name, function = last_name(call.func), value_of(call.func, self.scope)
+        if type(function).__name__ == "DistributedDataParallel":  # Its collectives don't depend on its input.
+            return self.steers_call(ast.Call(ast.Attribute(call.func, "module"), call.args, call.keywords))
+        is_torchs = type(function) is FunctionType and home_of(function).startswith("torch.distributed")
+        if is_torchs and (AGREES.fullmatch(name) or COLLECTIVE.fullmatch(name)):
+            self.pass_through_collective(call, function)
+            return False
+        arguments, callees = arguments_of(call), self.callees(call)
         # A flag may be the function itself, or pick it from a table.
-        is_returned = last_name(call.func) in {*self.called, *self.shared.program.results}
-        test = self.is_flag if isinstance(call.func, ast.Subscript) else self.names_flag
-        if (
-            not is_returned
-            and call.func in self.parts_of(call)
-            and test(call.func)
-            and self.communicates([call.func])
-        ):
+        is_returned = (name or last_name(getattr(call.func, "func", call))) in self.called
+        is_returned |= name in self.shared.program.results
+        is_picked = not is_returned and call.func in self.parts_of(call) and self.is_flag(call.func)
+        if is_picked and not COLLECTIVE.fullmatch(name) and self.may_harm([ast.Call(call.func, [], [])]):
             return True
+        is_passed = any(map(self.uses_flag, arguments))
+        if is_passed or (not callees and any(map(self.holds_flag, arguments))):
+            self.mark_written([call])
+            if self.is_arithmetic(call.func) or (name == "backward" and not callees):
+                return False
+            # The calls among its arguments are read in their turn.
+            plain = [it for it in call.args if not any(isinstance(one, ast.Call) for one in ast.walk(it))]
+            alone = ast.Call(call.func, plain, call.keywords)
+            if not self.may_harm([alone]):
+                self.mark_changes([alone])
+                return False
+            if not (callees and self.depth):
+                return True
         if not (is_passed or self.shared.names or self.shared.objects):
             return False
-        if is_passed:
-            self.mark_written([call])
-        callees = self.callees(call)
-        if not callees and self.is_opaque(call):
-            if self.shared.steers_elsewhere():
-                return True
-            callees = self.candidates(call) if is_passed else []
-        # A function that comes with a flag, as in `map`, may be called as often as the flag says.
-        passed = [each for each in arguments if type(value_of(each, self.scope)) is FunctionType]
-        if is_passed and not callees and passed and communicates(passed, self.scope):
-            return True
-        given = [it for each in walk(arguments) if (it := value_of(each, self.scope)) is not None]
-        for code, scope in callees:
-            if not (is_passed or self.is_readable(Routine(code, scope)) or self.shared.program.has(scope)):
-                continue
-            callee = Flags(
-                Routine(code, {**scope, **dict.fromkeys(parameters_of(code), given)}),
-                self.shared,
-                self.depth - 1,
+        if not (callees and self.depth):
+            is_leaf = (
+                type(function) in (FunctionType, BuiltinFunctionType) and not callees and is_known(function)
             )
-            callee.local = parameters_of(code) if is_passed else set()
-            callee.given = tuple(map(id, given))
-            if self.depth == 0:
-                if is_passed and code_communicates(code, callee.scope):
-                    return True
-            elif callee.steers_from_start():
-                return True
-        return False
-
-    def candidates(self, call: ast.Call) -> list[Routine]:
-        """What an opaque call may run: any method of that name, or else what its variable may be given."""
-        if isinstance(call.func, ast.Attribute) and value_of(call.func, self.scope) is None:
-            return list(map(routine_of, self.shared.program.named({call.func.attr})))
-        values = search_from([call.func, *self.sources_of([call.func])], self.scope)[1]
-        program = self.shared.program
-        return [
-            routine_of(each)
-            for each in values
-            if type(each) is FunctionType and program.has(each.__globals__)
-        ]
+            return not (is_leaf or is_plain_method(name)) and self.shared.steers_elsewhere()
+        given = [it for each in walk(arguments) if (it := value_of(each, self.scope)) is not None]
+        code, scope = callees[0]
+        routine = Routine(code, {**scope, **dict.fromkeys(parameters_of(code), given)})
+        callee = Flags(routine, self.shared, self.depth - 1)
+        callee.local = parameters_of(code) if is_passed else set()
+        callee.given = tuple(map(id, given))
+        return callee.steers_from_start()
 
 
 def parameters_of(code: CodeType) -> set[str]:

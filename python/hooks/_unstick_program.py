@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from _unstick_code import Scope, TooMuchError, allowance, is_library, is_programs
+from _unstick_code import TooMuchError, allowance, is_programs
+from _unstick_known import home_of
 
-# A comprehension is read with its function. PyTorch's hooks only pass on the operation that they are given.
-UNREAD = re.compile(r"<(?!lambda)|__torch_(dispatch|function)__")
+UNREAD = re.compile(r"<(?!lambda)")  # A comprehension is read with its function.
 OBJECTS_A_REFERENCE = 100
 
 
@@ -30,25 +30,21 @@ def subclasses_of(kind: type) -> Iterator[type]:
 
 
 class Program:
-    """The live functions of the program's own files, and of the library that catches the error."""
+    """The live functions of the program and of the installed packages."""
 
-    def __init__(self, package: str) -> None:
-        self.package = package
+    def __init__(self) -> None:
+        self.owners: dict[str, set[object]] = {}  # Of each shared flag: a module's name, or an object's id.
         self.instances: dict[str, list[object]] = {}
         self.results: set[str] = set()  # What returns a flag: a function, or a special method's class.
         self.read: dict[object, tuple[bool, bool, Any]] = {}  # The outcome of each reading of a function.
         self.tested: set[object] = set()  # The shared flags whose readers have been looked at.
-
-    def has(self, scope: Scope) -> bool:
-        module = str(scope.get("__name__"))
-        return (not is_library(scope) or module.partition(".")[0] == self.package) and is_programs(module)
 
     @functools.cached_property
     def functions(self) -> list[FunctionType]:
         found = [each for each in holders_of(vars(builtins)) if type(each) is FunctionType]
         if re.compile not in found:  # The program has called gc.freeze, which hides its older functions too.
             raise TooMuchError
-        return [each for each in found if self.has(each.__globals__) and not UNREAD.match(each.__name__)]
+        return [each for each in found if is_programs(home_of(each)) and not UNREAD.match(each.__name__)]
 
     def owners_of(self, code: CodeType) -> list[object]:
         """What `self` may be in that method."""

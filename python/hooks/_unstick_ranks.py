@@ -7,16 +7,19 @@ error that may make this rank skip one is left sticky, as it is in plain CUDA.
 
 import sys
 import threading
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
 import torch.distributed
 from _unstick_progress import all_optimisers, leaves_behind, library, trainers, weights_of
-from _unstick_skipped import would_skip_collective
+from _unstick_sources import SOURCES
 from _unstick_tensors import PREFIX
 
 DDP = torch.nn.parallel.DistributedDataParallel
 ADVICE = "For all ranks to skip a step together, put it in unstick.attempt(..., group=...)"
+
+loading = threading.Lock()
 
 
 def is_one_of_several() -> bool:
@@ -37,6 +40,16 @@ def is_on_its_own() -> bool:
 
 def give_up(why: str) -> None:
     library.unstick_python_give_up(f"{why}. {ADVICE}".encode())
+
+
+def would_skip_collective(frame: FrameType | None) -> bool:
+    """Few programs need the analysis, so its modules are compiled only now."""
+    with loading:
+        for name in (each for each in SOURCES if each not in sys.modules):
+            module = ModuleType(name)
+            exec(compile(SOURCES[name], f"<{name}>", "exec"), vars(module))
+            sys.modules[name] = module
+    return bool(sys.modules["_unstick_skipped"].would_skip_collective(frame))
 
 
 def check_error(thread: int, is_gloo: bool) -> None:

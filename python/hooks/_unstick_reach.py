@@ -1,18 +1,17 @@
-"""Whether some code can lead to a collective, or to an optimiser's step.
+"""Whether some code may do harm if only some ranks run it.
 
-From the variables that the code names, this follows every reference: containers, closures, bound methods and
-stored callbacks. In modules and classes it follows only the names that it has met so far, and those
-that a computed name may match.
+Code can act only through the objects that it reaches. So this follows every reference from the variables that
+the code names: containers, closures, bound methods, stored callbacks and the source of functions. In modules,
+classes and their instances it follows the names that it has met. All that it meets must be known.
 """
 
 import ast
-import dis
 import gc
 import re
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from _unstick_code import (
@@ -21,237 +20,166 @@ from _unstick_code import (
     allowance,
     bases_of,
     fields_of,
-    is_library,
+    is_generated,
     is_programs,
-    last_name,
+    is_written,
     members_of,
-    mentioned_in,
-    names_in,
     routine_of,
     source_of,
     value_of,
     walk,
 )
-from _unstick_native import is_native_collective, operators_namespace
+from _unstick_known import HARMFUL, UNKNOWN, home_of, is_known, is_readable
 
-COLLECTIVE = re.compile(
-    r"_?(all_?(reduce|gather|to_all)|reduce_scatter|gather_for_metrics)\w*|(manual_)?backward|step|(monitored_)?barrier"
-    r"|nccl[A-Z]\w+|MPI_[A-Z][a-z]\w+"
+# What PyTorch and tqdm use without the program naming it.
+USED_UNNAMED = {"forward", "iterable", "_modules", "_parameters", "_buffers"}
+HOOKS = {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
+# Known classes that run nothing of what they hold, but for the above.
+SEALED = re.compile(
+    r"object|(Optimized)?Module|\w*(Tensor(Base)?|Namespace)|Parameter|traceback|OpOverload\w*"
 )
-# These count only as functions of torch.distributed, since tensors and sockets have them too.
-COLLECTIVE_OF_MODULE = re.compile(r"(broadcast|gather|scatter|reduce|batch_isend|i?send|i?recv)\w*")
-COLLECTIVE_CLASSES = {
-    "DistributedDataParallel",
-    "FullyShardedDataParallel",
-    "FSDPModule",
-    "DTensor",
-    "ProcessGroup",
-    "SyncBatchNorm",
-    # What these run can't be read: TorchScript's and cffi's.
-    "ScriptFunction",
-    "ScriptMethod",
-    "ScriptModule",
-    "ScriptObject",
-    "FFILibrary",
-    "Lib",
-    "_CDataBase",
-}
-LOADS_CODE = {"import_module", "__import__", "CDLL", "LoadLibrary", "dlopen", "load_library"}
-IMPORTS = dis.opmap["IMPORT_NAME"]
-GETS_BY_NAME = {"getattr", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
-GETS_ALL = {"vars", "globals", "locals", "__dict__"}
-CALLED_UNNAMED = {
-    "__call__",
-    "forward",
-    "__init__",
-    "__enter__",
-    "__exit__",
-    "__iter__",
-    "__next__",
-    "__getitem__",
-    "__getattr__",
-    "__aenter__",
-    "__aexit__",
-}
-ANY_CODE = object()  # Stands for code that can't be found, and so counts as a collective.
-
-
-def names_collective(code: CodeType) -> bool:
-    return any(map(COLLECTIVE.fullmatch, names_in(code)))
-
-
-def is_collective(value: Any) -> bool:
-    if value is ANY_CODE or is_native_collective(value):
-        return True
-    if type(value) not in (FunctionType, BuiltinFunctionType):
-        return any(each.__name__ in COLLECTIVE_CLASSES for each in bases_of(type(value)))
-    name, module = value.__name__, str(value.__module__)
-    is_distributed = module.startswith(("torch.distributed", "torch._C._distributed"))
-    if module.startswith("torch.distributed.checkpoint") or (
-        is_distributed and COLLECTIVE_OF_MODULE.fullmatch(name)
-    ):
-        return True
-    return bool(COLLECTIVE.fullmatch(name)) or (
-        type(value) is FunctionType and is_programs(module) and names_collective(value.__code__)
-    )
-
-
-def looked_up(names: set[str], scope: Scope) -> list[object]:
-    """The values of one piece of code's names: in its scope, and in the modules that it names or imports."""
-    values = [each for name in names for each in (scope.get(name), sys.modules.get(name))]
-    modules: set[int] = set()
-    for each in values:  # This grows meanwhile.
-        if issubclass(type(each), ModuleType) and id(each) not in modules and not is_native_collective(each):
-            modules.add(id(each))
-            values += map(members_of(each).get, names)
-            if type(each).__name__ == "_Ops":  # torch.ops makes its members when they are first used.
-                operators = sys.modules["torch"]._C._dispatch_get_all_op_names()
-                parts = (one.partition(".")[0].split("::") for one in operators)
-                values += (getattr(each, one[0]) for one in parts if names.issuperset(one))
-    return [each for each in values if id(each) not in modules]
-
-
-def imported_by(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.ImportFrom):
-        return ["." * node.level + (node.module or "")]
-    return [each.name for each in node.names] if isinstance(node, ast.Import) else []
-
-
-def may_be_first_import(module: str) -> bool:
-    return module not in sys.modules and (is_programs(module) or module.startswith("torch.distributed"))
+LOGS = re.compile(r"logging|tqdm|_?io$|torch\.utils\.tensorboard")
+CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 
 
 def pattern_of(name: ast.AST) -> str:
     """What an expression's text may be."""
     if isinstance(name, ast.JoinedStr):
         return "".join(map(pattern_of, name.values))
-    return re.escape(str(name.value)).replace(r"\.", "|") if isinstance(name, ast.Constant) else ".*"
+    return re.escape(str(name.value)) if isinstance(name, ast.Constant) else ".*"
+
+
+def imports_of(nodes: Sequence[ast.AST], scope: Scope) -> Iterator[tuple[str, object]]:
+    """The variables that the code's imports bind. A first import runs a module, which has no name here."""
+    for node in walk(nodes):
+        for each in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            path, name = each.name, each.asname or each.name.partition(".")[0]
+            value: object = sys.modules.get(path if each.asname else name, UNKNOWN)
+            if isinstance(node, ast.ImportFrom):
+                package = str(scope.get("__package__")).rsplit(".", node.level - 1)[:1] if node.level else []
+                path = ".".join(filter(None, [*package, node.module]))
+                value = fields_of(sys.modules.get(path)).get(each.name, UNKNOWN)
+            is_inert = path in sys.modules or path.partition(".")[0] in sys.stdlib_module_names
+            yield (name, value) if is_inert else ("", UNKNOWN)
 
 
 class Search:
     """Runs none of the program's code, as `isinstance` and `getattr` might."""
 
-    def __init__(self, mentioned: set[str]) -> None:
-        self.mentioned = mentioned | CALLED_UNNAMED
+    def __init__(self) -> None:
+        self.mentioned = USED_UNNAMED | HOOKS
+        self.patterns: set[str] = set()  # Of the names that are computed.
         self.namespaces: list[Scope] = []
-        self.owners: list[object] = []  # The modules and classes so far.
-        # Names that are looked up in an unknown object: its class if it is `self`, and their pattern.
-        self.computed: set[tuple[str, str]] = set()
-        self.opened: set[tuple[int, str]] = set()
+        self.classes: set[int] = set()
         self.seen: dict[int, object] = {}
         self.routines: list[Routine] = []
 
     def behind(self, value: Any) -> Iterable[object]:
         kind = type(value)
-        if kind is str:
-            self.mentioned.add(value)
-        elif operators_namespace(value):
-            pass
-        elif issubclass(kind, ModuleType):
-            # The standard library's modules lead to `sys.modules`, and so to everything.
-            if str(members_of(value).get("__name__")).partition(".")[0] not in sys.stdlib_module_names:
-                self.owners.append(value)
-                self.namespaces.append(members_of(value))
-        elif issubclass(kind, type):
-            self.owners.append(value)
-            bases = [
-                each
-                for each in map(members_of, bases_of(value))
-                if is_programs(each.get("__module__", "builtins"))
-            ]
-            self.namespaces += bases
-            special = (each for base in bases for name, each in base.items() if name.startswith("__"))
-            return [
-                each for each in special if type(each) is FunctionType and not is_library(each.__globals__)
-            ]
-        elif kind is FunctionType:
-            stored = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-            owner = value.__qualname__.rpartition(".")[0].rpartition(".")[2]
-            return (
-                [*stored, *self.behind_code(routine_of(value), owner)]
-                if is_programs(value.__module__)
-                else stored
+        if kind is FunctionType:
+            return self.behind_function(value)
+        if kind is BuiltinFunctionType:
+            return () if issubclass(type(value.__self__), ModuleType) else [value.__self__]
+        if issubclass(kind, ModuleType):
+            self.namespaces.append(members_of(value))
+            return [members_of(value).get("__getattr__")]
+        if issubclass(kind, type):
+            bases = [members_of(each) for each in bases_of(value) if is_readable(each)]
+            made = (each.get(name) for each in bases for name in CONSTRUCTORS)
+            return [*made, *self.behind_class(value), *self.behind_class(kind)]
+        bases_unread = (each for each in bases_of(kind) if not is_programs(home_of(each)))
+        is_sealed = all(SEALED.fullmatch(each.__name__) or LOGS.match(home_of(each)) for each in bases_unread)
+        if is_sealed and not any(members_of(each).get("__slots__") for each in bases_of(kind)):
+            self.namespaces.append(fields_of(value))
+            return self.behind_class(kind)
+        return [*(each for each in gc.get_referents(value) if each is not kind), *self.behind_class(kind)]
+
+    def behind_class(self, kind: type) -> Iterator[object]:
+        for base in (each for each in bases_of(kind) if id(each) not in self.classes):
+            self.classes.add(id(base))
+            members = {name: each for name, each in members_of(base).items() if name not in CONSTRUCTORS}
+            if is_readable(base):
+                self.namespaces.append(members)
+                special = (each for name, each in members.items() if name.startswith("__"))
+                yield from (each for each in special if callable(each) and not issubclass(type(each), type))
+                # A skipped forward pass takes its part out of the backward pass too.
+                if type(backward := members.get("backward")) is staticmethod:
+                    yield from self.behind(backward.__func__)
+            else:
+                self.namespaces.append({name: UNKNOWN for name in members if HARMFUL.fullmatch(name)})
+            if (home := home_of(base)) == "torch.nn.modules.module":
+                yield from (vars(sys.modules[home]).get(f"_global{name}") for name in HOOKS)
+
+    def behind_function(self, function: FunctionType) -> Iterator[object]:
+        home = home_of(function)
+        if home.startswith("torch._dynamo"):
+            yield vars(function).get("__wrapped__", UNKNOWN)
+        elif not is_programs(home) and not home.lstrip("_").startswith("unstick"):
+            yield function.__closure__  # A decorator's wrapper holds the function there.
+        if not is_programs(home):
+            return
+        self.namespaces.append(vars(function))
+        yield from (function.__defaults__, function.__kwdefaults__)
+        if tree := source_of(function.__code__):
+            self.routines.append(routine := routine_of(function))
+            bodies = [each.body for each in tree.body]  # type: ignore[attr-defined]
+            code = [each for body in bodies for each in (body if type(body) is list else [body])]
+            yield from self.behind_code(code, routine.scope)
+        else:
+            yield function.__closure__ if is_generated(function.__code__) else UNKNOWN
+
+    def behind_code(self, nodes: Sequence[ast.AST], scope: Scope) -> list[object]:
+        imported = dict(imports_of(nodes, scope))
+        scope = ChainMap(imported, scope)  # type: ignore[arg-type]
+        return [imported.get(""), *(each for node in nodes for each in self.behind_node(node, scope))]
+
+    def behind_node(self, node: ast.AST, scope: Scope) -> Iterator[object]:
+        parts = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name):
+            yield value_of(node, scope)
+        elif isinstance(node, ast.Attribute):
+            owner, name, is_read = value_of(node.value, scope), node.attr, not is_written(node)
+            self.mentioned.add(name)
+            # A `step` that is not called is usually a number.
+            if HARMFUL.fullmatch(name) and name != "step" if is_read else name == "requires_grad":
+                yield UNKNOWN
+            if name == "__dict__":
+                yield self.behind_fields(owner)
+            elif issubclass(type(owner), ModuleType):
+                is_own = is_read or is_programs(members_of(owner).get("__name__"))
+                yield members_of(owner).get(name, UNKNOWN) if is_own else UNKNOWN
+                return
+            elif name in fields_of(owner) or name in fields_of(owner).get("_modules", ()):  # type: ignore[operator]
+                # Code that uses only a field, as in `self.count += 1`, can't reach the rest of the object.
+                yield value_of(node, scope)
+                if not is_read:
+                    setters = (members_of(each) for each in bases_of(type(owner)) if is_readable(each))
+                    yield [each.get("__setattr__") for each in setters] if is_known(owner) else UNKNOWN
+                return
+        elif isinstance(node, ast.Call):
+            function, arguments = value_of(node.func, scope), node.args
+            is_to_file = (
+                each.arg == "file" and value_of(each.value, scope) is None for each in node.keywords
             )
-        elif kind is GeneratorType and (frame := value.gi_frame):
-            routine = Routine(frame.f_code, ChainMap(dict(frame.f_locals), frame.f_globals))
-            is_followed = is_programs(frame.f_globals.get("__name__"))
-            return [*frame.f_locals.values(), *(self.behind_code(routine, "") if is_followed else ())]
-        elif kind is not FrameType:
-            return gc.get_referents(value)
-        return ()
+            if any(is_to_file) or re.fullmatch(r"type\(.*\)|.*\.(__class__|step)", ast.unparse(node.func)):
+                yield UNKNOWN
+            elif function is isinstance:
+                parts = list(arguments[:1])
+            elif function is getattr and len(arguments) > 1:
+                self.patterns.add(pattern_of(arguments[1]))
+                parts = list(arguments)
+            elif function is vars and arguments:
+                yield self.behind_fields(value_of(arguments[0], scope))
+                parts = list(arguments)
+        elif isinstance(node, ast.AnnAssign | ast.arg):
+            parts = [each for each in parts if each is not node.annotation]
+        for each in parts:
+            yield from self.behind_node(each, scope)
 
-    def behind_code(self, routine: Routine, owner: str) -> Iterator[object]:
-        code, scope = routine
-        # A library's tables and constructors lead to nearly all of that library.
-        if is_library(scope) and code.co_name == "__init__":
-            return
-        self.routines.append(routine)
-        names = set(names_in(code))
-        self.mentioned |= names
-        if names_collective(code):
-            yield ANY_CODE
-        values = looked_up(names, scope.maps[-1] if isinstance(scope, ChainMap) else scope)
-        if is_library(scope):
-            yield from (each for each in values if type(each) is FunctionType or is_native_collective(each))
-            return
-        yield from (code.co_consts, *values)
-        if IMPORTS in code.co_code[::2] or not names.isdisjoint(
-            {"eval", "exec", *LOADS_CODE, *GETS_BY_NAME, *GETS_ALL}
-        ):
-            tree = source_of(code)
-            yield from self.behind_computed([tree], scope, owner) if tree else [ANY_CODE]
-
-    def behind_computed(self, nodes: Sequence[ast.AST], scope: Scope, owner: str = "") -> Iterator[object]:
-        """What the code may get by a name that it computes."""
-        for node in walk(nodes):
-            if isinstance(node, ast.Attribute) and node.attr == "__dict__":
-                yield from self.behind_member(node.value, ".*", scope, owner, is_inherited=False)
-            if any(map(may_be_first_import, imported_by(node))):
-                yield ANY_CODE
-            if not isinstance(node, ast.Call):
-                continue
-            name, arguments = last_name(node.func), node.args
-            # A module that is passed on is looked into under another name.
-            yield from (it for each in arguments if type(it := value_of(each, scope)) is ModuleType)
-            is_loading = name in LOADS_CODE and [ast.unparse(each) for each in arguments] != ["None"]
-            if is_loading or (name in ("eval", "exec") and isinstance(node.func, ast.Name)):
-                yield ANY_CODE
-            elif name in GETS_ALL and isinstance(node.func, ast.Name):
-                if arguments:
-                    yield from self.behind_member(arguments[0], ".*", scope, owner, is_inherited=False)
-                else:
-                    yield from (each for key, each in scope.items() if not key.startswith("__"))
-            elif name == "getattr" and len(arguments) > 1:
-                yield from self.behind_member(arguments[0], pattern_of(arguments[1]), scope, owner)
-            elif name in GETS_BY_NAME and arguments:
-                pattern = pattern_of(arguments[0 if name == "methodcaller" else -1])
-                self.computed.add(("", pattern))
-                yield from modules_in(nodes, scope)
-
-    def behind_member(
-        self, node: ast.AST, pattern: str, scope: Scope, owner: str, is_inherited: bool = True
-    ) -> Iterator[object]:
-        if (value := value_of(node, scope)) is None:
-            if is_inherited or last_name(node) != "self":
-                self.computed.add((owner if last_name(node) == "self" else "", pattern))
-            yield from modules_in([node], scope)
-        elif issubclass(type(value), ModuleType | type):
-            yield from self.matching(value, pattern)
-        elif is_inherited:
-            yield from self.matching(type(value), pattern)
-        if COLLECTIVE.fullmatch(pattern):
-            yield ANY_CODE
-
-    def matching(self, owner: Any, pattern: str) -> Iterator[object]:
-        if (id(owner), pattern) not in self.opened:
-            self.opened.add((id(owner), pattern))
-            for members in map(members_of, bases_of(owner) if issubclass(type(owner), type) else [owner]):
-                allowance.spend(len(members))
-                named = ((name, each) for name, each in members.items() if not name.startswith("__"))
-                found = (each for name, each in named if re.fullmatch(pattern, name))
-                yield from (
-                    each for each in found if not issubclass(type(each), ModuleType) or may_be(each, "")
-                )
+    def behind_fields(self, owner: object) -> object:
+        if owner is None or issubclass(type(owner), ModuleType | type):
+            self.patterns.add(".*")
+        return fields_of(owner)
 
     def reaches(self, due: list[object]) -> Iterator[object]:
         while due:
@@ -259,55 +187,20 @@ class Search:
                 if id(value) not in self.seen:
                     self.seen[id(value)] = value
                     yield value
-                    behind = list(self.behind(value))
+                    behind = list(self.behind(value)) if is_known(value) else []
                     allowance.spend(1 + len(behind))
                     due += behind
-            named = [each.get(name) for each in self.namespaces for name in self.mentioned.intersection(each)]
-            for name, pattern in self.computed:
-                owners = (each for each in self.owners if may_be(each, name))
-                named += (each for owner in owners for each in self.matching(owner, pattern))
+            named = [each[name] for each in self.namespaces for name in self.mentioned.intersection(each)]
+            computed = re.compile(f"(?!__)({'|'.join(self.patterns)})")
+            for members in self.namespaces if self.patterns else ():
+                named += (each for name, each in members.items() if computed.fullmatch(str(name)))
             due = [each for each in named if id(each) not in self.seen]
 
 
-def modules_in(nodes: Sequence[ast.AST], scope: Scope) -> Iterator[object]:
-    return (it for each in walk(nodes) if type(it := value_of(each, scope)) is ModuleType)
-
-
-def may_be(owner: Any, name: str) -> bool:
-    """Whether `self` in the class of that name, or with no name any object, may have that owner's members."""
-    is_class = issubclass(type(owner), type)
-    bases = {each.__name__ for each in bases_of(owner)} if is_class else set()
-    if name:
-        return name in bases
-    module = members_of(owner).get("__module__" if is_class else "__name__", "builtins")
-    home = sys.modules.get(str(module))
-    is_own = is_programs(module) and not (issubclass(type(home), ModuleType) and is_library(members_of(home)))
-    return "Optimizer" in bases or module == "torch.distributed" or is_own
-
-
 def search_from(nodes: Sequence[ast.AST], scope: Scope) -> tuple[Search, Iterator[object]]:
-    """Code that uses only an object's fields, as in `self.count += 1`, can't reach the rest of it."""
-    fields: dict[ast.AST, object] = {}
-    for each in walk(nodes):
-        if isinstance(each, ast.Attribute) and isinstance(each.value, ast.Name):
-            owner = scope.get(each.value.id)
-            if not issubclass(type(owner), ModuleType) and each.attr in fields_of(owner):
-                fields[each.value] = fields_of(owner)[each.attr]
-    whole = {each.id for each in walk(nodes) if isinstance(each, ast.Name) and each not in fields}
-    names = mentioned_in(nodes)
-    search = Search(names)
-    values = looked_up(names - (mentioned_in(fields) - whole), scope)
-    return search, search.reaches([*values, *fields.values(), *search.behind_computed(nodes, scope)])
+    search = Search()
+    return search, search.reaches(search.behind_code(nodes, scope))
 
 
-def communicates(nodes: Sequence[ast.AST], scope: Scope) -> bool:
-    called = mentioned_in(each.func for each in walk(nodes) if isinstance(each, ast.Call))
-    return any(map(COLLECTIVE.fullmatch, called)) or any(map(is_collective, search_from(nodes, scope)[1]))
-
-
-def code_communicates(code: CodeType, scope: Scope) -> bool:
-    """For code that has no source."""
-    names = {*names_in(code), *code.co_varnames, *code.co_freevars, *code.co_cellvars}
-    search = Search(names)
-    due = [*looked_up(names, scope), *search.behind_code(Routine(code, scope), "")]
-    return names_collective(code) or any(map(is_collective, search.reaches(due)))
+def may_harm(nodes: Sequence[ast.AST], scope: Scope) -> bool:
+    return not all(map(is_known, search_from(nodes, scope)[1]))

@@ -1,7 +1,7 @@
 """Whether an exception that is raised now would make a thread skip a collective, or an optimiser's step.
 
 This reads the source of each frame: the code that the exception skips, and then the code that follows its
-handler. Where it can't tell, it says yes.
+handler. It says no only if all that runs differently is known to be harmless.
 """
 
 import ast
@@ -9,30 +9,32 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
 
 from _unstick_code import (
     FUNCTIONS,
+    LOOPS,
+    SUPPRESSES,
+    YIELDS,
     Routine,
     Scope,
     TooMuchError,
     allowance,
+    has_line,
     is_programs,
+    jumps_out_of,
     last_name,
     parsed,
     source_of,
     value_of,
     walk,
 )
-from _unstick_flags import LOOPS, YIELDS, Flags, Shared
+from _unstick_flags import Flags, Shared
+from _unstick_known import is_known
 from _unstick_program import Program
-from _unstick_reach import (
-    code_communicates,
-    communicates,
-    search_from,
-)
+from _unstick_reach import may_harm, search_from
 
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
 # An exception that comes this far may be raised again anywhere.
@@ -41,7 +43,6 @@ PASSED_ON = re.compile(r"(threading|asyncio)\b")
 KEEPS_RESULT = re.compile(r"(concurrent|asyncio|multiprocessing\.pool)\b")
 CATCHES = re.compile(r"\b(\w*Exception|RuntimeError|AcceleratorError|\w*Cuda\w*|unstick|Fault|Timeout)\b")
 UNRELATED = re.compile(r"KeyboardInterrupt|SystemExit|StopIteration|[\w.]*OutOfMemoryError")
-SUPPRESSES = re.compile(r"suppress|[rR]aises")
 
 TRIES: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))  # Python 3.10 has no except*.
 
@@ -53,10 +54,6 @@ class Catcher(NamedTuple):
     managers: Sequence[ast.withitem] = ()
 
 
-def has_line(nodes: list[ast.stmt], line: int) -> bool:
-    return bool(nodes) and nodes[0].lineno <= line <= (nodes[-1].end_lineno or 0)
-
-
 def around(tree: ast.AST, line: int) -> list[ast.AST]:
     """The nodes that hold the line, from the innermost to its function or module."""
     nodes: list[ast.AST] = [tree]
@@ -64,14 +61,6 @@ def around(tree: ast.AST, line: int) -> list[ast.AST]:
         if isinstance(each, ast.stmt) and has_line([each], line):
             nodes = [each] if isinstance(each, FUNCTIONS) else [each, *nodes]
     return nodes
-
-
-def jumps_out_of(code: Iterable[ast.AST]) -> set[type]:
-    found: set[type] = set()
-    for each in code:
-        inner = set() if isinstance(each, FUNCTIONS) else jumps_out_of(ast.iter_child_nodes(each))
-        found |= inner & {ast.Return} if isinstance(each, LOOPS) else inner | {type(each)}
-    return found & {ast.Return, ast.Break, ast.Continue}
 
 
 def widened(
@@ -133,6 +122,13 @@ def scope_of(frame: FrameType) -> dict[str, object]:
     return {**frame.f_globals, **frame.f_locals}
 
 
+def is_foreign(manager: ast.withitem, scope: Scope) -> bool:
+    """Whether its exit is neither known nor there to be read."""
+    named = getattr(manager.context_expr, "func", manager.context_expr)
+    value = value_of(named, scope)
+    return may_harm([named], scope) if value is None else not is_known(value)
+
+
 def exits_of(manager: ast.withitem, scope: Scope) -> Iterator[tuple[list[ast.AST], Routine]]:
     """The code that may be given the exception: an `__exit__`, or what follows a generator's `yield`."""
     named = getattr(manager.context_expr, "func", manager.context_expr)
@@ -153,54 +149,48 @@ def exits_of(manager: ast.withitem, scope: Scope) -> Iterator[tuple[list[ast.AST
             yield list(rest_of([tree], line)), Routine(code, {**its_scope, **variables})
 
 
-def steers_callers(frame: FrameType | None, shared: Shared, local: set[str] | None) -> bool:
-    """For that frame and then its callers. `local` is its own flags, or None on another thread."""
+def steers_callers(frame: FrameType | None, shared: Shared, start: Flags | None = None) -> bool:
+    """For that frame and then its callers. `start` has its own flags, unless it is another thread's."""
     returner = None  # The function that this frame has called, if its result may be a flag.
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
-        if returner is not None and KEEPS_RESULT.match(module):
+        nodes = nodes_around(frame) if is_programs(module) else []
+        if returner is not None and (KEEPS_RESULT.match(module) or (is_programs(module) and not nodes)):
             return True
-        if is_programs(module) and (nodes := nodes_around(frame)):
+        if nodes:
             line, code = frame.f_lineno, frame.f_code
             flags = Flags(Routine(code, scope_of(frame)), shared)
-            flags.local = set(local or ())
+            if start:
+                flags.local, flags.has_result, start = set(start.local), start.has_result, None
             if returner is not None:
-                calls = [
-                    each for each in ast.walk(nodes[-1]) if isinstance(each, ast.Call) and each.lineno == line
-                ]
-                called = {last_name(each.func) for each in calls} - {""}
+                calls = (each for each in ast.walk(nodes[-1]) if isinstance(each, ast.Call))
+                called = {last_name(each.func) for each in calls if each.lineno == line} - {""}
                 flags.called = called & {returner} or called
             if flags.steers(nodes[-1], line):
                 return True
-            has_result = any(
-                isinstance(each, (ast.Return, *YIELDS)) and each.value for each in ast.walk(nodes[-1])
-            )
-            has_result = flags.has_result if local is None else has_result or code.co_name == "<lambda>"
-            returner = code.co_name if has_result else None
-            local = local and set()
+            is_lambda = returner is not None and code.co_name == "<lambda>"
+            returner = code.co_name if flags.has_result or is_lambda else None
         frame = frame.f_back
     return False
 
 
 def would_choose_otherwise(frame: FrameType, flags: Flags, threads: list[FrameType]) -> bool:
     # Another thread may test a flag before this one has had the ranks agree on it.
-    if any(steers_callers(each, flags.shared.fork(), None) for each in threads):
+    if any(steers_callers(each, flags.shared.fork()) for each in threads):
         return True
     shared = flags.shared.fork()
-    if steers_callers(frame, shared, flags.local) or shared.steers_elsewhere():
+    if steers_callers(frame, shared, flags) or shared.steers_elsewhere():
         return True
     # Only now is it known which functions return a flag.
     again = flags.shared.fork()
     again.names |= again.program.results
-    return bool(again.program.results) and (
-        steers_callers(frame, again, flags.local) or again.steers_elsewhere()
-    )
+    return bool(again.program.results) and (steers_callers(frame, again, flags) or again.steers_elsewhere())
 
 
 def read_frames(frame: FrameType | None, threads: list[FrameType]) -> bool:
     has_skipped = False  # In the frames so far, which the exception would have left.
     left: list[tuple[list[ast.AST], Routine]] = []  # What else those would have run, or now run.
-    program = None
+    program = Program()
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if PASSED_ON.match(module):
@@ -210,20 +200,24 @@ def read_frames(frame: FrameType | None, threads: list[FrameType]) -> bool:
             scope, line = scope_of(frame), frame.f_lineno
             routine, nodes = Routine(frame.f_code, scope), nodes_around(frame)
             if not nodes:
-                has_skipped = has_skipped or code_communicates(frame.f_code, scope)
-                if has_skipped and getattr(frame.f_code, "co_exceptiontable", True):
+                has_skipped = True
+                if getattr(frame.f_code, "co_exceptiontable", True):
                     return True
             for skipped, handler, is_sure, managers in catchers(nodes, line):
                 differs = [*rest_of(skipped, line), *handler]
                 # A generator that leaves an item out has its consumer skip a step.
                 has_yield = any(isinstance(each, YIELDS) for each in walk(differs))
-                if has_skipped or has_yield or communicates(differs, scope):
+                if has_skipped or has_yield or may_harm(differs, scope):
                     return True
-                program = program or Program(module.partition(".")[0])
                 flags = Flags(routine, Shared(program))
+                flags.has_result = ast.Return in jumps_out_of(differs) and any(
+                    isinstance(each, ast.Return) and each.value for each in ast.walk(nodes[-1])
+                )
                 for manager in managers:
+                    if is_foreign(manager, scope):
+                        return True
                     for code, its in exits_of(manager, scope):
-                        if communicates(code, its.scope):
+                        if may_harm(code, its.scope):
                             return True
                         left.append((code, its))
                         if manager.optional_vars:
@@ -236,7 +230,7 @@ def read_frames(frame: FrameType | None, threads: list[FrameType]) -> bool:
                 if is_sure:
                     return False
             rest = list(rest_of(nodes[-1:], line))
-            has_skipped = has_skipped or communicates(rest, scope)
+            has_skipped = has_skipped or may_harm(rest, scope)
             left.append((rest, routine))
         elif has_skipped and module.startswith("unittest"):
             return True

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import linecache
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -19,13 +20,21 @@ from installation import ROOT
 sys.path.insert(0, str(ROOT / "python/hooks"))
 from _unstick_skipped import would_skip_collective
 
+DISTRIBUTED = """
+def broadcast(x, source): pass
+def all_reduce(x, op=None, group=None, async_op=False): raise AttributeError
+def all_gather(into, x, group=None): pass
+def send(x, to): pass
+def get_rank(): pass
+class group: WORLD = None
+"""
 HELPERS = """
 from contextlib import contextmanager, suppress
 def average(x): dist.all_reduce(x)
 def log(x): repr(x)
 class Trainer:
     def exchange(self): average(1)
-class DistributedDataParallel: pass
+class DistributedDataParallel: __module__ = "torch.nn.parallel.distributed"
 trainer, ddp = Trainer(), DistributedDataParallel()
 holder = Trainer()
 holder.trainer = trainer
@@ -92,6 +101,7 @@ JUMPS = (
     "for _ in [0]:\n try:\n  if fault(): continue\n except RuntimeError: pass\n average(x)",
 )
 STORED_CALLBACKS = (
+    "class Copy:\n @staticmethod\n def backward(x): average(x)\ntry:\n fault()\n Copy.apply(x)\nexcept: pass",
     "class Sum:\n def __iadd__(self, x): average(x)\ntotal = Sum()\ntry:\n"
     " fault()\n total += x\nexcept: pass",
     "def f():\n from torch.distributed import broadcast\n broadcast()\ntry:\n fault()\n f()\nexcept: pass",
@@ -129,6 +139,12 @@ FLAGS = (
     "for _ in [0]:\n if not tried(): continue\n average(x)",
     "def f(): return tried()\nok = f()\nif ok: average(x)",
     "try: fault()\nexcept: average(x)",
+    "from itertools import count\nn = count()\ntry:\n fault()\n next(n)\nexcept: pass\n"
+    "if next(n): average(x)",
+    "try: fault()\nexcept: state.eval()\nif state.training: average(x)",
+    "ok = 1\nfor _ in [0]:\n if not ok: average(x)\n try: fault()\n except: ok = 0\nok = agree(ok)",
+    "try: fault()\nexcept: meter.ok = state.ok = 0\ndist.all_reduce(meter.ok)\nif state.ok: average(x)",
+    "try: fault()\nexcept: state.note()\nif getattr(state, name): average(x)",
     "try:\n fault()\n average(x)\nexcept* RuntimeError: pass",
 )
 COMPUTED_NAMES = (
@@ -225,6 +241,12 @@ FLAGS_OUT_OF_THE_WAY = (
     "finally:\n event.set()\n other.join()",
 )
 SKIPS_NOTHING = (
+    "state.step = 1\ntry: fault()\nexcept RuntimeError: print(state.step)\naverage(x)",
+    "import logging, sys, time, traceback, warnings\nlogger = logging.getLogger(name)\ntry: y = fault()\n"
+    "except RuntimeError as e:\n logger.warning('%s', e)\n traceback.print_exc()\n warnings.warn(str(e))\n"
+    " print(time.time(), file=sys.stderr)\n y = 0\nlogger.info(f'{y}')\naverage(y)",
+    "bad = [0]\nfor _ in [0]:\n try: fault()\n except:\n  bad[0] += 1\n  continue\n"
+    "dist.all_reduce(bad)\nif bad[0]: average(x)",
     "holder.model, holder.errors = ddp, 0\ntry: fault()\nexcept: holder.errors += 1\naverage(x)",
     "try: fault()\nexcept: state.count_up()\nif name.count('e'): average(x)",
     "try:\n for n in [0]:\n  if fault(): continue\nexcept RuntimeError: pass\naverage(x)",
@@ -251,16 +273,81 @@ SKIPS_NOTHING = (
     "for step in [0]:\n with suppress(RuntimeError):\n  fault()\n  x.gather(step)\n loss.backward()",
     "def f():\n try: fault()\n except RuntimeError: return\ntry:\n f()\n average(x)\nexcept: pass",
 )
+FAILED = "def agree_in_place(): dist.all_reduce(ok)\nok = [1]\ntry: fault()\nexcept RuntimeError: ok = [0]\n"
+THROUGH_THE_OUTSIDE = (
+    "try: fault()\nexcept RuntimeError: open(name, 'w').close()",
+    "try:\n fault()\n os.write(x, b'good')\nexcept RuntimeError: pass",
+    "try: fault()\nexcept RuntimeError: print(1, file=file)",
+    "try: fault()\nexcept RuntimeError: wire.send(b'bad')",
+    "try: fault()\nexcept RuntimeError: os.environ['BAD'] = '1'",
+    "try: fault()\nexcept RuntimeError: random.random()",
+    "try:\n with file: fault()\nexcept RuntimeError: pass",
+    FAILED + "file.write(str(ok))",
+    FAILED + "with open(name, 'w') as out: out.write(str(ok))",
+    FAILED + "with open(name, 'w') as out: print(ok, file=out)",
+    FAILED + "db = shelve.open(name)\ndb.update(ok=ok)",
+    FAILED + "if ok[0]: os.remove(name)",
+    FAILED + "os.environ['OK'] = str(ok)",
+    FAILED + "[file, wire][ok[0]].close()",
+    FAILED + "def tell(to, what): to.send(what)\ntell(wire, bytes(ok))",
+    FAILED + "dist.send(ok, 0)",
+    NOTED + "pickle.dump(state, file)",
+)
+NO_AGREEMENTS = (
+    "if x: dist.all_reduce(ok)",
+    "x and dist.all_reduce(ok)",
+    "for _ in range(x): dist.all_reduce(ok)",
+    "def later(): dist.all_reduce(ok)",
+    "def maybe():\n if x: return\n dist.all_reduce(ok)\nmaybe()",
+    "def items():\n dist.all_reduce(ok)\n yield\nitems()",
+    "def maybe(vote):\n if x: dist.all_reduce(vote)\n return vote\nok = maybe(ok)",
+    "if x: ok = agree(ok)",
+    "try:\n log(x)\n dist.all_reduce(ok)\nexcept KeyError: pass",
+    "dist.all_reduce(ok, group=x)",
+    "dist.all_reduce(ok, None, x)",
+    "dist.all_reduce(ok, **x)",
+    "dist.all_reduce(ok, async_op=True)",
+    "dist.all_reduce(ok[1:])",
+    "def broadcast(vote): pass\nbroadcast(ok)",
+    "votes = []\ndist.all_gather(votes, ok, group=x)\nok = votes",
+)
+AGREEMENTS = (
+    "dist.all_reduce(ok)",
+    "dist.all_reduce(ok, op=x, group=dist.group.WORLD)",
+    "dist.broadcast(ok, 0)",
+    "print(ok)\nok = agree(ok)",
+    "agree_in_place()",
+)
+INSTALLED = "/site-packages/engines.py"
+PACKAGE = """
+class Engine:
+    is_healthy = True
+    def call(self, what): getattr(self, what)()
+    def exchange(self): dist.all_reduce(1)
+    def report(self): self._record()
+    def _record(self): self.is_healthy = False
+    def finish(self): self._finish()
+    def _finish(self):
+        if self.is_healthy and not self.is_paused: self.exchange()
+    def double(self, value): return 2 * value
+engine = Engine()
+"""
+IN_A_PACKAGE = (
+    "try:\n fault()\n engine.call(name)\nexcept: pass",
+    "try: fault()\nexcept: engine.report()\nif engine.is_healthy: average(x)",
+    "try: fault()\nexcept: engine.report()\n[engine][0].finish()",
+    "try: fault()\nexcept: engine.is_paused = True",
+)
 EXTENSION = """
 #include <Python.h>
-const char* wanted = "%(symbol)s";
-void plain(void) {}
-static PyObject* run(PyObject* self, PyObject* none) { Py_RETURN_NONE; }
+void exchange(void);
+void plain(void) { exchange(); }
+static PyObject* run(PyObject* self, PyObject* none) { plain(); Py_RETURN_NONE; }
 static PyMethodDef methods[] = {{"run", run, METH_NOARGS}, {0}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "%(name)s", 0, -1, methods};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "linking", 0, -1, methods};
 static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
-static PyType_Spec spec = {"%(name)s.Peers", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT, slots};
-PyMODINIT_FUNC PyInit_%(name)s(void) {
+static PyType_Spec spec = {"linking.Peers", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT, slots};
+PyMODINIT_FUNC PyInit_linking(void) {
   PyObject* made = PyModule_Create(&module);
   PyModule_AddObject(made, "Peers", PyType_FromSpec(&spec));
   return made;
@@ -286,27 +373,34 @@ def inside_program(frame):
 
 
 class Skipped(unittest.TestCase):
-    def verdict(self, program, has_source=True, **given):
+    def verdict(self, program, has_source=True, package="", **given):
         class Found(BaseException):
             pass
 
-        def fault():
-            verdicts.append(would_skip_collective(inside_program(sys._getframe(1))))
+        def probe():
+            verdicts.append(would_skip_collective(inside_program(sys._getframe(2))))
             raise Found
 
         verdicts, source = [], HELPERS + program
         lines = {"<program>": (0, None, source.splitlines(True), "<program>")} if has_source else {}
         dist = ModuleType("torch.distributed")
-        exec("def broadcast(x, source): pass", vars(dist))
+        exec(DISTRIBUTED, vars(dist))
+        cuda = {"__name__": "torch.cuda", "probe": probe}
+        exec("def synchronize(): probe()", cuda)
         with (
             mock.patch.dict(linecache.cache, lines),
             mock.patch.dict(sys.modules, {"torch": ModuleType("torch"), dist.__name__: dist}),
         ):
-            scope = {"__name__": "train", "dist": dist, "fault": fault, "x": 0, **given}
+            scope = {"__name__": "train", "dist": dist, "fault": cuda["synchronize"], "x": 0, **given}
+            installed = {"__name__": "engines", "__file__": INSTALLED, "dist": dist}
+            linecache.cache[INSTALLED] = (0, None, package.splitlines(True), INSTALLED)
+            exec(compile(package, INSTALLED, "exec"), installed)
+            scope["engine"] = installed.get("engine")
             with suppress(Found, AttributeError, SystemExit):
                 exec(compile(source, "<program>", "exec"), scope)
         # The next program must not find this one's functions.
         scope.clear()
+        installed.clear()
         gc.collect()
         return verdicts[0]
 
@@ -339,33 +433,47 @@ class Skipped(unittest.TestCase):
             ("ScriptFunction", {}, True),
         ):
             with self.subTest(kind, **fields):
-                native = type(kind, (SimpleNamespace,), {})(**fields)
+                native = type(kind, (SimpleNamespace,), {"__module__": "torch._ops"})(**fields)
                 self.assertEqual(self.verdict(skipping("native(x)"), native=native), is_counted)
 
-    def test_native_code_counts_if_its_file_refers_to_collectives(self):
+    def test_a_flag_that_leaves_the_program(self):
+        one, other = socket.socketpair()
+        with one, other, tempfile.TemporaryFile("w") as file:
+            for each in THROUGH_THE_OUTSIDE:
+                with self.subTest(each):
+                    program = "import os, pickle, random, shelve\n" + each
+                    self.assertTrue(self.verdict(program, file=file, wire=one))
+
+    def test_only_a_sure_agreement_of_all_ranks_counts(self):
+        for each in NO_AGREEMENTS + AGREEMENTS:
+            with self.subTest(each):
+                self.assertEqual(self.verdict(f"{FAILED}{each}\nif ok: average(x)"), each in NO_AGREEMENTS)
+
+    def test_an_installed_package_is_read_like_the_program(self):
+        for each in (*IN_A_PACKAGE, skipping("y = engine.double(x)")):
+            with self.subTest(each):
+                self.assertEqual(self.verdict(each, package=PACKAGE), each in IN_A_PACKAGE)
+
+    def test_native_code_counts_although_its_own_file_has_no_collective(self):
         headers = sysconfig.get_path("include")
         if not shutil.which("cc") or not Path(headers, "Python.h").exists():
             self.skipTest("needs a C compiler and Python's headers")
-        symbols = {
-            "by_nccl": "ncclAllReduce",
-            "by_mpi": "MPI_Bcast",
-            "by_c10d": "_ZN4c10d4Work",
-            "alone": "sin",
-        }
-        for name, symbol in symbols.items():
-            with tempfile.TemporaryDirectory() as folder, mock.patch.object(sys, "path", [folder, *sys.path]):
-                path = f"{folder}/{name}.so"
-                command = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", path]
-                subprocess.run(
-                    command, input=EXTENSION % {"name": name, "symbol": symbol}, text=True, check=True
-                )
-                module, library = __import__(name), ctypes.CDLL(path)
-                for statement, native in (
-                    ("native.run()", module),
-                    ("native()", module.run),
-                    ("native.run()", module.Peers()),
-                    ("native.plain()", library),
-                    ("native()", library["plain"]),
-                ):
-                    with self.subTest(name, native=native):
-                        self.assertEqual(self.verdict(skipping(statement), native=native), name != "alone")
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(sys, "path", [folder, *sys.path]):
+            linked, path = f"{folder}/linked.so", f"{folder}/linking.so"
+            for source, output in (
+                ("void ncclAllReduce(void) {} void exchange(void) { ncclAllReduce(); }", [linked]),
+                (EXTENSION, [path, "-xnone", linked]),
+            ):
+                command = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", *output]
+                subprocess.run(command, input=source, text=True, check=True)
+            module, library = __import__("linking"), ctypes.CDLL(path)
+        for statement, native in (
+            ("native.run()", module),
+            ("native()", module.run),
+            ("native.run()", module.Peers()),
+            ("native.plain()", library),
+            ("native()", library["plain"]),
+        ):
+            with self.subTest(native=native):
+                self.assertTrue(self.verdict(skipping(statement), native=native))
+                self.assertTrue(self.verdict(FAILED + statement.replace("()", "(ok)"), native=native))

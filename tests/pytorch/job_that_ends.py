@@ -1,5 +1,7 @@
 """`job_that_ends.py BACKEND CASE`, under torchrun: rank 1 meets something that the job can't go on from."""
 
+import io
+import logging
 import os
 import sys
 import tempfile
@@ -37,7 +39,20 @@ def in_one_try(model, optimiser, ids):
 
 
 def leaving_out_the_pass(model, optimiser, ids):
-    """The flag passes through a file, where a reading of the source doesn't find it."""
+    """The flag passes through the log, which the reading of the source takes to be harmless."""
+    log, text = logging.Logger("steps"), io.StringIO()
+    log.addHandler(logging.StreamHandler(text))
+    loss = model(ids)
+    with suppress(RuntimeError):
+        gpu.synchronize()
+        log.warning("good")
+    if text.getvalue():
+        loss.backward()
+        optimiser.step()
+        return True
+
+
+def through_a_file(model, optimiser, ids):
     loss = model(ids)
     with tempfile.TemporaryFile(buffering=0) as file:
         descriptor = file.fileno()
@@ -118,6 +133,7 @@ def main():
     optimiser = torch.optim.SGD(model.parameters(), 0.1)
     steps = {
         "leaves_out": leaving_out_the_pass,
+        "file": through_a_file,
         "by_hand": by_hand,
         "by_callback": by_callback,
         "by_flag": by_flag,

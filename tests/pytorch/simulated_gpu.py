@@ -20,6 +20,9 @@ from torch.utils._pytree import tree_leaves
 
 import driver
 
+# This stands for PyTorch's own native code. Under a program's name, skipping it would leave an error sticky.
+__name__ = "unstick_simulated_gpu"
+
 TYPE = "cpu"
 PR_SET_NAME = 15
 aten = torch.ops.aten

@@ -112,7 +112,7 @@ class RanksOnSimulator(Jobs):
         self.torchrun(4, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp")
 
     def test_an_unmodified_job_never_pairs_different_steps(self):
-        for case in ("early", "late", "by_hand", "by_callback", "by_flag", "input"):
+        for case in ("early", "late", "by_hand", "by_callback", "by_flag", "input", "file"):
             with self.subTest(case):
                 self.assert_ends("gloo", case, "stays sticky after all, since this rank")
         self.assert_ends("gloo", "leaves_out", "this rank has left out a backward pass")

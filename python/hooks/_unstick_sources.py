@@ -1,0 +1,3 @@
+"""The text of the modules that are compiled on first use, in order. cmake/python_hooks.cmake adds it here."""
+
+SOURCES: dict[str, str] = {}
