@@ -4,6 +4,7 @@ import faulthandler
 import os
 import random
 import sys
+import time
 import unittest
 from contextlib import nullcontext, suppress
 from unittest import mock
@@ -23,6 +24,8 @@ from torch.nn.parallel import DistributedDataParallel
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 FAULTS = int(os.environ.get("FAULTS", "10"))
 PLACES = ("forward", "backward", "step", "before")
+# Processes that fault at the same moment can stall a real GPU, so there two in a step come a little apart.
+IS_APART = gpu.TYPE == "cuda"
 
 
 class HalfDone(optim.Adam):
@@ -57,7 +60,8 @@ def seeded_faults(seed, count):
     chosen = random.Random(seed)
     steps = [0, *chosen.sample(range(1, count + 4), count - 2)]
     faults = {step: {chosen.randrange(RANKS): PLACES[number % 4]} for number, step in enumerate(steps)}
-    faults[steps[-1]] = dict.fromkeys(chosen.sample(range(RANKS), 2), "forward")
+    places = ("before", "later") if IS_APART else ("forward", "forward")
+    faults[steps[-1]] = dict(zip(chosen.sample(range(RANKS), 2), places, strict=True))
     return faults
 
 
@@ -78,7 +82,8 @@ class Together(OnEachRank):
             ids = (torch.arange(3) * (RANK + 1) + step) % WORDS
             batch = Batch(gpu.upload(ids + 1000 if place == "forward" else ids), place)
             optimiser.must_fault = place == "step"
-            if place == "before":
+            if place in ("before", "later"):
+                time.sleep(0.5 if place == "later" else 0)
                 gpu.fault()
             together = unstick.attempt(model, optimiser, group=distributed.group.WORLD, **options)
             try:
@@ -123,7 +128,7 @@ class Together(OnEachRank):
         self.assert_skips_seeded(as_fsdp, seed=RANKS + 1)
 
     def test_a_deadline_names_the_rank_that_hung(self):
-        failure = self.assert_skips(as_ddp, {2: {1: "hang"}}, deadline=1)[2]
+        failure = self.assert_skips(as_ddp, {2: {1: "hang"}}, deadline=1 + RANK * IS_APART)[2]
         self.assertIsInstance(failure, unstick.Timeout)
         self.assertEqual(failure.ranks, (1,))
 

@@ -37,9 +37,11 @@ def run_rank(rank: int, store: str, on_the_host: Barrier) -> None:
     torch.cuda.set_device(0)
     distributed.init_process_group("nccl", init_method=store, rank=rank, world_size=RANKS, timeout=PATIENCE)
     exchange(rank, 0)
-    # The barriers keep every collective, in either rank, away from the faults.
-    on_the_host.wait(PATIENCE.seconds)
-    disturb_torch()
+    # The barriers keep every collective away from the faults, and those apart: see docs/support.md.
+    for each in range(RANKS):
+        on_the_host.wait(PATIENCE.seconds)
+        if each == rank:
+            disturb_torch()
     on_the_host.wait(PATIENCE.seconds)
     exchange(rank, 1)
     exchange(rank, 2)
