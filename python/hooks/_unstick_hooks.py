@@ -5,9 +5,9 @@ import weakref
 from contextvars import Context
 from ctypes import c_uint64
 
-import _unstick_in_place as in_place
 import _unstick_ranks as ranks
 import _unstick_repair as repair
+import _unstick_stale as stale
 import _unstick_tensors as tensors
 import _unstick_training as training
 import _unstick_updates as updates
@@ -58,6 +58,7 @@ def install(has_had_report: bool) -> str:
                 tensors.test_poison()
                 tensors.test_layout()
                 updates.install()
+                stale.before_use[:] = [repair.judge_changes_again]
                 find_tasks()
                 training.install()
                 ranks.note_rank()
@@ -81,8 +82,7 @@ def search(
     repair.record_error(cause.decode(errors="replace"))
     ranks.check_error(thread, is_gloo)
     new_tasks = set(owed) - set(endings)
-    must_search = is_first or may_find or new_tasks or in_place.all_losses()
-    objects = tensors.live_objects(Context, *repair.KINDS) if must_search else []
+    objects = tensors.live_objects(Context, *repair.KINDS) if is_first or may_find or new_tasks else []
     follow_tasks(new_tasks, objects)
     repair.repair(objects, is_first, thread)
     return ""

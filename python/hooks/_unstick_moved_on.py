@@ -7,6 +7,7 @@ or of an earlier turn of the loop around it. Both show in the stacks of the chan
 import ast
 import functools
 import linecache
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,12 @@ class Position(NamedTuple):
 
 
 Stack = list[Position]  # From the outermost frame.
+UNKNOWN = range(0)
+
+
+class Block(NamedTuple):
+    depth: int
+    lines: range
 
 
 @dataclass
@@ -42,7 +49,8 @@ class Outline:
 
     guards: list[range] = field(default_factory=list)  # Blocks whose error the program survives.
     loops: list[range] = field(default_factory=list)
-    sums: set[int] = field(default_factory=set)  # Statements that add to something.
+    branches: list[range] = field(default_factory=list)
+    sums: list[range] = field(default_factory=list)  # Statements that add to something.
 
 
 def name_of(node: ast.AST) -> str:
@@ -78,14 +86,15 @@ def outline_of(source: str) -> Outline | None:
     outline = Outline()
     for node in ast.walk(tree):
         if is_guard(node):
-            body = vars(node)["body"]
-            outline.guards.append(lines_of(body[0], body[-1]))
+            outline.guards.append(lines_of(node, vars(node)["body"][-1]))  # type: ignore[arg-type]
+        elif isinstance(node, ast.If):
+            outline.branches += (lines_of(each[0], each[-1]) for each in (node.body, node.orelse) if each)
         elif isinstance(node, LOOPS):
             outline.loops.append(lines_of(node, node))
         elif isinstance(node, ast.AugAssign) or (
             isinstance(node, ast.Call) and re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
         ):
-            outline.sums.update(lines_of(node, node))
+            outline.sums.append(lines_of(node, node))
     return outline if source else None
 
 
@@ -100,6 +109,11 @@ def may_have_handlers(position: Position) -> bool:
 def guards_at(position: Position) -> list[range]:
     outline = outline_at(position) if may_have_handlers(position) else None
     return position.among(outline.guards) if outline else []
+
+
+def up_to_operation(stack: Stack) -> Stack:
+    """A mode or a subclass of PyTorch's has frames of its own within an operation."""
+    return list(takewhile(lambda each: not each.code.co_name.startswith("__torch_"), stack))
 
 
 def shared_depth(earlier: Stack, later: Stack) -> int:
@@ -117,11 +131,16 @@ def line_reached(earlier: Stack, later: Stack, depth: int) -> int | None:
     return later[depth].line if depth == shared and later[depth].code is earlier[depth].code else None
 
 
-def has_left_guard(earlier: Stack, later: Stack) -> bool:
+def is_same_frame(earlier: Stack, later: Stack, depth: int) -> bool:
+    shared = shared_depth(earlier, later)
+    return depth < shared or (depth == shared < len(earlier) and earlier[depth].code is later[depth].code)
+
+
+def has_left_guard(change: Stack, error: Stack) -> bool:
     return any(
-        not later or line_reached(earlier, later, depth) not in guard
-        for depth in range(shared_depth(earlier, later), len(earlier))
-        for guard in guards_at(earlier[depth])
+        line_reached(change, error, depth) not in guard
+        for depth in range(shared_depth(change, error), len(change))
+        for guard in guards_at(change[depth])
     )
 
 
@@ -132,51 +151,91 @@ def has_gone_back(earlier: Stack, later: Stack, is_same_again: bool) -> bool:
     return later[depth].code is not earlier[depth].code or later[depth].offset < earlier[depth].offset
 
 
-def is_guarded_in_loop(earlier: Stack, later: Stack, error: Stack) -> bool:
-    """Whether the innermost loop that leads from one to the other catches errors in each turn."""
+def loops_around(earlier: Stack, later: Stack) -> Iterator[Block]:
+    """Those that hold both, the innermost first. Code with no source may be one, if it has handlers."""
     for depth in reversed(range(min(shared_depth(earlier, later) + 1, len(earlier)))):
         position, line = earlier[depth], line_reached(earlier, later, depth)
-        if (outline := outline_at(position)) is None:
-            if may_have_handlers(position):
-                return True
-        elif loops := [each for each in position.among(outline.loops) if line in each]:
-            is_in_loop = line_reached(earlier, error, depth) in loops[-1]
-            return any(
-                index > depth or guard.start > loops[-1].start
-                for stack in ([earlier, error] if is_in_loop else [earlier])
-                for index in range(depth, len(stack))
-                for guard in guards_at(stack[index])
-            )
+        if outline := outline_at(position):
+            yield from (Block(depth, each) for each in position.among(outline.loops)[::-1] if line in each)
+        elif may_have_handlers(position) and not position.code.co_filename.startswith(
+            ("<frozen", "<_unstick")
+        ):
+            yield Block(depth, UNKNOWN)
+
+
+def catcher_of(error: Stack) -> Block | None:
+    for depth in reversed(range(len(error))):
+        if guards := guards_at(error[depth]):
+            return Block(depth, guards[-1])
+    return None
+
+
+def is_library(position: Position) -> bool:
+    file = position.code.co_filename
+    return "-packages/" in file or file.startswith(os.path.dirname(linecache.__file__) + os.sep)
+
+
+def is_conditional(change: Stack, error: Stack) -> bool:
+    """Whether the program's wait is one that an earlier turn may have gone past."""
+    if any(each.code.co_name == "forward" for each in change):
+        return False  # A model's state, such as a KV cache, is for the results that the program waits for.
+    for depth in range(shared_depth(change, error), len(up_to_operation(error))):
+        position = error[depth]
+        outline = None if is_library(position) else outline_at(position)
+        line = change[depth].line if is_same_frame(change, error, depth) else None
+        if outline and any(line not in each for each in position.among(outline.branches)):
+            return True
     return False
+
+
+def is_end_of_own_block(error: Stack) -> bool:
+    """The wait at the end of an attempt, a test or a notebook's cell fails all that the block has done."""
+    waits = (("/unstick/_losses.py", "collect"), ("/unstick/_attempt.py", "finish"))
+    return any(
+        each.code.co_filename.endswith(file) and each.code.co_name == name
+        for each in error
+        for file, name in waits
+    )
 
 
 def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> bool:
     """`repeat` is of a later change, if any. A change that `is_ahead` of its work may itself get the error."""
-    laters = [(error, not is_ahead), (repeat, True)] if repeat else [(error, not is_ahead)]
-    return any(
-        has_left_guard(change, later)
-        or (
-            later and has_gone_back(change, later, is_same_again) and is_guarded_in_loop(change, later, error)
-        )
-        for later, is_same_again in laters
+    if is_end_of_own_block(error):
+        return False
+    catcher = catcher_of(error)
+    is_inside = (
+        catcher
+        and is_same_frame(change, error, catcher.depth)
+        and change[catcher.depth].line in catcher.lines
     )
+    if not is_inside and has_left_guard(change, error):
+        return True
+
+    def holds_catcher(loop: Block | None) -> bool:
+        if loop is None or loop.lines is UNKNOWN:
+            return loop is not None
+        is_outer = catcher and (loop.depth, loop.lines.start) < (catcher.depth, catcher.lines.start)
+        return bool(is_outer) and line_reached(change, error, loop.depth) in loop.lines
+
+    return any(
+        has_gone_back(change, later, is_same_again) and holds_catcher(next(loops_around(change, later), None))
+        for later, is_same_again in ((error, not is_ahead), (repeat, True))
+        if later
+    ) or (is_conditional(change, error) and any(map(holds_catcher, loops_around(change, error))))
 
 
 def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
     """The lines that may have added to something between the two, inside a block whose error is caught."""
-    if not any(map(guards_at, change)):
+    if is_end_of_own_block(error) or not any(map(guards_at, change)):
         return
     for depth in range(shared_depth(change, error), len(change)):
         position, end = change[depth], line_reached(change, error, depth)
-        if outline := outline_at(position):
-            start = position.line
-            for _, _, line in position.code.co_lines():
-                if line in outline.sums and start < line < (end or line + 1):
-                    yield position.code, line
+        start, own = position.line, {line for _, _, line in position.code.co_lines()}
+        for each in outline.sums if (outline := outline_at(position)) else ():
+            if each.start in own and start < each.start and (end is None or each.stop <= end):
+                yield position.code, each.start
 
 
 def is_sum(change: Stack) -> bool:
-    """By the program's statement. A mode or a subclass of PyTorch's has frames of its own beyond that."""
-    outer = takewhile(lambda each: not each.code.co_name.startswith("__torch_"), change)
-    statements = [each for each in outer if "/torch/" not in each.code.co_filename][-1:]
-    return any((outline := outline_at(each)) and each.line in outline.sums for each in statements)
+    statements = [each for each in up_to_operation(change) if "/torch/" not in each.code.co_filename][-1:]
+    return any((outline := outline_at(each)) and each.among(outline.sums) for each in statements)

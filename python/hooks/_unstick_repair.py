@@ -151,8 +151,10 @@ def judge_steps(is_first: bool, failing: Trainer | None) -> list[Any]:
     return whole
 
 
-def judge_changes(objects: list[Any], found: list[Any], losses: list[in_place.Loss]) -> list[Any]:
+def judge_changes(objects: list[Any], found: list[Any]) -> list[Any]:
     """Returns the tensors that now raise. A norm that has lost a change has only missed that batch."""
+    if not found or not (losses := in_place.take_losses()):
+        return []
     owners = [each._buffers for each in objects if isinstance(each, NORM)] + [vars(each) for each in scalers]
     owners += [vars(each).get("state") for each, _ in all_optimisers()]
     own = [each for each in found if isinstance(each, torch.Tensor)]
@@ -160,7 +162,21 @@ def judge_changes(objects: list[Any], found: list[Any], losses: list[in_place.Lo
     is_updating_by_hand = any(not each.devices for each in list(trainers.values()))
     trained = leaves if is_updating_by_hand else [weights_of(each) for each, _ in all_optimisers()]
     looked_after = [*tensors_in([owners, trained, [each.grad for each in leaves]])]
-    return in_place.poison_stale(own, looked_after + updates.saved_by_attempts(), losses, cause)
+    return in_place.judge(own, looked_after + updates.saved_by_attempts(), losses, cause)
+
+
+def judge_changes_again() -> None:
+    """On a thread of its own, since to try a poisoned storage counts as getting its error."""
+
+    def run() -> None:
+        with lock, torch._C.DisableTorchFunction():
+            objects = tensors.live_objects(*KINDS)
+            judge_changes(objects, tensors_among(objects))
+
+    if tensors.library.unstick_python_has_lost_changes():
+        thread = threading.Thread(target=run)
+        thread.start()
+        thread.join()
 
 
 def repair(objects: list[Any], is_first: bool, thread: int) -> None:
@@ -183,8 +199,7 @@ def repair(objects: list[Any], is_first: bool, thread: int) -> None:
         lost = tensors.poison_lost(found + gradients, whole, message)
         stepped = set(map(id, weights))
         judge_updates([each for each in leaves if id(each) not in stepped], everyone, failing)
-        if losses := in_place.all_losses():
-            lost += judge_changes(objects, found, losses)
+        lost += judge_changes(objects, found)
         if is_engine_running:
             return
 

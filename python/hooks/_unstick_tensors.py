@@ -2,8 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint32, c_uint64, c_void_p, py_object
 from itertools import starmap
 from typing import Any
@@ -93,27 +92,16 @@ def poison(tensor: Any, message: str) -> None:
 
     with torch._C.DisableTorchFunction():
         for each in storages_of(tensor):
+            vars(each).pop("_unstick_stale", None)  # So that this poison is not lifted.
             torch._C._set_storage_data_ptr_access_error_msg(each._cdata, PREFIX + message)
         # The graph holds what it saved for the backward pass out of Python's sight.
         with suppress(AttributeError, RuntimeError):
             tensor.grad_fn.register_prehook(refuse)
 
 
-def flags_of(tensor: Any) -> c_uint64:
-    """The word of its storage that `poison` changes. PyTorch has no call that changes it back."""
-    return c_uint64.from_address(tensor.untyped_storage()._cdata + 56)
-
-
-@contextmanager
-def lifting_poison(tensor: Any, healthy_flags: int) -> Iterator[None]:
-    """It stays lifted unless the block fails."""
-    flags = flags_of(tensor)
-    poisoned_flags, flags.value = flags.value, healthy_flags
-    try:
-        yield
-    except BaseException:
-        flags.value = poisoned_flags
-        raise
+def flags_of(storage: Any) -> c_uint64:
+    """The word that `poison` changes. PyTorch has no call that changes it back."""
+    return c_uint64.from_address(storage._cdata + 56)
 
 
 def is_lost(tensor: Any, verdict: int) -> bool:
@@ -167,12 +155,12 @@ def test_layout() -> None:
 
 def test_poison() -> None:
     tensor = torch.zeros(2, device="cpu")
-    view, flags = tensor[1:], flags_of(tensor).value
+    view, flags = tensor[1:], flags_of(tensor.untyped_storage()).value
     poison(tensor, "a test")
     with suppress(RuntimeError):
         view + 1
         raise AssertionError("a poisoned tensor can still be read")
     if not is_poisoned(view):
         raise AssertionError("a poisoned tensor doesn't say so")
-    with lifting_poison(tensor, flags):
-        view.add_(1)
+    flags_of(tensor.untyped_storage()).value = flags
+    view.add_(1)

@@ -177,11 +177,11 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
             trainer.has_lost_pass |= has_failed and accumulates
         if has_failed:
             # The engine's thread may have had the error for this one, which must not fail the next batch.
+            library.unstick_python_record_error()
             for each in devices:
                 with suppress(RuntimeError):
                     wait({each})
             repair.repair(live_objects(*repair.KINDS), is_first=False, thread=trainer.thread)
-            library.unstick_python_forget_lost_changes()
     if has_failed:
         raise RuntimeError(f"unstick: the backward pass was lost to a CUDA error: {repair.cause}")
     return result

@@ -41,7 +41,7 @@ UNSTICK_EXPORT unstick_status unstick_python_wait_for_own() {
     if (!blocks::are_followed()) return;
     as_driver_call([] {
       blocks::record_good_wait();
-      lost_work::in_place::record_good_wait();
+      lost_work::in_place::record_progress();
     });
   });
 }
@@ -141,14 +141,16 @@ UNSTICK_EXPORT int unstick_python_poison_unfound(void (*poison)(uint64_t storage
 }
 
 UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
+  using driver::pytorch::Changer;
   return at_boundary([] {
-    driver::pytorch::watch_changes([](uint64_t start, bool is_ahead) {
-      lost_work::updates::record_change(start, is_ahead);
-      lost_work::in_place::record_change(start, is_ahead);
+    driver::pytorch::watch_changes([](uint64_t start, Changer changer) {
+      if (changer != Changer::next_operation || lost_work::updates::is_self_test())
+        lost_work::updates::record_change(start, changer != Changer::latest_work);
+      lost_work::in_place::record_change(start, changer);
     });
-    driver::pytorch::watch_inference([](uint64_t start) {
-      if (lost_work::updates::is_self_test()) lost_work::updates::record_change(start, true);
-      lost_work::in_place::record_change(start, true);
+    driver::pytorch::watch_refusals([] {
+      // The search itself tries the storages.
+      if (!driver::python_calls::is_evaluating()) lost_work::in_place::record_error();
     });
   });
 }
@@ -160,19 +162,23 @@ struct StackView {
   size_t depth;
 };
 
-/// The fields of an `in_place::Loss`.
-using VisitLoss = void (*)(uint64_t thread, uint64_t start, bool is_ahead, const StackView* three_stacks);
-
-UNSTICK_EXPORT unstick_status unstick_python_visit_lost_changes(VisitLoss visit) {
+/// `visit` is given the fields of each `in_place::Loss`.
+UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uint64_t start, bool is_ahead,
+                                                                             bool is_new,
+                                                                             const StackView* four_stacks)) {
   return at_boundary([&] {
-    for (const lost_work::in_place::Loss& each : lost_work::in_place::losses()) {
-      const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.repeat)};
-      visit(each.thread, each.start, each.is_ahead, stacks.data());
+    for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
+      const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.repeat),
+                              StackView(each.error)};
+      visit(each.start, each.is_ahead, each.is_new, stacks.data());
     }
   });
 }
 
-UNSTICK_EXPORT void unstick_python_forget_lost_changes() { lost_work::in_place::forget_own_losses(); }
+UNSTICK_EXPORT int unstick_python_has_lost_changes() { return lost_work::in_place::has_news() ? 1 : 0; }
+
+/// For an error that another thread has had on the caller's behalf.
+UNSTICK_EXPORT void unstick_python_record_error() { lost_work::in_place::record_error(); }
 
 UNSTICK_EXPORT void unstick_python_begin_round(uint64_t round) { lost_work::updates::begin_round(round); }
 

@@ -141,6 +141,13 @@ void copy_stack(std::vector<Level>& levels) {
   }
 }
 
+bool is_running(const Level& level) {
+  const char* frame = innermost_frame();
+  while (frame != nullptr && reinterpret_cast<uint64_t>(frame) != level.frame)
+    frame = pointer_at(frame, layout()->previous);
+  return frame != nullptr && reinterpret_cast<uint64_t>(pointer_at(frame, layout()->code)) == level.code;
+}
+
 uint64_t position() {
   const char* frame = innermost_frame();
   if (frame == nullptr) return 0;

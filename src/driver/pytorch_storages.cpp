@@ -32,8 +32,10 @@ constexpr std::array make_names{
     "10ScalarTypeE"};
 constexpr const char* resize_name = "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm";
 constexpr const char* count_name = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE";
+constexpr const char* refusal_name = "_ZNK3c1011StorageImpl27throw_data_ptr_access_errorEv";
 
-/// Each takes the tensor that is to be written, and at most two more words.
+/// The checks that a result doesn't overlap itself, and the operations that make none. Each takes the tensor,
+/// and at most two more words.
 using Write = uint64_t (*)(const Tensor&, uint64_t, uint64_t);
 constexpr std::array write_names{"_ZN2at26assert_no_internal_overlapERKNS_10TensorBaseE",
                                  "_ZN2at20has_internal_overlapERKNS_10TensorBaseE",
@@ -46,10 +48,11 @@ std::atomic<void (*)(uint64_t, size_t)> own_resize;
 std::atomic<void (*)(const Tensor&)> own_count;
 std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
-std::atomic<void (*)(uint64_t, bool)> change_listener;
+std::atomic<void (*)(uint64_t, Changer)> change_listener;
 std::array<std::atomic<Write>, write_names.size()> own_writes;
 std::atomic<bool (*)()> is_inferring;
-std::atomic<void (*)(uint64_t)> write_listener;
+std::atomic<void (*)(uint64_t)> own_refusal;
+std::atomic<void (*)()> refusal_listener;
 
 template <size_t Which>
 Tensor* make_and_report(Tensor* result, uint64_t first, uint64_t second, uint64_t third, uint64_t fourth,
@@ -66,18 +69,26 @@ void resize_and_report(uint64_t storage, size_t size) {
   after_storage.load()(storage);
 }
 
-template <bool IsAhead>
+void report_change(const Tensor& tensor, Changer changer) {
+  if (tensor->content != 0)
+    change_listener.load()(as_pointer<const Counted*>(tensor->content)->content, changer);
+}
+
+template <Changer By>
 void count_and_report(const Tensor& tensor) {
   own_count.load()(tensor);
-  if (tensor->content != 0)
-    change_listener.load()(as_pointer<const Counted*>(tensor->content)->content, IsAhead);
+  report_change(tensor, By);
 }
 
 template <size_t Which>
 uint64_t report_and_write(const Tensor& tensor, uint64_t second, uint64_t third) {
-  if (is_inferring.load()() && tensor->content != 0)
-    write_listener.load()(as_pointer<const Counted*>(tensor->content)->content);
+  if (is_inferring.load()()) report_change(tensor, Changer::next_operation);
   return own_writes[Which].load()(tensor, second, third);
+}
+
+void report_and_refuse(uint64_t storage) {
+  refusal_listener.load()();
+  own_refusal.load()(storage);
 }
 
 template <class Function>
@@ -88,6 +99,11 @@ void find_own(std::atomic<Function>& own, const char* file, const char* name) {
 void rebind_all(const char* file, std::span<const Import> hooks) {
   if (rebind(loaded_library(file), hooks) < hooks.size())
     throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("the calls of {} can't be followed", file));
+}
+
+void rebind_any(std::span<const Import> hooks) {
+  for (const char* each : {"libtorch_cpu.so", "libtorch_cuda.so", "libtorch_python.so"})
+    rebind(loaded_library(each), hooks);
 }
 
 }  // namespace
@@ -107,23 +123,28 @@ bool has_memory(uint64_t storage, uint64_t start) {
   return known->references != 0 && known->content == start;
 }
 
-void watch_changes(void (*listener)(uint64_t, bool)) {
+void watch_changes(void (*listener)(uint64_t, Changer)) {
   find_own(own_count, "libtorch_cpu.so", count_name);
-  change_listener = listener;
-  rebind_all("libtorch_cpu.so", std::array{Import(count_name, count_and_report<false>)});
-  rebind_all("libtorch_python.so", std::array{Import(count_name, count_and_report<true>)});
-}
-
-void watch_inference(void (*listener)(uint64_t)) {
   for (size_t i = 0; i < write_names.size(); ++i) find_own(own_writes[i], "libtorch_cpu.so", write_names[i]);
   find_own(is_inferring, "libc10.so", "_ZN3c1013InferenceMode10is_enabledEv");
-  write_listener = listener;
-  const std::array hooks{
-      Import(write_names[0], report_and_write<0>), Import(write_names[1], report_and_write<1>),
-      Import(write_names[2], report_and_write<2>), Import(write_names[3], report_and_write<3>),
-      Import(write_names[4], report_and_write<4>)};
-  for (const char* each : {"libtorch_cpu.so", "libtorch_cuda.so", "libtorch_python.so"})
-    rebind(loaded_library(each), hooks);
+  change_listener = listener;
+  rebind_all("libtorch_cpu.so", std::array{Import(count_name, count_and_report<Changer::latest_work>)});
+  rebind_all("libtorch_python.so", std::array{Import(count_name, count_and_report<Changer::compiled_code>)});
+  rebind_any(
+      std::array{Import(write_names[0], report_and_write<0>), Import(write_names[1], report_and_write<1>),
+                 Import(write_names[2], report_and_write<2>), Import(write_names[3], report_and_write<3>),
+                 Import(write_names[4], report_and_write<4>)});
+}
+
+void watch_refusals(void (*listener)()) {
+  find_own(own_refusal, "libc10.so", refusal_name);
+  refusal_listener = listener;
+  rebind_any(std::array{Import(refusal_name, report_and_refuse)});
+}
+
+void stop_watching() {
+  change_listener = [](uint64_t, Changer) {};
+  refusal_listener = [] {};
 }
 
 }  // namespace unstick::driver::pytorch

@@ -21,12 +21,20 @@ inline bool may_change_lists(std::string_view kernel) {
 /// Whether a storage that had this memory still exists, and still has it.
 bool has_memory(uint64_t storage, uint64_t start);
 
-/// `listener` is told of the memory of each tensor that an operation has changed in place. Compiled code says
-/// so beforehand instead, which is `is_ahead`.
-void watch_changes(void (*listener)(uint64_t start, bool is_ahead));
+/// What makes a change to a tensor.
+enum class Changer {
+  latest_work,     ///< An operation counts its change afterwards.
+  compiled_code,   ///< This counts its changes beforehand.
+  next_operation,  ///< Inference mode counts none. PyTorch is about to write, and may say so more than once.
+};
 
-/// Inference mode counts no changes to its own tensors. There `listener` is told ahead of an operation, once
-/// or more, when PyTorch checks that what it will write doesn't overlap itself, or is asked to overwrite it.
-void watch_inference(void (*listener)(uint64_t start));
+/// `listener` is told of the memory of each tensor that is changed in place.
+void watch_changes(void (*listener)(uint64_t start, Changer));
+
+/// `listener` is called before a poisoned storage throws.
+void watch_refusals(void (*listener)());
+
+/// In a forked child, where the listeners' locks may be held by threads that are gone.
+void stop_watching();
 
 }  // namespace unstick::driver::pytorch

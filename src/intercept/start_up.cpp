@@ -7,9 +7,10 @@
 #include "driver/environment.hpp"
 #include "driver/exit_handlers.hpp"
 #include "driver/instance_lifetime.hpp"
+#include "driver/pytorch_storages.hpp"
 #include "intercept/exports.hpp"
 #include "intercept/unseen_faults.hpp"
-#include "lost_work/updates.hpp"
+#include "lost_work/blocks.hpp"
 #include "options/settings.hpp"
 #include "report/publish.hpp"
 #include "slicing/stream_lock.hpp"
@@ -89,7 +90,8 @@ void after_first_init() {
   std::call_once(once, [] {
     pthread_atfork(nullptr, nullptr, [] {
       current_mode = Mode::forked;
-      lost_work::updates::begin_round(0);  // Its locks may be held by threads that are gone.
+      driver::pytorch::stop_watching();
+      lost_work::blocks::stop_following();
     });
     driver::exit_handlers::mark_first_instance();
     watch_exit();

@@ -29,13 +29,17 @@ void StreamWork::record_for_pytorch(objects::Tick stamp, const objects::LaunchRe
   const lost_work::Place::Point point{stamp, entry != nullptr ? entry->end_mark : log.claimed_mark + 1,
                                       ++log.works};
   lost_work::task_errors::record_work(*timeline_, point);
-  if (!site_.only_reads) lost_work::blocks::record_work(*timeline_, point);
+  if (site_.only_reads) return;
+  lost_work::in_place::record_progress();
+  lost_work::blocks::record_work(*timeline_, point);
   if (site_.is_graph_launch) lost_work::in_place::record_graph_launch();
 }
 
 void StreamWork::record_rejection(CUresult answer) const {
   if (answer == CUDA_SUCCESS) lost_work::task_errors::record_rejected_work();
-  if (!site_.only_reads) lost_work::blocks::record_rejected_work();
+  if (site_.only_reads) return;
+  lost_work::in_place::record_progress(true);
+  lost_work::blocks::record_rejected_work();
   if (site_.is_graph_launch && answer == CUDA_SUCCESS) lost_work::in_place::record_graph_launch();
 }
 

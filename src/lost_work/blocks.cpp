@@ -127,7 +127,9 @@ struct OwnCreator {
   OwnCreator() = default;
   OwnCreator(const OwnCreator&) = delete;
   OwnCreator& operator=(const OwnCreator&) = delete;
-  ~OwnCreator() { end_group(*shared); }
+  ~OwnCreator() {
+    if (are_followed()) end_group(*shared);
+  }
 
   const std::shared_ptr<Creator> shared = std::make_shared<Creator>();
 };

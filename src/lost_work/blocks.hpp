@@ -34,6 +34,7 @@ inline std::atomic<bool> are_followed = false;
 /// Nothing below is called until PyTorch has used the GPU.
 inline bool are_followed() { return detail::are_followed.load(std::memory_order_relaxed); }
 inline void follow() { detail::are_followed = true; }
+inline void stop_following() { detail::are_followed = false; }
 
 void record_allocation(Range block);
 void record_free(uint64_t start);

@@ -1,7 +1,6 @@
 #include "lost_work/in_place.hpp"
 
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include "lost_work/blocks.hpp"
@@ -11,40 +10,48 @@
 namespace unstick::lost_work::in_place {
 namespace {
 
+namespace frames = driver::python_frames;
+using driver::pytorch::Changer;
 using Fate = blocks::LatestWork::Fate;
 
 constexpr uint64_t in_graph = 0;
 
-/// The memory's start, and the position in Python.
-using Key = std::pair<uint64_t, uint64_t>;
+struct Key {
+  uint64_t start;
+  uint64_t position;  ///< In Python.
+  uint64_t thread;    ///< A number that no later thread gets.
+
+  bool operator==(const Key&) const = default;
+};
 
 struct HashKey {
-  size_t operator()(Key key) const { return key.first * 31 + key.second; }
+  size_t operator()(const Key& key) const { return key.start * 31 + key.position; }
 };
 
 struct Change {
-  /// One that was made ahead has no place until its thread has waited, and goes by that thread's latest work.
-  bool is_lost() const { return was_lost || (open_for && open_for->fate == Fate::rejected); }
-  bool is_settled() const { return !was_lost && !open_for && place.is_confirmed(); }
+  bool is_settled() const { return !is_lost && !open_for && place.is_confirmed(); }
 
   Stack stack;
   Place place;
+  /// One that is recorded ahead is open until its work is over, and goes by its thread's latest work.
   std::shared_ptr<const blocks::LatestWork> open_for;
   bool is_ahead = false;
-  bool was_lost = false;
+  bool is_lost = false;
 };
 
 /// A loop that never waits makes changes without end, so only an instruction's last two are kept.
 struct LastTwo {
-  uint64_t thread = 0;
-  uint64_t context = 0;
+  bool is_lost() const { return previous.is_lost || latest.is_lost; }
+
   objects::Tick born = 0;  ///< Of the block, since a later one may get its address.
+  uint64_t context = 0;    ///< Of an asyncio task. A thread has none until it first needs one.
   Change previous, latest;
-  bool is_known = false;  ///< Its losses have been asked for.
+  Stack error;
+  bool is_new = true;
 };
 
 struct Captured {
-  objects::Tick born;
+  objects::Tick born = 0;
   Stack stack;
 };
 
@@ -54,12 +61,22 @@ struct InPlaceTable {
   size_t next_sweep = 0;
   std::map<uint64_t, Captured> captured;
   std::atomic<bool> has_captured = false;
+  std::atomic<uint64_t> threads = 0;
 };
 
 struct OwnChanges {
+  /// Whether the thread is still in the operation, or the compiled function, that the open changes are of.
+  bool is_in_scope() const {
+    return compiled_in.frame != 0 ? frames::is_running(compiled_in) : frames::position() == opened_at;
+  }
+
+  const uint64_t thread = ++immortal<InPlaceTable>().threads;
+  std::vector<Key> open;
+  uint64_t opened_at = 0;
+  frames::Level compiled_in = {};
+  objects::Tick work_before_open = 0;
   Key last = {};
-  uint64_t last_work = 0;
-  std::set<Key> open;
+  objects::Tick work_before_last = 0;
 };
 
 bool is_still_there(uint64_t start, objects::Tick born) {
@@ -69,54 +86,80 @@ bool is_still_there(uint64_t start, objects::Tick born) {
 void sweep(InPlaceTable& table) {
   std::erase_if(table.all, [](const auto& each) {
     const auto& [key, two] = each;
-    return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(key.first, two.born);
+    return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(key.start, two.born);
   });
   table.next_sweep = 2 * table.all.size() + 4096;
 }
 
-void record(Key key, objects::Tick born, bool is_ahead) {
+void for_each_open(const OwnChanges& own, FunctionRef<void(Change&)> visit) {
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  for (const Key& key : own.open) {
+    const auto found = table.all.find(key);
+    if (found == table.all.end()) continue;
+    for (Change* each : {&found->second.previous, &found->second.latest}) {
+      if (each->open_for) visit(*each);
+    }
+  }
+}
+
+void open(OwnChanges& own, const Key& key, const Stack& stack, Changer changer) {
+  if (!std::exchange(detail::has_open, true)) {
+    own.opened_at = key.position;
+    own.work_before_open = own.work_before_last;
+    // The innermost frame only counts the change.
+    own.compiled_in = changer == Changer::compiled_code && stack.size() > 1 ? stack[1] : frames::Level{};
+  }
+  own.open.push_back(key);
+}
+
+void record(uint64_t start, uint64_t position, objects::Tick born, Changer changer) {
+  record_progress();
   OwnChanges& own = PerThread<OwnChanges>::get();
   const blocks::LatestWork& work = blocks::latest_work();
+  const Key key{start, position, own.thread};
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   if (table.all.size() >= table.next_sweep) sweep(table);
   LastTwo& two = table.all[key];
-  if (two.born != born || two.thread != pthread_self())
-    two = {.thread = pthread_self(), .born = born, .previous = {}, .latest = {}};
-  two.context = driver::python_frames::context();
+  if (two.born != born) two = {};
+  two.born = born;
+  two.context = frames::context();
 
   // PyTorch may tell of one operation more than once.
+  const bool is_ahead = changer != Changer::latest_work, was_open = two.latest.open_for != nullptr;
   const bool is_same_operation =
-      own.last == key && two.latest.open_for && (!is_ahead || own.last_work == work.place.point.stamp);
+      own.last == key && was_open && (!is_ahead || own.work_before_last == work.place.point.stamp);
   if (!is_same_operation) std::swap(two.previous, two.latest);
   own.last = key;
-  own.last_work = work.place.point.stamp;
+  own.work_before_last = work.place.point.stamp;
 
   Change& change = two.latest;
-  driver::python_frames::copy_stack(change.stack);
+  frames::copy_stack(change.stack);
   change.is_ahead = is_ahead;
-  change.was_lost = !is_ahead && work.fate == Fate::rejected;
+  change.is_lost = !is_ahead && work.fate == Fate::rejected;
   change.open_for = is_ahead ? blocks::shared_latest_work() : nullptr;
   if (work.place.timeline) change.place.move_to(*work.place.timeline, work.place.point);
-  if (is_ahead) own.open.insert(key);
+  if (is_ahead && !was_open) open(own, key, change.stack, changer);
 }
 
 void record_captured(uint64_t start, objects::Tick born) {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   table.captured[start].born = born;
-  driver::python_frames::copy_stack(table.captured[start].stack);
+  frames::copy_stack(table.captured[start].stack);
   table.has_captured = true;
 }
 
 void add_losses(const InPlaceTable& table, uint64_t start, const LastTwo& two, std::vector<Loss>& found) {
   const auto add = [&](const Change& change, const Stack& repeat) {
-    if (!change.is_lost() || !is_still_there(start, two.born)) return;
+    if (!change.is_lost) return;
     if (start != in_graph)
-      return found.push_back({two.thread, start, change.is_ahead, change.stack, change.stack, repeat});
+      return found.push_back(
+          {start, change.is_ahead, two.is_new, change.stack, change.stack, repeat, two.error});
     for (const auto& [address, each] : table.captured) {
       if (is_still_there(address, each.born))
-        found.push_back({two.thread, address, false, each.stack, change.stack, repeat});
+        found.push_back({address, false, two.is_new, each.stack, change.stack, repeat, two.error});
     }
   };
   add(two.previous, two.latest.stack);
@@ -125,39 +168,43 @@ void add_losses(const InPlaceTable& table, uint64_t start, const LastTwo& two, s
 
 }  // namespace
 
-void record_change(uint64_t start, bool is_ahead) {
-  const uint64_t position = driver::python_frames::position();
+void record_change(uint64_t start, Changer changer) {
+  const uint64_t position = frames::position();
   const std::optional<objects::Tick> born = position != 0 ? blocks::born_if_older(start) : std::nullopt;
   if (!born) return;
   const bool is_captured = blocks::latest_work().fate == Fate::captured;
   if (is_captured) record_captured(start, *born);
   // Ahead of its work, a change may be the first thing after a capture.
-  if (!is_captured || is_ahead) record({start, position}, *born, is_ahead);
+  if (!is_captured || changer != Changer::latest_work) record(start, position, *born, changer);
+}
+
+void detail::record_progress(bool is_rejected) {
+  OwnChanges& own = PerThread<OwnChanges>::get();
+  const Place& latest = blocks::latest_work().place;
+  const bool is_over = latest.point.stamp != own.work_before_open && !own.is_in_scope();
+  if (!is_over && !is_rejected) return;
+  for_each_open(own, [&](Change& each) {
+    each.open_for.reset();
+    each.place = latest;
+    each.is_lost |= !is_over;
+  });
+  own.open.clear();
+  has_open = false;
 }
 
 void record_graph_launch() {
-  const uint64_t position = immortal<InPlaceTable>().has_captured ? driver::python_frames::position() : 0;
-  if (position != 0) record({in_graph, position}, 0, false);
+  const uint64_t position = immortal<InPlaceTable>().has_captured ? frames::position() : 0;
+  if (position != 0) record(in_graph, position, 0, Changer::latest_work);
 }
 
-void record_good_wait() {
-  OwnChanges& own = PerThread<OwnChanges>::get();
-  if (own.open.empty()) return;
-  const uint64_t position = driver::python_frames::position();
-  const blocks::LatestWork& work = blocks::latest_work();
+void record_error() {
+  const uint64_t thread = PerThread<OwnChanges>::get().thread, context = frames::context();
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  std::erase_if(own.open, [&](const Key& key) {
-    if (key.second == position) return false;  // The operation has waited, and has more to do.
-    const auto found = table.all.find(key);
-    if (found == table.all.end()) return true;
-    for (Change* each : {&found->second.previous, &found->second.latest}) {
-      if (each->open_for.get() != &work) continue;
-      each->open_for.reset();
-      each->place = work.place;
-    }
-    return true;
-  });
+  for (auto& [key, two] : table.all) {
+    const bool is_own = key.thread == thread && (two.context == context || two.context == 0);
+    if (is_own && two.is_lost() && two.error.empty()) frames::copy_stack(two.error);
+  }
 }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
@@ -165,34 +212,33 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   const std::lock_guard lock(table.mutex);
   for (auto& [key, two] : table.all) {
     for (Change* each : {&two.previous, &two.latest}) {
-      const bool is_news = each->is_lost() && !two.is_known;
-      const auto open_for = std::exchange(each->open_for, nullptr);
       const Place place = std::exchange(each->place, {});
-      each->was_lost = is_news || !has_finished(open_for ? open_for->place : place);
+      each->is_lost |= !has_finished(each->open_for ? each->open_for->place : place);
     }
-    two.is_known = false;
   }
 }
 
-std::vector<Loss> losses() {
+std::vector<Loss> take_losses() {
   std::vector<Loss> found;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   for (auto& [key, two] : table.all) {
-    add_losses(table, key.first, two, found);
-    two.is_known = true;
+    if (!two.is_lost() || !is_still_there(key.start, two.born)) continue;
+    add_losses(table, key.start, two, found);
+    two.is_new = false;
   }
+  std::erase_if(table.all, [](const auto& each) {
+    const auto& [key, two] = each;
+    return two.is_lost() && (!two.error.empty() || !is_still_there(key.start, two.born));
+  });
   return found;
 }
 
-void forget_own_losses() {
-  const uint64_t context = driver::python_frames::context();
+bool has_news() {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  std::erase_if(table.all, [&](const auto& each) {
-    // A thread has no context until it first needs one.
-    const LastTwo& two = each.second;
-    return two.thread == pthread_self() && (two.context == context || two.context == 0);
+  return std::any_of(table.all.begin(), table.all.end(), [](const auto& each) {
+    return each.second.is_lost() && (each.second.is_new || !each.second.error.empty());
   });
 }
 

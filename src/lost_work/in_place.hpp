@@ -3,42 +3,53 @@
 #include <vector>
 
 #include "driver/python_frames.hpp"
+#include "driver/pytorch_storages.hpp"
 #include "lost_work/place.hpp"
 #include "support/function_ref.hpp"
 
 /// Changes in place to PyTorch's older tensors, and where in Python each was made. No CUDA calls.
 ///
 /// If such a change is lost, the tensor keeps what it held. That is right for the work that the program is
-/// told has failed, but not for work that it has already taken as done. python/hooks tells the two apart by
-/// comparing the change's stack with the error's.
+/// told has failed, but not for work that it has already taken as done. So each lost change is kept until its
+/// thread or task gets an error, and python/hooks then compares the two stacks.
 namespace unstick::lost_work::in_place {
 
 using Stack = std::vector<driver::python_frames::Level>;
 
-/// The thread's latest work changes the memory at `start`, or later work will if `is_ahead`.
-void record_change(uint64_t start, bool is_ahead);
+/// All that follows is for the calling thread, except where it says so.
+void record_change(uint64_t start, driver::pytorch::Changer changer);
 
-/// These are for the calling thread, inside a `CallScope`. A graph is taken to make every change that has
-/// been captured.
+namespace detail {
+[[gnu::tls_model("initial-exec")]] inline thread_local bool has_open = false;
+void record_progress(bool is_rejected);
+}  // namespace detail
+
+/// Call before each piece of work is recorded, and after each good wait.
+inline void record_progress(bool is_rejected = false) {
+  if (detail::has_open) detail::record_progress(is_rejected);
+}
+
+/// A graph is taken to make every change that has been captured.
 void record_graph_launch();
-void record_good_wait();
 
-/// Call under an `ExclusiveScope`.
+/// The caller is getting the error of a fault, or of a lost tensor.
+void record_error();
+
+/// For all threads. Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
 struct Loss {
-  uint64_t thread;
   uint64_t start;
-  bool is_ahead;
+  bool is_ahead;  ///< It was recorded before its work, which may itself have got the error.
+  bool is_new;    ///< No search has taken it before.
   Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.
   Stack stack;
   Stack repeat;  ///< Of the next change by the same instruction, if there has been one.
+  Stack error;   ///< Empty until there has been one.
 };
 
-/// The latest fault's.
-std::vector<Loss> losses();
-
-/// The caller, a thread or an asyncio task, is getting its error.
-void forget_own_losses();
+/// Those of all threads. One that has had its error is given once.
+std::vector<Loss> take_losses();
+bool has_news();
 
 }  // namespace unstick::lost_work::in_place

@@ -47,7 +47,7 @@ void record_failure(std::string why) {
 void hear_report(uint64_t start, int64_t size) {
   if (!immortal<HookState>().has_had_report) immortal<HookState>().has_had_report = true;
   if (size > 0) return blocks::record_allocation({start, static_cast<size_t>(size)});
-  blocks::record_free(start);
+  if (blocks::are_followed()) blocks::record_free(start);  // A forked child may free, but can't allocate.
 }
 
 /// False for a program in C++.
@@ -86,7 +86,8 @@ std::string search_once(bool is_first) {
   const objects::Tick fault = lost_work::tracker().last_fault();
   const bool has_news = std::exchange(immortal<HookState>().searched_verdicts, verdicts) != verdicts;
   const bool is_new_thread = std::exchange(own_searched_fault, fault) != fault;
-  const bool may_find = (has_news || is_new_thread) && blocks::is_any_unfound();
+  const bool may_find =
+      ((has_news || is_new_thread) && blocks::is_any_unfound()) || lost_work::in_place::has_news();
   std::string failure =
       run_hook("search",
                fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
@@ -134,6 +135,7 @@ void install() {
 std::optional<std::string> search() {
   if (!python::is_running()) lost_work::tracker().release(lost_work::tracker().last_fault());
   if (!may_run_hooks() || driver::pytorch::is_casting()) return std::nullopt;
+  lost_work::in_place::record_error();
   std::string failure;
   python::without_lock([&] {
     is_searching = true;
@@ -144,7 +146,6 @@ std::optional<std::string> search() {
     }
     is_searching = false;
   });
-  lost_work::in_place::forget_own_losses();
   if (failure.empty()) return std::nullopt;
   record_failure(failure);
   return "PyTorch's lost tensors can't be told from the others: " + failure;

@@ -1,6 +1,9 @@
 """A lost change to an older tensor is never taken as done. The program doesn't import unstick."""
 
 import asyncio
+import os
+import signal
+import threading
 import unittest
 from contextlib import nullcontext, suppress
 
@@ -104,6 +107,95 @@ class InPlace(Case):
             run(lambda: meter.add(self.score(BAD)))
         self.assert_stale(meter.sum)
 
+    def test_a_loop_that_waits_only_now_and_then(self):
+        total, each_batchs = gpu.upload(torch.zeros(1)), [gpu.upload(torch.zeros(1)) for _ in range(BATCHES)]
+        for batch in range(BATCHES):
+            with suppress(RuntimeError):
+                for _ in range(2):
+                    total += self.score(batch)
+                each_batchs[batch] += 1
+                if batch == BAD + 1:
+                    gpu.synchronize()
+        self.assert_stale(total)
+        self.assert_stale(each_batchs[BAD])
+
+    def test_a_thread_for_each_request(self):
+        def handle(batch):
+            with gpu.this_thread(), suppress(RuntimeError):
+                gpu.synchronize()
+                total.add_(self.score(batch))
+
+        total = gpu.upload(torch.zeros(1))
+        for batch in range(BAD + 2):
+            thread = threading.Thread(target=handle, args=(batch,))
+            thread.start()
+            thread.join()
+        with suppress(RuntimeError):
+            gpu.synchronize()
+        self.assert_stale(total)
+
+    def test_a_task_that_leaves_its_block_after_another_has_had_the_error(self):
+        async def add():
+            with suppress(RuntimeError):
+                total.add_(self.score(BAD))
+                await asyncio.sleep(0)
+
+        async def take_error():
+            self.take_error()
+
+        async def both():
+            await asyncio.gather(add(), take_error())
+
+        total = gpu.upload(torch.zeros(1))
+        asyncio.run(both())
+        self.assert_stale(total)
+
+    def test_a_bystanders_cache_serves_on_after_a_lost_tensor_has_failed_its_request(self):
+        async def serve(requests):
+            cache, answers = caches.pop(), []
+            for request in requests:
+                with suppress(RuntimeError):
+                    score = self.score(request)
+                    cache[0] = score
+                    await asyncio.sleep(0)
+                    answers += values(score + cache[0])
+            return answers
+
+        async def both():
+            return await asyncio.gather(serve((BAD, 1, 1, 1)), serve((3, 3, 3, 3)))
+
+        caches = [gpu.upload(torch.zeros(2, 1)) for _ in range(2)]
+        for answers, wanted in zip(asyncio.run(both()), (2, 6), strict=True):
+            self.assertEqual(answers[-2:], [wanted] * 2)
+
+    def test_a_change_that_had_finished_is_kept(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                total = gpu.upload(torch.zeros(1))
+                with suppress(RuntimeError):
+                    total += 1
+                with suppress(RuntimeError):
+                    (self.table + 1).neg().abs()
+                    values(self.score(BAD))
+                self.assertEqual(values(total), [1])
+
+    @unittest.skipIf(gpu.TYPE == "cuda", "needs no GPU, and forks slowly with one")
+    def test_a_forked_child_can_change_its_own_tensors(self):
+        def keep_busy():
+            with torch.inference_mode():
+                while not is_over.is_set():
+                    torch._foreach_zero_(on_host)
+
+        is_over, on_host = threading.Event(), [torch.zeros(1) for _ in range(1000)]
+        threading.Thread(target=keep_busy).start()
+        self.addCleanup(is_over.set)
+        for _ in range(20):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                on_host[0].clone().div_(2)
+                os._exit(0)
+            self.assertEqual(os.waitpid(child, 0)[1], 0)
+
     def test_totals_are_right_if_each_batch_waits_before_it_is_counted(self):
         for mode in MODES:
             with self.subTest(mode), mode():
@@ -145,6 +237,7 @@ class InPlace(Case):
         for mode in MODES:
             with self.subTest(mode), mode():
                 staging, outputs = gpu.upload(torch.zeros(1)), {}
+                view = staging[None]
                 for batch in range(BATCHES):
                     try:
                         gpu.synchronize()
@@ -153,7 +246,7 @@ class InPlace(Case):
                     except RuntimeError:
                         self.assert_stale(staging)
                         self.assert_lost(outputs.pop(BAD))
-                self.assertIs(type(staging), torch.Tensor)
+                self.assertEqual({type(staging), type(view)}, {torch.Tensor})
                 self.assertEqual(
                     {key: values(each) for key, each in outputs.items()}, {0: [0], 1: [2], 4: [8]}
                 )

@@ -1,0 +1,90 @@
+"""A tensor that has missed a change. It raises as a lost one does, but can serve again."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import _unstick_ranks as ranks
+import _unstick_tensors as tensors
+import torch
+
+# What judges the changes again, once a lost tensor's error may have told the thread that made them.
+before_use: list[Callable[[], None]] = []
+
+
+@dataclass
+class Stale:
+    """Its storage holds it, as `_unstick_stale`."""
+
+    start: int
+    healthy_flags: int
+    views: list[weakref.ref[Any]]
+    is_final: bool  # Otherwise its thread may yet get the error in the block that made the change.
+
+
+def stale_of(storage: Any) -> Stale | None:
+    found: Stale | None = vars(storage).get("_unstick_stale")
+    return found
+
+
+def make_stale(storage: Any, views: list[Any], is_final: bool, message: str) -> None:
+    stale = stale_of(storage) or Stale(storage.data_ptr(), tensors.flags_of(storage).value, [], is_final)
+    stale.is_final |= is_final
+    for each in views:
+        tensors.poison(each, message)
+        if type(each) is torch.Tensor and each.layout == torch.strided:
+            each.__class__ = StaleTensor
+            stale.views.append(weakref.ref(each))
+    storage._unstick_stale = stale
+
+
+def lift(storage: Any) -> None:
+    if stale := vars(storage).pop("_unstick_stale", None):
+        tensors.flags_of(storage).value = stale.healthy_flags
+        for each in stale.views:
+            if (view := each()) is not None:
+                view.__class__ = torch.Tensor
+
+
+def overwrites_all(function: Any, args: Any) -> bool:
+    name, tensor = getattr(function, "__name__", ""), args[0] if args else None
+    if not isinstance(tensor, StaleTensor) or any(each is tensor for each in args[1:]):
+        return False
+    index = args[1] if name == "__setitem__" else None
+    is_whole = (
+        name in ("zero_", "fill_", "copy_") or index is ... or (type(index) is slice and index == slice(None))
+    )
+    return bool(is_whole and 0 not in tensor.stride() and tensor.nbytes == tensor.untyped_storage().nbytes())
+
+
+def call_on_stale(function: Any, args: Any, kwargs: Any) -> Any:
+    """It serves again once it is overwritten, as a cache or a graph's input is before each use."""
+    storage = args[0].untyped_storage() if overwrites_all(function, args) else None
+    if storage is None or (stale := stale_of(storage)) is None:
+        return function(*args, **kwargs)
+    flags = tensors.flags_of(storage)
+    poisoned, flags.value = flags.value, stale.healthy_flags
+    try:
+        result = function(*args, **kwargs)
+    except BaseException:
+        if stale_of(storage):
+            flags.value = poisoned
+        raise
+    lift(storage)
+    return result
+
+
+class StaleTensor(torch.Tensor):  # type: ignore[misc]
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for each in before_use:
+            each()
+        try:
+            with torch._C.DisableTorchFunctionSubclass():
+                return call_on_stale(function, args, kwargs or {})
+        except RuntimeError as error:
+            if tensors.PREFIX in str(error):
+                ranks.check_error(threading.get_ident(), is_gloo=False)
+            raise
