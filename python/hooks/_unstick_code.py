@@ -40,6 +40,7 @@ class Allowance(threading.local):
 
     def renew(self) -> None:
         self.references = MOST_REFERENCES
+        self.found: dict[str, Any] = {}  # What is too dear to look for twice.
 
     def spend(self, references: int) -> None:
         self.references -= references
@@ -56,6 +57,10 @@ def is_programs(module: object) -> bool:
     return package not in sys.stdlib_module_names and not re.fullmatch(
         r"torch|numpy|tqdm|(_?unstick|namedtuple_)\w*", package
     )
+
+
+def is_installed(code: CodeType) -> bool:
+    return "-packages/" in code.co_filename
 
 
 def is_generated(code: CodeType) -> bool:
@@ -140,6 +145,23 @@ def jumps_out_of(code: Iterable[ast.AST]) -> set[type]:
         inner = set() if isinstance(each, FUNCTIONS) else jumps_out_of(ast.iter_child_nodes(each))
         found |= inner & {ast.Return} if isinstance(each, LOOPS) else inner | {type(each)}
     return found & {ast.Return, ast.Break, ast.Continue}
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
+def bindings_in(nodes: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target, with the expression that it takes its value from."""
+    for each in walk(nodes):
+        if isinstance(each, ast.For | ast.comprehension):
+            yield each.target, each.iter
+        elif isinstance(each, ast.withitem) and each.optional_vars:
+            yield each.optional_vars, each.context_expr
+        elif isinstance(each, ast.Assign):
+            yield from ((target, each.value) for target in each.targets)
+        elif isinstance(each, ast.AnnAssign | ast.NamedExpr) and each.value:
+            yield each.target, each.value
 
 
 def last_name(node: ast.AST) -> str:

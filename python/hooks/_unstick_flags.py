@@ -20,10 +20,13 @@ from _unstick_code import (
     YIELDS,
     Routine,
     allowance,
+    arguments_of,
     bases_of,
+    bindings_in,
     fields_of,
     has_line,
     is_generated,
+    is_installed,
     is_programs,
     is_written,
     jumps_out_of,
@@ -35,21 +38,76 @@ from _unstick_code import (
     value_of,
     walk,
 )
-from _unstick_known import COLLECTIVE, home_of, is_known, is_readable
+from _unstick_known import CHANGES, COLLECTIVE, home_of, is_known, is_readable
 from _unstick_program import Program, class_of, holders_of
-from _unstick_reach import may_harm, search_from
+from _unstick_reach import Changes, Search, is_a, may_harm, search_from
 
 AGREES = re.compile(r"all_reduce|broadcast(_object_list)?")
 WORLD = re.compile(r"group=(None|([\w.]+\.)?group\.WORLD)|(op|src|device)=.*|async_op=False")
-CHANGES = re.compile(
-    r"(append|extend|insert|add|set|put|pop|remove|discard|clear|release|acquire|move_to)\w*|[a-z]\w*_"
-    r"|\w*update|sort|reverse|rotate|subtract|fill|resize|__(set|del|i)\w+__"
-)
 # What some methods of PyTorch's set, since its source is not read.
 SET_BY = {"train": "training", "eval": "training", "zero_grad": "grad"}
 JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise)
 UNCHANGING = (type(None), str, bytes, int, float, tuple, type, ModuleType, FunctionType, property)
 MOST_DEPTH = 4
+COPY = "<copy>"  # Marks a scope that was made here.
+TAKES_DATA = re.compile(rf"{AGREES.pattern}|{COLLECTIVE.pattern}|reduce|gather(_object)?")
+GIVES_NUMBER = re.compile(r"item|len|int|float|bool|numel|get_rank")
+KEEPS_SHAPE = re.compile(
+    r"(as_)?tensor|(zeros|ones|empty)_like|stack|to|cuda|cpu|clone|detach|double|long|tolist"
+)
+RESHAPES = re.compile(r"(resize\w*|(un)?squeeze|t|transpose|set|as_strided)_|.*[^_]|__\w+")
+Shape = tuple[int, ...] | None  # None if it is not known.
+
+
+def frame_variables() -> dict[int, object]:
+    """The dictionaries in which Python shows a function's variables. Their keys name no fields."""
+    found: dict[int, object] = allowance.found.setdefault("frame variables", {})
+    return found
+
+
+def stacked(shapes: list[Shape]) -> Shape:
+    first = shapes[0] if shapes else ()
+    return (len(shapes), *first) if first is not None and len(set(shapes)) <= 1 else None
+
+
+def shape_of_value(value: object) -> Shape:
+    if is_a(value, "TensorBase"):
+        native = sys.modules["torch"]._C
+        with native.DisableTorchFunction():
+            return tuple(native.TensorBase.size(value))
+    if type(value) is list:
+        return stacked([shape_of_value(each) for each in value])
+    return () if type(value) in (bool, int, float) else None
+
+
+def shape_of(node: ast.AST, code: Sequence[ast.AST] = ()) -> Shape:
+    """As far as the text tells. A variable is looked up in that code."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return stacked([shape_of(each, code) for each in node.elts])
+    if isinstance(node, ast.Name):
+        shapes = {shape_of(it) for target, it in bindings_in(code) if node.id in mentioned_in([target])}
+        return shapes.pop() if len(shapes) == 1 else None
+    if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
+        parts = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+        return () if all(shape_of(each, code) == () for each in parts) else None
+    if isinstance(node, ast.Subscript):
+        return () if last_name(node) == "shape" and isinstance(node.slice, ast.Constant) else None
+    if not isinstance(node, ast.Call):
+        return shape_of_value(node.value) if isinstance(node, ast.Constant) else None
+    name, first = last_name(node.func), node.args[0] if node.args else None
+    if name == "tensor" and first:
+        return shape_of(first, code)
+    if name in ("zeros", "ones"):
+        sizes = [getattr(each, "value", None) for each in getattr(first, "elts", node.args)]
+        return (
+            tuple(each for each in sizes if type(each) is int)
+            if all(type(each) is int for each in sizes)
+            else None
+        )
+    if name == "float" and not first:  # The method of a tensor.
+        return None
+    is_whole = name in ("sum", "mean") and not arguments_of(node)
+    return () if GIVES_NUMBER.fullmatch(name) or is_whole or (name == "size" and first) else None
 
 
 def changed_by(nodes: Sequence[ast.AST]) -> Iterator[tuple[ast.AST, bool]]:
@@ -114,6 +172,20 @@ def sure_to_run(block: Sequence[ast.stmt], line: int) -> Iterator[ast.stmt]:
             return
 
 
+def early_steps(node: ast.AST, line: int) -> Iterator[ast.Attribute]:
+    """The steps that may come after that line with no backward pass between, which makes gradients equal."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "step":
+        yield node.func
+    for _, field in ast.iter_fields(node):
+        is_renewed = False
+        for each in field if type(field) is list else [field]:
+            is_renewed &= not (isinstance(each, ast.stmt) and has_line([each], line))
+            if isinstance(each, ast.AST) and not is_renewed:
+                yield from early_steps(each, line)
+                sure = sure_to_run([each], 0) if isinstance(each, ast.stmt) else ()
+                is_renewed = "backward" in mentioned_in(sure)
+
+
 def is_plain_method(name: str) -> bool:
     kinds = (dict, list, set, str, vars(sys.modules.get("torch", sys)).get("Tensor"))
     return any(hasattr(each, name) for each in kinds)
@@ -133,6 +205,8 @@ class Shared:
     def aliases(self, objects: list[object]) -> Iterator[str]:
         for holder in holders_of(*objects):
             fields = holder if type(holder) is dict else fields_of(holder)
+            if COPY in fields or id(holder) in frame_variables():
+                continue
             for key in [key for key, each in fields.items() if type(key) is str and id(each) in self.objects]:
                 self.program.owners.setdefault(key, set()).add(fields.get("__name__", id(None)))
                 yield key
@@ -148,7 +222,7 @@ class Shared:
             for function in self.program.functions:
                 code = function.__code__
                 held = map(id, gc.get_referents(*function.__closure__ or (), function.__defaults__))
-                visible = public if "-packages/" in code.co_filename else new
+                visible = public if is_installed(code) else new
                 if not visible or visible.isdisjoint([*names_in(code), *code.co_freevars, *held]):
                     continue
                 its = flags.fork()
@@ -180,8 +254,10 @@ class Flags:
             *(() if self.code.co_flags & inspect.CO_OPTIMIZED else self.code.co_names),
         }
         self.local: set[str] = set()
+        self.local_shapes = shared.program.local_shapes.setdefault(self.code, {})
         self.tree: list[ast.AST] = []
         self.given: tuple[int, ...] = ()  # What its arguments name.
+        self.has_varying = False  # Whether an argument's shape may depend on the error.
         self.called: set[str] = set()  # The calls that are under way, if their results are flags.
         self.has_result = False  # Whether what it returns or raises is a flag.
 
@@ -209,6 +285,72 @@ class Flags:
         (self.local if self.is_local(node) else self.shared.names).discard(last_name(node))
         self.shared.objects.pop(id(value_of(node, self.scope)), None)
 
+    def shapes(self, node: ast.AST) -> set[object]:
+        shapes = self.local_shapes if self.is_local(node) else self.shared.program.shapes
+        return shapes.setdefault(last_name(node), set())
+
+    def mark_shapes(self, nodes: Sequence[ast.AST]) -> None:
+        """For code that runs on some ranks only."""
+        for target, source in bindings_in(nodes):
+            for each in (it for it in ast.walk(target) if is_written(it) and last_name(it)):
+                before = value_of(each, self.scope)
+                if not isinstance(each, ast.Subscript):
+                    self.shapes(each).add(shape_of(source, nodes) if each is target else None)
+                    self.shapes(each).update(() if before is None else [shape_of_value(before)])
+                elif (
+                    not is_a(value_of(each.value, self.scope), "TensorBase") and shape_of(source, nodes) != ()
+                ):
+                    self.mark_resized(each.value)
+        for node in walk(nodes):
+            if isinstance(node, ast.AugAssign) and shape_of(node.value, nodes) != ():
+                changed = node.target.value if isinstance(node.target, ast.Subscript) else node.target
+                if not is_a(value_of(changed, self.scope), "TensorBase"):
+                    self.mark_resized(changed)
+            elif (
+                isinstance(node, ast.Attribute)
+                and CHANGES.fullmatch(node.attr)
+                and RESHAPES.fullmatch(node.attr)
+            ):
+                self.mark_resized(node.value)
+            elif isinstance(node, ast.Subscript) and is_written(node):
+                held, key = value_of(node.value, self.scope), getattr(node.slice, "value", None)
+                if isinstance(node.ctx, ast.Del) or (is_a(held, "dict") and not dict.__contains__(held, key)):
+                    self.mark_resized(node.value)
+
+    def mark_resized(self, node: ast.AST) -> None:
+        self.shapes(node).add(None)
+        if not issubclass(type(value := value_of(node, self.scope)), UNCHANGING):
+            self.shared.program.shapes[id(value)] = {None}
+
+    def may_vary(self, node: ast.AST) -> bool:
+        """Whether its shape may depend on the error, so that a collective would mix unlike buffers."""
+        if not self.uses_flag(node) or shape_of(node) is not None:
+            return False
+        parts = [each for each in self.parts_of(node) if isinstance(each, ast.expr)]
+        if isinstance(node, ast.Name | ast.Attribute):
+            shapes = self.shapes(node) | self.shared.program.shapes.get(id(value_of(node, self.scope)), set())
+            return len(shapes) > 1 or None in shapes or any(map(self.may_vary, parts))
+        if isinstance(node, ast.Call):
+            if callees := self.callees(node):
+                shapes = self.shared.program.shapes.get(callees[0].code, set())
+                return len(shapes) > 1 or None in shapes or any(map(self.may_vary, arguments_of(node)))
+            function = value_of(node.func, self.scope)
+            is_ours = type(function) is FunctionType and home_of(function).startswith("unstick")
+            is_kept = is_ours or KEEPS_SHAPE.fullmatch(last_name(node.func))
+            return not is_kept or any(map(self.may_vary, [*parts, *arguments_of(node)]))
+        if isinstance(node, ast.Subscript):
+            return self.uses_flag(node.slice) or self.may_vary(node.value)
+        if isinstance(node, ast.IfExp) and self.uses_flag(node.test):
+            return shape_of(node.body) is None or shape_of(node.body) != shape_of(node.orelse)
+        is_repeated = isinstance(node, ast.BinOp) and any(
+            isinstance(it, ast.List | ast.Tuple) for it in parts
+        )
+        return (
+            is_repeated
+            or any(map(self.uses_flag, getattr(node, "generators", ())))
+            or any(map(self.may_vary, parts))
+        )
+
     def mark_written(self, nodes: Sequence[ast.AST]) -> set[str]:
         """Returns the names of what is changed in place."""
         changes = list(changed_by(nodes))
@@ -224,17 +366,27 @@ class Flags:
     def mark_changes(self, nodes: Sequence[ast.AST]) -> None:
         """All that may differ if this code runs on some ranks only."""
         self.mark_written(nodes)
+        self.mark_shapes(nodes)
+        results = (each.value for each in walk(nodes) if isinstance(each, ast.Return) and each.value)
+        if self.has_result:
+            self.shared.program.shapes.setdefault(self.code, set()).update(map(shape_of, results))
         calls = [each for each in walk(nodes) if isinstance(each, ast.Call)]
         search, values = search_from(nodes, self.scope)
         for each in (one for one in values if type(one) is BuiltinFunctionType):
             if CHANGES.fullmatch(each.__name__) and not issubclass(type(each.__self__), UNCHANGING):
                 self.shared.objects[id(each.__self__)] = each.__self__
+                self.shared.program.shapes[id(each.__self__)] = {None}
         for routine in search.routines:
             code = routine.code
             tree = source_of(code)
-            if tree and Flags(routine, self.shared).mark_written([tree]) & parameters_of(code):
+            trees, its = [tree] if tree else [], Flags(routine, self.shared)
+            its.local_shapes = {}  # Its variables are gone when it returns.
+            its.mark_shapes(trees)
+            if changed := its.mark_written(trees) & parameters_of(code):
                 for argument in (each for call in calls for each in arguments_of(call)):
                     self.mark(argument, is_in_place=True)
+                    if any(map(its.local_shapes.get, changed)):
+                        self.mark_resized(argument)
 
     def names_flag(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call) and last_name(node.func) in ("getattr", "vars") and node.args:
@@ -332,9 +484,20 @@ class Flags:
     def is_arithmetic(self, function: ast.AST) -> bool:
         """A method of a variable that has no value yet is taken for a tensor's if it is named like one."""
         name = function.attr if isinstance(function, ast.Attribute) else ""
-        return (
-            is_plain_method(name) and not CHANGES.fullmatch(name) and value_of(function, self.scope) is None
-        )
+        if not is_plain_method(name) or CHANGES.fullmatch(name) or value_of(function, self.scope) is not None:
+            return False
+        return not may_harm([ast.Name("<methods>")], {"<methods>": self.methods_named(name)})
+
+    def methods_named(self, name: str) -> list[FunctionType]:
+        """Installed packages give a tensor's or a container's names to too much for all to be read."""
+        named = self.shared.program.named({name})
+        if not is_plain_method(name):
+            return named
+        return [
+            each
+            for each in named
+            if class_of(each) not in ("", "<locals>") and not is_installed(each.__code__)
+        ]
 
     def may_harm(self, nodes: Sequence[ast.AST]) -> bool:
         """Allows for variables that have no value yet."""
@@ -343,7 +506,7 @@ class Flags:
             if value_of(function, self.scope) is None and not self.is_arithmetic(function):
                 name, sources = last_name(function), self.sources_of(function)
                 is_method = isinstance(function, ast.Attribute)
-                named = self.shared.program.named({name}) if is_method and not is_plain_method(name) else []
+                named = self.methods_named(name) if is_method else []
                 if not (named or (is_plain_method(name) if is_method else sources or not name)):
                     return True
                 code += sources
@@ -351,7 +514,7 @@ class Flags:
         lacks_self = self.scope.get("self") is None and "self" in mentioned_in(nodes)
         owners = self.shared.program.owners_of(self.code) if lacks_self else []
         return any(
-            may_harm(code, {**self.scope, "self": each, "<methods>": methods})
+            may_harm(code, {**self.scope, "self": each, "<methods>": methods}, self.tree)
             for each in owners or [self.scope.get("self")]
         )
 
@@ -359,8 +522,10 @@ class Flags:
         """A function is read once for the same flags and the same `self`."""
         shared, read = self.shared, self.shared.program.read
         flags = frozenset([*shared.names, *shared.objects]), frozenset(self.local)
-        key = id(self.code), id(self.scope.get("self")), flags, self.given
+        key = id(self.code), id(self.scope.get("self")), flags, self.given, self.has_varying
         if key not in read:
+            for name in parameters_of(self.code) if self.has_varying else ():
+                self.shapes(ast.Name(name)).add(None)
             tree = source_of(self.code)
             steers = self.steers(tree, 0) if tree else not is_generated(self.code)
             read[key] = steers, self.has_result, shared.fork()
@@ -376,8 +541,13 @@ class Flags:
             is_run = isinstance(body[0], ast.FunctionDef) and not self.code.co_flags & inspect.CO_GENERATOR
             body = body[0].body if is_run else []
         sure = set(walk(sure_to_run(body, line)))
+        early = set(early_steps(function, line))
         for node in in_running_order(function, line):
             allowance.spend(1)
+            if isinstance(node, ast.Attribute) and node in early and "grad" in self.shared.names:
+                owner = value_of(node.value, self.scope)
+                if owner is None or is_a(owner, "Optimizer", "GradScaler"):
+                    return True
             local, before = set(self.local), self.shared.fork()
             if self.steers_node(node):
                 return True
@@ -403,6 +573,8 @@ class Flags:
             self.mark_changes(affected)
         elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) and node.value:
             self.has_result |= self.is_flag(node.value)
+            if self.may_vary(node.value):
+                self.shared.program.shapes.setdefault(self.code, set()).add(None)
         elif isinstance(node, ast.Lambda) and self.code.co_name == "<lambda>":
             self.has_result |= self.is_flag(node.body)
         elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr) and node.value:
@@ -410,7 +582,18 @@ class Flags:
             if self.is_flag(node.value) or any(
                 self.is_flag(getattr(it, "slice", node.value)) for it in targets
             ):
+                for each in filter(is_written, walk(targets)) if self.may_vary(node.value) else ():
+                    is_in_place = isinstance(each, ast.Subscript) or isinstance(node, ast.AugAssign)
+                    held = value_of(each.value if isinstance(each, ast.Subscript) else each, self.scope)
+                    if not (is_in_place and is_a(held, "TensorBase")):
+                        self.shapes(each).add(None)
                 self.mark_written(targets)
+                stores = [
+                    it for it in targets if isinstance(node, ast.AugAssign) or not isinstance(it, ast.Name)
+                ]
+                changes = [ast.AugAssign(it, ast.Add(), ast.Constant(0)) for it in stores]  # type: ignore[arg-type]
+                if changes and Changes(Search()).are_made(changes, self.scope, self.tree):
+                    return True
                 # A store may be I/O, as in `os.environ` or a mapped file.
                 return not all(is_known(value_of(getattr(it, "value", None), self.scope)) for it in targets)
             if self.uses_flag(node.value) and not isinstance(node, ast.AugAssign):
@@ -427,10 +610,11 @@ class Flags:
         return bool(catches) and self.may_harm(node.body[next(used, len(node.body)) :])
 
     def pass_through_collective(self, call: ast.Call, function: object) -> None:
-        """A collective of all ranks makes its argument the same on each. Any other spreads the flag."""
+        """A collective of all ranks makes its first argument the same on each. Any other spreads the flag."""
         is_world = len(call.args) <= 2 and all(WORLD.fullmatch(ast.unparse(each)) for each in call.keywords)
         is_plain = not any(isinstance(each, ast.Starred) for each in call.args)
-        if is_world and is_plain and call.args and AGREES.fullmatch(getattr(function, "__name__", "")):
+        name = getattr(function, "__name__", "")
+        if is_world and is_plain and call.args and (AGREES.fullmatch(name) or name.startswith("all_gather")):
             self.unmark(call.args[0])
         elif any(map(self.uses_flag, arguments_of(call))):
             for each in call.args[:2]:
@@ -443,7 +627,13 @@ class Flags:
         if type(function).__name__ == "DistributedDataParallel":  # Its collectives don't depend on its input.
             return self.steers_call(ast.Call(ast.Attribute(call.func, "module"), call.args, call.keywords))
         is_torchs = type(function) is FunctionType and home_of(function).startswith("torch.distributed")
-        if is_torchs and (AGREES.fullmatch(name) or COLLECTIVE.fullmatch(name)):
+        if is_torchs and TAKES_DATA.fullmatch(name):
+            data = call.args[: 1 if AGREES.fullmatch(name) or name == "reduce" else 2]
+            data += [each.value for each in call.keywords if re.search("tensor|obj|put$", each.arg or "")]
+            if any(self.uses_flag(each) for each in arguments_of(call) if each not in data):
+                return True
+            if "object" not in name and any(map(self.may_vary, data)):  # Objects go with their sizes.
+                return True
             self.pass_through_collective(call, function)
             return False
         arguments, callees = arguments_of(call), self.callees(call)
@@ -456,6 +646,8 @@ class Flags:
         is_passed = any(map(self.uses_flag, arguments))
         if is_passed or (not callees and any(map(self.holds_flag, arguments))):
             self.mark_written([call])
+            if any(map(self.may_vary, arguments)):
+                self.mark_shapes([call])
             if self.is_arithmetic(call.func) or (name == "backward" and not callees):
                 return False
             # The calls among its arguments are read in their turn.
@@ -478,6 +670,7 @@ class Flags:
         routine = Routine(code, {**scope, **dict.fromkeys(parameters_of(code), given)})
         callee = Flags(routine, self.shared, self.depth - 1)
         callee.local = parameters_of(code) if is_passed else set()
+        callee.has_varying = any(map(self.may_vary, arguments))
         callee.given = tuple(map(id, given))
         return callee.steers_from_start()
 
@@ -485,7 +678,3 @@ class Flags:
 def parameters_of(code: CodeType) -> set[str]:
     packs = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
     return set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + packs]) - {"self"}
-
-
-def arguments_of(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(each.value for each in call.keywords)]

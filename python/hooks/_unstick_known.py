@@ -26,7 +26,7 @@ KNOWN = re.compile(
         |_C\.(TensorBase|_FunctionBase|(_Cuda)?(Stream|Event)(Base)?)|_jit_internal\.(fn|is_scripting)
         |jit\._trace\.is_tracing|compiler\.is_\w+|_dynamo\.eval_frame\.(OptimizedModule|compile_wrapper|_fn)
         |(amp\.\w+|autograd\.function|utils\.(_contextlib|checkpoint)|optim\.\w+)\.\w+)
-    | torch\.nn\.(functional|init|parameter|utils\.(rnn|clip_grad)|modules\.\w+)\.(?!SyncBatchNorm)\w+
+    | torch\.nn\.(functional|parameter|utils\.rnn|modules\.\w+)\.(?!SyncBatchNorm)\w+
     | torch\.autograd\.(grad_mode\.(no_grad|enable_grad|inference_mode)|profiler\.record_function)
     | torch\.(cuda|accelerator)\.(synchronize|is_available|current_\w+|device(_count)?|get_device_\w+
         |ipc_collect|stream|StreamContext|(memory|nvtx|streams|amp\.autocast_mode)\.[a-zA-Z]\w+)
@@ -41,7 +41,12 @@ COLLECTIVE = re.compile(r"_?(all_?(reduce|gather|to_all)|reduce_scatter)\w*|back
 # The members of known things that are not harmless.
 HARMFUL = re.compile(
     COLLECTIVE.pattern + r"|requires_grad_|register_\w*hook|tofile|dump|from_file|ctypes"
+    r"|_?load_(from_)?state_dict|_?reset_(parameters|running_stats)|add_(param_group|module)|to_empty"
     r"|tb_frame|f_(globals|locals)|__(subclasses|globals|builtins|getattribute)__"
+)
+CHANGES = re.compile(
+    r"(append|extend|insert|add|set|put|pop|remove|discard|clear|release|acquire|move_to)\w*|[a-z]\w*_"
+    r"|\w*update|sort|reverse|rotate|subtract|fill|resize|__(set|del|i)\w+__"
 )
 NATIVE_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 UNKNOWN = object()  # Stands for code that can't be found.

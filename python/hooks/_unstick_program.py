@@ -37,6 +37,8 @@ class Program:
         self.instances: dict[str, list[object]] = {}
         self.results: set[str] = set()  # What returns a flag: a function, or a special method's class.
         self.read: dict[object, tuple[bool, bool, Any]] = {}  # The outcome of each reading of a function.
+        self.shapes: dict[object, set[object]] = {}  # Those that each flag may have. None stands for any.
+        self.local_shapes: dict[CodeType, dict[object, set[object]]] = {}
         self.tested: set[object] = set()  # The shared flags whose readers have been looked at.
 
     @functools.cached_property

@@ -31,7 +31,7 @@ from _unstick_code import (
     value_of,
     walk,
 )
-from _unstick_flags import Flags, Shared
+from _unstick_flags import COPY, Flags, Shared, frame_variables
 from _unstick_known import is_known
 from _unstick_program import Program
 from _unstick_reach import may_harm, search_from
@@ -119,7 +119,10 @@ def nodes_around(frame: FrameType) -> list[ast.AST]:
 
 
 def scope_of(frame: FrameType) -> dict[str, object]:
-    return {**frame.f_globals, **frame.f_locals}
+    variables = frame.f_locals
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        frame_variables()[id(variables)] = variables
+    return {**frame.f_globals, **variables, COPY: True}
 
 
 def is_foreign(manager: ast.withitem, scope: Scope) -> bool:
@@ -223,7 +226,9 @@ def read_frames(frame: FrameType | None, threads: list[FrameType]) -> bool:
                         if manager.optional_vars:
                             flags.mark(manager.optional_vars, is_in_place=True)
                 for code, its in left:
-                    Flags(its, flags.shared).mark_changes(code)
+                    ended = Flags(its, flags.shared)
+                    ended.local_shapes = {}  # A later call starts with new variables.
+                    ended.mark_changes(code)
                 flags.mark_changes(differs)
                 if would_choose_otherwise(frame, flags, threads):
                     return True

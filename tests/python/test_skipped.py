@@ -24,6 +24,8 @@ DISTRIBUTED = """
 def broadcast(x, source): pass
 def all_reduce(x, op=None, group=None, async_op=False): raise AttributeError
 def all_gather(into, x, group=None): pass
+def all_gather_object(into, x): pass
+def reduce(x, to): pass
 def send(x, to): pass
 def get_rank(): pass
 class group: WORLD = None
@@ -242,8 +244,9 @@ FLAGS_OUT_OF_THE_WAY = (
 )
 SKIPS_NOTHING = (
     "state.step = 1\ntry: fault()\nexcept RuntimeError: print(state.step)\naverage(x)",
-    "import logging, sys, time, traceback, warnings\nlogger = logging.getLogger(name)\ntry: y = fault()\n"
-    "except RuntimeError as e:\n logger.warning('%s', e)\n traceback.print_exc()\n warnings.warn(str(e))\n"
+    "import logging, sys, time, traceback, warnings\nlogger = logging.getLogger(name)\n"
+    "try: y = int(fault())\nexcept RuntimeError as e:\n logger.warning('%s', e)\n traceback.print_exc()\n"
+    " warnings.warn(str(e))\n"
     " print(time.time(), file=sys.stderr)\n y = 0\nlogger.info(f'{y}')\naverage(y)",
     "bad = [0]\nfor _ in [0]:\n try: fault()\n except:\n  bad[0] += 1\n  continue\n"
     "dist.all_reduce(bad)\nif bad[0]: average(x)",
@@ -261,7 +264,7 @@ SKIPS_NOTHING = (
     "def report():\n broken = 1\ntry: fault()\nexcept: report()\nif state.is_fine(): average(x)",
     "for _ in [0]:\n {0: tried}.get(0)()\n average(x)",
     "try:\n fault()\n for each in harmless: each(x)\nexcept: pass\naverage(x)",
-    "try: y = fault()\nexcept: y = None\nif y is None: log(x)\naverage(y)\nif x: average(x)",
+    "try: y = int(fault())\nexcept: y = 0\nif y == 0: log(x)\naverage(y)\nif x: average(x)",
     "try: fault()\nexcept: ok = 0\nvote = [ok]\ndist.all_reduce(vote)\nif vote[0]: average(x)",
     "for _ in [0]:\n ok = tried()\n ok = agree(ok)\n if ok: average(x)",
     "if agree(tried()): average(x)",
@@ -318,6 +321,102 @@ AGREEMENTS = (
     "print(ok)\nok = agree(ok)",
     "agree_in_place()",
 )
+TRAINING = """
+def made(name, home, **methods): return type(name, (), {"__module__": home, **methods})()
+weight = made("Parameter", "torch.nn.parameter")
+model = made("Module", "torch.nn.modules.module", load_state_dict=None)
+opt, scaler = made("Optimizer", "torch.optim.optimizer"), made("GradScaler", "torch.amp.grad_scaler")
+sched = made("LRScheduler", "torch.optim.lr_scheduler")
+model._parameters, opt.param_groups = {"gain": weight}, [{"lr": 1, "params": [weight]}]
+group, weights, holder.scaler = opt.param_groups[0], [weight], scaler
+def halve(it): it.mul_(0.5)
+def rescale(owner): owner.scaler.update()
+def first(): return weights[0]
+def zeros_(it): pass
+"""
+DIVERGES = (
+    "model.load_state_dict(x)",
+    "for g in opt.param_groups: g['lr'] *= 0.5",
+    "opt.param_groups[0]['lr'] = 0",
+    "group.update(lr=0)",
+    "scaler.update()",
+    "rescale(holder)",
+    "sched.last_epoch = 0",
+    "zeros_(weight)",
+    "model.gain.data.add_(1)",
+    "model.half()",
+    "for n, p in enumerate(model.parameters()): p -= p.grad",
+    "[halve(p) for p in weights]",
+    "list(map(halve, weights))",
+    "first().zero_()",
+    "view = weight.detach().view(-1); view[0] = 0",
+    "weight.grad = None",
+)
+ONLY_READS = (
+    "print(opt.param_groups[0]['lr'], scaler.get_scale())",
+    "opt.zero_grad()",
+    "y = weight.clone(); y.mul_(2)",
+    "y = model(x); y += weight",
+    "state.count += weight.numel()",
+    "{}.update(lr=group['lr'])",
+)
+DIVERGES_LATER = (
+    FAILED + "for g in opt.param_groups:\n if not ok[0]: g['lr'] = 0",
+    FAILED + "group['lr'] = ok[0]",
+    FAILED + "weight.mul_(ok[0])",
+    "try: fault()\nexcept: opt.zero_grad()\nopt.step()",
+    "for _ in [0]:\n x and x.backward()\n try: fault()\n except: opt.zero_grad()\n opt.step()",
+)
+STAYS_EQUAL = (
+    FAILED + "dist.all_reduce(ok)\nif not ok[0]:\n opt.zero_grad()\n group['lr'] = 0\nelse: opt.step()",
+    "for _ in [0]:\n try: fault()\n except: opt.zero_grad()\n x.backward()\n opt.step()",
+)
+EVALUATES = """
+def evaluate():
+    s, n, outs = [0, 0], 0, []
+    for _ in [0]:
+        try:
+            y = fault()
+            s[0] += y.item()
+            n += len(y)
+            outs.append(y)
+        except RuntimeError: continue
+    {}
+evaluate()
+"""
+SAME_SHAPE = (
+    "dist.all_reduce(s); s[0] and average(x)",
+    "both = [s[0], n]; dist.all_reduce(both); both[0] and average(x)",
+    "parts = [0, 0]; dist.all_gather(parts, s); parts[0] and average(x)",
+    "parts = [0, 0]; dist.all_gather_object(parts, outs); parts[0] and average(x)",
+    "dist.reduce(s, 0); print(s)",
+)
+OTHER_SHAPE = (
+    "dist.all_reduce(outs)",
+    "dist.all_reduce(y)",
+    "average(outs)",
+    "joined = sum(outs, []); dist.all_gather([], joined)",
+    "dist.all_reduce([0] * n)",
+    "dist.all_reduce(s[:n])",
+    "dist.all_reduce([0 for _ in range(n)])",
+    "dist.broadcast(s, n)",
+)
+PACKS = "try: row = [fault().item(), 0]\nexcept RuntimeError: row = {}\ndist.all_reduce(row)"
+FAULTS_IN_A_HELPER = """
+def upload(it):
+    fault()
+    moved = it.clone()
+    return moved
+try: upload(x)
+except RuntimeError: vote = 1
+dist.all_reduce(upload(vote))
+"""
+NAMED_LIKE_A_CONTAINERS = """
+class Peers:
+    def get(self, it): {}
+def later(peers):
+    {}
+"""
 INSTALLED = "/site-packages/engines.py"
 PACKAGE = """
 class Engine:
@@ -385,11 +484,14 @@ class Skipped(unittest.TestCase):
         lines = {"<program>": (0, None, source.splitlines(True), "<program>")} if has_source else {}
         dist = ModuleType("torch.distributed")
         exec(DISTRIBUTED, vars(dist))
+        torch = ModuleType("torch")
+        torch.Tensor = SimpleNamespace(item=None, clone=None, mul_=None, numel=None)
+        modules = {each.__name__: each for each in (torch, dist, ModuleType("torch.nn.modules.module"))}
         cuda = {"__name__": "torch.cuda", "probe": probe}
         exec("def synchronize(): probe()", cuda)
         with (
             mock.patch.dict(linecache.cache, lines),
-            mock.patch.dict(sys.modules, {"torch": ModuleType("torch"), dist.__name__: dist}),
+            mock.patch.dict(sys.modules, modules),
         ):
             scope = {"__name__": "train", "dist": dist, "fault": cuda["synchronize"], "x": 0, **given}
             installed = {"__name__": "engines", "__file__": INSTALLED, "dist": dist}
@@ -448,6 +550,30 @@ class Skipped(unittest.TestCase):
         for each in NO_AGREEMENTS + AGREEMENTS:
             with self.subTest(each):
                 self.assertEqual(self.verdict(f"{FAILED}{each}\nif ok: average(x)"), each in NO_AGREEMENTS)
+
+    def test_training_state_must_stay_equal(self):
+        for each in DIVERGES + ONLY_READS:
+            with self.subTest(each):
+                self.assertEqual(self.verdict(TRAINING + skipping(each)), each in DIVERGES)
+        for each in DIVERGES_LATER + STAYS_EQUAL:
+            with self.subTest(each):
+                self.assertEqual(self.verdict(TRAINING + each), each in DIVERGES_LATER)
+
+    def test_a_collective_takes_a_flag_only_of_a_fixed_shape(self):
+        package = "def unrelated(it):\n if it.s: dist.all_reduce(1)"
+        for each in SAME_SHAPE + OTHER_SHAPE:
+            with self.subTest(each):
+                self.assertEqual(self.verdict(EVALUATES.format(each), package=package), each in OTHER_SHAPE)
+        self.assertFalse(self.verdict(PACKS.format("[0.0, 1]")))
+        self.assertTrue(self.verdict(PACKS.format("[1]")))
+        self.assertFalse(self.verdict(FAULTS_IN_A_HELPER))
+
+    def test_a_method_that_is_named_like_a_containers_is_read(self):
+        for body in ("average(it)", "log(it)"):
+            for use in ("if state.broken: peers.get(1)", "peers.get(state.broken)"):
+                with self.subTest(body, use=use):
+                    program = NAMED_LIKE_A_CONTAINERS.format(body, use) + NOTED + "[later][0](Peers())"
+                    self.assertEqual(self.verdict(program), body == "average(it)")
 
     def test_an_installed_package_is_read_like_the_program(self):
         for each in (*IN_A_PACKAGE, skipping("y = engine.double(x)")):
