@@ -199,7 +199,7 @@ def is_end_of_own_block(error: Stack) -> bool:
 
 
 def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> bool:
-    """`repeat` is of a later change, if any. A change that `is_ahead` of its work may itself get the error."""
+    """`repeat` is of a later change, if any. One that `is_ahead` of its work may itself get the error."""
     if is_end_of_own_block(error):
         return False
     catcher = catcher_of(error)

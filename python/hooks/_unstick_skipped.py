@@ -32,9 +32,10 @@ from _unstick_code import (
     walk,
 )
 from _unstick_flags import COPY, Flags, Shared, frame_variables
+from _unstick_harm import may_harm
 from _unstick_known import is_known
 from _unstick_program import Program
-from _unstick_reach import may_harm, search_from
+from _unstick_reach import search_from
 
 COLLECTIVE_CODE = re.compile(r"torch\.(optim|nn\.parallel|distributed(?!\.elastic))\b")
 # An exception that comes this far may be raised again anywhere.

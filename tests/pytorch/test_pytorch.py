@@ -150,6 +150,11 @@ class GlooOnGpu(JobsOnGpu):
             said, r"(step .: loss .*\n){3}step 3: skipped: on rank 1, .*nll_loss.*\n(step .: loss .*\n){4}"
         )
 
+    def test_the_example_that_needs_no_attempt(self):
+        """Each row's loss is ln(e + 9) - 1, and both ranks leave out one batch of eight."""
+        said = self.torchrun(2, ROOT / "examples/evaluate_together.py").stdout
+        self.assertEqual(said, "loss 1.461 over 140 rows\n")
+
 
 class FourRanksOnGpu(JobsOnGpu):
     def test_nccl(self):
