@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,11 @@ Instance& load_another();
 
 /// Calls `cuInit`. Throws `Failure`.
 void start(Instance& instance);
+
+/// Undocumented: a context's event thread learns of another context's fault only at its next look, which
+/// comes every 100 ms, and then drops the host functions and callbacks that are waiting. If the context is
+/// being destroyed by then, that look can read freed memory. So such a context is kept for two looks.
+constexpr std::chrono::milliseconds time_to_drop_host_work{220};
 
 /// From here on the instance gives up no addresses, and no heap block that holds one of `handles`: the
 /// program may still go by those values, so nothing else may get them.

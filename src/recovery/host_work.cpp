@@ -90,7 +90,7 @@ std::map<uint64_t, Waiting> waiting() {
   return found;
 }
 
-void abandon(CUresult error) {
+bool abandon(CUresult error) {
   using driver::xla::Callback;
   const std::map<uint64_t, Waiting> lost = waiting();
   auto& pending = immortal<Pending>();
@@ -111,6 +111,7 @@ void abandon(CUresult error) {
     pending.abandoned.insert(ticket);
   }
   pending.abandoned.insert(pending.running.begin(), pending.running.end());
+  return !lost.empty();
 }
 
 void run_abandoned() {

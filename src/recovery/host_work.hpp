@@ -34,8 +34,8 @@ struct Waiting {
 std::map<uint64_t, Waiting> waiting();
 
 /// All that is pending is lost work. The functions never run, but XLA's are made to fail, and the callbacks
-/// are given `error`.
-void abandon(CUresult error);
+/// are given `error`. Returns whether there was any.
+bool abandon(CUresult error);
 
 /// Runs the abandoned work on another thread, since the caller may hold a lock that the callbacks need.
 /// Resumes the threads that are paused until XLA has the error.

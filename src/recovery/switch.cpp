@@ -1,6 +1,9 @@
 #include "recovery/switch.hpp"
 
+#include <thread>
+
 #include "deadline/kernel_killer.hpp"
+#include "driver/instance_lifetime.hpp"
 #include "driver/reservation.hpp"
 #include "objects/code/constants.hpp"
 #include "objects/code/textures.hpp"
@@ -19,6 +22,12 @@ namespace {
 
 /// A kernel killer's fault wakes the threads that wait for a hung kernel, but doesn't end that kernel.
 bool is_hung() { return deadline::kernel_killer::has_fired(driver::generation()); }
+
+bool has_graph_with_host_nodes() {
+  const auto graphs = objects::registry<objects::Executable>().all();
+  return std::any_of(graphs.begin(), graphs.end(),
+                     [](const auto& each) { return each->traits.has_host_nodes; });
+}
 
 class Switch {
  public:
@@ -104,7 +113,7 @@ class Switch {
                         .memory = objects::Physical::evict_all(),
                         .reservations = driver::reservation::all(),
                         .kept_addresses = objects::constants::held_addresses()};
-    host_work::abandon(error_);
+    had_host_work_ = host_work::abandon(error_) || has_graph_with_host_nodes();
     for (objects::Context* context : objects::Context::all_active()) {
       if (context->is_built()) old.contexts.emplace_back(context, context->driver_handle());
     }
@@ -126,9 +135,12 @@ class Switch {
 
   /// Whatever is not ended here is left to the background worker.
   void end_old_work() {
-    if (is_hung()) retired_->stop_work();
     // A fault is known to stop the kernels of its own context, but not those of every other.
-    if (lacks_room_ || (!is_drill() && objects::Context::all_active().size() > 1)) retired_->end_contexts();
+    const bool has_others = !is_drill() && objects::Context::all_active().size() > 1;
+    if (had_host_work_ && (is_hung() || has_others))
+      std::this_thread::sleep_for(driver::time_to_drop_host_work);
+    if (is_hung()) retired_->stop_work();
+    if (lacks_room_ || has_others) retired_->end_contexts();
   }
 
   void search_memory_late() {
@@ -169,6 +181,7 @@ class Switch {
   std::vector<objects::StaleAddress> stale_;
   bool lacks_room_ = false;
   bool has_searched_ = false;
+  bool had_host_work_ = false;
 };
 
 }  // namespace

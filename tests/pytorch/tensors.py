@@ -84,6 +84,17 @@ class Tensors(Case):
             gpu.synchronize()
         self.assertTrue(recurrent(self.table)[0].isfinite().all())
 
+    @on_real_gpu
+    def test_a_graph_that_was_captured_long_before_brings_no_second_error(self):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            doubled = self.table * 2
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            self.look_up(0).item()
+        graph.replay()
+        gpu.synchronize()
+        self.assertEqual(values(doubled[3]), [6])
+
     def test_its_memory_serves_again(self):
         for _ in range(2):
             lost = self.look_up(0)

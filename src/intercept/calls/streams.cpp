@@ -62,6 +62,18 @@ CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, Function
   return result;
 }
 
+namespace {
+
+/// PyTorch fills its generators' seeds before a capture, on a stream that nothing waits for. Any later fault
+/// would count that work as lost, and so fail the next wait for the whole device, however late that came.
+void confirm_if_idle(Stream& stream) {
+  const lost_work::StreamWait wait(*stream.timeline());
+  const driver::RelaxedCapture relaxed;
+  if (DRIVER(cuStreamQuery)(stream.driver_handle()) == CUDA_SUCCESS) wait.succeeded();
+}
+
+}  // namespace
+
 CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph* graph) {
   Stream* known = objects::find_stream({stream}, target.site.per_thread);
   // A capture into a given graph needs no place for its result, but the throwaway that replaces it does.
@@ -73,6 +85,7 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
     return result;
 
   const captures::Ended ended = captures::mark_ended(*known);
+  if (result == CUDA_SUCCESS && lost_work::blocks::are_followed()) confirm_if_idle(*known);
   const bool has_graph = result == CUDA_SUCCESS && graph != nullptr && *graph != nullptr;
   const bool is_kept = has_graph || (result == CUDA_SUCCESS && ended.is_programs_own());
   if (!is_kept || ended.was_invalidated) {
