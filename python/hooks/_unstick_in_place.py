@@ -69,7 +69,13 @@ def read(levels: Levels, codes: dict[int, CodeType]) -> Stack:
         if isinstance(code := codes.get(address) or next(local, None), CodeType):
             offset = (instruction - address - CodeType.__basicsize__) % 2**32
             stack.append(Position(code, 2 * instruction if sys.version_info < (3, 11) else offset))
-    return stack
+    # IPython's own loop and handler are not the program's.
+    shells = [
+        depth
+        for depth, each in enumerate(stack)
+        if each.is_in("/IPython/core/interactiveshell.py", "run_code")
+    ]
+    return stack[shells[-1] + 1 :] if shells else stack
 
 
 def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:

@@ -28,6 +28,9 @@ class Position(NamedTuple):
         found = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
         return next(found, None) or self.code.co_firstlineno
 
+    def is_in(self, file: str, function: str) -> bool:
+        return self.code.co_name == function and self.code.co_filename.endswith(file)
+
     def among(self, spans: list[range]) -> list[range]:
         """Those of this frame's own function that hold it, the outermost first."""
         line = self.line
@@ -35,7 +38,6 @@ class Position(NamedTuple):
 
 
 Stack = list[Position]  # From the outermost frame.
-UNKNOWN = range(0)
 
 
 class Block(NamedTuple):
@@ -48,6 +50,7 @@ class Outline:
     """The lines of one file."""
 
     guards: list[range] = field(default_factory=list)  # Blocks whose error the program survives.
+    attempts: list[range] = field(default_factory=list)
     loops: list[range] = field(default_factory=list)
     branches: list[range] = field(default_factory=list)
     sums: list[range] = field(default_factory=list)  # Statements that add to something.
@@ -67,10 +70,13 @@ def may_catch(kinds: list[ast.expr]) -> bool:
     return not names or any(not each or CATCHES.fullmatch(each) for each in names)
 
 
+def calls_of(node: ast.With) -> list[ast.Call]:
+    return [each.context_expr for each in node.items if isinstance(each.context_expr, ast.Call)]
+
+
 def is_guard(node: ast.AST) -> bool:
     if isinstance(node, ast.With):
-        calls = [each.context_expr for each in node.items if isinstance(each.context_expr, ast.Call)]
-        return any(name_of(each.func) == "suppress" and may_catch(each.args) for each in calls)
+        return any(name_of(each.func) == "suppress" and may_catch(each.args) for each in calls_of(node))
     return any(
         may_catch([each.type] if each.type else []) and not isinstance(each.body[-1], ast.Raise)
         for each in getattr(node, "handlers", ())
@@ -85,6 +91,8 @@ def outline_of(source: str) -> Outline | None:
         return None
     outline = Outline()
     for node in ast.walk(tree):
+        if isinstance(node, ast.With) and "attempt" in (name_of(each.func) for each in calls_of(node)):
+            outline.attempts.append(lines_of(node, node))
         if is_guard(node):
             outline.guards.append(lines_of(node, vars(node)["body"][-1]))  # type: ignore[arg-type]
         elif isinstance(node, ast.If):
@@ -152,15 +160,11 @@ def has_gone_back(earlier: Stack, later: Stack, is_same_again: bool) -> bool:
 
 
 def loops_around(earlier: Stack, later: Stack) -> Iterator[Block]:
-    """Those that hold both, the innermost first. Code with no source may be one, if it has handlers."""
+    """Those that hold both, the innermost first."""
     for depth in reversed(range(min(shared_depth(earlier, later) + 1, len(earlier)))):
         position, line = earlier[depth], line_reached(earlier, later, depth)
         if outline := outline_at(position):
             yield from (Block(depth, each) for each in position.among(outline.loops)[::-1] if line in each)
-        elif may_have_handlers(position) and not position.code.co_filename.startswith(
-            ("<frozen", "<_unstick")
-        ):
-            yield Block(depth, UNKNOWN)
 
 
 def catcher_of(error: Stack) -> Block | None:
@@ -188,20 +192,28 @@ def is_conditional(change: Stack, error: Stack) -> bool:
     return False
 
 
-def is_end_of_own_block(error: Stack) -> bool:
-    """The wait at the end of an attempt, a test or a notebook's cell fails all that the block has done."""
+def fails_as_one(change: Stack, error: Stack) -> bool:
+    """An attempt, a test or a notebook's cell waits at its end, so its error is for all that it has done."""
     waits = (("/unstick/_losses.py", "collect"), ("/unstick/_attempt.py", "finish"))
-    return any(
-        each.code.co_filename.endswith(file) and each.code.co_name == name
-        for each in error
-        for file, name in waits
+    return any(each.is_in(*wait) for each in error for wait in waits) or any(
+        line_reached(change, error, depth) in attempt
+        for depth, position in enumerate(change)
+        if may_have_handlers(position) and (outline := outline_at(position))
+        for attempt in position.among(outline.attempts)
     )
+
+
+def is_unreadable(position: Position) -> bool:
+    is_own = position.code.co_filename.startswith(("<frozen", "<_unstick"))
+    return may_have_handlers(position) and not is_own and outline_at(position) is None
 
 
 def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> bool:
     """`repeat` is of a later change, if any. One that `is_ahead` of its work may itself get the error."""
-    if is_end_of_own_block(error):
+    if fails_as_one(change, error):
         return False
+    if any(map(is_unreadable, change)):
+        return True
     catcher = catcher_of(error)
     is_inside = (
         catcher
@@ -212,8 +224,8 @@ def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> 
         return True
 
     def holds_catcher(loop: Block | None) -> bool:
-        if loop is None or loop.lines is UNKNOWN:
-            return loop is not None
+        if loop is None:
+            return False
         is_outer = catcher and (loop.depth, loop.lines.start) < (catcher.depth, catcher.lines.start)
         return bool(is_outer) and line_reached(change, error, loop.depth) in loop.lines
 
@@ -226,7 +238,7 @@ def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> 
 
 def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
     """The lines that may have added to something between the two, inside a block whose error is caught."""
-    if is_end_of_own_block(error) or not any(map(guards_at, change)):
+    if fails_as_one(change, error) or not any(map(guards_at, change)):
         return
     for depth in range(shared_depth(change, error), len(change)):
         position, end = change[depth], line_reached(change, error, depth)

@@ -1,8 +1,10 @@
 """A tensor that has missed a change. It raises as a lost one does, but can serve again."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
+from ctypes import c_uint64
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +34,12 @@ def stale_of(storage: Any) -> Stale | None:
 def make_stale(storage: Any, views: list[Any], is_final: bool, message: str) -> None:
     stale = stale_of(storage) or Stale(storage.data_ptr(), tensors.flags_of(storage).value, [], is_final)
     stale.is_final |= is_final
+    tensors.poison(storage, message)
+    storage._unstick_stale = stale
     for each in views:
-        tensors.poison(each, message)
         if type(each) is torch.Tensor and each.layout == torch.strided:
             each.__class__ = StaleTensor
             stale.views.append(weakref.ref(each))
-    storage._unstick_stale = stale
 
 
 def lift(storage: Any) -> None:
@@ -62,29 +64,39 @@ def overwrites_all(function: Any, args: Any) -> bool:
 def call_on_stale(function: Any, args: Any, kwargs: Any) -> Any:
     """It serves again once it is overwritten, as a cache or a graph's input is before each use."""
     storage = args[0].untyped_storage() if overwrites_all(function, args) else None
-    if storage is None or (stale := stale_of(storage)) is None:
+    if storage is None or (stale := stale_of(storage)) is None or torch.cuda.is_current_stream_capturing():
         return function(*args, **kwargs)
     flags = tensors.flags_of(storage)
     poisoned, flags.value = flags.value, stale.healthy_flags
     try:
         result = function(*args, **kwargs)
+        torch.cuda.current_stream(args[0].get_device()).synchronize()  # The overwrite may be lost too.
     except BaseException:
         if stale_of(storage):
             flags.value = poisoned
         raise
+    tensors.library.unstick_python_forget_lost_changes(c_uint64(stale.start))
     lift(storage)
     return result
+
+
+def use(function: Any, args: Any, kwargs: Any) -> Any:
+    for each in before_use:
+        each()
+    try:
+        with torch._C.DisableTorchFunctionSubclass():
+            return call_on_stale(function, args, kwargs)
+    except RuntimeError as error:
+        if tensors.PREFIX in str(error):
+            ranks.check_error(threading.get_ident(), is_gloo=False)
+        raise
+
+
+# That decorator imports the compiler, which takes seconds.
+use_uncompiled = torch._disable_dynamo(use)
 
 
 class StaleTensor(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for each in before_use:
-            each()
-        try:
-            with torch._C.DisableTorchFunctionSubclass():
-                return call_on_stale(function, args, kwargs or {})
-        except RuntimeError as error:
-            if tensors.PREFIX in str(error):
-                ranks.check_error(threading.get_ident(), is_gloo=False)
-            raise
+        return (use_uncompiled if "torch._dynamo" in sys.modules else use)(function, args, kwargs or {})

@@ -65,7 +65,13 @@ def storages_of(tensor: Any) -> list[Any]:
 
 
 def all_storages(some: list[Any]) -> list[Any]:
-    return [storage for each in some for storage in storages_of(each)]
+    """With those of the tensors that they wrap."""
+    wrappers = [each for each in some if hasattr(type(each), "__tensor_flatten__")]
+    parts = [getattr(each, name) for each in wrappers for name in each.__tensor_flatten__()[0]]
+    inner = [each for each in parts if isinstance(each, torch.Tensor)]
+    return [storage for each in some for storage in storages_of(each)] + (
+        all_storages(inner) if inner else []
+    )
 
 
 def address_of(storage: Any) -> int:
@@ -121,7 +127,7 @@ def poison_lost(tensors: list[Any], known_whole: list[Any], message: str) -> lis
         verdicts = {address: verdict_at(address) for address in {address for _, address in placed}}
         judged = [(each, address, verdicts[address]) for each, address in placed if verdicts[address]]
         weights = [each for each, _, _ in judged if isinstance(each, torch.nn.Parameter)]
-        whole = set(map(address_of, all_storages(known_whole + weights)))
+        whole = {address_of(storage) for each in known_whole + weights for storage in storages_of(each)}
         lost = {
             address
             for each, address, verdict in judged

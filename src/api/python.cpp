@@ -177,6 +177,10 @@ UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uin
 
 UNSTICK_EXPORT int unstick_python_has_lost_changes() { return lost_work::in_place::has_news() ? 1 : 0; }
 
+UNSTICK_EXPORT void unstick_python_forget_lost_changes(uint64_t start) {
+  lost_work::in_place::forget_losses(start);
+}
+
 /// For an error that another thread has had on the caller's behalf.
 UNSTICK_EXPORT void unstick_python_record_error() { lost_work::in_place::record_error(); }
 

@@ -90,6 +90,11 @@ const char* innermost_frame() {
   return frame != nullptr && known->in_c_frame ? pointer_at(frame, *known->in_c_frame) : frame;
 }
 
+Level level_at(const char* frame) {
+  return {reinterpret_cast<uint64_t>(frame), reinterpret_cast<uint64_t>(pointer_at(frame, layout()->code)),
+          load_unaligned<uint32_t>(frame + layout()->instruction)};
+}
+
 std::atomic<size_t> context_offset = 0;
 
 }  // namespace
@@ -133,19 +138,15 @@ void for_each(FunctionRef<bool(Frame)> visit) {
 
 void copy_stack(std::vector<Level>& levels) {
   levels.clear();
-  const Layout* known = layout();
-  for (const char* frame = innermost_frame(); frame != nullptr; frame = pointer_at(frame, known->previous)) {
-    levels.push_back({reinterpret_cast<uint64_t>(frame),
-                      reinterpret_cast<uint64_t>(pointer_at(frame, known->code)),
-                      load_unaligned<uint32_t>(frame + known->instruction)});
-  }
+  for (const char* each = innermost_frame(); each != nullptr; each = pointer_at(each, layout()->previous))
+    levels.push_back(level_at(each));
 }
 
-bool is_running(const Level& level) {
-  const char* frame = innermost_frame();
-  while (frame != nullptr && reinterpret_cast<uint64_t>(frame) != level.frame)
-    frame = pointer_at(frame, layout()->previous);
-  return frame != nullptr && reinterpret_cast<uint64_t>(pointer_at(frame, layout()->code)) == level.code;
+std::optional<Level> level_of(uint64_t frame) {
+  for (const char* each = innermost_frame(); each != nullptr; each = pointer_at(each, layout()->previous)) {
+    if (reinterpret_cast<uint64_t>(each) == frame) return level_at(each);
+  }
+  return std::nullopt;
 }
 
 uint64_t position() {

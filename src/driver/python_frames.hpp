@@ -53,8 +53,8 @@ struct Level {
 /// From the innermost. The interpreter's own frames are among them.
 void copy_stack(std::vector<Level>& levels);
 
-/// Whether that frame is on this thread's stack, with that code.
-bool is_running(const Level& level);
+/// If there is a frame at that address on this thread's stack.
+std::optional<Level> level_of(uint64_t frame);
 
 /// Stands for the instruction that this thread's innermost frame is running; 0 if there is none.
 uint64_t position();

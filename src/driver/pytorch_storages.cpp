@@ -50,7 +50,6 @@ std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
 std::atomic<void (*)(uint64_t, Changer)> change_listener;
 std::array<std::atomic<Write>, write_names.size()> own_writes;
-std::atomic<bool (*)()> is_inferring;
 std::atomic<void (*)(uint64_t)> own_refusal;
 std::atomic<void (*)()> refusal_listener;
 
@@ -82,7 +81,7 @@ void count_and_report(const Tensor& tensor) {
 
 template <size_t Which>
 uint64_t report_and_write(const Tensor& tensor, uint64_t second, uint64_t third) {
-  if (is_inferring.load()()) report_change(tensor, Changer::next_operation);
+  report_change(tensor, Changer::next_operation);
   return own_writes[Which].load()(tensor, second, third);
 }
 
@@ -126,7 +125,6 @@ bool has_memory(uint64_t storage, uint64_t start) {
 void watch_changes(void (*listener)(uint64_t, Changer)) {
   find_own(own_count, "libtorch_cpu.so", count_name);
   for (size_t i = 0; i < write_names.size(); ++i) find_own(own_writes[i], "libtorch_cpu.so", write_names[i]);
-  find_own(is_inferring, "libc10.so", "_ZN3c1013InferenceMode10is_enabledEv");
   change_listener = listener;
   rebind_all("libtorch_cpu.so", std::array{Import(count_name, count_and_report<Changer::latest_work>)});
   rebind_all("libtorch_python.so", std::array{Import(count_name, count_and_report<Changer::compiled_code>)});

@@ -23,9 +23,11 @@ bool has_memory(uint64_t storage, uint64_t start);
 
 /// What makes a change to a tensor.
 enum class Changer {
-  latest_work,     ///< An operation counts its change afterwards.
-  compiled_code,   ///< This counts its changes beforehand.
-  next_operation,  ///< Inference mode counts none. PyTorch is about to write, and may say so more than once.
+  latest_work,    ///< An operation counts its change afterwards.
+  compiled_code,  ///< This counts its changes beforehand.
+  /// PyTorch is about to write, and may say so more than once. That is all there is in inference mode, and
+  /// within a subclass that wraps other tensors, which count no changes.
+  next_operation,
 };
 
 /// `listener` is told of the memory of each tensor that is changed in place.

@@ -59,6 +59,7 @@ struct InPlaceTable {
   Mutex<LockKind::in_place> mutex;
   std::unordered_map<Key, LastTwo, HashKey> all;
   size_t next_sweep = 0;
+  objects::Tick last_fault = 0;
   std::map<uint64_t, Captured> captured;
   std::atomic<bool> has_captured = false;
   std::atomic<uint64_t> threads = 0;
@@ -67,16 +68,14 @@ struct InPlaceTable {
 struct OwnChanges {
   /// Whether the thread is still in the operation, or the compiled function, that the open changes are of.
   bool is_in_scope() const {
-    return compiled_in.frame != 0 ? frames::is_running(compiled_in) : frames::position() == opened_at;
+    const std::optional<frames::Level> now = frames::level_of(scope.frame);
+    return now && now->code == scope.code && (is_compiled || now->instruction == scope.instruction);
   }
 
   const uint64_t thread = ++immortal<InPlaceTable>().threads;
   std::vector<Key> open;
-  uint64_t opened_at = 0;
-  frames::Level compiled_in = {};
-  objects::Tick work_before_open = 0;
-  Key last = {};
-  objects::Tick work_before_last = 0;
+  frames::Level scope = {};
+  bool is_compiled = false;
 };
 
 bool is_still_there(uint64_t start, objects::Tick born) {
@@ -88,6 +87,8 @@ void sweep(InPlaceTable& table) {
     const auto& [key, two] = each;
     return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(key.start, two.born);
   });
+  std::erase_if(table.captured,
+                [](const auto& each) { return !is_still_there(each.first, each.second.born); });
   table.next_sweep = 2 * table.all.size() + 4096;
 }
 
@@ -105,10 +106,9 @@ void for_each_open(const OwnChanges& own, FunctionRef<void(Change&)> visit) {
 
 void open(OwnChanges& own, const Key& key, const Stack& stack, Changer changer) {
   if (!std::exchange(detail::has_open, true)) {
-    own.opened_at = key.position;
-    own.work_before_open = own.work_before_last;
-    // The innermost frame only counts the change.
-    own.compiled_in = changer == Changer::compiled_code && stack.size() > 1 ? stack[1] : frames::Level{};
+    // Compiled code's innermost frame only counts the change.
+    own.is_compiled = changer == Changer::compiled_code && stack.size() > 1;
+    own.scope = stack[own.is_compiled ? 1 : 0];
   }
   own.open.push_back(key);
 }
@@ -128,16 +128,14 @@ void record(uint64_t start, uint64_t position, objects::Tick born, Changer chang
 
   // PyTorch may tell of one operation more than once.
   const bool is_ahead = changer != Changer::latest_work, was_open = two.latest.open_for != nullptr;
-  const bool is_same_operation =
-      own.last == key && was_open && (!is_ahead || own.work_before_last == work.place.point.stamp);
-  if (!is_same_operation) std::swap(two.previous, two.latest);
-  own.last = key;
-  own.work_before_last = work.place.point.stamp;
+  if (!was_open) std::swap(two.previous, two.latest);
 
   Change& change = two.latest;
   frames::copy_stack(change.stack);
   change.is_ahead = is_ahead;
-  change.is_lost = !is_ahead && work.fate == Fate::rejected;
+  // The operation's own launch may be the call that met the fault.
+  const bool was_hit = work.fate == Fate::rejected || work.place.point.stamp < table.last_fault;
+  change.is_lost = (was_open && change.is_lost) || (!is_ahead && was_hit);
   change.open_for = is_ahead ? blocks::shared_latest_work() : nullptr;
   if (work.place.timeline) change.place.move_to(*work.place.timeline, work.place.point);
   if (is_ahead && !was_open) open(own, key, change.stack, changer);
@@ -180,13 +178,15 @@ void record_change(uint64_t start, Changer changer) {
 
 void detail::record_progress(bool is_rejected) {
   OwnChanges& own = PerThread<OwnChanges>::get();
-  const Place& latest = blocks::latest_work().place;
-  const bool is_over = latest.point.stamp != own.work_before_open && !own.is_in_scope();
-  if (!is_over && !is_rejected) return;
+  const blocks::LatestWork& latest = blocks::latest_work();
+  if (own.is_in_scope()) {
+    if (is_rejected) for_each_open(own, [](Change& each) { each.is_lost = true; });
+    return;
+  }
   for_each_open(own, [&](Change& each) {
     each.open_for.reset();
-    each.place = latest;
-    each.is_lost |= !is_over;
+    each.place = latest.place;
+    each.is_lost |= latest.fate == Fate::rejected;
   });
   own.open.clear();
   has_open = false;
@@ -198,6 +198,7 @@ void record_graph_launch() {
 }
 
 void record_error() {
+  record_progress();
   const uint64_t thread = PerThread<OwnChanges>::get().thread, context = frames::context();
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
@@ -216,6 +217,7 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
       each->is_lost |= !has_finished(each->open_for ? each->open_for->place : place);
     }
   }
+  table.last_fault = objects::tick();
 }
 
 std::vector<Loss> take_losses() {
@@ -232,6 +234,13 @@ std::vector<Loss> take_losses() {
     return two.is_lost() && (!two.error.empty() || !is_still_there(key.start, two.born));
   });
   return found;
+}
+
+void forget_losses(uint64_t start) {
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  std::erase_if(table.all,
+                [&](const auto& each) { return each.first.start == start && each.second.is_lost(); });
 }
 
 bool has_news() {

@@ -52,4 +52,7 @@ struct Loss {
 std::vector<Loss> take_losses();
 bool has_news();
 
+/// That memory has been overwritten.
+void forget_losses(uint64_t start);
+
 }  // namespace unstick::lost_work::in_place

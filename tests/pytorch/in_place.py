@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 import torch
 from common import ASSERT, LOST, Case, gpu, moved, new_thread, on_real_gpu, values
 from torch.nn.functional import embedding
+from torch.testing._internal.two_tensor import TwoTensor
 
 BATCHES, BAD = 5, 2
 MODES = (nullcontext, torch.inference_mode)
@@ -43,6 +44,13 @@ class InPlace(Case):
         if batch == BAD:
             hold_up()
         return embedding(self.ids[-1 if batch == BAD else batch], self.table)[0]
+
+    def made_stale(self, tensor):
+        for batch in (BAD, 1):
+            with suppress(RuntimeError):
+                gpu.synchronize()
+                tensor.add_(self.score(batch))
+        return tensor
 
     def assert_stale(self, tensor):
         with self.assertRaisesRegex(RuntimeError, f"{LOST}.*CUDA_ERROR_ASSERT.*change to it in place"):
@@ -250,6 +258,24 @@ class InPlace(Case):
                 self.assertEqual(
                     {key: values(each) for key, each in outputs.items()}, {0: [0], 1: [2], 4: [8]}
                 )
+
+    def test_an_overwrite_that_is_lost_too_lifts_nothing(self):
+        total = self.made_stale(gpu.upload(torch.zeros(1)))
+        with self.assertRaisesRegex(RuntimeError, ASSERT):
+            self.score(BAD)
+            total.zero_()
+        self.assert_stale(total)
+
+    def test_a_tensor_that_another_wraps(self):
+        inner = [gpu.upload(torch.zeros(1)) for _ in range(2)]
+        self.made_stale(TwoTensor(*inner))
+        self.assert_stale(inner[0])
+
+    def test_code_with_no_source(self):
+        total = gpu.upload(torch.zeros(1))
+        scope = {"total": total, "score": self.score, "wait": gpu.synchronize}
+        exec(f"try:\n total += score({BAD}); count = 1; wait()\nexcept RuntimeError: pass", scope)
+        self.assert_stale(total)
 
     def test_a_task_is_told_in_its_own_block(self):
         async def add(total, batch):

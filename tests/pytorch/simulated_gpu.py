@@ -168,6 +168,9 @@ class Operations(TorchDispatchMode):
         if launch(*work):
             for each, value in zip(written + new, after, strict=True):
                 each.copy_(value)
+        else:
+            for each in written:  # A real operation says that it writes in the same call as it launches.
+                each.copy_(each)
         return result
 
 

@@ -42,6 +42,9 @@ class TensorsOnSimulator(OnSimulator):
     def test_changes_in_place(self):
         self.run_cases("in_place.py")
 
+    def test_changes_in_place_with_no_lag(self):
+        self.run_cases("in_place.py", lag=0)
+
 
 class TrainingOnSimulator(OnSimulator):
     def test_cases(self):
