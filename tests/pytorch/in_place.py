@@ -195,6 +195,8 @@ class InPlace(Case):
                     torch._foreach_zero_(on_host)
 
         is_over, on_host = threading.Event(), [torch.zeros(1) for _ in range(1000)]
+        # An operation's first call takes a lock of the C library's, which can hang a child in plain PyTorch.
+        torch._foreach_zero_([on_host[0].clone().div_(2)])
         threading.Thread(target=keep_busy).start()
         self.addCleanup(is_over.set)
         for _ in range(20):
