@@ -89,6 +89,7 @@ class Tensors(Case):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             doubled = self.table * 2
+        values(self.table)  # A wait that doesn't cover the capture's stream.
         with self.assertRaisesRegex(RuntimeError, ASSERT):
             self.look_up(0).item()
         graph.replay()
