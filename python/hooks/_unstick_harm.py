@@ -25,9 +25,7 @@ from _unstick_code import (
     walk,
 )
 from _unstick_known import CHANGES, home_of, is_known
-from _unstick_program import OBJECTS_A_REFERENCE, holders_of, subclasses_of
-
-# What PyTorch and tqdm use without the program naming it.
+from _unstick_program import OBJECTS_A_REFERENCE, instances_of
 from _unstick_reach import Search, search_from
 
 TRAINED = {"Parameter", "Optimizer", "GradScaler", "LRScheduler", "ReduceLROnPlateau"}
@@ -57,13 +55,7 @@ class TrainingState:
     @functools.cached_property
     def storages(self) -> set[int]:
         """Of their parts too, which a variable may hold directly."""
-        kinds = {
-            id(it): it
-            for each in subclasses_of(object)
-            if each.__name__ in TRAINED
-            for it in subclasses_of(each)
-        }
-        due = [each for each in holders_of(*kinds.values()) if id(type(each)) in kinds]
+        due = instances_of(*TRAINED)
         found: set[int] = set()
         for each in due:  # This grows meanwhile.
             if is_a(each, "TensorBase"):
@@ -92,10 +84,8 @@ class Changes:
 
     def __init__(self, search: Search) -> None:
         self.search = search
-        self.fields = {
-            "weight",
-            "bias",
-        }  # For objects that have no value yet. With functions that return state.
+        # For objects that have no value yet. With functions that return state.
+        self.fields = {"weight", "bias"}
         for members in search.namespaces:
             weights = members.get("_parameters")
             self.fields.update(weights if type(weights) is dict else ())

@@ -79,8 +79,10 @@ def read(levels: Levels, codes: dict[int, CodeType]) -> Stack:
 
 
 def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
-    codes = code_by_address() if told else {}
-    stacks = {each: read(each, codes) for each in {one for loss in told + losses for one in loss[3:]}}
+    if not told:
+        return set()
+    codes = code_by_address()
+    stacks = {each: read(each, codes) for each in {one for loss in losses for one in loss[3:]}}
     of_tensors = {(each.code, each.line) for each in {one for loss in losses for one in stacks[loss.stack]}}
     # One instruction may have changed another tensor in each turn. A graph changes many at once.
     made = {(each.stack, each.start) for each in told if each.stack == each.written}

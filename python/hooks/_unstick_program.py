@@ -29,6 +29,12 @@ def subclasses_of(kind: type) -> Iterator[type]:
         yield from subclasses_of(each)
 
 
+def instances_of(*class_names: str) -> list[Any]:
+    classes = (each for each in subclasses_of(object) if each.__name__ in class_names)
+    kinds = {id(one): one for each in classes for one in subclasses_of(each)}
+    return [each for each in holders_of(*kinds.values()) if id(type(each)) in kinds]
+
+
 class Program:
     """The live functions of the program and of the installed packages."""
 
@@ -52,9 +58,7 @@ class Program:
         """What `self` may be in that method."""
         name = next((class_of(each) for each in self.named({code.co_name}) if each.__code__ is code), "")
         if name not in self.instances:
-            classes = (each for each in subclasses_of(object) if each.__name__ == name)
-            kinds = {id(one): one for each in classes for one in subclasses_of(each)}
-            self.instances[name] = [each for each in holders_of(*kinds.values()) if id(type(each)) in kinds]
+            self.instances[name] = instances_of(name)
         return self.instances[name]
 
     def named(self, names: set[str]) -> list[FunctionType]:

@@ -1,9 +1,8 @@
-"""Whether some code may do harm if only some ranks run it.
+"""The objects that some code may reach.
 
 Code can act only through the objects that it reaches. So this follows every reference from the variables that
 the code names: containers, closures, bound methods, stored callbacks and the source of functions. In modules,
-classes and their instances it follows the names that it has met. All that it meets must be known,
-and it must change none of the training state, which the ranks keep equal.
+classes and their instances it follows the names that it has met.
 """
 
 import ast

@@ -97,7 +97,9 @@ def is_change_reported(probe: Any) -> bool:
     with torch.inference_mode(probe.is_inference()):
         probe.add_(1)
     library.unstick_python_begin_round(0)
-    return bool(take_change(probe.untyped_storage()).round)
+    # Each is reported ahead of its operation. Outside inference mode, the count must follow that.
+    change = take_change(probe.untyped_storage())
+    return bool(change.round and change.is_hidden == probe.is_inference())
 
 
 def install() -> None:

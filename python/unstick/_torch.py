@@ -82,10 +82,8 @@ def save(snapshot: "Snapshot", value: Any) -> bool:
         if isinstance(value, torch.jit.ScriptModule):  # Which keeps these elsewhere.
             parts = (*value.children(), *value.parameters(recurse=False), *value.buffers(recurse=False))
             snapshot.save(parts, is_given=False)
-    elif hasattr(type(value), "state_dict") and hasattr(
-        value, "__dict__"
-    ):  # An optimiser, scaler or the like.
-        snapshot.save_attributes(value)
+    elif hasattr(type(value), "state_dict") and hasattr(value, "__dict__"):
+        snapshot.save_attributes(value)  # Of an optimiser, a scaler or the like.
     elif isinstance(value, torch.Generator):
         state = value.get_state()
         snapshot.steps.append(lambda: value.set_state(state))

@@ -97,10 +97,7 @@ void for_each_open(const OwnChanges& own, FunctionRef<void(Change&)> visit) {
   const std::lock_guard lock(table.mutex);
   for (const Key& key : own.open) {
     const auto found = table.all.find(key);
-    if (found == table.all.end()) continue;
-    for (Change* each : {&found->second.previous, &found->second.latest}) {
-      if (each->open_for) visit(*each);
-    }
+    if (found != table.all.end() && found->second.latest.open_for) visit(found->second.latest);
   }
 }
 
@@ -139,6 +136,8 @@ void record(uint64_t start, uint64_t position, objects::Tick born, Changer chang
   change.open_for = is_ahead ? blocks::shared_latest_work() : nullptr;
   if (work.place.timeline) change.place.move_to(*work.place.timeline, work.place.point);
   if (is_ahead && !was_open) open(own, key, change.stack, changer);
+  // A loop of one operation never leaves its scope, so nothing else would empty the list.
+  if (!is_ahead && was_open) std::erase(own.open, key);
 }
 
 void record_captured(uint64_t start, objects::Tick born) {
