@@ -10,7 +10,16 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
-from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, may_span_turns, sums_since
+from _unstick_moved_on import (
+    Position,
+    Stack,
+    has_moved_on,
+    is_models_own,
+    is_one_turn,
+    is_sum,
+    may_span_turns,
+    sums_since,
+)
 from _unstick_stale import lift, make_stale, stale_of
 
 Levels = tuple[tuple[int, int], ...]  # Each frame's code and instruction, from the outermost.
@@ -93,13 +102,13 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
         repeat = stacks[loss.repeat] or (change if tensors_of[loss.stack] > 1 else [])
         if has_moved_on(change, loss.is_ahead, repeat, error):
             return True
-        if not is_sum(stacks[loss.written]):
-            return False
-        # An inner loop hides whether a total was added to again in a later turn.
-        if loss.repeat and may_span_turns(change, error):
-            return True
+        is_total = is_sum(stacks[loss.written])
+        if may_span_turns(change, error) and not is_one_turn(change, loss.is_ahead, repeat, error):
+            # An inner loop hides the turns. A model's state, such as a KV cache, is always written in one.
+            if not is_models_own(stacks[loss.written]) or (is_total and loss.repeat):
+                return True
         # A running total no longer agrees with a count that the host has gone on to keep.
-        return not of_tensors >= set(sums_since(change, error))
+        return is_total and not of_tensors >= set(sums_since(change, error))
 
     verdicts = {each: is_done(each) for each in {loss._replace(start=0) for loss in told}}
     return {each.start for each in told if verdicts[each._replace(start=0)]}
@@ -123,7 +132,7 @@ def judge(found: list[Any], looked_after: list[Any], losses: list[Loss], cause: 
     new = {each.start for each in losses if not each.error and each.is_new}
     message = (
         f"{cause}. A change to it in place may not have run, and the program may have gone on. To have the "
-        "error in time, wait for the GPU before you count the work as done"
+        "error in time, wait for the GPU before you count the work as done, or use unstick.attempt"
     )
     for start, storage in storages.items():
         if start in done or start in new:

@@ -117,14 +117,12 @@ def is_library(position: Position) -> bool:
     return "-packages/" in file or file.startswith(os.path.dirname(linecache.__file__) + os.sep)
 
 
-def is_conditional(change: Stack, error: Stack) -> bool:
-    """Whether the program's wait is one that an earlier turn may have gone past."""
-    if any(each.code.co_name == "forward" for each in change):
-        return False  # A model's state, such as a KV cache, is for the results that the program waits for.
-    for depth in range(shared_depth(change, error), len(up_to_operation(error))):
-        position = error[depth]
+def may_be_skipped(one: Stack, other: Stack) -> bool:
+    """Whether a turn of a loop may run `other` without `one`."""
+    for depth in range(shared_depth(other, one), len(up_to_operation(one))):
+        position = one[depth]
         outline = None if is_library(position) else outline_at(position)
-        line = change[depth].line if is_same_frame(change, error, depth) else None
+        line = other[depth].line if is_same_frame(other, one, depth) else None
         if outline and any(line not in each for each in position.among(outline.branches)):
             return True
     return False
@@ -166,13 +164,30 @@ def has_moved_on(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> 
             return False
         return line_reached(change, error, loop.depth) in loop.lines
 
-    if any(
+    return any(
         has_gone_back(change, later, is_same_again) and holds_catcher(next(loops_around(change, later), None))
         for later, is_same_again in ((error, not is_ahead), (repeat, True))
         if later
-    ):
-        return True
-    return may_span_turns(change, error) and is_conditional(change, error)
+    )
+
+
+def is_one_turn(change: Stack, is_ahead: bool, repeat: Stack, error: Stack) -> bool:
+    """Whether the stacks rule out a later turn, which would have made the change again.
+
+    That the wait is in every turn is not enough, since it may have been for the host's data.
+    """
+    return not (
+        repeat
+        or has_gone_back(change, error, not is_ahead)
+        or may_be_skipped(change, error)
+        or may_be_skipped(error, change)
+    )
+
+
+def is_models_own(change: Stack) -> bool:
+    """Whether a module's `forward` made it, and not a hook, which keeps things for the program."""
+    names = (each.code.co_name for each in reversed(change))
+    return next((each for each in names if each in ("forward", "_call_impl")), None) == "forward"
 
 
 def may_span_turns(change: Stack, error: Stack) -> bool:

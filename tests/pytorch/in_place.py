@@ -6,6 +6,7 @@ import signal
 import threading
 import unittest
 from contextlib import nullcontext, suppress
+from itertools import product
 
 import torch
 from common import ASSERT, LOST, Case, gpu, moved, new_thread, on_real_gpu, values
@@ -28,6 +29,19 @@ class Meter:
 
     def add(self, value):
         self.sum += value
+
+
+class Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [gpu.upload(torch.zeros(2, 1)) for _ in range(3)]
+
+    def write(self, position, value):
+        for layer in self.layers:
+            layer[position] = value
+
+    def forward(self, position, value):
+        self.write(position, value)
 
 
 class InPlace(Case):
@@ -157,6 +171,7 @@ class InPlace(Case):
             after_a_handler,
             in_a_loop,
             lambda batch, score: batch != BAD and bool(score),
+            lambda batch, score: float((score, 0)[batch == BAD]),
             lambda batch, score: [score.item() for each in [batch] if each != BAD],
         )
         for wait in waits:
@@ -182,6 +197,41 @@ class InPlace(Case):
                 shown = 0 if batch == BAD else score
                 float(shown)
         self.assert_stale(total)
+
+    def test_results_whose_wait_is_sometimes_for_the_hosts_data(self):
+        def in_a_tensor_each(batch, score):
+            for _ in range(1):
+                results[batch][0] = score
+
+        def now_and_then(batch, score):
+            if batch == BAD:
+                results[BAD][0] = score
+
+        for keep in (in_a_tensor_each, now_and_then):
+            with self.subTest(keep):
+                results = [gpu.upload(torch.zeros(1, 1)) for _ in range(BATCHES)]
+                for batch in range(BAD + 2):
+                    with suppress(RuntimeError):
+                        hold_up()
+                        score = self.score(batch)
+                        keep(batch, score)
+                        float((score, 0)[batch == BAD])
+                self.assert_stale(results[BAD])
+
+    def test_what_a_hook_keeps_of_each_batch(self):
+        def keep(_module, _inputs, output):
+            kept[batch] = output
+
+        model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Identity())
+        model[1].register_forward_hook(keep)
+        kept = gpu.upload(torch.zeros(BATCHES, 1))
+        for batch in range(BAD + 2):
+            with suppress(RuntimeError):
+                for _ in range(1):
+                    model(self.score(batch))
+                if batch != BAD:
+                    gpu.synchronize()
+        self.assert_stale(kept)
 
     def test_a_thread_for_each_request(self):
         def handle(batch):
@@ -276,18 +326,24 @@ class InPlace(Case):
                 self.assertEqual((values(meter.sum), values(squares), meter.count), ([8], [26], 4))
 
     def test_a_cache_serves_the_requests_after_the_one_that_failed(self):
-        def answer(request, layers):
+        def by_a_module(request, cache):
             for position in range(2):
-                for layer in layers:
-                    layer[position] = self.score(request)
-            return values(sum(layers).sum())
+                cache(position, self.score(request))
+            return values(sum(cache.layers).sum())
 
-        for mode in MODES:
-            with self.subTest(mode), mode():
-                layers, answers = [gpu.upload(torch.zeros(2, 1)) for _ in range(3)], []
+        def emptied_first(request, cache):
+            for layer in cache.layers:
+                layer.zero_()
+            for position in range(2):
+                cache.write(position, self.score(request))
+            return values(sum(cache.layers).sum())
+
+        for mode, answer in product(MODES, (by_a_module, emptied_first)):
+            with self.subTest((mode, answer)), mode():
+                cache, answers = Cache(), []
                 for request in range(BATCHES):
                     with suppress(RuntimeError):
-                        answers.append(answer(request, layers))
+                        answers.append(answer(request, cache))
                 self.assertEqual(answers, [0, 6, 18, 24])
 
     def test_one_that_is_changed_just_before_a_checked_wait_keeps_what_it_held(self):
