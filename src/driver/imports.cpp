@@ -60,17 +60,4 @@ size_t rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> i
   return filled;
 }
 
-void rebind_everywhere(std::span<const Import> imports) {
-  // Only within this call is an object sure to stay loaded.
-  const auto visit = [](dl_phdr_info* object, size_t, void* wanted) {
-    for (const Elf64_Phdr& each : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-      if (each.p_type == PT_DYNAMIC)
-        rebind(object->dlpi_addr, object->dlpi_addr + each.p_vaddr,
-               *static_cast<std::span<const Import>*>(wanted));
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &imports);
-}
-
 }  // namespace unstick::driver

@@ -21,7 +21,4 @@ struct Import {
 size_t rebind(void* library, std::span<const Import> imports);
 size_t rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports);
 
-/// The same for the program and each library that is loaded now.
-void rebind_everywhere(std::span<const Import> imports);
-
 }  // namespace unstick::driver

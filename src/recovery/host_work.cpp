@@ -1,6 +1,7 @@
 #include "recovery/host_work.hpp"
 
 #include <deque>
+#include <functional>
 
 #include "deadline/kernel_killer.hpp"
 #include "lost_work/queuer.hpp"
@@ -20,9 +21,9 @@ struct Pending {
   std::map<uint64_t, Work> by_ticket;
   uint64_t last_ticket = 0;
   std::set<uint64_t> running;
-  std::set<uint64_t> abandoned;  // Until they have returned.
-  uint64_t last_reporting = 0;   // The last of those that puts an error in XLA's results.
-  std::deque<std::pair<Claimed, CUresult>> deferred;  // Each stays until it has returned.
+  std::set<uint64_t> abandoned;                // Until they have returned.
+  uint64_t last_reporting = 0;                 // The last of those that puts an error in XLA's results.
+  std::deque<std::function<void()>> deferred;  // Each stays until it has returned.
   ConditionVariable returned;
 
   /// An old instance may still come to abandoned work, and the switch may be waiting for that thread.
@@ -74,18 +75,18 @@ void run(const Claimed& node, CUresult status) {
 void run_deferred() {
   auto& pending = immortal<Pending>();
   for (std::unique_lock lock(pending.mutex); !pending.deferred.empty(); pending.deferred.pop_front()) {
-    const auto& [node, status] = pending.deferred.front();
+    const std::function<void()>& job = pending.deferred.front();
     lock.unlock();
-    run(node, status);
+    job();
     lock.lock();
   }
 }
 
-/// Runs it on a thread of ours, after those that were deferred before it.
-void defer(Claimed node, CUresult status) {
+/// Runs it on a thread of ours, after those that were deferred before it, so that a stream keeps its order.
+void defer(std::function<void()> job) {
   auto& pending = immortal<Pending>();
   std::unique_lock lock(pending.mutex);
-  pending.deferred.emplace_back(std::move(node), status);
+  pending.deferred.push_back(std::move(job));
   if (pending.deferred.size() > 1) return;
   lock.unlock();
   if (!start_in_background(run_deferred)) run_deferred();
@@ -110,7 +111,7 @@ void run_callback(CUstream, CUresult status, void* ticket) {
   // A hung kernel can't be ended while the driver's thread is in a callback, which may need the waiter's
   // lock.
   if (node && status != CUDA_SUCCESS && deadline::kernel_killer::has_fired(node.mapped().generation))
-    return defer(std::move(node), status);
+    return defer([held = std::make_shared<Claimed>(std::move(node)), status] { run(*held, status); });
   run(node, status);
 }
 
@@ -160,7 +161,7 @@ void run_abandoned() {
     for (const int each : lost_work::tracker().paused()) lost_work::tracker().resume(each);
   }
   if (tickets.empty()) return;
-  start_in_background([=] {
+  defer([=] {
     for (const uint64_t ticket : tickets) {
       // The last error may wake a thread, whose next operation must then succeed.
       if (ticket == last_reporting) resume_sleeping_threads();

@@ -150,6 +150,23 @@ TEST(Deadline, EndsAHangWhoseCallbackNeedsALockThatTheWaiterHolds) {
   program.gpu.expect_working();
 }
 
+TEST(Deadline, RunsTheCallbacksBehindAHangInOrder) {
+  static std::string order;
+  const Watched program;
+  const auto slow = [](CUstream, CUresult, void*) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    order += "slow, ";
+  };
+  program.hang();
+  EXPECT_OK(cuStreamAddCallback(program.stream, slow, nullptr, 0));
+  EXPECT_OK(cuLaunchHostFunc(
+      program.stream, [](void*) {}, nullptr));
+  EXPECT_OK(cuStreamAddCallback(
+      program.stream, [](CUstream, CUresult, void*) { order += "quick"; }, nullptr, 0));
+  program.expect_ended();
+  EXPECT_EQ(order, "slow, quick");
+}
+
 TEST(DeadlineOnSim, FailsLoudlyIfAHostFunctionKeepsTheContextFromEnding) {
   static std::atomic<bool> has_begun = false, may_return = false;
   board::set_schedule_seed(1);  // So that streams run side by side.
