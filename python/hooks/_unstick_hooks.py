@@ -55,9 +55,9 @@ def install(has_had_report: bool) -> str:
         with lock:
             test_allocator(has_had_report)
             if not is_installed:
-                tensors.test_poison()
                 tensors.test_layout()
                 updates.install()
+                tensors.test_poison()
                 stale.before_use[:] = [repair.judge_changes_again]
                 find_tasks()
                 training.install()
@@ -82,6 +82,7 @@ def search(
     repair.record_error(cause.decode(errors="replace"))
     if is_first:
         ranks.watch_lost_tensors()
+        ranks.watch_new_jobs()
     ranks.check_error(thread, is_gloo)
     new_tasks = set(owed) - set(endings)
     objects = tensors.live_objects(Context, *repair.KINDS) if is_first or may_find or new_tasks else []

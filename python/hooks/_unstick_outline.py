@@ -67,6 +67,8 @@ def may_leave(node: ast.AST, exits: tuple[type, ...], is_under_if: bool = False)
 
 def may_have_no_turn(node: ast.AST) -> bool:
     """A loop that counts up to a setting, as one that decodes tokens does, is taken to have a turn."""
+    if isinstance(node, ast.While):
+        return not isinstance(node.test, ast.Constant)
     if not isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
         return False
     return bool(getattr(node, "ifs", None)) or not re.fullmatch(r"range\([\w., ]+\)", ast.unparse(node.iter))

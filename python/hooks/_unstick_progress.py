@@ -33,7 +33,8 @@ def doubt(gradient: Any) -> weakref.ref[Any]:
 
 def is_spoilt(gradient: Any) -> bool:
     """For one that was doubted. The program may have cleared it since, or an attempt have put it back."""
-    return "_unstick_is_put_back" not in vars(gradient) and bool(gradient.any())
+    own_part = getattr(gradient, "_local_tensor", gradient)  # To ask a `DTensor` would be a collective.
+    return "_unstick_is_put_back" not in vars(gradient) and bool(own_part.any())
 
 
 class Checkpoint:

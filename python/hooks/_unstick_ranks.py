@@ -7,6 +7,7 @@ error that may make this rank skip one is left sticky, as it is in plain CUDA.
 
 import sys
 import threading
+from functools import cache
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -55,8 +56,23 @@ def would_skip_collective(frame: FrameType | None) -> bool:
 def watch_lost_tensors() -> None:
     if is_one_of_several():
         tensors.before_refused_pass[:] = [check_refused_pass]
-        if library.unstick_python_judge_refusals() != 0:
+        if not library.unstick_python_judge_refusals():
             raise AssertionError("the errors of lost tensors can't be followed")
+
+
+@cache
+def watch_new_jobs() -> None:
+    """A process may join one after a fault, and still hold lost tensors."""
+    if not torch.distributed.is_available():
+        return
+    c10d = torch.distributed.distributed_c10d
+    set_default_group = c10d._update_default_pg
+
+    def set_and_watch(group: Any) -> None:
+        set_default_group(group)
+        watch_lost_tensors()
+
+    c10d._update_default_pg = set_and_watch  # type: ignore[assignment, unused-ignore]
 
 
 def check_error(thread: int, is_gloo: bool) -> None:
@@ -77,11 +93,11 @@ def check_error(thread: int, is_gloo: bool) -> None:
         give_up("this rank might skip a collective or a step that the others make")
 
 
-def check_refusal(thread: int) -> None:
+def check_refusal(thread: int, is_gloo: bool) -> None:
     """The error of using a lost tensor makes the rank skip things too. The hooks' own tries don't count."""
     frame = sys._current_frames().get(thread)
     if frame is None or frame.f_globals is not vars(tensors):
-        check_error(thread, is_gloo=False)
+        check_error(thread, is_gloo)
 
 
 def check_refused_pass() -> None:

@@ -128,7 +128,7 @@ def tensors_among(objects: list[Any]) -> list[Any]:
         elif isinstance(each, torch.amp.GradScaler):
             scalers.add(each)
     kinds = (torch.Tensor, torch.UntypedStorage)
-    return [each for each in objects if isinstance(each, kinds) and tensors.take_hold(each)]
+    return [each for each in objects if isinstance(each, kinds) and tensors.is_pythons(each)]
 
 
 def may_have_stopped_unseen(optimiser: Any, steps: Steps) -> bool:

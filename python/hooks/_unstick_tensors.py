@@ -4,7 +4,7 @@ import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
 from itertools import starmap
 from typing import Any
 
@@ -38,15 +38,10 @@ def live_objects(*kinds: type) -> list[Any]:
     return list(found)
 
 
-def take_hold(tensor: Any) -> bool:
-    """Older releases let C++ own the object, and empty it while Python holds it. False if it is empty."""
-    with suppress(RuntimeError), torch._C.DisableTorchFunction():
-        if isinstance(tensor, torch.UntypedStorage):
-            tensor._fix_weakref()
-            return True
-        torch.Tensor._fix_weakref(tensor)
-        return isinstance(tensor.is_leaf, bool)
-    return False
+def is_pythons(tensor: Any) -> bool:
+    """Older releases let C++ own the object, and empty it on any thread. `poison_unfound` sees to those."""
+    is_borrowed = c_uint8.from_address(id(tensor) + 16).value == 1  # In newer ones, part of a pointer.
+    return not is_borrowed
 
 
 def storages_of(tensor: Any) -> list[Any]:
@@ -160,7 +155,8 @@ def test_layout() -> None:
     tensor = torch.zeros(2, device="cpu")
     storage = tensor.untyped_storage()
     contents = [c_uint64.from_address(each._cdata + 16).value for each in (tensor, storage)]
-    if contents != [storage._cdata, storage.data_ptr()] or not c_uint32.from_address(storage._cdata + 8):
+    is_counted = c_uint32.from_address(storage._cdata + 8) and is_pythons(tensor) and is_pythons(storage)
+    if contents != [storage._cdata, storage.data_ptr()] or not is_counted:
         raise AssertionError("its tensors have another layout")
 
 

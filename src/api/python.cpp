@@ -147,8 +147,8 @@ UNSTICK_EXPORT void unstick_python_give_up(const char* why) {
       [&] { recovery::runtime().give_up(static_cast<CUresult>(lost_work::tracker().last_error()), why); });
 }
 
-UNSTICK_EXPORT unstick_status unstick_python_judge_refusals() {
-  return at_boundary([] { recovery::lost_tensors::judge_refusals(); });
+UNSTICK_EXPORT int unstick_python_judge_refusals() {
+  return recovery::lost_tensors::judge_refusals() ? 1 : 0;
 }
 
 UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {

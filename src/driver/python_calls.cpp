@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <future>
@@ -88,6 +89,15 @@ std::string evaluate_here(std::span<const Module> modules, const std::string& ex
   return text_of(checked(python().run(code.get(), globals, globals)));
 }
 
+/// An interpreter that is ending unwinds any other thread that asks for its lock, which would abort here.
+void retake_lock(void* thread) {
+  try {
+    python().restore_thread(thread);
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
 }  // namespace
 
 bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
@@ -95,7 +105,7 @@ bool is_running() { return python().running_thread.address != nullptr && python(
 void without_lock(FunctionRef<void()> body) {
   void* own = is_running() ? python().own_thread() : nullptr;
   if (own == nullptr || python().running_thread() != own) return body();
-  const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
+  const std::unique_ptr<void, decltype([](void* thread) { retake_lock(thread); })> saved(
       python().save_thread());
   body();
 }

@@ -19,17 +19,30 @@ using Report = void (*)(void* start, int64_t size, size_t allocated, size_t rese
 constexpr const char* report_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 constexpr const char* cast_name =
     "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE";
+constexpr const char* gloo_name = "_ZN4c10d16ProcessGroupGloo7runLoopEi";
 constexpr const char* clear_name = "_ZN2at8autocast11clear_cacheEv";
 
 std::atomic<Report> own_report;
 std::atomic<void (*)(uint64_t, int64_t)> allocation_listener;
 std::atomic<uint64_t> cached_cast;
+std::atomic<uint64_t> gloo_loop;  // 0 in a build without gloo.
 std::atomic<void (*)()> clear_cache;
 
 bool is_thread_named(std::string_view start) {
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   return std::string_view(name.data()).starts_with(start);
+}
+
+bool is_called_by(uint64_t function) {
+  const auto visit = [](_Unwind_Context* frame, void* wanted) {
+    if (_Unwind_GetRegionStart(frame) != *static_cast<uint64_t*>(wanted)) return _URC_NO_REASON;
+    *static_cast<uint64_t*>(wanted) = 0;
+    return _URC_END_OF_STACK;
+  };
+  if (function == 0) return false;
+  _Unwind_Backtrace(visit, &function);
+  return function == 0;
 }
 
 void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device) {
@@ -57,7 +70,8 @@ bool is_autograd_thread() { return is_thread_named("pt_autograd"); }
 
 bool is_nccl_watchdog() { return is_thread_named("pt_nccl_watchdg"); }
 
-bool is_gloo_thread() { return is_thread_named("pt_gloo_runloop"); }
+// Older releases give these no name.
+bool is_gloo_thread() { return is_thread_named("pt_gloo_runloop") || is_called_by(gloo_loop); }
 
 bool is_timing_ddp(const LoadedObject& object, uintptr_t returns_to) {
   return object.file_name() == "libtorch_cpu.so" &&
@@ -72,6 +86,7 @@ void watch_allocator(void (*listener)(uint64_t, int64_t)) {
   own_report = reinterpret_cast<Report>(function_of("libc10.so", report_name));
   cached_cast = address_of(function_of("libtorch_cpu.so", cast_name));
   clear_cache = reinterpret_cast<void (*)()>(function_of("libtorch_cpu.so", clear_name));
+  gloo_loop = address_of(dlsym(loaded_library("libtorch_cpu.so"), gloo_name));
   allocation_listener = listener;
   const Import hook{report_name, report_to_both};
   const LoadedCode code;
@@ -80,16 +95,7 @@ void watch_allocator(void (*listener)(uint64_t, int64_t)) {
   }
 }
 
-bool is_casting() {
-  bool is_found = false;
-  const auto visit = [](_Unwind_Context* frame, void* found) {
-    if (_Unwind_GetRegionStart(frame) != cached_cast) return _URC_NO_REASON;
-    *static_cast<bool*>(found) = true;
-    return _URC_END_OF_STACK;
-  };
-  if (cached_cast != 0) _Unwind_Backtrace(visit, &is_found);
-  return is_found;
-}
+bool is_casting() { return is_called_by(cached_cast); }
 
 void clear_casts() { clear_cache.load()(); }
 

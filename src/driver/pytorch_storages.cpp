@@ -1,5 +1,6 @@
 #include "driver/pytorch_storages.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <array>
@@ -32,7 +33,13 @@ constexpr std::array make_names{
     "10ScalarTypeE"};
 constexpr const char* resize_name = "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm";
 constexpr const char* count_name = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE";
-constexpr const char* refusal_name = "_ZNK3c1011StorageImpl27throw_data_ptr_access_errorEv";
+
+/// `c10::detail::torchCheckFail`, for each layout of `std::string`. It is first given its caller's name.
+using FailCheck = void (*)(const char*, const char*, uint32_t, uint64_t);
+constexpr std::array fail_names{
+    "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
+    "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"};
+constexpr std::string_view refuser = "throw_data_ptr_access_error";
 
 /// The checks that a result doesn't overlap itself, and the operations that make none. Each takes the tensor,
 /// and at most two more words.
@@ -50,7 +57,7 @@ std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
 std::atomic<void (*)(uint64_t, Changer)> change_listener;
 std::array<std::atomic<Write>, write_names.size()> own_writes;
-std::atomic<void (*)(uint64_t)> own_refusal;
+std::atomic<FailCheck> own_fail;
 std::atomic<void (*)()> refusal_listener;
 
 template <size_t Which>
@@ -85,9 +92,9 @@ uint64_t report_and_write(const Tensor& tensor, uint64_t second, uint64_t third)
   return own_writes[Which].load()(tensor, second, third);
 }
 
-void report_and_refuse(uint64_t storage) {
-  refusal_listener.load()();
-  own_refusal.load()(storage);
+void report_and_fail(const char* function, const char* file, uint32_t line, uint64_t message) {
+  if (function == refuser) refusal_listener.load()();
+  own_fail.load()(function, file, line, message);
 }
 
 template <class Function>
@@ -135,13 +142,10 @@ void watch_changes(void (*listener)(uint64_t, Changer)) {
 }
 
 void watch_refusals(void (*listener)()) {
-  find_own(own_refusal, "libc10.so", refusal_name);
+  const char* name = fail_names[dlsym(loaded_library("libc10.so"), fail_names[0]) != nullptr ? 0 : 1];
+  find_own(own_fail, "libc10.so", name);
   refusal_listener = listener;
-  rebind_any(std::array{Import(refusal_name, report_and_refuse)});
-}
-
-void watch_refusals_of_extensions() {
-  rebind_everywhere(std::array{Import(refusal_name, report_and_refuse)});
+  rebind_all("libc10.so", std::array{Import(name, report_and_fail)});
 }
 
 void stop_watching() {

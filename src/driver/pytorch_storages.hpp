@@ -33,11 +33,8 @@ enum class Changer {
 /// `listener` is told of the memory of each tensor that is changed in place.
 void watch_changes(void (*listener)(uint64_t start, Changer));
 
-/// `listener` is called before a poisoned storage throws.
+/// `listener` is called before a poisoned storage throws, whichever library has used it.
 void watch_refusals(void (*listener)());
-
-/// After `watch_refusals`: also for the extensions that are loaded now.
-void watch_refusals_of_extensions();
 
 /// In a forked child, where the listeners' locks may be held by threads that are gone.
 void stop_watching();

@@ -30,6 +30,7 @@ struct HookState {
   objects::Tick searched_fault = 0;  // These two are under that lock.
   uint64_t searched_verdicts = 0;
   std::atomic<bool> has_had_report = false;
+  std::atomic<bool> has_heard_refusal = false;
   std::atomic<bool> are_refusals_judged = false;
 
   Mutex<LockKind::pytorch_failure> mutex;
@@ -152,12 +153,14 @@ std::optional<std::string> search() {
   return "PyTorch's lost tensors can't be told from the others: " + failure;
 }
 
-void judge_refusals() {
-  driver::pytorch::watch_refusals_of_extensions();
-  immortal<HookState>().are_refusals_judged = true;
+bool judge_refusals() {
+  auto& state = immortal<HookState>();
+  state.are_refusals_judged = true;
+  return state.has_heard_refusal;
 }
 
 std::optional<std::string> before_refusal() {
+  immortal<HookState>().has_heard_refusal = true;
   // The search itself tries the storages.
   if (python::is_evaluating()) return std::nullopt;
   lost_work::in_place::record_error();
@@ -165,8 +168,10 @@ std::optional<std::string> before_refusal() {
   std::optional<std::string> failure;
   python::without_lock([&] {
     try {
-      python::evaluate(python_hooks, fmt::format("ranks.check_refusal({})", pthread_self()),
-                       patience_for_search);
+      python::evaluate(
+          python_hooks,
+          fmt::format("ranks.check_refusal({}, {:d})", pthread_self(), driver::pytorch::is_gloo_thread()),
+          patience_for_search);
     } catch (const std::exception& thrown) {
       failure = fmt::format("the use of a lost tensor can't be judged: {}", thrown.what());
     }

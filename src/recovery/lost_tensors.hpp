@@ -27,8 +27,9 @@ inline bool is_install_due() { return detail::is_install_due.load(std::memory_or
 void install();
 std::optional<std::string> search();
 
-/// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's.
-void judge_refusals();
+/// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's. False if
+/// that of their self-test went unheard.
+bool judge_refusals();
 
 /// A lost tensor is about to raise on this thread. If it must be judged and can't be, the result is why.
 std::optional<std::string> before_refusal();

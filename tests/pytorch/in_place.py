@@ -207,7 +207,12 @@ class InPlace(Case):
             if batch == BAD:
                 results[BAD][0] = score
 
-        for keep in (in_a_tensor_each, now_and_then):
+        def while_any_is_left(batch, score):
+            left = [BAD] * (batch == BAD)
+            while left:
+                results[left.pop()][0] = score
+
+        for keep in (in_a_tensor_each, now_and_then, while_any_is_left):
             with self.subTest(keep):
                 results = [gpu.upload(torch.zeros(1, 1)) for _ in range(BATCHES)]
                 for batch in range(BAD + 2):

@@ -76,6 +76,7 @@ class OnEachRank(Case):
         faulthandler.dump_traceback_later(int(os.environ.get("PATIENCE", "120")), exit=True)
 
 
+@unittest.skipIf(torch.__version__ < "2.8", "an attempt with a group needs PyTorch 2.8")
 class Together(OnEachRank):
     def train(self, wrap, steps, faults, is_skipping=False, **options):
         model = wrap(Model(has_norm=True))
@@ -162,6 +163,14 @@ class Together(OnEachRank):
         self.train(as_ddp, 1, {})
         with faulting_once(Snapshot, "restore", 0), faulting_once(Channel, "try_out", 1):
             self.assert_skips(as_ddp, {1: {1: "backward"}})
+
+    def test_the_gradients_of_a_sharded_model_beside_it_start_no_collective(self):
+        sharded = as_fsdp(Model())
+        optimiser = optim.Adam(sharded.parameters())
+        sharded(Batch(gpu.upload(torch.arange(3)), None)).backward()
+        optimiser.step()
+        self.train(as_ddp, 1, {})
+        self.assert_skips(as_ddp, {1: {1: "backward"}})
 
     def test_other_groups_work_afterwards(self):
         pair, on_host = distributed.new_group([0, 1]), distributed.new_group(backend="gloo")
@@ -307,6 +316,15 @@ class Unmodified(OnEachRank):
         for use in uses:
             with self.subTest(use):
                 self.assertIn("that the others make", self.reasons_to_give_up(use))
+
+    @unittest.skipUnless(RANK == 1, "one rank is enough")
+    def test_a_lost_tensor_is_judged_on_gloos_own_thread(self):
+        source, made = gpu.upload(torch.ones(1)), []
+        self.reasons_to_give_up(
+            gpu.fault, lambda: made.append((source * 2).to("cpu", non_blocking=True)), source.item
+        )
+        alone = distributed.ProcessGroupGloo(distributed.HashStore(), 0, 1)
+        self.assertIn("lost a collective", self.reasons_to_give_up(lambda: alone.allreduce(made).wait()))
 
 
 def judge(verdicts):

@@ -22,6 +22,28 @@ with gpu.this_thread():
         except RuntimeError as error:
             print(str(error)[:20])
 """
+LATE_RANK = """
+import threading, torch
+from contextlib import suppress
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from common import gpu
+with gpu.this_thread():
+    table = gpu.upload(torch.zeros(1))
+    with suppress(RuntimeError):
+        gpu.fault()
+        lost = table + 1
+        table.item()
+torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+has_used = threading.Event()
+def use():
+    while True:
+        with suppress(RuntimeError):
+            lost.tolist()
+        has_used.set()
+for _ in range(3):
+    threading.Thread(target=use, daemon=True).start()
+has_used.wait()
+"""
 
 
 class OnSimulator(StagedTest):
@@ -81,6 +103,10 @@ class SelfTestOnSimulator(OnSimulator):
             errors, "not recovered: .*fails unstick's self-test: a poisoned tensor can still be read"
         )
 
+    def test_a_rank_that_joins_after_a_fault_is_judged_and_can_exit_meanwhile(self):
+        result = self.python("-c", LATE_RANK, launcher=self.launcher, env=ON_SIMULATOR)
+        self.assertIn("stays sticky after all, since this rank", result.stderr)
+
     def test_a_search_that_fails_leaves_the_error_sticky(self):
         lines, errors = self.outcome("import gc, torch", "del gc.get_objects")
         self.assertEqual(lines, ["CUDA error: device-s"] * 3)
@@ -108,10 +134,15 @@ class Jobs(StagedTest):
 class RanksOnSimulator(Jobs):
     variables = ON_SIMULATOR
 
+    def need_attempts_with_a_group(self):
+        if self.python("-c", "import torch; print(torch.__version__ < '2.8')").stdout == "True\n":
+            self.skipTest("needs PyTorch 2.8")
+
     def test_two(self):
         self.torchrun(2, "ranks.py", "gloo", env={"LAG": 0})
 
     def test_four(self):
+        self.need_attempts_with_a_group()
         self.torchrun(4, "ranks.py", "gloo", "Together.test_ddp", "Together.test_fsdp")
 
     def test_an_unmodified_job_never_pairs_different_steps(self):
@@ -121,9 +152,11 @@ class RanksOnSimulator(Jobs):
         self.assert_ends("gloo", "leaves_out", "this rank has left out a backward pass")
 
     def test_a_rank_that_dies_ends_the_job(self):
+        self.need_attempts_with_a_group()
         self.assert_ends("gloo", "dies", "rank 0 was told: the job has ended: rank 1 has been silent for 3 s")
 
     def test_a_rank_that_is_stuck_ends_the_job(self):
+        self.need_attempts_with_a_group()
         self.assert_ends(
             "gloo", "stuck", "was told: the job has ended: rank 1 .*not recovered", UNSTICK_MAX_RECOVERIES=0
         )
