@@ -103,10 +103,12 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
         if has_moved_on(change, loss.is_ahead, repeat, error):
             return True
         is_total = is_sum(stacks[loss.written])
-        if may_span_turns(change, error) and not is_one_turn(change, loss.is_ahead, repeat, error):
-            # An inner loop hides the turns. A model's state, such as a KV cache, is always written in one.
-            if not is_models_own(stacks[loss.written]) or (is_total and loss.repeat):
-                return True
+        # An inner loop hides the turns. A model's state, such as a KV cache, is always written in one.
+        is_exempt = is_models_own(stacks[loss.written]) and not (is_total and loss.repeat)
+        if may_span_turns(change, error) and not (
+            is_exempt or is_one_turn(change, loss.is_ahead, repeat, error)
+        ):
+            return True
         # A running total no longer agrees with a count that the host has gone on to keep.
         return is_total and not of_tensors >= set(sums_since(change, error))
 
