@@ -17,6 +17,12 @@ ASSERT = "device-side assert|CUDA_ERROR_ASSERT"
 on_real_gpu = unittest.skipUnless(gpu.TYPE == "cuda", "needs a GPU")
 
 
+def hold_up():
+    """So that the fault comes only once Python has run ahead."""
+    if gpu.TYPE == "cuda":
+        torch.cuda._sleep(10**8)
+
+
 def moved(module):
     return module._apply(gpu.upload)
 

@@ -9,18 +9,12 @@ from contextlib import nullcontext, suppress
 from itertools import product
 
 import torch
-from common import ASSERT, LOST, Case, gpu, moved, new_thread, on_real_gpu, values
+from common import ASSERT, LOST, Case, gpu, hold_up, moved, new_thread, on_real_gpu, values
 from torch.nn.functional import embedding
 from torch.testing._internal.two_tensor import TwoTensor
 
 BATCHES, BAD = 5, 2
 MODES = (nullcontext, torch.inference_mode)
-
-
-def hold_up():
-    """So that the fault comes only once Python has run ahead."""
-    if gpu.TYPE == "cuda":
-        torch.cuda._sleep(10**8)
 
 
 class Meter:

@@ -17,7 +17,7 @@ os.environ.update(NCCL_HOSTID=f"rank-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="
 
 import torch
 import unstick
-from common import Case, contents, gpu, values
+from common import Case, contents, gpu, hold_up, values
 from model import WORDS, Batch, Model
 from torch import distributed, nn, optim
 from torch.distributed.device_mesh import init_device_mesh
@@ -279,6 +279,14 @@ class Unmodified(OnEachRank):
         patch.stop()
         return " ".join(reasons)
 
+    def lost_result(self, operation):
+        operation()  # A kernel's first launch waits for the GPU.
+        hold_up()
+        gpu.synchronize()
+        made = []
+        self.reasons_to_give_up(hold_up, gpu.fault, lambda: made.append(operation()))
+        return made[0]
+
     @unittest.skipUnless(RANK == 1, "one rank is enough")
     def test_a_lost_change_or_backward_pass_is_sticky(self):
         model, ids = Model(has_norm=True), gpu.upload(torch.arange(3))
@@ -303,9 +311,8 @@ class Unmodified(OnEachRank):
         class Subclass(torch.Tensor):
             pass
 
-        weight, made = gpu.upload(torch.ones(1)).requires_grad_(), []
-        self.reasons_to_give_up(gpu.fault, lambda: made.append(weight * 2), weight.item)
-        (lost,) = made
+        weight = gpu.upload(torch.ones(1)).requires_grad_()
+        lost = self.lost_result(lambda: weight * 2)
         uses = (
             lambda: lost.detach().flatten() + 1,
             lambda: lost.as_subclass(Subclass) + 1,
@@ -319,10 +326,8 @@ class Unmodified(OnEachRank):
 
     @unittest.skipUnless(RANK == 1, "one rank is enough")
     def test_a_lost_tensor_is_judged_on_gloos_own_thread(self):
-        source, made = gpu.upload(torch.ones(1)), []
-        self.reasons_to_give_up(
-            gpu.fault, lambda: made.append((source * 2).to("cpu", non_blocking=True)), source.item
-        )
+        source = gpu.upload(torch.ones(1))
+        made = [self.lost_result(lambda: (source * 2).to("cpu", non_blocking=True))]
         alone = distributed.ProcessGroupGloo(distributed.HashStore(), 0, 1)
         self.assertIn("lost a collective", self.reasons_to_give_up(lambda: alone.allreduce(made).wait()))
 
