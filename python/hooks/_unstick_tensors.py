@@ -40,8 +40,11 @@ def live_objects(*kinds: type) -> list[Any]:
 
 def is_pythons(tensor: Any) -> bool:
     """Older releases let C++ own the object, and empty it on any thread. `poison_unfound` sees to those."""
-    is_borrowed = c_uint8.from_address(id(tensor) + 16).value == 1  # In newer ones, part of a pointer.
-    return not is_borrowed
+    if c_uint8.from_address(id(tensor) + 16).value == 1:  # In newer ones, part of a pointer.
+        return False
+    with suppress(RuntimeError), torch._C.DisableTorchFunction():  # The collector may have emptied it.
+        return isinstance(tensor, torch.UntypedStorage) or isinstance(tensor.is_leaf, bool)
+    return False
 
 
 def storages_of(tensor: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import threading
 import unittest
 import weakref
 from contextlib import suppress
+from ctypes import PYFUNCTYPE, c_int, c_void_p, py_object, pythonapi
 
 import torch
 from common import ASSERT, LOST, Case, gpu, moved, on_real_gpu, values
@@ -287,6 +288,11 @@ class Tensors(Case):
             torch.UntypedStorage(8),
             torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged),
         ]
+        # As the collector leaves one, while it frees a cycle on another thread.
+        strange.append(torch.ones(2))
+        clear_slot = 51
+        get_slot = PYFUNCTYPE(c_void_p, py_object, c_int)(("PyType_GetSlot", pythonapi))
+        PYFUNCTYPE(c_int, py_object)(get_slot(torch.Tensor, clear_slot))(strange[-1])
         torch.func.vmap(torch.func.grad(lambda it: strange.append(it) or it))(torch.ones(2))
         with torch.inference_mode():
             strange.append(self.table * 2)
