@@ -6,7 +6,9 @@ from enum import Enum
 HANG_DEADLINE_MS = 500
 SLICE_MS = 100
 WAITS_A_DRILL = 100  # Far more than a training step makes.
-EARLY_SWITCHES = 10  # By then a process's allocators and caches have reached their size.
+# By then a process's caches have reached their size, and unstick has first trimmed the heap. A sample from
+# before that is so high that it would hide a leak.
+EARLY_SWITCHES = 20
 
 
 class Side(Enum):
