@@ -14,7 +14,7 @@ from _unstick_moved_on import (
     Position,
     Stack,
     has_moved_on,
-    is_models_own,
+    is_models_state,
     is_one_turn,
     is_sum,
     may_span_turns,
@@ -104,7 +104,7 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
             return True
         is_total = is_sum(stacks[loss.written])
         # An inner loop hides the turns. A model's state, such as a KV cache, is always written in one.
-        is_exempt = is_models_own(stacks[loss.written]) and not (is_total and loss.repeat)
+        is_exempt = is_models_state(stacks[loss.written], change, error) and not (is_total and loss.repeat)
         if may_span_turns(change, error) and not (
             is_exempt or is_one_turn(change, loss.is_ahead, repeat, error)
         ):

@@ -190,6 +190,11 @@ def is_models_own(change: Stack) -> bool:
     return next((each for each in names if each in ("forward", "_call_impl")), None) == "forward"
 
 
+def is_models_state(written: Stack, change: Stack, error: Stack) -> bool:
+    """A graph that the program replays itself counts only if no turn can skip the wait."""
+    return is_models_own(written) and (is_models_own(change) or not may_be_skipped(error, change))
+
+
 def may_span_turns(change: Stack, error: Stack) -> bool:
     """Whether both are in a loop that catches errors, and so may be in different turns of it."""
     catcher = catcher_of(error)

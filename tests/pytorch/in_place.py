@@ -345,6 +345,15 @@ class InPlace(Case):
                         answers.append(answer(request, cache))
                 self.assertEqual(answers, [0, 6, 18, 24])
 
+    def test_a_cache_that_is_written_outside_any_forward_raises(self):
+        cache = Cache()
+        for request in range(BAD + 1):
+            with suppress(RuntimeError):
+                cache.write(0, self.score(request))
+                gpu.synchronize()
+        for layer in cache.layers:
+            self.assert_stale(layer)
+
     def test_one_that_is_changed_just_before_a_checked_wait_keeps_what_it_held(self):
         total = gpu.upload(torch.ones(1))
         total += self.score(BAD)
@@ -427,6 +436,21 @@ class InPlace(Case):
                 index.copy_(self.ids[batch])
                 graph.replay()
         self.assert_stale(total)
+
+    @on_real_gpu
+    def test_a_models_state_in_a_graph_if_a_turn_has_no_wait(self):
+        graph, cache, index = torch.cuda.CUDAGraph(), Cache(), self.ids[1].clone()
+        with torch.cuda.graph(graph):
+            hold_up()
+            cache(0, embedding(index, self.table)[0])
+        for batch in (1, -1, 1):
+            with suppress(RuntimeError):
+                index.copy_(self.ids[batch])
+                for _ in range(1):
+                    graph.replay()
+                if batch != -1:
+                    gpu.synchronize()
+        self.assert_stale(cache.layers[0])
 
 
 if __name__ == "__main__":
