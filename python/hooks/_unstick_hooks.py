@@ -1,4 +1,4 @@
-"""What the library calls, each time on a new thread. Both return why the hooks don't work, or nothing."""
+"""What the library calls, each time on a new thread. `install` and `search` return why the hooks don't work, or nothing."""
 
 import threading
 import weakref
@@ -10,6 +10,7 @@ import _unstick_repair as repair
 import _unstick_stale as stale
 import _unstick_tensors as tensors
 import _unstick_training as training
+import _unstick_try_blocks as try_blocks
 import _unstick_updates as updates
 import torch
 
@@ -66,6 +67,11 @@ def install(has_had_report: bool) -> str:
     except Exception as error:
         return f"PyTorch {torch.__version__} fails unstick's self-test: {error}"
     return ""
+
+
+def watch_try_blocks(thread: int) -> None:
+    with lock:
+        try_blocks.watch_stack(thread)
 
 
 def search(

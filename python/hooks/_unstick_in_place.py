@@ -4,25 +4,16 @@ The library keeps the changes, with their stacks: see src/lost_work/in_place.hpp
 """
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from ctypes import POINTER, PYFUNCTYPE, Structure, c_bool, c_size_t, c_uint64
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
-from _unstick_moved_on import (
-    Position,
-    Stack,
-    has_moved_on,
-    is_models_state,
-    is_one_turn,
-    is_sum,
-    may_span_turns,
-    sums_since,
-)
+from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, sums_since
 from _unstick_stale import lift, make_stale, stale_of
 
-Levels = tuple[tuple[int, int], ...]  # Each frame's code and instruction, from the outermost.
+Levels = tuple[tuple[int, int, int], ...]  # Each frame, with its code and instruction, from the outermost.
 
 
 class RawLevel(Structure):
@@ -33,27 +24,27 @@ class RawStack(Structure):
     _fields_ = (("levels", POINTER(RawLevel)), ("depth", c_size_t))
 
     def copied(self) -> Levels:
-        return tuple((each.code, each.instruction) for each in self.levels[: self.depth][::-1])
+        return tuple((each.frame, each.code, each.instruction) for each in self.levels[: self.depth][::-1])
 
 
-Visit = PYFUNCTYPE(None, c_uint64, c_bool, c_bool, POINTER(RawStack))
+Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, POINTER(RawStack))
 
 
 class Loss(NamedTuple):
     start: int
-    is_ahead: bool
+    time: int
     is_new: bool
     written: Levels
     stack: Levels
-    repeat: Levels
     error: Levels
+    entered: Levels
 
 
 def take_losses() -> list[Loss]:
     found = []
 
-    def visit(start: int, is_ahead: bool, is_new: bool, stacks: Any) -> None:
-        found.append(Loss(start, is_ahead, is_new, *(each.copied() for each in stacks[:4])))
+    def visit(start: int, time: int, is_new: bool, stacks: Any) -> None:
+        found.append(Loss(start, time, is_new, *(each.copied() for each in stacks[:4])))
 
     if tensors.library.unstick_python_take_lost_changes(Visit(visit)) != 0:
         raise AssertionError("the lost changes to tensors can't be listed")
@@ -72,12 +63,12 @@ def code_by_address() -> dict[int, CodeType]:
 
 def read(levels: Levels, codes: dict[int, CodeType]) -> Stack:
     stack: Stack = []
-    for address, instruction in levels:
+    for frame, address, instruction in levels:
         # A comprehension or a local function that has returned lives on in its caller's code.
         local = (each for caller in stack for each in caller.code.co_consts if id(each) == address)
         if isinstance(code := codes.get(address) or next(local, None), CodeType):
             offset = (instruction - address - CodeType.__basicsize__) % 2**32
-            stack.append(Position(code, 2 * instruction if sys.version_info < (3, 11) else offset))
+            stack.append(Position(frame, code, 2 * instruction if sys.version_info < (3, 11) else offset))
     # IPython's own loop and handler are not the program's.
     shells = [
         depth
@@ -93,24 +84,13 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
     codes = code_by_address()
     stacks = {each: read(each, codes) for each in {one for loss in losses for one in loss[3:]}}
     of_tensors = {(each.code, each.line) for each in {one for loss in losses for one in stacks[loss.stack]}}
-    # One instruction may have changed another tensor in each turn. A graph changes many at once.
-    made = {(each.stack, each.start) for each in told if each.stack == each.written}
-    tensors_of = Counter(stack for stack, _ in made)
 
     def is_done(loss: Loss) -> bool:
         change, error = stacks[loss.stack], stacks[loss.error]
-        repeat = stacks[loss.repeat] or (change if tensors_of[loss.stack] > 1 else [])
-        if has_moved_on(change, loss.is_ahead, repeat, error):
-            return True
-        is_total = is_sum(stacks[loss.written])
-        # An inner loop hides the turns. A model's state, such as a KV cache, is always written in one.
-        is_exempt = is_models_state(stacks[loss.written], change, error) and not (is_total and loss.repeat)
-        if may_span_turns(change, error) and not (
-            is_exempt or is_one_turn(change, loss.is_ahead, repeat, error)
-        ):
+        if has_moved_on(change, loss.time, error, stacks[loss.entered]):
             return True
         # A running total no longer agrees with a count that the host has gone on to keep.
-        return is_total and not of_tensors >= set(sums_since(change, error))
+        return is_sum(stacks[loss.written]) and not of_tensors >= set(sums_since(change, error))
 
     verdicts = {each: is_done(each) for each in {loss._replace(start=0) for loss in told}}
     return {each.start for each in told if verdicts[each._replace(start=0)]}

@@ -1,14 +1,19 @@
-"""Which lines of a source file lie in loops, branches and blocks that catch errors."""
+"""Which lines of a source file lie in loops, and in blocks that catch errors."""
 
 import ast
 import linecache
+import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import Any
 
 CATCHES = re.compile(r"(Base)?Exception|(Runtime|Accelerator|Cuda)?Error|Fault|Timeout|[^a-z]+|[^A-Z]+")
-CHOICES = (ast.If, ast.match_case, ast.ExceptHandler)
+# Context managers that let every error through.
+PASSES = re.compile(
+    r"torch\..*|(.*[._])?(attempt|no_grad|inference_mode|autocast|accumulate|no_sync|record_function|sdpa_kernel"
+    r"|stream|open|nullcontext|r?lock|mutex|semaphore|condition)",
+    re.IGNORECASE,
+)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.AsyncFor, ast.While, *COMPREHENSIONS)
 
@@ -18,9 +23,9 @@ class Outline:
     """The lines of one file."""
 
     guards: list[range] = field(default_factory=list)  # Blocks whose error the program survives.
+    first_lines: list[int] = field(default_factory=list)  # Those that enter a guard.
     attempts: list[range] = field(default_factory=list)
     loops: list[range] = field(default_factory=list)
-    branches: list[range] = field(default_factory=list)  # Lines that a condition may skip.
     sums: list[range] = field(default_factory=list)  # Statements that add to something.
 
 
@@ -31,8 +36,8 @@ def name_of(node: ast.AST) -> str:
     return str(getattr(node, "id", getattr(node, "attr", "")))
 
 
-def lines_of(first: ast.stmt | ast.expr, last: ast.stmt | ast.expr) -> range:
-    return range(first.lineno, (last.end_lineno or last.lineno) + 1)
+def lines_of(node: Any) -> range:
+    return range(node.lineno, node.end_lineno + 1)
 
 
 def may_catch(kinds: list[ast.expr]) -> bool:
@@ -41,81 +46,64 @@ def may_catch(kinds: list[ast.expr]) -> bool:
     return not names or any(not each or CATCHES.fullmatch(each) for each in names)
 
 
-def calls_of(node: ast.With) -> list[ast.Call]:
-    return [each.context_expr for each in node.items if isinstance(each.context_expr, ast.Call)]
+def is_library(file: str) -> bool:
+    return "-packages/" in file or file.startswith(os.path.dirname(linecache.__file__) + os.sep)
 
 
-def is_guard(node: ast.AST) -> bool:
-    if isinstance(node, ast.With):
-        return any(name_of(each.func) == "suppress" and may_catch(each.args) for each in calls_of(node))
-    return any(
-        may_catch([each.type] if each.type else []) and not isinstance(each.body[-1], ast.Raise)
+def managers_of(node: ast.AST) -> list[tuple[ast.expr, list[ast.expr]]]:
+    """Those of a `with`, each with its arguments."""
+    managers = [each.context_expr for each in getattr(node, "items", ())]
+    return [(each.func, each.args) if isinstance(each, ast.Call) else (each, []) for each in managers]
+
+
+def may_leave(node: ast.AST, exits: tuple[type, ...] = (ast.Return, ast.Continue, ast.Break)) -> bool:
+    inner = (ast.Return,) if isinstance(node, LOOPS) else exits
+    return isinstance(node, exits) or any(may_leave(each, inner) for each in ast.iter_child_nodes(node))
+
+
+def passes_on(handler: ast.ExceptHandler) -> bool:
+    """An error of another class may be caught where this one would not be."""
+    last = handler.body[-1]
+    is_same = isinstance(last, ast.Raise) and (last.exc is None or name_of(last.exc) == handler.name)
+    return is_same and not may_leave(handler)
+
+
+def is_guard(node: ast.AST, is_own: bool) -> bool:
+    """A manager that is not known may catch, if the program's own code uses it."""
+    for manager, arguments in managers_of(node):
+        is_unknown = is_own and not PASSES.fullmatch(ast.unparse(manager))
+        if may_catch(arguments) if name_of(manager) == "suppress" else is_unknown:
+            return True
+    return any(map(may_leave, getattr(node, "finalbody", ()))) or any(
+        may_catch([each.type] if each.type else []) and not passes_on(each)
         for each in getattr(node, "handlers", ())
     )
 
 
-def may_leave(node: ast.AST, exits: tuple[type, ...], is_under_if: bool = False) -> bool:
-    """Whether a condition within `node` may skip what follows it."""
-    if isinstance(node, exits):
-        return is_under_if
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return False
-    exits = (ast.Return,) if isinstance(node, LOOPS) else exits
-    is_under_if |= isinstance(node, CHOICES)
-    return any(may_leave(each, exits, is_under_if) for each in ast.iter_child_nodes(node))
-
-
-def may_have_no_turn(node: ast.AST) -> bool:
-    """A loop that counts up to a setting, as one that decodes tokens does, is taken to have a turn."""
-    if isinstance(node, ast.While):
-        return not isinstance(node.test, ast.Constant)
-    if not isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
-        return False
-    return bool(getattr(node, "ifs", None)) or not re.fullmatch(r"range\([\w., ]+\)", ast.unparse(node.iter))
-
-
-def branches_of(node: ast.AST) -> Iterator[range]:
-    blocks = [
-        each
-        for _, each in ast.iter_fields(node)
-        if isinstance(each, list) and each and isinstance(each[0], ast.stmt)
-    ]
-    for block in blocks:
-        if isinstance(node, CHOICES) or may_have_no_turn(node):
-            yield lines_of(block[0], block[-1])
-        for statement, following in pairwise(block):
-            if may_leave(statement, (ast.Return, ast.Continue, ast.Break)):
-                yield lines_of(following, block[-1])
-    if isinstance(node, ast.IfExp | ast.BoolOp):
-        chosen = node.values[1:] if isinstance(node, ast.BoolOp) else [node.body, node.orelse]
-        yield from (lines_of(each, each) for each in chosen)
-    elif isinstance(node, COMPREHENSIONS) and any(map(may_have_no_turn, node.generators)):
-        yield lines_of(node, node)
-
-
-def read_outline(source: str) -> Outline | None:
+def read_outline(source: str, is_own: bool) -> Outline | None:
     try:
         tree = ast.parse(source)
     except SyntaxError:  # The file has changed.
         return None
     outline = Outline()
     for node in ast.walk(tree):
-        outline.branches += branches_of(node)
-        if isinstance(node, ast.With) and "attempt" in (name_of(each.func) for each in calls_of(node)):
-            outline.attempts.append(lines_of(node, node))
-        if is_guard(node):
-            outline.guards.append(lines_of(node, vars(node)["body"][-1]))  # type: ignore[arg-type]
+        if any(name_of(each) == "attempt" for each, _ in managers_of(node)):
+            outline.attempts.append(lines_of(node))
+        if is_guard(node, is_own):
+            lines, body = lines_of(node), vars(node)["body"]
+            outline.guards.append(range(lines.start, body[-1].end_lineno + 1))
+            outline.first_lines += range(lines.start, max(body[0].lineno, lines.start + 1))
         elif isinstance(node, LOOPS):
-            outline.loops.append(lines_of(node, node))
+            outline.loops.append(lines_of(node))
         elif isinstance(node, ast.AugAssign) or (
             isinstance(node, ast.Call) and re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
         ):
-            outline.sums.append(lines_of(node, node))
+            outline.sums.append(lines_of(node))
     return outline if source else None
 
 
 def outline_of(file: str) -> Outline | None:
     lines = linecache.getlines(file)
     if file not in outlines or outlines[file][0] is not lines:
-        outlines[file] = lines, read_outline("".join(lines))
+        outlines[file] = lines, read_outline("".join(lines), not is_library(file))
     return outlines[file][1]

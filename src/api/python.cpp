@@ -157,7 +157,7 @@ UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
     driver::pytorch::watch_changes([](uint64_t start, Changer changer) {
       if (changer != Changer::next_operation || lost_work::updates::is_self_test())
         lost_work::updates::record_change(start, changer != Changer::latest_work);
-      lost_work::in_place::record_change(start, changer);
+      lost_work::in_place::record_change(start, changer, [] { recovery::lost_tensors::watch_try_blocks(); });
     });
     driver::pytorch::watch_refusals([] {
       if (const auto failure = recovery::lost_tensors::before_refusal())
@@ -174,16 +174,27 @@ struct StackView {
 };
 
 /// `visit` is given the fields of each `in_place::Loss`.
-UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uint64_t start, bool is_ahead,
+UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uint64_t start, uint64_t time,
                                                                              bool is_new,
                                                                              const StackView* four_stacks)) {
   return at_boundary([&] {
     for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
-      const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.repeat),
-                              StackView(each.error)};
-      visit(each.start, each.is_ahead, each.is_new, stacks.data());
+      const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.error),
+                              StackView(each.entered)};
+      visit(each.start, each.time, each.is_new, stacks.data());
     }
   });
+}
+
+UNSTICK_EXPORT uint64_t unstick_python_tick() { return objects::tick(); }
+
+UNSTICK_EXPORT void unstick_python_add_first_line(uint64_t code, int line) {
+  at_boundary([&] { lost_work::try_blocks::add_first_line(code, line); });
+}
+
+/// Returns whether to report that line again. A forked child has no use for any.
+UNSTICK_EXPORT int unstick_python_record_line(uint64_t /*code*/, int line) {
+  return blocks::are_followed() && lost_work::try_blocks::record_line(line) ? 1 : 0;
 }
 
 UNSTICK_EXPORT int unstick_python_has_lost_changes() { return lost_work::in_place::has_news() ? 1 : 0; }

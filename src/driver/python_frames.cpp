@@ -143,6 +143,11 @@ void copy_stack(std::vector<Level>& levels) {
     levels.push_back(level_at(each, *known));
 }
 
+std::optional<Level> innermost_level() {
+  const char* frame = innermost_frame();
+  return frame != nullptr ? std::optional(level_at(frame, *layout())) : std::nullopt;
+}
+
 std::optional<Level> level_of(uint64_t frame) {
   const Layout* known = layout();
   for (const char* each = innermost_frame(); each != nullptr; each = pointer_at(each, known->previous)) {

@@ -53,6 +53,8 @@ struct Level {
 /// From the innermost. The interpreter's own frames are among them.
 void copy_stack(std::vector<Level>& levels);
 
+std::optional<Level> innermost_level();
+
 /// If there is a frame at that address on this thread's stack.
 std::optional<Level> level_of(uint64_t frame);
 

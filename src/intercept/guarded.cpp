@@ -102,7 +102,7 @@ void run_hooks(const Site& site, CUresult result) {
   const bool is_seen = site.is_lost_work_error && lost_work::Queuer::self().marks.carried == 0;
   if (is_seen) lost_work::task_errors::take();
   if (!is_seen && !lost_work::tracker().is_cut_due()) return;
-  if (const std::optional<std::string> failure = recovery::lost_tensors::search())
+  if (const std::optional<std::string> failure = recovery::lost_tensors::search(is_seen))
     recovery::runtime().give_up(driver::is_sticky(result) ? result : CUDA_ERROR_LAUNCH_FAILED, *failure);
 }
 

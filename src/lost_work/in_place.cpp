@@ -18,35 +18,36 @@ constexpr uint64_t in_graph = 0;
 
 struct Key {
   uint64_t start;
-  uint64_t position;  ///< In Python.
-  uint64_t thread;    ///< A number that no later thread gets.
+  uint64_t stack;   ///< A hash of Python's.
+  uint64_t thread;  ///< A number that no later thread gets.
 
   bool operator==(const Key&) const = default;
 };
 
 struct HashKey {
-  size_t operator()(const Key& key) const { return key.start * 31 + key.position; }
+  size_t operator()(const Key& key) const { return key.start * 31 + key.stack; }
 };
 
 struct Change {
   bool is_settled() const { return !is_lost && !open_for && place.is_confirmed(); }
 
-  Stack stack;
+  objects::Tick time = 0;
   Place place;
   /// One that is recorded ahead is open until its work is over, and goes by its thread's latest work.
   std::shared_ptr<const blocks::LatestWork> open_for;
-  bool is_ahead = false;
   bool is_lost = false;
 };
 
-/// A loop that never waits makes changes without end, so only an instruction's last two are kept.
+/// A loop that never waits makes changes without end, so only a stack's last two are kept. The first of them
+/// takes the time of any earlier one that may yet be lost.
 struct LastTwo {
   bool is_lost() const { return previous.is_lost || latest.is_lost; }
 
   objects::Tick born = 0;  ///< Of the block, since a later one may get its address.
   uint64_t context = 0;    ///< Of an asyncio task. A thread has none until it first needs one.
   Change previous, latest;
-  Stack error;
+  Stack stack, error;
+  try_blocks::Entries entries;  ///< At the error.
   bool is_new = true;
 };
 
@@ -73,6 +74,7 @@ struct OwnChanges {
   }
 
   const uint64_t thread = ++immortal<InPlaceTable>().threads;
+  Stack stack;  ///< Room for the current one.
   std::vector<Key> open;
   frames::Level scope = {};
   bool is_compiled = false;
@@ -110,32 +112,46 @@ void open(OwnChanges& own, const Key& key, const Stack& stack, Changer changer) 
   own.open.push_back(key);
 }
 
-void record(uint64_t start, uint64_t position, objects::Tick born, Changer changer) {
+uint64_t hash_of(const Stack& stack) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(stack.data()), stack.size() * sizeof(frames::Level)});
+}
+
+void record(uint64_t start, objects::Tick born, Changer changer, const FunctionRef<void()>* watch) {
   record_progress();
   OwnChanges& own = PerThread<OwnChanges>::get();
   const blocks::LatestWork& work = blocks::latest_work();
-  const Key key{start, position, own.thread};
+  frames::copy_stack(own.stack);
+  const Key key{start, hash_of(own.stack), own.thread};
   auto& table = immortal<InPlaceTable>();
-  const std::lock_guard lock(table.mutex);
+  std::unique_lock lock(table.mutex);
+  if (watch != nullptr && !table.all.contains(key) && try_blocks::take_new_positions(own.stack)) {
+    lock.unlock();
+    (*watch)();
+    lock.lock();
+  }
   if (table.all.size() >= table.next_sweep) sweep(table);
   LastTwo& two = table.all[key];
   if (two.born != born) two = {};
+  if (two.stack.empty()) two.stack = own.stack;
   two.born = born;
   two.context = frames::context();
 
   // PyTorch may tell of one operation more than once.
   const bool is_ahead = changer != Changer::latest_work, was_open = two.latest.open_for != nullptr;
-  if (!was_open) std::swap(two.previous, two.latest);
+  if (!was_open) {
+    if (!two.previous.is_settled()) two.latest.time = two.previous.time;
+    std::swap(two.previous, two.latest);
+    two.latest.time = objects::tick();
+  }
 
   Change& change = two.latest;
-  frames::copy_stack(change.stack);
-  change.is_ahead = is_ahead;
   // The operation's own launch may be the call that met the fault.
   const bool was_hit = work.fate == Fate::rejected || work.place.point.stamp < table.last_fault;
   change.is_lost = (was_open && change.is_lost) || (!is_ahead && was_hit);
   change.open_for = is_ahead ? blocks::shared_latest_work() : nullptr;
   if (work.place.timeline) change.place.move_to(*work.place.timeline, work.place.point);
-  if (is_ahead && !was_open) open(own, key, change.stack, changer);
+  if (is_ahead && !was_open) open(own, key, two.stack, changer);
   // A loop of one operation never leaves its scope, so nothing else would empty the list.
   if (!is_ahead && was_open) std::erase(own.open, key);
 }
@@ -149,30 +165,37 @@ void record_captured(uint64_t start, objects::Tick born) {
 }
 
 void add_losses(const InPlaceTable& table, uint64_t start, const LastTwo& two, std::vector<Loss>& found) {
-  const auto add = [&](const Change& change, const Stack& repeat) {
-    if (!change.is_lost) return;
-    if (start != in_graph)
-      return found.push_back(
-          {start, change.is_ahead, two.is_new, change.stack, change.stack, repeat, two.error});
-    for (const auto& [address, each] : table.captured) {
-      if (is_still_there(address, each.born))
-        found.push_back({address, false, two.is_new, each.stack, change.stack, repeat, two.error});
-    }
-  };
-  add(two.previous, two.latest.stack);
-  add(two.latest, {});
+  const objects::Tick time = (two.previous.is_lost ? two.previous : two.latest).time;
+  Loss loss{start, time > two.entries.forgotten ? time : 0, two.is_new, two.stack, two.stack, two.error, {}};
+  for (const try_blocks::Entry& each : two.entries.latest) {
+    if (each.time > time) loss.entered.push_back(each.at);
+  }
+  if (start != in_graph) return found.push_back(std::move(loss));
+  for (const auto& [address, each] : table.captured) {
+    loss.start = address;
+    loss.written = each.stack;
+    if (is_still_there(address, each.born)) found.push_back(loss);
+  }
 }
 
 }  // namespace
 
-void record_change(uint64_t start, Changer changer) {
-  const uint64_t position = frames::position();
-  const std::optional<objects::Tick> born = position != 0 ? blocks::born_if_older(start) : std::nullopt;
+void record_change(uint64_t start, Changer changer, FunctionRef<void()> watch) {
+  const std::optional<objects::Tick> born =
+      frames::position() != 0 ? blocks::born_if_older(start) : std::nullopt;
   if (!born) return;
   const bool is_captured = blocks::latest_work().fate == Fate::captured;
   if (is_captured) record_captured(start, *born);
   // Ahead of its work, a change may be the first thing after a capture.
-  if (!is_captured || changer != Changer::latest_work) record(start, position, *born, changer);
+  if (!is_captured || changer != Changer::latest_work)
+    record(start, *born, changer, is_captured ? nullptr : &watch);
+}
+
+void before_graph_launch(FunctionRef<void()> watch) {
+  if (!immortal<InPlaceTable>().has_captured) return;
+  Stack& stack = PerThread<OwnChanges>::get().stack;
+  frames::copy_stack(stack);
+  if (try_blocks::take_new_positions(stack)) watch();
 }
 
 void detail::record_progress(bool is_rejected) {
@@ -192,18 +215,23 @@ void detail::record_progress(bool is_rejected) {
 }
 
 void record_graph_launch() {
-  const uint64_t position = immortal<InPlaceTable>().has_captured ? frames::position() : 0;
-  if (position != 0) record(in_graph, position, 0, Changer::latest_work);
+  if (immortal<InPlaceTable>().has_captured && frames::position() != 0)
+    record(in_graph, 0, Changer::latest_work, nullptr);
 }
 
 void record_error() {
   record_progress();
   const uint64_t thread = PerThread<OwnChanges>::get().thread, context = frames::context();
+  Stack error;
+  frames::copy_stack(error);
+  const try_blocks::Entries entries = try_blocks::entries_of(error);
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   for (auto& [key, two] : table.all) {
     const bool is_own = key.thread == thread && (two.context == context || two.context == 0);
-    if (is_own && two.is_lost() && two.error.empty()) frames::copy_stack(two.error);
+    if (!is_own || !two.is_lost() || !two.error.empty()) continue;
+    two.error = error;
+    two.entries = entries;
   }
 }
 

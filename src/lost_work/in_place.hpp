@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "driver/python_frames.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "lost_work/place.hpp"
+#include "lost_work/try_blocks.hpp"
 #include "support/function_ref.hpp"
 
 /// Changes in place to PyTorch's older tensors, and where in Python each was made. No CUDA calls.
@@ -14,10 +14,12 @@
 /// thread or task gets an error, and python/hooks then compares the two stacks.
 namespace unstick::lost_work::in_place {
 
-using Stack = std::vector<driver::python_frames::Level>;
+using try_blocks::Stack;
 
-/// All that follows is for the calling thread, except where it says so.
-void record_change(uint64_t start, driver::pytorch::Changer changer);
+/// All that follows is for the calling thread, except where it says so. `watch` is called first, with
+/// no lock held, if the stack may have blocks that are not watched yet: see try_blocks.hpp.
+void record_change(uint64_t start, driver::pytorch::Changer changer, FunctionRef<void()> watch);
+void before_graph_launch(FunctionRef<void()> watch);
 
 namespace detail {
 [[gnu::tls_model("initial-exec")]] inline thread_local bool has_open = false;
@@ -40,12 +42,12 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
 struct Loss {
   uint64_t start;
-  bool is_ahead;  ///< It was recorded before its work, which may itself have got the error.
-  bool is_new;    ///< No search has taken it before.
-  Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.
+  objects::Tick time;  ///< Of the first change that may be lost, or 0 if entries since then are forgotten.
+  bool is_new;         ///< No search has taken it before.
+  Stack written;       ///< Where the change is in the program: `stack`, or for a graph that of its capture.
   Stack stack;
-  Stack repeat;  ///< Of the next change by the same instruction, if there has been one.
-  Stack error;   ///< Empty until there has been one.
+  Stack error;    ///< Empty until there has been one.
+  Stack entered;  ///< Where the error's frames have entered a block, between the change and the error.
 };
 
 /// Those of all threads. One that has had its error is given once.

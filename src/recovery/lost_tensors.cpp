@@ -5,6 +5,7 @@
 #include <python_hooks.hpp>
 
 #include "diagnose/audience.hpp"
+#include "driver/call_gate.hpp"
 #include "driver/python_calls.hpp"
 #include "driver/pytorch.hpp"
 #include "driver/pytorch_storages.hpp"
@@ -134,10 +135,10 @@ void install() {
   });
 }
 
-std::optional<std::string> search() {
+std::optional<std::string> search(bool has_error) {
   if (!python::is_running()) lost_work::tracker().release(lost_work::tracker().last_fault());
   if (!may_run_hooks() || driver::pytorch::is_casting()) return std::nullopt;
-  lost_work::in_place::record_error();
+  if (has_error) lost_work::in_place::record_error();
   std::string failure;
   python::without_lock([&] {
     is_searching = true;
@@ -151,6 +152,18 @@ std::optional<std::string> search() {
   if (failure.empty()) return std::nullopt;
   record_failure(failure);
   return "PyTorch's lost tensors can't be told from the others: " + failure;
+}
+
+void watch_try_blocks() {
+  if (!python::is_running() || python::is_evaluating() || driver::is_in_call()) return;
+  python::without_lock([] {
+    try {
+      python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
+                       patience_for_install);
+    } catch (const std::runtime_error&) {
+      // A block that is not watched is taken to have run again.
+    }
+  });
 }
 
 bool judge_refusals() {

@@ -23,9 +23,13 @@ inline std::atomic<bool> is_install_due = false;
 inline bool is_install_due() { return detail::is_install_due.load(std::memory_order_relaxed); }
 
 /// Call both outside any call. They do nothing where the thread holds a lock that the hooks may need. If the
-/// search fails, the result is why.
+/// search fails, the result is why. A thread that `has_error` is getting it from this call; another only
+/// awaits the cut.
 void install();
-std::optional<std::string> search();
+std::optional<std::string> search(bool has_error);
+
+/// Has the hooks watch the blocks on this thread's stack. If they fail, a change that is lost there raises.
+void watch_try_blocks();
 
 /// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's. False if
 /// that of their self-test went unheard.

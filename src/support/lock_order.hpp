@@ -59,6 +59,7 @@ enum class LockKind {
   pacer,               ///< The launches that one pacer is timing.
   updates,             ///< The changes that threads have made to tensors, with no optimiser.
   in_place,            ///< The changes to older tensors.
+  try_blocks,          ///< The entries to Python's blocks that catch errors.
   blocks,              ///< PyTorch's blocks of memory.
   task_errors,         ///< The asyncio tasks' latest work, and those that are owed an error.
   collectives,         ///< The communicators' latest work, and whether any was lost.

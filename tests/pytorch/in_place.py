@@ -1,12 +1,16 @@
 """A lost change to an older tensor is never taken as done. The program doesn't import unstick."""
 
 import asyncio
+import gc
 import os
 import signal
+import sys
 import threading
+import time
 import unittest
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import product
+from unittest import mock
 
 import torch
 from common import ASSERT, LOST, Case, gpu, hold_up, moved, new_thread, on_real_gpu, values
@@ -15,6 +19,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 BATCHES, BAD = 5, 2
 MODES = (nullcontext, torch.inference_mode)
+can_follow_blocks = unittest.skipUnless(sys.version_info >= (3, 12), "needs Python 3.12")
 
 
 class Meter:
@@ -263,6 +268,7 @@ class InPlace(Case):
         asyncio.run(both())
         self.assert_stale(total)
 
+    @can_follow_blocks
     def test_a_bystanders_cache_serves_on_after_a_lost_tensor_has_failed_its_request(self):
         async def serve(requests):
             cache, answers = caches.pop(), []
@@ -311,6 +317,7 @@ class InPlace(Case):
                 os._exit(0)
             self.assertEqual(os.waitpid(child, 0)[1], 0)
 
+    @can_follow_blocks
     def test_totals_are_right_if_each_batch_waits_before_it_is_counted(self):
         for mode in MODES:
             with self.subTest(mode), mode():
@@ -324,20 +331,19 @@ class InPlace(Case):
                         meter.count += 1
                 self.assertEqual((values(meter.sum), values(squares), meter.count), ([8], [26], 4))
 
+    @can_follow_blocks
     def test_a_cache_serves_the_requests_after_the_one_that_failed(self):
         def by_a_module(request, cache):
             for position in range(2):
                 cache(position, self.score(request))
             return values(sum(cache.layers).sum())
 
-        def emptied_first(request, cache):
-            for layer in cache.layers:
-                layer.zero_()
+        def by_hand(request, cache):
             for position in range(2):
                 cache.write(position, self.score(request))
             return values(sum(cache.layers).sum())
 
-        for mode, answer in product(MODES, (by_a_module, emptied_first)):
+        for mode, answer in product(MODES, (by_a_module, by_hand)):
             with self.subTest((mode, answer)), mode():
                 cache, answers = Cache(), []
                 for request in range(BATCHES):
@@ -345,22 +351,145 @@ class InPlace(Case):
                         answers.append(answer(request, cache))
                 self.assertEqual(answers, [0, 6, 18, 24])
 
-    def test_a_cache_that_is_written_outside_any_forward_raises(self):
-        cache = Cache()
-        for request in range(BAD + 1):
+    @can_follow_blocks
+    def test_a_cache_serves_on_if_the_very_first_request_fails(self):
+        cache, answers = Cache(), []
+        for request in (BAD, 1):
+            try:
+                for position in range(2):
+                    cache.write(position, self.score(request))
+                    with suppress(Exception):  # Another block of the same frame.
+                        str(position)
+                answers.append(values(sum(cache.layers).sum()))
+            except RuntimeError:
+                answers.append(None)
+        self.assertEqual(answers, [None, 6])
+
+    def test_a_cache_that_is_emptied_first_serves_on_in_any_python(self):
+        cache, answers = Cache(), []
+        for request in range(BATCHES):
             with suppress(RuntimeError):
+                for layer in cache.layers:
+                    layer.zero_()
                 cache.write(0, self.score(request))
-                gpu.synchronize()
-        for layer in cache.layers:
-            self.assert_stale(layer)
+                answers.append(values(sum(cache.layers).sum()))
+        self.assertEqual(answers, [0, 3, 9, 12])
+
+    def test_a_models_state_if_a_turn_has_no_wait(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                cache = Cache()
+                for batch in range(BAD + 2):
+                    with suppress(RuntimeError):
+                        hold_up()
+                        score = self.score(batch)
+                        for _ in range(3):
+                            cache(int(batch == BAD), score)
+                        (gpu.synchronize, int)[batch == BAD]()
+                self.assert_stale(cache.layers[0])
+
+    def test_a_handler_that_native_code_calls_again(self):
+        def handle(batch):
+            with suppress(RuntimeError):
+                if batch == BAD:
+                    total.add_(self.score(batch))
+                else:
+                    gpu.synchronize()
+
+        total = gpu.upload(torch.zeros(1))
+        list(map(handle, range(BATCHES)))
+        self.assert_stale(total)
+
+    def test_each_way_to_go_on_after_an_error(self):
+        def step(batch):
+            gpu.synchronize()
+            total.add_(self.score(batch))
+
+        def unless_it_is_another_error():
+            for batch in range(BATCHES):
+                try:
+                    step(batch)
+                except RuntimeError as error:
+                    if "CUDA" in str(error):
+                        continue
+                    raise
+
+        def as_another_class():
+            for batch in range(BATCHES):
+                with suppress(LookupError):
+                    try:
+                        step(batch)
+                    except RuntimeError as error:
+                        raise LookupError from error
+
+        @contextmanager
+        def skipping():
+            with suppress(RuntimeError):
+                yield
+
+        def by_a_manager():
+            for batch in range(BATCHES):
+                with skipping():
+                    step(batch)
+
+        def by_finally():
+            for batch in range(BATCHES):
+                try:
+                    step(batch)
+                finally:
+                    continue  # noqa: B012, SIM107
+
+        for loop in (unless_it_is_another_error, as_another_class, by_a_manager, by_finally):
+            with self.subTest(loop):
+                total = gpu.upload(torch.zeros(1))
+                loop()
+                self.assert_stale(total)
+
+    def test_a_thread_whose_block_ends_while_another_gets_the_error(self):
+        def all_objects(*args, real=gc.get_objects):
+            is_searching.set()
+            time.sleep(0.2)
+            return real(*args)
+
+        def bystander():
+            with gpu.this_thread():
+                with suppress(RuntimeError):
+                    total.add_(self.score(BAD))
+                    has_added.set()
+                    is_searching.wait()
+                    self.table.neg()
+                    counted.append(BAD)
+                with suppress(RuntimeError):
+                    gpu.synchronize()
+
+        total, counted = gpu.upload(torch.zeros(1)), []
+        has_added, is_searching = threading.Event(), threading.Event()
+        thread = threading.Thread(target=bystander)
+        with mock.patch("gc.get_objects", all_objects):
+            thread.start()
+            has_added.wait()
+            self.take_error()
+            thread.join()
+        with suppress(RuntimeError):
+            gpu.synchronize()
+        self.assertEqual(counted, [BAD])
+        self.assert_stale(total)
 
     def test_one_that_is_changed_just_before_a_checked_wait_keeps_what_it_held(self):
+        def outside_any_loop():
+            with gpu.this_thread():
+                total.add_(self.score(BAD))
+                try:
+                    gpu.synchronize()
+                except RuntimeError:
+                    total.add_(1)
+
         total = gpu.upload(torch.ones(1))
-        total += self.score(BAD)
-        try:
+        thread = threading.Thread(target=outside_any_loop)
+        thread.start()
+        thread.join()
+        with suppress(RuntimeError):
             gpu.synchronize()
-        except RuntimeError:
-            total += 1
         self.assertEqual(values(total), [2])
 
     def test_it_serves_again_once_it_is_overwritten(self):
@@ -399,6 +528,7 @@ class InPlace(Case):
         exec(f"try:\n total += score({BAD}); count = 1; wait()\nexcept RuntimeError: pass", scope)
         self.assert_stale(total)
 
+    @can_follow_blocks
     def test_a_task_is_told_in_its_own_block(self):
         async def add(total, batch):
             try:
