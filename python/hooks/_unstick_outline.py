@@ -10,7 +10,7 @@ from typing import Any
 CATCHES = re.compile(r"(Base)?Exception|(Runtime|Accelerator|Cuda)?Error|Fault|Timeout|[^a-z]+|[^A-Z]+")
 # Context managers that let every error through.
 PASSES = re.compile(
-    r"torch\..*|(.*[._])?(attempt|no_grad|inference_mode|autocast|accumulate|no_sync|record_function|sdpa_kernel"
+    r"torch\..*|(.*[._])?(no_grad|inference_mode|autocast|accumulate|no_sync|record_function|sdpa_kernel"
     r"|stream|open|nullcontext|r?lock|mutex|semaphore|condition)",
     re.IGNORECASE,
 )
@@ -50,10 +50,20 @@ def is_library(file: str) -> bool:
     return "-packages/" in file or file.startswith(os.path.dirname(linecache.__file__) + os.sep)
 
 
-def managers_of(node: ast.AST) -> list[tuple[ast.expr, list[ast.expr]]]:
-    """Those of a `with`, each with its arguments."""
-    managers = [each.context_expr for each in getattr(node, "items", ())]
-    return [(each.func, each.args) if isinstance(each, ast.Call) else (each, []) for each in managers]
+def managers_of(node: ast.AST) -> list[ast.expr]:
+    return [each.context_expr for each in getattr(node, "items", ())]
+
+
+def is_attempt(manager: ast.expr) -> bool:
+    return isinstance(manager, ast.Call) and name_of(manager.func) == "attempt"
+
+
+def may_swallow(manager: ast.expr, is_own: bool) -> bool:
+    """One that is not known may, if the program's own code uses it."""
+    maker = manager.func if isinstance(manager, ast.Call) else manager
+    if name_of(maker) == "suppress":
+        return may_catch(getattr(manager, "args", []))
+    return is_own and not (is_attempt(manager) or PASSES.fullmatch(ast.unparse(maker)))
 
 
 def may_leave(node: ast.AST, exits: tuple[type, ...] = (ast.Return, ast.Continue, ast.Break)) -> bool:
@@ -69,11 +79,8 @@ def passes_on(handler: ast.ExceptHandler) -> bool:
 
 
 def is_guard(node: ast.AST, is_own: bool) -> bool:
-    """A manager that is not known may catch, if the program's own code uses it."""
-    for manager, arguments in managers_of(node):
-        is_unknown = is_own and not PASSES.fullmatch(ast.unparse(manager))
-        if may_catch(arguments) if name_of(manager) == "suppress" else is_unknown:
-            return True
+    if any(may_swallow(each, is_own) for each in managers_of(node)):
+        return True
     return any(map(may_leave, getattr(node, "finalbody", ()))) or any(
         may_catch([each.type] if each.type else []) and not passes_on(each)
         for each in getattr(node, "handlers", ())
@@ -87,7 +94,7 @@ def read_outline(source: str, is_own: bool) -> Outline | None:
         return None
     outline = Outline()
     for node in ast.walk(tree):
-        if any(name_of(each) == "attempt" for each, _ in managers_of(node)):
+        if any(map(is_attempt, managers_of(node))):
             outline.attempts.append(lines_of(node))
         if is_guard(node, is_own):
             lines, body = lines_of(node), vars(node)["body"]
