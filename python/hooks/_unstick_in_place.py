@@ -3,48 +3,65 @@
 The library keeps the changes, with their stacks: see src/lost_work/in_place.hpp.
 """
 
+import struct
 import sys
 from collections import defaultdict
-from ctypes import POINTER, PYFUNCTYPE, Structure, c_bool, c_size_t, c_uint64
+from ctypes import (
+    POINTER,
+    PYFUNCTYPE,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_size_t,
+    c_uint,
+    c_uint64,
+    c_void_p,
+    string_at,
+)
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
+import torch
+from _unstick_foreign import written_among
 from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, sums_since
 from _unstick_stale import lift, make_stale, stale_of
+from _unstick_try_blocks import latest_watch_before
 
-Levels = tuple[tuple[int, int, int], ...]  # Each frame, with its code and instruction, from the outermost.
-
-
-class RawLevel(Structure):
-    _fields_ = (("frame", c_uint64), ("code", c_uint64), ("instruction", c_uint64))
+LEVEL = struct.Struct("3Q")  # A frame, its code and its instruction.
 
 
 class RawStack(Structure):
-    _fields_ = (("levels", POINTER(RawLevel)), ("depth", c_size_t))
-
-    def copied(self) -> Levels:
-        return tuple((each.frame, each.code, each.instruction) for each in self.levels[: self.depth][::-1])
+    _fields_ = (("levels", c_void_p), ("depth", c_size_t))
 
 
-Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, POINTER(RawStack))
+Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, c_char_p, c_uint, POINTER(RawStack))
+
+
+class Story(NamedTuple):
+    """All that a verdict depends on. Each stack is its levels, from the innermost."""
+
+    time: int
+    written: bytes
+    stack: bytes
+    error: bytes
+    entered: bytes
 
 
 class Loss(NamedTuple):
     start: int
-    time: int
     is_new: bool
-    written: Levels
-    stack: Levels
-    error: Levels
-    entered: Levels
+    parameter: tuple[str, int] | None  # Of a kernel from outside PyTorch.
+    story: Story
 
 
 def take_losses() -> list[Loss]:
     found = []
 
-    def visit(start: int, time: int, is_new: bool, stacks: Any) -> None:
-        found.append(Loss(start, time, is_new, *(each.copied() for each in stacks[:4])))
+    def visit(start: int, time: int, is_new: bool, kernel: bytes, parameter: int, stacks: Any) -> None:
+        levels = (string_at(each.levels, each.depth * LEVEL.size) for each in stacks[:4])
+        given = (kernel.decode(errors="replace"), parameter) if kernel else None
+        found.append(Loss(start, is_new, given, Story(latest_watch_before(time), *levels)))
 
     if tensors.library.unstick_python_take_lost_changes(Visit(visit)) != 0:
         raise AssertionError("the lost changes to tensors can't be listed")
@@ -61,9 +78,9 @@ def code_by_address() -> dict[int, CodeType]:
     return dict(zip(map(id, codes), codes, strict=True))
 
 
-def read(levels: Levels, codes: dict[int, CodeType]) -> Stack:
+def read(levels: bytes, codes: dict[int, CodeType]) -> Stack:
     stack: Stack = []
-    for frame, address, instruction in levels:
+    for frame, address, instruction in reversed(list(LEVEL.iter_unpack(levels))):
         # A comprehension or a local function that has returned lives on in its caller's code.
         local = (each for caller in stack for each in caller.code.co_consts if id(each) == address)
         if isinstance(code := codes.get(address) or next(local, None), CodeType):
@@ -82,18 +99,31 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
     if not told:
         return set()
     codes = code_by_address()
-    stacks = {each: read(each, codes) for each in {one for loss in losses for one in loss[3:]}}
-    of_tensors = {(each.code, each.line) for each in {one for loss in losses for one in stacks[loss.stack]}}
+    stories = {each.story for each in losses}
+    stacks = {each: read(each, codes) for each in {one for story in stories for one in story[1:]}}
+    of_tensors = {
+        (each.code, each.line) for each in {one for story in stories for one in stacks[story.stack]}
+    }
 
-    def is_done(loss: Loss) -> bool:
-        change, error = stacks[loss.stack], stacks[loss.error]
-        if has_moved_on(change, loss.time, error, stacks[loss.entered]):
+    def is_done(story: Story) -> bool:
+        change, error = stacks[story.stack], stacks[story.error]
+        if has_moved_on(change, story.time, error, stacks[story.entered], of_tensors):
             return True
         # A running total no longer agrees with a count that the host has gone on to keep.
-        return is_sum(stacks[loss.written]) and not of_tensors >= set(sums_since(change, error))
+        return is_sum(stacks[story.written]) and not of_tensors >= set(sums_since(change, error))
 
-    verdicts = {each: is_done(each) for each in {loss._replace(start=0) for loss in told}}
-    return {each.start for each in told if verdicts[each._replace(start=0)]}
+    done = set(filter(is_done, {each.story for each in told}))
+    return {each.start for each in told if each.story in done}
+
+
+def without_reads(losses: list[Loss], views: dict[int, list[Any]]) -> list[Loss]:
+    """A kernel from outside PyTorch is taken only to read a model's parameters."""
+    weights = {
+        start for start, some in views.items() if any(isinstance(each, torch.nn.Parameter) for each in some)
+    }
+    possible = [each for each in losses if not (each.parameter and each.start in weights)]
+    written = written_among({each.parameter for each in possible if each.parameter})
+    return [each for each in possible if not each.parameter or each.parameter in written]
 
 
 def judge(found: list[Any], looked_after: list[Any], losses: list[Loss], cause: str) -> list[Any]:
@@ -109,9 +139,10 @@ def judge(found: list[Any], looked_after: list[Any], losses: list[Loss], cause: 
                 views[start].append(each)
     if not storages:
         return []
-    done = taken_as_done([each for each in losses if each.error and each.start in storages], losses)
-    untold = {each.start for each in losses if not each.error}
-    new = {each.start for each in losses if not each.error and each.is_new}
+    changes = without_reads([each for each in losses if each.start in storages], views)
+    done = taken_as_done([each for each in changes if each.story.error], losses)
+    untold = {each.start for each in changes if not each.story.error}
+    new = {each.start for each in changes if not each.story.error and each.is_new}
     message = (
         f"{cause}. A change to it in place may not have run, and the program may have gone on. To have the "
         "error in time, wait for the GPU before you count the work as done, or use unstick.attempt"

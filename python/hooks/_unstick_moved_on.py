@@ -2,7 +2,8 @@
 
 A handler knows that its own block has failed. It knows nothing of a block that had ended without an error,
 or of an earlier run of its own block. The first shows in the stacks of the change and of the error, and the
-second in the entries to that block.
+second in the entries to that block. And if a loop within the block counts its turns, the handler takes those
+that were counted as done.
 """
 
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from itertools import takewhile
 from types import CodeType
 from typing import NamedTuple
 
-from _unstick_outline import Outline, outline_of
-from _unstick_try_blocks import was_watched
+from _unstick_outline import Outline, is_library, lines_in, outline_of
+from _unstick_try_blocks import was_watched, watches
 
 
 class Position(NamedTuple):
@@ -37,6 +38,7 @@ class Position(NamedTuple):
 
 
 Stack = list[Position]  # From the outermost frame.
+Lines = set[tuple[CodeType, int]]
 
 
 class Block(NamedTuple):
@@ -45,7 +47,8 @@ class Block(NamedTuple):
 
 
 def outline_at(position: Position) -> Outline | None:
-    return outline_of(position.code.co_filename)
+    watch = watches.get(id(position.code))
+    return watch.outline if watch else outline_of(position.code)
 
 
 def may_have_handlers(position: Position) -> bool:
@@ -82,15 +85,25 @@ def is_same_frame(earlier: Stack, later: Stack, depth: int) -> bool:
     return is_there and earlier[depth].has_frame_of(later[depth])
 
 
-def has_entered(position: Position, guard: range, entered: Stack) -> bool:
-    return any(each.has_frame_of(position) and guards_at(each)[-1:] == [guard] for each in entered)
+def tallies_at(position: Position, of_tensors: Lines) -> list[range]:
+    outline = None if is_library(position.code.co_filename) else outline_at(position)
+    tallies = outline.tallies if outline else ()
+    return position.among(
+        [loop for loop, lines in tallies if not {(position.code, each) for each in lines} <= of_tensors]
+    )
 
 
-def has_left_guard(change: Stack, error: Stack, entered: Stack) -> bool:
+def is_followed(position: Position, block: range, time: int) -> bool:
+    outline = outline_at(position) if was_watched(position.code, time) else None
+    return outline is not None and any(each.block == block for each in outline.heads.values())
+
+
+def has_entered(position: Position, block: range, entered: Stack) -> bool:
+    outline = outline_at(position)
     return any(
-        line_reached(change, error, depth) not in guard or has_entered(position, guard, entered)
-        for depth, position in enumerate(change)
-        for guard in guards_at(position)
+        head.block == block and not (head.is_with and each.offset > position.offset)
+        for each in entered
+        if outline and each.has_frame_of(position) and (head := outline.heads.get(each.line))
     )
 
 
@@ -129,22 +142,34 @@ def is_unreadable(position: Position) -> bool:
     return may_have_handlers(position) and not is_own and outline_at(position) is None
 
 
-def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack) -> bool:
-    """`entered` is where blocks have been entered between the two."""
+def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tensors: Lines) -> bool:
+    """`entered` is where blocks have been entered between the two. Lines `of_tensors` count nothing on the host."""
+
+    def has_left(block: Block) -> bool:
+        has_ended = line_reached(change, error, block.depth) not in block.lines
+        return has_ended or has_entered(change[block.depth], block.lines, entered)
+
+    def may_have_left(block: Block) -> bool:
+        return has_left(block) or not is_followed(change[block.depth], block.lines, time)
+
     if fails_as_one(change, error):
         return False
     if any(map(is_unreadable, change)):
         return True
     catcher = catcher_of(error)
-    is_in_loop = any(is_around(each, catcher) for each in loops_around(change, error))
-    if catcher and is_same_frame(change, error, catcher.depth):
-        position = change[catcher.depth]
-        if position.line in catcher.lines:
-            if was_watched(position.code, time):
-                return has_entered(position, catcher.lines, entered)
-            # Native code may call a function again and again.
-            return is_in_loop or position.code.co_name != "<module>"
-    return is_in_loop or has_left_guard(change, error, entered)
+    guards = [Block(depth, each) for depth, position in enumerate(change) for each in guards_at(position)]
+    tallies = [
+        Block(depth, each)
+        for depth, position in enumerate(change)
+        for each in tallies_at(position, of_tensors)
+    ]
+    if catcher and any(map(may_have_left, tallies)):
+        return True
+    if catcher and catcher in guards and is_same_frame(change, error, catcher.depth):
+        # A library's other blocks tell the program nothing: an event loop enters one for each step of a task.
+        own = [each for each in guards if not is_library(change[each.depth].code.co_filename)]
+        return may_have_left(catcher) or any(map(has_left, own))
+    return any(map(has_left, guards)) or any(is_around(each, catcher) for each in loops_around(change, error))
 
 
 def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
@@ -153,7 +178,7 @@ def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
         return
     for depth in range(shared_depth(change, error), len(change)):
         position, end = change[depth], line_reached(change, error, depth)
-        start, own = position.line, {line for _, _, line in position.code.co_lines()}
+        start, own = position.line, lines_in(position.code)
         for each in outline.sums if (outline := outline_at(position)) else ():
             if each.start in own and start < each.start and (end is None or each.stop <= end):
                 yield position.code, each.start

@@ -4,18 +4,26 @@ import ast
 import linecache
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
+
+from _unstick_managers import may_swallow
 
 CATCHES = re.compile(r"(Base)?Exception|(Runtime|Accelerator|Cuda)?Error|Fault|Timeout|[^a-z]+|[^A-Z]+")
-# Context managers that let every error through.
-PASSES = re.compile(
-    r"torch\..*|(.*[._])?(no_grad|inference_mode|autocast|accumulate|no_sync|record_function|sdpa_kernel"
-    r"|stream|open|nullcontext|r?lock|mutex|semaphore|condition)",
-    re.IGNORECASE,
-)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.AsyncFor, ast.While, *COMPREHENSIONS)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# The parser would warn of a bad one, which Python itself doesn't once a module has been compiled.
+ESCAPES = re.compile(r"\\N\{[^}\n]*\}|\\[^\n{}]|\\(?=[{}])")
+
+
+class Head(NamedTuple):
+    """A line that runs whenever a block is entered, or a loop begins a turn."""
+
+    block: range
+    is_with: bool  # Then it runs at the end too.
 
 
 @dataclass
@@ -23,10 +31,13 @@ class Outline:
     """The lines of one file."""
 
     guards: list[range] = field(default_factory=list)  # Blocks whose error the program survives.
-    first_lines: list[int] = field(default_factory=list)  # Those that enter a guard.
+    # Loops that count their turns in something that outlives an error, and the lines that do so.
+    tallies: list[tuple[range, list[int]]] = field(default_factory=list)
+    heads: dict[int, Head] = field(default_factory=dict)  # Of both.
     attempts: list[range] = field(default_factory=list)
     loops: list[range] = field(default_factory=list)
     sums: list[range] = field(default_factory=list)  # Statements that add to something.
+    with_code: set[int] = field(default_factory=set)
 
 
 outlines: dict[str, tuple[list[str], Outline | None]] = {}
@@ -58,12 +69,11 @@ def is_attempt(manager: ast.expr) -> bool:
     return isinstance(manager, ast.Call) and name_of(manager.func) == "attempt"
 
 
-def may_swallow(manager: ast.expr, is_own: bool) -> bool:
-    """One that is not known may, if the program's own code uses it."""
+def is_catching(manager: ast.expr, file: str) -> bool:
     maker = manager.func if isinstance(manager, ast.Call) else manager
     if name_of(maker) == "suppress":
         return may_catch(getattr(manager, "args", []))
-    return is_own and not (is_attempt(manager) or PASSES.fullmatch(ast.unparse(maker)))
+    return not (is_library(file) or is_attempt(manager)) and may_swallow(maker, file)
 
 
 def may_leave(node: ast.AST, exits: tuple[type, ...] = (ast.Return, ast.Continue, ast.Break)) -> bool:
@@ -78,8 +88,8 @@ def passes_on(handler: ast.ExceptHandler) -> bool:
     return is_same and not may_leave(handler)
 
 
-def is_guard(node: ast.AST, is_own: bool) -> bool:
-    if any(may_swallow(each, is_own) for each in managers_of(node)):
+def is_guard(node: ast.AST, file: str) -> bool:
+    if any(is_catching(each, file) for each in managers_of(node)):
         return True
     return any(map(may_leave, getattr(node, "finalbody", ()))) or any(
         may_catch([each.type] if each.type else []) and not passes_on(each)
@@ -87,30 +97,82 @@ def is_guard(node: ast.AST, is_own: bool) -> bool:
     )
 
 
-def read_outline(source: str, is_own: bool) -> Outline | None:
+def sum_target(node: ast.AST) -> ast.AST | None:
+    if isinstance(node, ast.AugAssign):
+        return node.target
+    is_sum = isinstance(node, ast.Call) and re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
+    return getattr(vars(node)["func"], "value", node) if is_sum else None
+
+
+def root_of(target: ast.AST) -> str:
+    return root_of(target.value) if isinstance(target, ast.Attribute | ast.Subscript) else name_of(target)
+
+
+def names_in(nodes: list[ast.AST]) -> set[str]:
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def tallies_in(scope: Any) -> Iterator[tuple[ast.AST, list[int]]]:
+    """`scope` is a guard or a function. What it assigns is made anew each time that it runs."""
+    nodes = [each for statement in scope.body for each in ast.walk(statement)]
+    sums = [(each, target) for each in nodes if (target := sum_target(each))]
+    stored = {each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    if not isinstance(scope, FUNCTIONS):
+        stored -= {target for _, target in sums}
+    shared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
+    fresh = set(map(name_of, stored)) - shared
+    in_handlers = names_in(getattr(scope, "handlers", []))
+    for loop in (each for each in nodes if isinstance(each, ast.For | ast.AsyncFor | ast.While)):
+        lines = [
+            lines_of(each).start
+            for each, target in sums
+            if lines_of(each).start in lines_of(loop) and root_of(target) not in fresh
+        ]
+        if not isinstance(loop, ast.While) and names_in([loop.target]) & in_handlers:
+            lines.append(0)
+        if lines:
+            yield loop, lines
+
+
+def add_heads(outline: Outline, node: Any, block: range) -> None:
+    """A loop on one line has none, since that line never changes."""
+    end = max(node.body[0].lineno, node.lineno + (not isinstance(node, LOOPS)))
+    outline.heads |= dict.fromkeys(range(node.lineno, end), Head(block, bool(managers_of(node))))
+
+
+def read_outline(source: str, file: str) -> Outline | None:
     try:
-        tree = ast.parse(source)
+        tree = ast.parse(ESCAPES.sub("_", source))
     except SyntaxError:  # The file has changed.
         return None
     outline = Outline()
     for node in ast.walk(tree):
+        outline.with_code |= {getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)}
         if any(map(is_attempt, managers_of(node))):
             outline.attempts.append(lines_of(node))
-        if is_guard(node, is_own):
-            lines, body = lines_of(node), vars(node)["body"]
-            outline.guards.append(range(lines.start, body[-1].end_lineno + 1))
-            outline.first_lines += range(lines.start, max(body[0].lineno, lines.start + 1))
+        if catches := is_guard(node, file):
+            outline.guards.append(range(lines_of(node).start, lines_of(vars(node)["body"][-1]).stop))
+            add_heads(outline, node, outline.guards[-1])
         elif isinstance(node, LOOPS):
             outline.loops.append(lines_of(node))
-        elif isinstance(node, ast.AugAssign) or (
-            isinstance(node, ast.Call) and re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
-        ):
+        elif sum_target(node):
             outline.sums.append(lines_of(node))
+        if (catches or isinstance(node, FUNCTIONS)) and not is_library(file):
+            for loop, lines in tallies_in(node):
+                outline.tallies.append((lines_of(loop), lines))
+                add_heads(outline, loop, lines_of(loop))
     return outline if source else None
 
 
-def outline_of(file: str) -> Outline | None:
+def lines_in(code: CodeType) -> set[int]:
+    return {line for _, _, line in code.co_lines() if line}
+
+
+def outline_of(code: CodeType) -> Outline | None:
+    """None if it has no source, or that has been edited so that its lines have moved."""
+    file = code.co_filename
     lines = linecache.getlines(file)
     if file not in outlines or outlines[file][0] is not lines:
-        outlines[file] = lines, read_outline("".join(lines), not is_library(file))
-    return outlines[file][1]
+        outlines[file] = lines, read_outline("".join(lines), file)
+    outline = outlines[file][1]
+    return outline if outline and lines_in(code) <= outline.with_code else None

@@ -1,4 +1,4 @@
-"""Has the interpreter tell the library of each entry to a block that catches errors.
+"""Has the interpreter tell the library of each entry to a block that catches errors, or to a loop that counts.
 
 See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor in such a block is watched.
 """
@@ -11,7 +11,7 @@ from traceback import walk_stack
 from types import CodeType
 from typing import Any, NamedTuple
 
-from _unstick_outline import is_library, outline_of
+from _unstick_outline import Outline, is_library, lines_in, outline_of
 from _unstick_tensors import library
 
 TOOLS = (5, 4, 3)  # The others are for debuggers, coverage and profilers.
@@ -22,6 +22,7 @@ library.unstick_python_tick.restype = c_uint64
 
 class Watch(NamedTuple):
     code: CodeType  # Kept, so that no other gets its address.
+    outline: Outline  # The file may be edited later.
     since: int
 
 
@@ -41,29 +42,35 @@ def own_tool() -> int | None:
     return tool
 
 
-def first_lines(code: CodeType, line: int) -> list[int]:
-    """Of all the code's blocks, if one of them holds that line."""
-    file, own = code.co_filename, {each for _, _, each in code.co_lines() if each}
-    text = "".join(linecache.getlines(file)[code.co_firstlineno - 1 : max(own, default=0)])
-    # To parse every library's files would slow the program's start.
-    may_catch = not is_library(file) or "except" in text or "suppress" in text
-    outline = outline_of(file) if may_catch else None
-    if not outline or not any(line in each for each in outline.guards):
-        return []
-    return [each for each in outline.first_lines if each in own]
+def may_catch(code: CodeType) -> bool:
+    """To parse every library's files would slow the program's start."""
+    if not getattr(code, "co_exceptiontable", None):
+        return False
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : max(lines_in(code), default=0)]
+    return any("except" in each or "suppress" in each for each in lines)
+
+
+def watch(code: CodeType, line: int) -> None:
+    """All of the code's blocks, if one of them holds that line."""
+    outline = outline_of(code) if not is_library(code.co_filename) or may_catch(code) else None
+    heads = {each: outline.heads[each] for each in lines_in(code) & set(outline.heads)} if outline else {}
+    if outline and any(line in each.block for each in heads.values()) and (tool := own_tool()) is not None:
+        for each in heads:
+            library.unstick_python_add_first_line(py_object(code), each)
+        monitoring.set_local_events(tool, code, monitoring.events.LINE)
+        watches[id(code)] = Watch(code, outline, library.unstick_python_tick())
 
 
 def watch_stack(thread: int) -> None:
-    for frame, line in walk_stack(sys._current_frames()[thread]) if monitoring else ():
-        code = frame.f_code
-        if id(code) in watches or not getattr(code, "co_exceptiontable", None):
-            continue
-        if (lines := first_lines(code, line)) and (tool := own_tool()) is not None:
-            for each in lines:
-                library.unstick_python_add_first_line(py_object(code), each)
-            monitoring.set_local_events(tool, code, monitoring.events.LINE)
-            watches[id(code)] = Watch(code, library.unstick_python_tick())
+    places = [(frame.f_code, line) for frame, line in walk_stack(sys._current_frames()[thread])]
+    for code, line in places if monitoring else ():
+        if id(code) not in watches:
+            watch(code, line)
+
+
+def latest_watch_before(time: int) -> int:
+    return max((each.since for each in list(watches.values()) if each.since < time), default=0)
 
 
 def was_watched(code: CodeType, time: int) -> bool:
-    return id(code) in watches and watches[id(code)].since < time
+    return id(code) in watches and watches[id(code)].since <= time

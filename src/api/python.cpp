@@ -157,7 +157,8 @@ UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
     driver::pytorch::watch_changes([](uint64_t start, Changer changer) {
       if (changer != Changer::next_operation || lost_work::updates::is_self_test())
         lost_work::updates::record_change(start, changer != Changer::latest_work);
-      lost_work::in_place::record_change(start, changer, [] { recovery::lost_tensors::watch_try_blocks(); });
+      lost_work::in_place::record_change(start, changer);
+      recovery::lost_tensors::watch_try_blocks();
     });
     driver::pytorch::watch_refusals([] {
       if (const auto failure = recovery::lost_tensors::before_refusal())
@@ -175,13 +176,16 @@ struct StackView {
 
 /// `visit` is given the fields of each `in_place::Loss`.
 UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uint64_t start, uint64_t time,
-                                                                             bool is_new,
+                                                                             bool is_new, const char* kernel,
+                                                                             unsigned parameter,
                                                                              const StackView* four_stacks)) {
   return at_boundary([&] {
     for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
       const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.error),
                               StackView(each.entered)};
-      visit(each.start, each.time, each.is_new, stacks.data());
+      const auto& [address, kernel, parameter] = each.argument;
+      visit(each.start, each.time, each.is_new, kernel != nullptr ? kernel->c_str() : "", parameter,
+            stacks.data());
     }
   });
 }

@@ -16,9 +16,6 @@ namespace {
 constexpr size_t most_bytes_scanned = 4096;
 constexpr size_t most_evidence = 4;
 
-/// Lower values are far more often sizes, or pairs of them.
-bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < uint64_t{1} << 47; }
-
 }  // namespace
 
 void find_pointers(const objects::Kernel& kernel, void** parameters, void** extra, objects::Pointers& into) {
@@ -36,7 +33,7 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
     for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {
       const auto word = load_unaligned<uint64_t>(value + at);
       if (word == 0 && size == sizeof word && i < 64) into.nulls |= uint64_t{1} << i;
-      if (!may_be_address(word)) continue;
+      if (!objects::may_be_address(word)) continue;
       into.words[into.count++] = {word, i, size == sizeof word};
       if (into.count == into.words.size()) return;
     }

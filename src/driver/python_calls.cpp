@@ -53,6 +53,8 @@ struct Interpreter {
   Function<Object, Object, ssize_t> list_item{"PyList_GetItem"};
   Function<int, Object, Object> append{"PyList_Append"};
   Function<Object, Object> type_of{"PyObject_Type"};
+  Function<int> disable_collector{"PyGC_Disable"};
+  Function<int> enable_collector{"PyGC_Enable"};
   Function<void> clear_error{"PyErr_Clear"};
   Function<void, Object> release{"Py_DecRef"};
 };
@@ -89,6 +91,17 @@ std::string evaluate_here(std::span<const Module> modules, const std::string& ex
   return text_of(checked(python().run(code.get(), globals, globals)));
 }
 
+/// The program's finalizers must not run on a thread of ours: Tk's, for one, aborts there. The caller holds
+/// the interpreter's lock, which guards the counts too.
+void without_collector(FunctionRef<void()> body) {
+  if (python().disable_collector.address == nullptr) return body();  // Before 3.10, where the hooks fail.
+  static int running = 0;
+  static bool was_enabled = false;
+  if (running++ == 0) was_enabled = python().disable_collector() != 0;
+  body();
+  if (--running == 0 && was_enabled) python().enable_collector();
+}
+
 /// An interpreter that is ending unwinds any other thread that asks for its lock, which would abort here.
 void retake_lock(void* thread) {
   try {
@@ -118,7 +131,7 @@ std::string evaluate(std::span<const Module> modules, std::string expression, st
     is_evaluator = true;
     if (!is_running()) return;
     const int before = python().ensure_lock();
-    (*task)();
+    without_collector([&] { (*task)(); });
     python().release_lock(before);
   });
   if (!has_started) throw std::runtime_error("no thread could be started");

@@ -1,7 +1,6 @@
 #include "lost_work/blocks.hpp"
 
 #include <array>
-#include <map>
 #include <unordered_map>
 
 #include "driver/python_frames.hpp"
@@ -157,6 +156,10 @@ bool is_at(const Creator& creator, uint64_t position) {
   return position != 0 && position == creator.position;
 }
 
+Tick older_before(const Creator& creator, const BlockTable& table) {
+  return std::max(creator.last_wait, table.last_fault);
+}
+
 Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) {
   const Creator* creator = block.creator.get();
   if (creator == nullptr) return has_finished(block.place) ? Verdict::intact : block.if_doubtful;
@@ -276,9 +279,26 @@ std::optional<Tick> born_if_older(uint64_t start) {
   const std::lock_guard lock(table.mutex);
   const Block* block = table.find(start);
   if (block == nullptr || !block->is_live) return std::nullopt;
-  const bool is_older =
-      block->creator.get() != &own || block->born < std::max(own.last_wait, table.last_fault);
+  const bool is_older = block->creator.get() != &own || block->born < older_before(own, table);
   return is_older ? std::optional(block->born) : std::nullopt;
+}
+
+std::map<uint64_t, Extent> all_unlost() {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  std::map<uint64_t, Extent> found;
+  for (const auto& [start, block] : table.all) {
+    const auto judged = table.judged.find(start);
+    const bool is_lost = judged != table.judged.end() && judged->second.verdict == Verdict::lost;
+    if (block.is_live && block.creator && !is_lost) found[start] = {block.range.end(), block.born};
+  }
+  return found;
+}
+
+Tick older_before() {
+  const Creator& own = *own_creator();
+  const std::lock_guard lock(block_table().mutex);
+  return older_before(own, block_table());
 }
 
 const LatestWork& latest_work() { return own_creator()->latest; }

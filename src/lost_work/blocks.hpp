@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "lost_work/place.hpp"
@@ -55,6 +56,16 @@ std::optional<objects::Tick> born(uint64_t start);
 
 /// The same, unless a loss of the calling thread's work would put that block in doubt anyway.
 std::optional<objects::Tick> born_if_older(uint64_t start);
+
+/// The blocks that are live and not lost, by their starts. It is slow.
+struct Extent {
+  uint64_t end;
+  objects::Tick born;
+};
+std::map<uint64_t, Extent> all_unlost();
+
+/// The calling thread's blocks from before this are older.
+objects::Tick older_before();
 
 struct LatestWork {
   enum class Fate { queued, rejected, captured } fate = Fate::queued;

@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "lost_work/blocks.hpp"
+#include "lost_work/queuer.hpp"
+#include "support/bytes.hpp"
 #include "support/immortal.hpp"
 #include "support/per_thread.hpp"
 
@@ -17,8 +19,8 @@ using Fate = blocks::LatestWork::Fate;
 constexpr uint64_t in_graph = 0;
 
 struct Key {
-  uint64_t start;
-  uint64_t stack;   ///< A hash of Python's.
+  uint64_t start;   ///< Of the block; or for a foreign kernel, any address.
+  uint64_t stack;   ///< A hash of Python's, and of which parameter of which foreign kernel it is.
   uint64_t thread;  ///< A number that no later thread gets.
 
   bool operator==(const Key&) const = default;
@@ -38,13 +40,22 @@ struct Change {
   bool is_lost = false;
 };
 
+/// The memory that a change is to.
+struct Target {
+  uint64_t start = 0;
+  /// Of the block, since a later one may get its address. A foreign kernel's block is looked up only after a
+  /// fault, and must be from before this.
+  objects::Tick born = 0;
+  foreign_writes::Argument argument;
+};
+
 /// A loop that never waits makes changes without end, so only a stack's last two are kept. The first of them
 /// takes the time of any earlier one that may yet be lost.
 struct LastTwo {
   bool is_lost() const { return previous.is_lost || latest.is_lost; }
 
-  objects::Tick born = 0;  ///< Of the block, since a later one may get its address.
-  uint64_t context = 0;    ///< Of an asyncio task. A thread has none until it first needs one.
+  Target target;
+  uint64_t context = 0;  ///< Of an asyncio task. A thread has none until it first needs one.
   Change previous, latest;
   Stack stack, error;
   try_blocks::Entries entries;  ///< At the error.
@@ -52,7 +63,7 @@ struct LastTwo {
 };
 
 struct Captured {
-  objects::Tick born = 0;
+  Target target;
   Stack stack;
 };
 
@@ -61,7 +72,7 @@ struct InPlaceTable {
   std::unordered_map<Key, LastTwo, HashKey> all;
   size_t next_sweep = 0;
   objects::Tick last_fault = 0;
-  std::map<uint64_t, Captured> captured;
+  std::map<std::tuple<uint64_t, const std::string*, unsigned>, Captured> captured;
   std::atomic<bool> has_captured = false;
   std::atomic<uint64_t> threads = 0;
 };
@@ -75,22 +86,22 @@ struct OwnChanges {
 
   const uint64_t thread = ++immortal<InPlaceTable>().threads;
   Stack stack;  ///< Room for the current one.
-  std::vector<Key> open;
+  std::vector<Key> open, unwatched;
   frames::Level scope = {};
   bool is_compiled = false;
 };
 
-bool is_still_there(uint64_t start, objects::Tick born) {
-  return start == in_graph || blocks::born(start) == born;
+bool is_still_there(const Target& target) {
+  return target.start == in_graph || target.argument.kernel != nullptr ||
+         blocks::born(target.start) == target.born;
 }
 
 void sweep(InPlaceTable& table) {
   std::erase_if(table.all, [](const auto& each) {
-    const auto& [key, two] = each;
-    return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(key.start, two.born);
+    const LastTwo& two = each.second;
+    return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(two.target);
   });
-  std::erase_if(table.captured,
-                [](const auto& each) { return !is_still_there(each.first, each.second.born); });
+  std::erase_if(table.captured, [](const auto& each) { return !is_still_there(each.second.target); });
   table.next_sweep = 2 * table.all.size() + 4096;
 }
 
@@ -112,29 +123,29 @@ void open(OwnChanges& own, const Key& key, const Stack& stack, Changer changer) 
   own.open.push_back(key);
 }
 
-uint64_t hash_of(const Stack& stack) {
+/// Returns its hash.
+uint64_t copy_stack(OwnChanges& own) {
+  frames::copy_stack(own.stack);
   return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(stack.data()), stack.size() * sizeof(frames::Level)});
+      {reinterpret_cast<const char*>(own.stack.data()), own.stack.size() * sizeof(frames::Level)});
 }
 
-void record(uint64_t start, objects::Tick born, Changer changer, const FunctionRef<void()>* watch) {
-  record_progress();
-  OwnChanges& own = PerThread<OwnChanges>::get();
+/// `stack` is the hash of `own.stack`.
+void record(OwnChanges& own, uint64_t stack, const Target& target, Changer changer) {
   const blocks::LatestWork& work = blocks::latest_work();
-  frames::copy_stack(own.stack);
-  const Key key{start, hash_of(own.stack), own.thread};
+  const Key key{target.start, stack + (address_of(target.argument.kernel) << 16U) + target.argument.parameter,
+                own.thread};
   auto& table = immortal<InPlaceTable>();
-  std::unique_lock lock(table.mutex);
-  if (watch != nullptr && !table.all.contains(key) && try_blocks::take_new_positions(own.stack)) {
-    lock.unlock();
-    (*watch)();
-    lock.lock();
-  }
+  const std::lock_guard lock(table.mutex);
   if (table.all.size() >= table.next_sweep) sweep(table);
   LastTwo& two = table.all[key];
-  if (two.born != born) two = {};
-  if (two.stack.empty()) two.stack = own.stack;
-  two.born = born;
+  if (two.target.born != target.born && target.argument.kernel == nullptr) two = {};
+  if (two.stack.empty()) {
+    two.stack = own.stack;
+    if (try_blocks::take_new_positions(own.stack)) detail::is_watch_due = true;
+    if (detail::is_watch_due) own.unwatched.push_back(key);
+  }
+  two.target = target;
   two.context = frames::context();
 
   // PyTorch may tell of one operation more than once.
@@ -156,46 +167,98 @@ void record(uint64_t start, objects::Tick born, Changer changer, const FunctionR
   if (!is_ahead && was_open) std::erase(own.open, key);
 }
 
-void record_captured(uint64_t start, objects::Tick born) {
+void record(const Target& target, Changer changer) {
+  record_progress();
+  OwnChanges& own = PerThread<OwnChanges>::get();
+  record(own, copy_stack(own), target, changer);
+}
+
+void record_captured(const Target& target) {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  table.captured[start].born = born;
-  frames::copy_stack(table.captured[start].stack);
+  Captured& known = table.captured[{target.start, target.argument.kernel, target.argument.parameter}];
+  known.target = target;
+  if (target.argument.kernel == nullptr) frames::copy_stack(known.stack);
   table.has_captured = true;
 }
 
-void add_losses(const InPlaceTable& table, uint64_t start, const LastTwo& two, std::vector<Loss>& found) {
+/// Finds the block that a change was to, if that is still there and may have been written.
+class BlockFinder {
+ public:
+  std::optional<uint64_t> start_of(const Target& target) {
+    if (target.argument.kernel == nullptr)
+      return is_still_there(target) ? std::optional(target.start) : std::nullopt;
+    if (!blocks_) blocks_ = blocks::all_unlost();
+    const auto next = blocks_->upper_bound(target.start);
+    if (next == blocks_->begin()) return std::nullopt;
+    const auto& [start, block] = *std::prev(next);
+    const bool is_written =
+        target.start < block.end && block.born < target.born && !target.argument.is_const();
+    return is_written ? std::optional(start) : std::nullopt;
+  }
+
+ private:
+  std::optional<std::map<uint64_t, blocks::Extent>> blocks_;
+};
+
+void add_losses(const InPlaceTable& table, const LastTwo& two, BlockFinder& finder,
+                std::vector<Loss>& found) {
   const objects::Tick time = (two.previous.is_lost ? two.previous : two.latest).time;
-  Loss loss{start, time > two.entries.forgotten ? time : 0, two.is_new, two.stack, two.stack, two.error, {}};
-  for (const try_blocks::Entry& each : two.entries.latest) {
-    if (each.time > time) loss.entered.push_back(each.at);
-  }
-  if (start != in_graph) return found.push_back(std::move(loss));
-  for (const auto& [address, each] : table.captured) {
-    loss.start = address;
-    loss.written = each.stack;
-    if (is_still_there(address, each.born)) found.push_back(loss);
-  }
+  const auto add = [&](const Target& target, const Stack& written) {
+    const std::optional<uint64_t> start = finder.start_of(target);
+    if (!start) return;
+    found.push_back({*start,
+                     time > two.entries.forgotten ? time : 0,
+                     two.is_new,
+                     target.argument,
+                     written,
+                     two.stack,
+                     two.error,
+                     {}});
+    for (const try_blocks::Entry& each : two.entries.latest) {
+      if (each.time > time) found.back().entered.push_back(each.at);
+    }
+  };
+  if (two.target.start != in_graph) return add(two.target, two.stack);
+  for (const auto& [key, each] : table.captured) add(each.target, each.stack);
 }
 
 }  // namespace
 
-void record_change(uint64_t start, Changer changer, FunctionRef<void()> watch) {
+void record_change(uint64_t start, Changer changer) {
   const std::optional<objects::Tick> born =
       frames::position() != 0 ? blocks::born_if_older(start) : std::nullopt;
   if (!born) return;
+  const Target target{start, *born, {}};
   const bool is_captured = blocks::latest_work().fate == Fate::captured;
-  if (is_captured) record_captured(start, *born);
+  if (is_captured) record_captured(target);
   // Ahead of its work, a change may be the first thing after a capture.
-  if (!is_captured || changer != Changer::latest_work)
-    record(start, *born, changer, is_captured ? nullptr : &watch);
+  if (!is_captured || changer != Changer::latest_work) record(target, changer);
 }
 
-void before_graph_launch(FunctionRef<void()> watch) {
-  if (!immortal<InPlaceTable>().has_captured) return;
-  Stack& stack = PerThread<OwnChanges>::get().stack;
-  frames::copy_stack(stack);
-  if (try_blocks::take_new_positions(stack)) watch();
+void record_foreign_launch(std::span<const foreign_writes::Argument> arguments) {
+  // What a backward pass writes is lost with that pass, whose error goes to another thread.
+  if (arguments.empty() || frames::position() == 0 || Queuer::self().as_owner() == nullptr) return;
+  if (blocks::latest_work().fate == Fate::captured) {
+    for (const auto& each : arguments) record_captured({each.address, blocks::older_before(), each});
+    return;
+  }
+  OwnChanges& own = PerThread<OwnChanges>::get();
+  const uint64_t stack = copy_stack(own);
+  const objects::Tick now = objects::tick();
+  for (const auto& each : arguments) record(own, stack, {each.address, now, each}, Changer::latest_work);
+}
+
+void record_watch() {
+  detail::is_watch_due = false;
+  std::vector<Key>& keys = PerThread<OwnChanges>::get().unwatched;
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  for (const Key& key : std::exchange(keys, {})) {
+    // Python has not gone on since, so this is as good a time for it.
+    if (const auto found = table.all.find(key); found != table.all.end())
+      found->second.previous.time = found->second.latest.time = objects::tick();
+  }
 }
 
 void detail::record_progress(bool is_rejected) {
@@ -216,7 +279,7 @@ void detail::record_progress(bool is_rejected) {
 
 void record_graph_launch() {
   if (immortal<InPlaceTable>().has_captured && frames::position() != 0)
-    record(in_graph, 0, Changer::latest_work, nullptr);
+    record({in_graph, 0, {}}, Changer::latest_work);
 }
 
 void record_error() {
@@ -249,17 +312,17 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
 
 std::vector<Loss> take_losses() {
   std::vector<Loss> found;
+  BlockFinder finder;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  for (auto& [key, two] : table.all) {
-    if (!two.is_lost() || !is_still_there(key.start, two.born)) continue;
-    add_losses(table, key.start, two, found);
-    two.is_new = false;
+  for (auto each = table.all.begin(); each != table.all.end();) {
+    LastTwo& two = each->second;
+    const size_t before = found.size();
+    if (two.is_lost()) add_losses(table, two, finder, found);
+    const bool is_over = two.is_lost() && (!two.error.empty() || found.size() == before);
+    two.is_new &= !two.is_lost();
+    each = is_over ? table.all.erase(each) : std::next(each);
   }
-  std::erase_if(table.all, [](const auto& each) {
-    const auto& [key, two] = each;
-    return two.is_lost() && (!two.error.empty() || !is_still_there(key.start, two.born));
-  });
   return found;
 }
 

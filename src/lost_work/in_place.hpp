@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "driver/pytorch_storages.hpp"
+#include "lost_work/foreign_writes.hpp"
 #include "lost_work/place.hpp"
 #include "lost_work/try_blocks.hpp"
 #include "support/function_ref.hpp"
@@ -16,15 +17,22 @@ namespace unstick::lost_work::in_place {
 
 using try_blocks::Stack;
 
-/// All that follows is for the calling thread, except where it says so. `watch` is called first, with
-/// no lock held, if the stack may have blocks that are not watched yet: see try_blocks.hpp.
-void record_change(uint64_t start, driver::pytorch::Changer changer, FunctionRef<void()> watch);
-void before_graph_launch(FunctionRef<void()> watch);
+/// All that follows is for the calling thread, except where it says so.
+void record_change(uint64_t start, driver::pytorch::Changer changer);
+
+/// Its latest work is a kernel from outside PyTorch, with these arguments.
+void record_foreign_launch(std::span<const foreign_writes::Argument> arguments);
 
 namespace detail {
 [[gnu::tls_model("initial-exec")]] inline thread_local bool has_open = false;
+[[gnu::tls_model("initial-exec")]] inline thread_local bool is_watch_due = false;
 void record_progress(bool is_rejected);
 }  // namespace detail
+
+/// Whether the changes just recorded may be in blocks that are not watched yet: see try_blocks.hpp. If so,
+/// have them watched and call `record_watch`, before Python goes on.
+inline bool is_watch_due() { return detail::is_watch_due; }
+void record_watch();
 
 /// Call before each piece of work is recorded, and after each good wait.
 inline void record_progress(bool is_rejected = false) {
@@ -44,7 +52,8 @@ struct Loss {
   uint64_t start;
   objects::Tick time;  ///< Of the first change that may be lost, or 0 if entries since then are forgotten.
   bool is_new;         ///< No search has taken it before.
-  Stack written;       ///< Where the change is in the program: `stack`, or for a graph that of its capture.
+  foreign_writes::Argument argument;  ///< Has no kernel if the change is PyTorch's own.
+  Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.
   Stack stack;
   Stack error;    ///< Empty until there has been one.
   Stack entered;  ///< Where the error's frames have entered a block, between the change and the error.

@@ -155,15 +155,18 @@ std::optional<std::string> search(bool has_error) {
 }
 
 void watch_try_blocks() {
-  if (!python::is_running() || python::is_evaluating() || driver::is_in_call()) return;
-  python::without_lock([] {
-    try {
-      python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
-                       patience_for_install);
-    } catch (const std::runtime_error&) {
-      // A block that is not watched is taken to have run again.
-    }
-  });
+  if (!lost_work::in_place::is_watch_due() || driver::is_in_call()) return;
+  if (python::is_running() && !python::is_evaluating()) {
+    python::without_lock([] {
+      try {
+        python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
+                         patience_for_install);
+      } catch (const std::runtime_error&) {
+        // A block that is not watched is taken to have run again.
+      }
+    });
+  }
+  lost_work::in_place::record_watch();
 }
 
 bool judge_refusals() {

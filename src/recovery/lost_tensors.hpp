@@ -28,7 +28,8 @@ inline bool is_install_due() { return detail::is_install_due.load(std::memory_or
 void install();
 std::optional<std::string> search(bool has_error);
 
-/// Has the hooks watch the blocks on this thread's stack. If they fail, a change that is lost there raises.
+/// If that is due, has the hooks watch the blocks on this thread's stack. If they fail, a change that is lost
+/// there raises.
 void watch_try_blocks();
 
 /// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's. False if

@@ -2,14 +2,18 @@
 
 import asyncio
 import gc
+import linecache
 import os
+import runpy
 import signal
 import sys
+import tempfile
 import threading
 import time
 import unittest
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import product
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -20,6 +24,29 @@ from torch.testing._internal.two_tensor import TwoTensor
 BATCHES, BAD = 5, 2
 MODES = (nullcontext, torch.inference_mode)
 can_follow_blocks = unittest.skipUnless(sys.version_info >= (3, 12), "needs Python 3.12")
+
+
+LOOP = """\
+for batch in range(4):
+    try:
+        wait()
+        results[batch] = score(batch)
+    except RuntimeError:
+        continue
+"""
+
+
+@contextmanager
+def span():
+    yield
+
+
+class Timer:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        gpu.synchronize()
 
 
 class Meter:
@@ -387,6 +414,151 @@ class InPlace(Case):
                             cache(int(batch == BAD), score)
                         (gpu.synchronize, int)[batch == BAD]()
                 self.assert_stale(cache.layers[0])
+
+    def test_a_loop_within_the_block_that_counts_its_turns(self):
+        def by_a_number():
+            count = 0
+            with suppress(RuntimeError):
+                for batch in range(BATCHES):
+                    gpu.synchronize()
+                    results[batch] = self.score(batch)
+                    count += 1
+
+        def by_a_list(done):
+            while True:
+                gpu.synchronize()
+                results[len(done)] = self.score(len(done))
+                done.append(None)
+
+        def by_its_variable():
+            try:
+                for batch in range(BATCHES):
+                    gpu.synchronize()
+                    results[batch] = self.score(batch)
+            except RuntimeError:
+                return batch
+
+        for loop in (by_a_number, lambda: by_a_list([]), by_its_variable):
+            with self.subTest(loop):
+                results = gpu.upload(torch.zeros(BATCHES, 1))
+                with suppress(RuntimeError):
+                    loop()
+                self.assert_stale(results)
+
+    @can_follow_blocks
+    def test_a_loop_within_the_block_that_waits_before_it_counts(self):
+        total, count = gpu.upload(torch.zeros(1)), 0
+        with suppress(RuntimeError):
+            for batch in range(BATCHES):
+                total += self.score(batch)
+                gpu.synchronize()
+                count += 1
+        self.assertEqual((values(total), count), ([1], BAD))
+
+    def test_a_block_that_has_ended_within_the_one_that_gets_the_error(self):
+        results = gpu.upload(torch.zeros(BATCHES, 1))
+        with suppress(RuntimeError):
+            with suppress(RuntimeError):
+                results[BAD] = self.score(BAD)
+            gpu.synchronize()
+        self.assert_stale(results)
+
+    @can_follow_blocks
+    def test_a_cache_serves_on_under_managers_that_catch_nothing(self):
+        def in_spans():
+            with span():
+                cache.write(0, self.score(request))
+            with span():
+                return values(cache.layers[0][0])
+
+        def under_a_timer():
+            timer = Timer()  # Its class can't be told from the source.
+            with timer:
+                cache.write(0, self.score(request))
+            return values(cache.layers[0][0])
+
+        for answer in (in_spans, under_a_timer):
+            with self.subTest(answer):
+                cache, answers = Cache(), []
+                for request in (1, BAD, 3):  # noqa: B007
+                    with suppress(RuntimeError):
+                        answers += answer()
+                self.assertEqual(answers, [1, 3])
+
+    def test_a_script_that_is_edited_as_it_runs(self):
+        for edit_at in range(2):
+            with self.subTest(edit_at), tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+                Path(file.name).write_text(LOOP)
+
+                def score(batch, edit_at=edit_at):
+                    if batch == edit_at:
+                        Path(file.name).write_text("\n" * 2 + LOOP)
+                        linecache.checkcache(file.name)  # As to print any traceback does.
+                    return self.score(batch)
+
+                results = gpu.upload(torch.zeros(BATCHES, 1))
+                runpy.run_path(file.name, {"results": results, "score": score, "wait": gpu.synchronize})
+                self.assert_stale(results)
+
+    def test_no_finalizer_runs_on_another_thread(self):
+        class Garbage:
+            def __del__(self):
+                threads.append(threading.current_thread())
+
+        threads, total = [], gpu.upload(torch.zeros(1))
+        with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+            Path(file.name).write_text("litter(); total += 1\n" + "total\n" * 5000)
+
+            def litter():
+                gc.collect()
+                garbage = Garbage()
+                garbage.cycle = garbage
+
+            runpy.run_path(file.name, {"total": total, "litter": litter})
+        gc.collect()
+        self.assertEqual(threads, [threading.current_thread()])
+
+    def foreign_loop(self, copy, waits_before):
+        given, results = gpu.upload(torch.ones(1)), gpu.upload(torch.zeros(BATCHES))
+        for batch in range(BAD, BAD + 2):
+            with suppress(RuntimeError):
+                if waits_before:
+                    gpu.synchronize()
+                self.score(batch)
+                copy(given, results[batch:])
+                if not waits_before:
+                    gpu.synchronize()
+                    break
+        self.assertEqual(values(given), [1])
+        return results
+
+    def test_what_a_kernel_from_outside_pytorch_was_to_write(self):
+        gpu.copy_in_foreign_kernel(self.table[:1], self.table[:1])
+        self.assert_stale(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=True))
+
+    @can_follow_blocks
+    def test_such_a_kernel_in_the_block_that_gets_the_error(self):
+        self.assertEqual(values(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=False))[BAD], 0)
+
+    @on_real_gpu
+    def test_such_a_kernel_in_a_graph(self):
+        graph, given, written = torch.cuda.CUDAGraph(), torch.ones(1).cuda(), torch.zeros(1).cuda()
+        gpu.copy_in_foreign_kernel(given, written)
+        with torch.cuda.graph(graph):
+            gpu.copy_in_foreign_kernel(given, written)
+        self.foreign_loop(lambda *_: graph.replay(), waits_before=True)
+        self.assert_stale(written)
+        self.assertEqual(values(given), [1])
+
+    @on_real_gpu
+    def test_compiled_code_in_inference_mode(self):
+        with torch.inference_mode():
+            add = torch.compile(lambda given, written: written.add_(given * 2))
+            given, total = torch.ones(1).cuda(), torch.zeros(1).cuda()
+            add(given, total)
+            self.foreign_loop(lambda *_: add(given, total), waits_before=True)
+            self.assert_stale(total)
+            self.assertEqual(values(given), [1])
 
     def test_a_handler_that_native_code_calls_again(self):
         def handle(batch):

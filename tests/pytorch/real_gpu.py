@@ -34,5 +34,11 @@ def fault_in_foreign_kernel(*written):
     double.fn[(1,)](*written, 16)
 
 
+def copy_in_foreign_kernel(given, written):
+    from tuned_kernel import copy_one
+
+    copy_one[(1,)](given, written)
+
+
 def hang():
     torch.cuda._sleep(10**10)  # Cycles: under 10 s.

@@ -42,6 +42,10 @@ def kernel(name, more_parameters=""):
 
 
 insist, foreign_insist = kernel("insist"), kernel("insist", ",\n.param .u64 one,\n.param .u64 other")
+foreign_copy = driver.kernel(
+    b"_Z4copyPKfPf",
+    driver.SOURCE + b".visible .entry _Z4copyPKfPf(\n.param .u64 a,\n.param .u64 b\n)\n{\nret;\n}\n",
+)
 # A marker comes only between different launches.
 good_kernels = itertools.cycle([kernel(f"step_{n}") for n in range(3)])
 # Each operation of a real program is another instruction of Python's.
@@ -218,6 +222,11 @@ def fault_in_foreign_kernel(*written):
     global dead_at
     dead_at = recoveries()
     driver.launch(foreign_insist, c_uint64(0), *(c_uint64(each.data_ptr()) for each in written))
+
+
+def copy_in_foreign_kernel(given, written):
+    """Only its launch, which the tests always lose."""
+    driver.launch(foreign_copy, *(c_uint64(each.data_ptr()) for each in (given, written)))
 
 
 def hang():

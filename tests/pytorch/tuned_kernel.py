@@ -8,3 +8,8 @@ def double(given, doubled, most: tl.constexpr):
     offsets = tl.arange(0, 64)
     tl.device_assert(offsets < most, "too many")
     tl.store(doubled + offsets, tl.load(given + offsets) * 2)
+
+
+@triton.jit(do_not_specialize_on_alignment=("given", "written"))
+def copy_one(given, written):
+    tl.store(written, tl.load(given))

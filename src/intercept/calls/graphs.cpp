@@ -4,12 +4,9 @@
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/paced.hpp"
 #include "intercept/calls/shared_events.hpp"
-#include "intercept/guarded.hpp"
 #include "lost_work/attempt_scope.hpp"
-#include "lost_work/in_place.hpp"
 #include "lost_work/progress.hpp"
 #include "objects/memory/allocations.hpp"
-#include "recovery/lost_tensors.hpp"
 #include "recovery/runtime.hpp"
 
 namespace unstick::intercept {
@@ -59,49 +56,6 @@ void mark_launched(Executable& executable, objects::Stream* stream, const Site& 
   if (site.was_blocked()) return;
   lost_work::tracker().record(executable.last_launch.marks, stream->timeline()->marks,
                               lost_work::Queuer::self().marks);
-}
-
-CUresult queue_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
-  objects::Stream* known = objects::find_stream({stream}, target.site.per_thread);
-  Executable* executable = registry<Executable>().find({graph});
-  const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
-  if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
-  // A launch that is refused waits for nothing, so its error must not stand for the work that it names.
-  const bool may_be_refused = lost_work::Queuer::self().marks.has_news;
-  if (runs && known != nullptr) {
-    executable->follow_earlier_user(*known);
-    executable->events().for_each(Use::waits,
-                                  [&](objects::Event& each) { await_other_process(*known, each); });
-    if (!may_be_refused) record_waits(*executable, *known->timeline());
-  }
-  target.site.is_graph_launch = true;
-  const bool met_fault = target.site.has_queued;  // Then this call is being made again.
-  objects::LaunchRecord entry;
-  entry.launch.graph = executable != nullptr ? executable->revision() : 0;
-  entry.pointers.frees = objects::allocations::frees();
-  entry.stands_out = executable != nullptr && known != nullptr &&
-                     !diagnose::is_last_launch(*known->timeline(), entry.launch);
-  entry.may_wait = executable != nullptr && executable->traits.may_wait;
-  const auto in_driver = [&] { return target(graph, stream); };
-  slicing::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
-  const bool calls_back = runs && known != nullptr && executable->traits.has_host_nodes && !met_fault;
-  const auto launch = [&] {
-    const std::optional<CUresult> rejected =
-        calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
-    return rejected ? *rejected
-           : pacer != nullptr
-               ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
-               : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
-  };
-  const bool may_be_collective = runs && known != nullptr && lost_work::collectives::is_any_in_graphs();
-  const CUresult result = may_be_collective ? launch_collective(target.site, *known,
-                                                                lost_work::collectives::all_in_graphs, launch)
-                                            : launch();
-  if (runs && known != nullptr && may_be_refused && !target.site.was_blocked())
-    record_waits(*executable, *known->timeline());
-  if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)
-    mark_launched(*executable, known, target.site, met_fault);
-  return result;
 }
 
 }  // namespace
@@ -216,8 +170,46 @@ CUresult destroy_executable(Target<CUgraphExec> target, CUgraphExec executable) 
 }
 
 CUresult launch_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {
-  lost_work::in_place::before_graph_launch([] { recovery::lost_tensors::watch_try_blocks(); });
-  return guarded(target.site, Needs::state, [&] { return queue_graph(target, graph, stream); });
+  objects::Stream* known = objects::find_stream({stream}, target.site.per_thread);
+  Executable* executable = registry<Executable>().find({graph});
+  const bool runs = executable != nullptr && (known == nullptr || !is_capturing(*known));
+  if (runs && !executable->may_launch()) return CUDA_ERROR_INVALID_VALUE;
+  // A launch that is refused waits for nothing, so its error must not stand for the work that it names.
+  const bool may_be_refused = lost_work::Queuer::self().marks.has_news;
+  if (runs && known != nullptr) {
+    executable->follow_earlier_user(*known);
+    executable->events().for_each(Use::waits,
+                                  [&](objects::Event& each) { await_other_process(*known, each); });
+    if (!may_be_refused) record_waits(*executable, *known->timeline());
+  }
+  target.site.is_graph_launch = true;
+  const bool met_fault = target.site.has_queued;  // Then this call is being made again.
+  objects::LaunchRecord entry;
+  entry.launch.graph = executable != nullptr ? executable->revision() : 0;
+  entry.pointers.frees = objects::allocations::frees();
+  entry.stands_out = executable != nullptr && known != nullptr &&
+                     !diagnose::is_last_launch(*known->timeline(), entry.launch);
+  entry.may_wait = executable != nullptr && executable->traits.may_wait;
+  const auto in_driver = [&] { return target(graph, stream); };
+  slicing::Pacer* pacer = executable != nullptr ? pacer_for(target.site, known) : nullptr;
+  const bool calls_back = runs && known != nullptr && executable->traits.has_host_nodes && !met_fault;
+  const auto launch = [&] {
+    const std::optional<CUresult> rejected =
+        calls_back ? admit_host_work(target.site, *known->timeline(), nullptr, nullptr) : std::nullopt;
+    return rejected ? *rejected
+           : pacer != nullptr
+               ? launch_graph_paced(target.site, *known, *executable, entry, *pacer, in_driver)
+               : queue_launch(target.site, known, entry, [&] { return traced(known, entry, in_driver); });
+  };
+  const bool may_be_collective = runs && known != nullptr && lost_work::collectives::is_any_in_graphs();
+  const CUresult result = may_be_collective ? launch_collective(target.site, *known,
+                                                                lost_work::collectives::all_in_graphs, launch)
+                                            : launch();
+  if (runs && known != nullptr && may_be_refused && !target.site.was_blocked())
+    record_waits(*executable, *known->timeline());
+  if ((result == CUDA_SUCCESS || target.site.is_lost_work_error) && runs)
+    mark_launched(*executable, known, target.site, met_fault);
+  return result;
 }
 
 CUresult upload_graph(Target<CUgraphExec, CUstream> target, CUgraphExec graph, CUstream stream) {

@@ -9,6 +9,7 @@
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/fitted.hpp"
 #include "intercept/calls/paced.hpp"
+#include "lost_work/in_place.hpp"
 #include "lost_work/updates.hpp"
 #include "options/settings.hpp"
 #include "recovery/runtime.hpp"
@@ -114,6 +115,17 @@ struct Translation {
   return result;
 }
 
+[[gnu::noinline]] void record_foreign_launch(const objects::Kernel& kernel, const KernelLaunch& launch,
+                                             objects::LaunchRecord& entry) {
+  if (entry.launch.stamp == 0) {
+    diagnose::find_pointers(kernel, launch.parameters, launch.extra, entry.pointers);
+    lost_work::blocks::record_foreign_loss(entry.pointers);
+  }
+  if (!kernel.is_collective)
+    lost_work::in_place::record_foreign_launch(
+        lost_work::foreign_writes::pointers_given(kernel, launch.parameters, launch.extra));
+}
+
 /// PyTorch doesn't report what an operation on lists of tensors changes. Its first argument has the addresses
 /// of them all.
 void record_changed_lists(const objects::Kernel& kernel, const KernelLaunch& launch) {
@@ -171,10 +183,9 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
   }
   const bool was_queued = known.entry.launch.stamp != 0;
   if (was_queued) mark_launched(known.function->kernel(), known.stream->context());
-  if (known.entry.is_foreign && !was_queued && (result == CUDA_SUCCESS || site.is_lost_work_error))
+  if (known.entry.is_foreign && (was_queued || result == CUDA_SUCCESS || site.is_lost_work_error))
       [[unlikely]] {
-    diagnose::find_pointers(known.function->kernel(), launch.parameters, launch.extra, known.entry.pointers);
-    lost_work::blocks::record_foreign_loss(known.entry.pointers);
+    record_foreign_launch(known.function->kernel(), launch, known.entry);
   }
   if (lost_work::updates::is_watched()) [[unlikely]] {
     record_changed_lists(known.function->kernel(), launch);

@@ -6,6 +6,9 @@
 
 namespace unstick::objects {
 
+/// Lower values are far more often sizes, or pairs of them.
+inline bool may_be_address(uint64_t word) { return word >= uint64_t{1} << 40 && word < uint64_t{1} << 47; }
+
 /// The one buffer that `extra` may give in place of separate parameters.
 std::string_view packed_in(void* const* extra);
 
