@@ -15,7 +15,8 @@ WRITES = ("st", "atom", "red.", "multimem", "tensormap", "call", "cp.reduce", "c
 
 def stored_through(ptx: str) -> set[int]:
     """The parameters that any store depends on, other than through what was loaded from global memory."""
-    sources, pending = defaultdict(list), []
+    sources: dict[str, list[str]] = defaultdict(list)
+    pending = []
     for opcode, first, rest in INSTRUCTION.findall(re.sub(r"//.*", "", ptx).replace(";", ";\n")):
         if opcode.startswith(WRITES):
             pending += NAME.findall(first + rest)

@@ -1,5 +1,9 @@
-"""What the library calls, each time on a new thread. `install` and `search` return why the hooks don't work, or nothing."""
+"""What the library calls, each time on a new thread.
 
+`install` and `search` return why the hooks don't work, or nothing.
+"""
+
+import os
 import threading
 import weakref
 from contextvars import Context
@@ -17,6 +21,7 @@ import torch
 lock = threading.Lock()
 is_installed = False
 endings: dict[int, object] = {}  # Of the tasks that are owed an error.
+os.register_at_fork(after_in_child=tensors.library.unstick_python_after_fork)
 
 
 def test_allocator(has_had_report: bool) -> None:

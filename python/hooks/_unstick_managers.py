@@ -12,7 +12,9 @@ HARMLESS = re.compile(
     r"torch\..*|(.*[._])?(autocast|accumulate|no_sync|stream|open|r?lock|mutex|semaphore|condition)",
     re.IGNORECASE,
 )
-GENERATOR_CATCHES = re.compile(r"^\s*(except|with|async with|return)\b|finally:.*\breturn\b", re.MULTILINE)
+GENERATOR_CATCHES = re.compile(
+    r"^\s*(except|with|async with|return|yield from)\b|finally:.*\breturn\b", re.MULTILINE
+)
 EXIT_CATCHES = re.compile(r"\breturn\b(?! *(False|None)? *(#.*)?$)", re.MULTILINE)
 
 
@@ -31,8 +33,10 @@ def may_swallow(maker: ast.expr, file: str) -> bool:
     path = ast.unparse(maker)
     if HARMLESS.fullmatch(path):
         return False
-    with suppress(AttributeError, OSError, TypeError):
+    with suppress(Exception):  # It may be any object, and its file may have been edited.
         found = find(path, file)
+        if found.__module__.startswith("torch."):
+            return False
         if inspect.isfunction(found):
             function = inspect.unwrap(found)
             is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

@@ -143,7 +143,7 @@ def is_unreadable(position: Position) -> bool:
 
 
 def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tensors: Lines) -> bool:
-    """`entered` is where blocks have been entered between the two. Lines `of_tensors` count nothing on the host."""
+    """Blocks were `entered` between the two. The lines `of_tensors` count nothing on the host."""
 
     def has_left(block: Block) -> bool:
         has_ended = line_reached(change, error, block.depth) not in block.lines
@@ -180,10 +180,14 @@ def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
         position, end = change[depth], line_reached(change, error, depth)
         start, own = position.line, lines_in(position.code)
         for each in outline.sums if (outline := outline_at(position)) else ():
-            if each.start in own and start < each.start and (end is None or each.stop <= end):
+            if each.start in own and start <= each.start and (end is None or each.stop <= end):
                 yield position.code, each.start
 
 
+def statement_of(change: Stack) -> Stack:
+    """The one that made it, if any."""
+    return [each for each in up_to_operation(change) if "/torch/" not in each.code.co_filename][-1:]
+
+
 def is_sum(change: Stack) -> bool:
-    statements = [each for each in up_to_operation(change) if "/torch/" not in each.code.co_filename][-1:]
-    return any((outline := outline_at(each)) and each.among(outline.sums) for each in statements)
+    return any((outline := outline_at(each)) and each.among(outline.sums) for each in statement_of(change))

@@ -4,7 +4,7 @@ import ast
 import linecache
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -108,27 +108,34 @@ def root_of(target: ast.AST) -> str:
     return root_of(target.value) if isinstance(target, ast.Attribute | ast.Subscript) else name_of(target)
 
 
-def names_in(nodes: list[ast.AST]) -> set[str]:
-    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+def nodes_in(statements: list[Any]) -> Iterator[Any]:
+    """Without those of any function among them."""
+    for each in statements:
+        if not isinstance(each, FUNCTIONS):
+            yield each
+            yield from nodes_in(list(ast.iter_child_nodes(each)))
 
 
-def tallies_in(scope: Any) -> Iterator[tuple[ast.AST, list[int]]]:
-    """`scope` is a guard or a function. What it assigns is made anew each time that it runs."""
-    nodes = [each for statement in scope.body for each in ast.walk(statement)]
+def names_in(nodes: Iterable[ast.AST], use: type) -> set[str]:
+    return {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
+
+
+def tallies_in(scope: Any, function: Any) -> Iterator[tuple[ast.AST, list[int]]]:
+    """`scope` is that function or a guard in it. What it assigns is made anew each time that it runs."""
+    nodes = list(nodes_in(scope.body))
     sums = [(each, target) for each in nodes if (target := sum_target(each))]
-    stored = {each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-    if not isinstance(scope, FUNCTIONS):
-        stored -= {target for _, target in sums}
-    shared = {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
-    fresh = set(map(name_of, stored)) - shared
-    in_handlers = names_in(getattr(scope, "handlers", []))
+    counters = set() if scope is function else {target for _, target in sums}
+    fresh = names_in(set(nodes) - counters, ast.Store)
+    fresh -= {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
+    fresh -= names_in(counters, ast.Store) & names_in(set(nodes_in(function.body)) - set(nodes), ast.Load)
+    in_handlers = names_in(nodes_in(getattr(scope, "handlers", [])), ast.Load)
     for loop in (each for each in nodes if isinstance(each, ast.For | ast.AsyncFor | ast.While)):
         lines = [
-            lines_of(each).start
+            each.lineno
             for each, target in sums
-            if lines_of(each).start in lines_of(loop) and root_of(target) not in fresh
+            if each.lineno in lines_of(loop) and root_of(target) not in fresh
         ]
-        if not isinstance(loop, ast.While) and names_in([loop.target]) & in_handlers:
+        if names_in(nodes_in([loop]), ast.Store) & in_handlers:
             lines.append(0)
         if lines:
             yield loop, lines
@@ -145,7 +152,7 @@ def read_outline(source: str, file: str) -> Outline | None:
         tree = ast.parse(ESCAPES.sub("_", source))
     except SyntaxError:  # The file has changed.
         return None
-    outline = Outline()
+    outline, functions = Outline(), []
     for node in ast.walk(tree):
         outline.with_code |= {getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)}
         if any(map(is_attempt, managers_of(node))):
@@ -157,8 +164,11 @@ def read_outline(source: str, file: str) -> Outline | None:
             outline.loops.append(lines_of(node))
         elif sum_target(node):
             outline.sums.append(lines_of(node))
+        if isinstance(node, FUNCTIONS):
+            functions.append(node)
         if (catches or isinstance(node, FUNCTIONS)) and not is_library(file):
-            for loop, lines in tallies_in(node):
+            around = (each for each in reversed(functions) if lines_of(node).start in lines_of(each))
+            for loop, lines in tallies_in(node, next(around, tree)):
                 outline.tallies.append((lines_of(loop), lines))
                 add_heads(outline, loop, lines_of(loop))
     return outline if source else None

@@ -1,4 +1,4 @@
-"""Has the interpreter tell the library of each entry to a block that catches errors, or to a loop that counts.
+"""Has the interpreter report each entry to a block that catches errors, or to a loop that counts.
 
 See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor in such a block is watched.
 """

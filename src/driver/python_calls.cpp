@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <future>
 #include <memory>
+#include <utility>
 
 #include "support/background.hpp"
 #include "support/immortal.hpp"
@@ -15,6 +16,10 @@ namespace unstick::driver::python_calls {
 namespace {
 
 thread_local bool is_evaluator = false;
+
+// These two are under the interpreter's lock.
+int evaluations = 0;
+bool was_collecting = false;
 
 /// A function of the interpreter's; null if there is none.
 template <class Result, class... Parameters>
@@ -91,15 +96,12 @@ std::string evaluate_here(std::span<const Module> modules, const std::string& ex
   return text_of(checked(python().run(code.get(), globals, globals)));
 }
 
-/// The program's finalizers must not run on a thread of ours: Tk's, for one, aborts there. The caller holds
-/// the interpreter's lock, which guards the counts too.
+/// The program's finalizers must not run on a thread of ours: Tk's, for one, aborts there.
 void without_collector(FunctionRef<void()> body) {
   if (python().disable_collector.address == nullptr) return body();  // Before 3.10, where the hooks fail.
-  static int running = 0;
-  static bool was_enabled = false;
-  if (running++ == 0) was_enabled = python().disable_collector() != 0;
+  if (evaluations++ == 0) was_collecting = python().disable_collector() != 0;
   body();
-  if (--running == 0 && was_enabled) python().enable_collector();
+  if (--evaluations == 0 && was_collecting) python().enable_collector();
 }
 
 /// An interpreter that is ending unwinds any other thread that asks for its lock, which would abort here.
@@ -152,6 +154,10 @@ void* select_by_type(void* list, std::span<void* const> types) {
       return nullptr;
   }
   return found.release();
+}
+
+void after_fork() {
+  if (std::exchange(evaluations, 0) != 0 && was_collecting) python().enable_collector();
 }
 
 bool is_evaluating() { return is_evaluator; }

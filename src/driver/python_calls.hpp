@@ -31,6 +31,9 @@ std::string evaluate(std::span<const Module> modules, std::string expression, st
 /// exception set. The caller holds the interpreter's lock.
 void* select_by_type(void* list, std::span<void* const> types);
 
+/// The collector is off during an evaluation, which would never end in a child. The caller holds the lock.
+void after_fork();
+
 /// Whether the calling thread is one that `evaluate` has started.
 bool is_evaluating();
 

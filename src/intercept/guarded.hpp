@@ -12,7 +12,8 @@
 /// The shim is a guest in the program's process. Code in it may not: do more than look for the driver
 /// before the program first calls CUDA or the library; install a signal handler; let an exception out; have a
 /// static object with a destructor; or, on the way to a launch, allocate or take a lock that all threads
-/// share.
+/// share. The exception is in a PyTorch program, where lost_work/in_place.hpp follows graphs and foreign
+/// kernels.
 namespace unstick::intercept {
 
 /// Runs `body` inside a `CallScope`. If `body` meets a sticky error, recovers and runs it again.

@@ -5,7 +5,8 @@
 #include "driver/python_frames.hpp"
 #include "objects/core/clock.hpp"
 
-/// When a Python program last entered each block that catches errors. No CUDA calls.
+/// When a Python program last entered each block that catches errors, or a turn of a loop that counts. No
+/// CUDA calls.
 ///
 /// Two stacks can't show whether a block has run again between them, since a loop inside it looks the same as
 /// one around it. So python/hooks has the interpreter report the first line of such blocks, in the code that

@@ -18,6 +18,7 @@ from unittest import mock
 
 import torch
 from common import ASSERT, LOST, Case, gpu, hold_up, moved, new_thread, on_real_gpu, values
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -78,6 +79,7 @@ class InPlace(Case):
         # A kernel's first launch waits for the GPU.
         self.score(0).add_(self.score(1)).mul_(1).copy_(self.score(0)).zero_().item()
         hold_up()
+        self.table.mul_(1)  # The first change has this file parsed, which could outlast a later hold-up.
         gpu.synchronize()
 
     def score(self, batch):
@@ -420,25 +422,39 @@ class InPlace(Case):
             count = 0
             with suppress(RuntimeError):
                 for batch in range(BATCHES):
-                    gpu.synchronize()
-                    results[batch] = self.score(batch)
+                    keep(batch)
                     count += 1
 
         def by_a_list(done):
             while True:
-                gpu.synchronize()
-                results[len(done)] = self.score(len(done))
+                keep(len(done))
                 done.append(None)
 
         def by_its_variable():
             try:
                 for batch in range(BATCHES):
-                    gpu.synchronize()
-                    results[batch] = self.score(batch)
+                    keep(batch)
             except RuntimeError:
                 return batch
 
-        for loop in (by_a_number, lambda: by_a_list([]), by_its_variable):
+        def by_a_count_that_is_read_afterwards():
+            with suppress(RuntimeError):
+                count = 0
+                for batch in range(BATCHES):
+                    keep(batch)
+                    count += 1
+            return count
+
+        def by_what_it_returns(done):
+            for batch in range(BATCHES):
+                done.append(keep(batch))
+
+        def keep(batch):
+            gpu.synchronize()
+            results[batch] = self.score(batch)
+
+        loops = (by_a_number, by_its_variable, by_a_count_that_is_read_afterwards)
+        for loop in (*loops, lambda: by_a_list([]), lambda: by_what_it_returns([])):
             with self.subTest(loop):
                 results = gpu.upload(torch.zeros(BATCHES, 1))
                 with suppress(RuntimeError):
@@ -466,7 +482,7 @@ class InPlace(Case):
     @can_follow_blocks
     def test_a_cache_serves_on_under_managers_that_catch_nothing(self):
         def in_spans():
-            with span():
+            with span(), sdpa_kernel(SDPBackend.MATH):
                 cache.write(0, self.score(request))
             with span():
                 return values(cache.layers[0][0])
@@ -609,7 +625,7 @@ class InPlace(Case):
                 try:
                     step(batch)
                 finally:
-                    continue  # noqa: B012, SIM107
+                    continue  # noqa: B012
 
         for loop in (unless_it_is_another_error, as_another_class, by_a_manager, by_finally):
             with self.subTest(loop):
