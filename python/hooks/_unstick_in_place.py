@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import _unstick_tensors as tensors
 import torch
 from _unstick_foreign import written_among
-from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, statement_of, sums_since
+from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, lines_of_changes, sums_since
 from _unstick_stale import lift, make_stale, stale_of
 from _unstick_try_blocks import latest_watch_before
 
@@ -101,7 +101,7 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
     codes = code_by_address()
     stories = {each.story for each in losses}
     stacks = {each: read(each, codes) for each in {one for story in stories for one in story[1:]}}
-    of_tensors = {(each.code, each.line) for story in stories for each in statement_of(stacks[story.stack])}
+    of_tensors = lines_of_changes(stacks[each.stack] for each in stories)
 
     def is_done(story: Story) -> bool:
         change, error = stacks[story.stack], stacks[story.error]

@@ -2,17 +2,18 @@
 
 A handler knows that its own block has failed. It knows nothing of a block that had ended without an error,
 or of an earlier run of its own block. The first shows in the stacks of the change and of the error, and the
-second in the entries to that block. And if a loop within the block counts its turns, the handler takes those
+second in the entries to that block. And if a loop or a function counts its runs, the handler takes those
 that were counted as done.
 """
 
-from collections.abc import Iterator
+import linecache
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from types import CodeType
 from typing import NamedTuple
 
 from _unstick_outline import Outline, is_library, lines_in, outline_of
-from _unstick_try_blocks import was_watched, watches
+from _unstick_try_blocks import was_watched, watched_heads, watches
 
 
 class Position(NamedTuple):
@@ -85,25 +86,25 @@ def is_same_frame(earlier: Stack, later: Stack, depth: int) -> bool:
     return is_there and earlier[depth].has_frame_of(later[depth])
 
 
-def tallies_at(position: Position, of_tensors: Lines) -> list[range]:
-    outline = None if is_library(position.code.co_filename) else outline_at(position)
-    tallies = outline.tallies if outline else ()
-    return position.among(
-        [loop for loop, lines in tallies if not {(position.code, each) for each in lines} <= of_tensors]
-    )
-
-
-def is_followed(position: Position, block: range, time: int) -> bool:
-    outline = outline_at(position) if was_watched(position.code, time) else None
-    return outline is not None and any(each.block == block for each in outline.heads.values())
+def tallies_of(change: Stack, of_tensors: Lines) -> Iterator[Block]:
+    """What a model's function counts, such as a cache's length, is its state and no record of work."""
+    is_in_model = False
+    for depth, position in enumerate(change):
+        code = position.code
+        is_in_model |= code.co_name in ("forward", "_call_impl")
+        outline = None if is_library(code.co_filename) else outline_at(position)
+        for block, lines, is_loop in outline.tallies if outline else ():
+            counts = [each for each in lines if is_loop or (each >= position.line and not is_in_model)]
+            if position.among([block]) and any((code, each) not in of_tensors for each in counts):
+                yield Block(depth, block)
 
 
 def has_entered(position: Position, block: range, entered: Stack) -> bool:
-    outline = outline_at(position)
     return any(
-        head.block == block and not (head.is_with and each.offset > position.offset)
+        each.line == head.line and not (head.is_with and each.offset > position.offset)
+        for head in watched_heads(position.code, block)
         for each in entered
-        if outline and each.has_frame_of(position) and (head := outline.heads.get(each.line))
+        if each.has_frame_of(position)
     )
 
 
@@ -150,7 +151,7 @@ def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tens
         return has_ended or has_entered(change[block.depth], block.lines, entered)
 
     def may_have_left(block: Block) -> bool:
-        return has_left(block) or not is_followed(change[block.depth], block.lines, time)
+        return has_left(block) or not was_watched(change[block.depth].code, block.lines, time)
 
     if fails_as_one(change, error):
         return False
@@ -158,12 +159,7 @@ def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tens
         return True
     catcher = catcher_of(error)
     guards = [Block(depth, each) for depth, position in enumerate(change) for each in guards_at(position)]
-    tallies = [
-        Block(depth, each)
-        for depth, position in enumerate(change)
-        for each in tallies_at(position, of_tensors)
-    ]
-    if catcher and any(map(may_have_left, tallies)):
+    if catcher and any(map(may_have_left, tallies_of(change, of_tensors))):
         return True
     if catcher and catcher in guards and is_same_frame(change, error, catcher.depth):
         # A library's other blocks tell the program nothing: an event loop enters one for each step of a task.
@@ -187,6 +183,12 @@ def sums_since(change: Stack, error: Stack) -> Iterator[tuple[CodeType, int]]:
 def statement_of(change: Stack) -> Stack:
     """The one that made it, if any."""
     return [each for each in up_to_operation(change) if "/torch/" not in each.code.co_filename][-1:]
+
+
+def lines_of_changes(changes: Iterable[Stack]) -> Lines:
+    """Those that hold no other statement."""
+    lines = {(each.code, each.line) for change in changes for each in statement_of(change)}
+    return {(code, line) for code, line in lines if ";" not in linecache.getline(code.co_filename, line)}
 
 
 def is_sum(change: Stack) -> bool:

@@ -22,8 +22,17 @@ ESCAPES = re.compile(r"\\N\{[^}\n]*\}|\\[^\n{}]|\\(?=[{}])")
 class Head(NamedTuple):
     """A line that runs whenever a block is entered, or a loop begins a turn."""
 
+    line: int
     block: range
-    is_with: bool  # Then it runs at the end too.
+    is_with: bool = False  # Then it runs at the end too.
+
+
+class Tally(NamedTuple):
+    """A loop or a function that counts its runs, in something that outlives an error."""
+
+    block: range
+    lines: list[int]  # That count.
+    is_loop: bool
 
 
 @dataclass
@@ -31,9 +40,8 @@ class Outline:
     """The lines of one file."""
 
     guards: list[range] = field(default_factory=list)  # Blocks whose error the program survives.
-    # Loops that count their turns in something that outlives an error, and the lines that do so.
-    tallies: list[tuple[range, list[int]]] = field(default_factory=list)
-    heads: dict[int, Head] = field(default_factory=dict)  # Of both.
+    tallies: list[Tally] = field(default_factory=list)
+    heads: list[Head] = field(default_factory=list)  # Of both.
     attempts: list[range] = field(default_factory=list)
     loops: list[range] = field(default_factory=list)
     sums: list[range] = field(default_factory=list)  # Statements that add to something.
@@ -120,7 +128,7 @@ def names_in(nodes: Iterable[ast.AST], use: type) -> set[str]:
     return {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
 
 
-def tallies_in(scope: Any, function: Any) -> Iterator[tuple[ast.AST, list[int]]]:
+def tallies_in(scope: Any, function: Any) -> Iterator[tuple[Any, list[int]]]:
     """`scope` is that function or a guard in it. What it assigns is made anew each time that it runs."""
     nodes = list(nodes_in(scope.body))
     sums = [(each, target) for each in nodes if (target := sum_target(each))]
@@ -129,22 +137,26 @@ def tallies_in(scope: Any, function: Any) -> Iterator[tuple[ast.AST, list[int]]]
     fresh -= {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
     fresh -= names_in(counters, ast.Store) & names_in(set(nodes_in(function.body)) - set(nodes), ast.Load)
     in_handlers = names_in(nodes_in(getattr(scope, "handlers", [])), ast.Load)
+    counting = [each.lineno for each, target in sums if root_of(target) not in fresh]
+    if counting and scope is function:
+        yield function, counting
     for loop in (each for each in nodes if isinstance(each, ast.For | ast.AsyncFor | ast.While)):
-        lines = [
-            each.lineno
-            for each, target in sums
-            if each.lineno in lines_of(loop) and root_of(target) not in fresh
-        ]
+        lines = [each for each in counting if each in lines_of(loop)]
         if names_in(nodes_in([loop]), ast.Store) & in_handlers:
             lines.append(0)
         if lines:
             yield loop, lines
 
 
-def add_heads(outline: Outline, node: Any, block: range) -> None:
+def heads_of(node: Any, block: range) -> list[Head]:
     """A loop on one line has none, since that line never changes."""
+    if isinstance(node, FUNCTIONS):
+        body = node.body[ast.get_docstring(node) is not None :]
+        return [Head(each.lineno, block) for each in body if not isinstance(each, ast.Global | ast.Nonlocal)][
+            :1
+        ]
     end = max(node.body[0].lineno, node.lineno + (not isinstance(node, LOOPS)))
-    outline.heads |= dict.fromkeys(range(node.lineno, end), Head(block, bool(managers_of(node))))
+    return [Head(each, block, bool(managers_of(node))) for each in range(node.lineno, end)]
 
 
 def read_outline(source: str, file: str) -> Outline | None:
@@ -159,7 +171,7 @@ def read_outline(source: str, file: str) -> Outline | None:
             outline.attempts.append(lines_of(node))
         if catches := is_guard(node, file):
             outline.guards.append(range(lines_of(node).start, lines_of(vars(node)["body"][-1]).stop))
-            add_heads(outline, node, outline.guards[-1])
+            outline.heads += heads_of(node, outline.guards[-1])
         elif isinstance(node, LOOPS):
             outline.loops.append(lines_of(node))
         elif sum_target(node):
@@ -168,9 +180,9 @@ def read_outline(source: str, file: str) -> Outline | None:
             functions.append(node)
         if (catches or isinstance(node, FUNCTIONS)) and not is_library(file):
             around = (each for each in reversed(functions) if lines_of(node).start in lines_of(each))
-            for loop, lines in tallies_in(node, next(around, tree)):
-                outline.tallies.append((lines_of(loop), lines))
-                add_heads(outline, loop, lines_of(loop))
+            for each, lines in tallies_in(node, next(around, tree)):
+                outline.tallies.append(Tally(lines_of(each), lines, not isinstance(each, FUNCTIONS)))
+                outline.heads += heads_of(each, lines_of(each))
     return outline if source else None
 
 

@@ -1,4 +1,4 @@
-"""Has the interpreter report each entry to a block that catches errors, or to a loop that counts.
+"""Has the interpreter report each entry to a block that catches errors, or that counts its runs.
 
 See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor in such a block is watched.
 """
@@ -11,7 +11,7 @@ from traceback import walk_stack
 from types import CodeType
 from typing import Any, NamedTuple
 
-from _unstick_outline import Outline, is_library, lines_in, outline_of
+from _unstick_outline import Head, Outline, is_library, lines_in, outline_of
 from _unstick_tensors import library
 
 TOOLS = (5, 4, 3)  # The others are for debuggers, coverage and profilers.
@@ -23,6 +23,7 @@ library.unstick_python_tick.restype = c_uint64
 class Watch(NamedTuple):
     code: CodeType  # Kept, so that no other gets its address.
     outline: Outline  # The file may be edited later.
+    heads: list[Head]
     since: int
 
 
@@ -53,12 +54,13 @@ def may_catch(code: CodeType) -> bool:
 def watch(code: CodeType, line: int) -> None:
     """All of the code's blocks, if one of them holds that line."""
     outline = outline_of(code) if not is_library(code.co_filename) or may_catch(code) else None
-    heads = {each: outline.heads[each] for each in lines_in(code) & set(outline.heads)} if outline else {}
-    if outline and any(line in each.block for each in heads.values()) and (tool := own_tool()) is not None:
+    own = lines_in(code) if outline else set()
+    heads = [each for each in outline.heads if each.line in own] if outline else []
+    if outline and any(line in each.block for each in heads) and (tool := own_tool()) is not None:
         for each in heads:
-            library.unstick_python_add_first_line(py_object(code), each)
+            library.unstick_python_add_first_line(py_object(code), each.line)
         monitoring.set_local_events(tool, code, monitoring.events.LINE)
-        watches[id(code)] = Watch(code, outline, library.unstick_python_tick())
+        watches[id(code)] = Watch(code, outline, heads, library.unstick_python_tick())
 
 
 def watch_stack(thread: int) -> None:
@@ -72,5 +74,9 @@ def latest_watch_before(time: int) -> int:
     return max((each.since for each in list(watches.values()) if each.since < time), default=0)
 
 
-def was_watched(code: CodeType, time: int) -> bool:
-    return id(code) in watches and watches[id(code)].since <= time
+def watched_heads(code: CodeType, block: range) -> list[Head]:
+    return [each for each in watches[id(code)].heads if each.block == block] if id(code) in watches else []
+
+
+def was_watched(code: CodeType, block: range, time: int) -> bool:
+    return bool(watched_heads(code, block)) and watches[id(code)].since <= time

@@ -5,7 +5,7 @@
 #include "driver/python_frames.hpp"
 #include "objects/core/clock.hpp"
 
-/// When a Python program last entered each block that catches errors, or a turn of a loop that counts. No
+/// When a Python program last entered each block that catches errors, or that counts its runs. No
 /// CUDA calls.
 ///
 /// Two stacks can't show whether a block has run again between them, since a loop inside it looks the same as

@@ -449,12 +449,20 @@ class InPlace(Case):
             for batch in range(BATCHES):
                 done.append(keep(batch))
 
+        def in_a_helper(done):
+            def count(batch):
+                keep(batch)
+                done.append(batch)
+
+            for batch in range(BATCHES):
+                count(batch)
+
         def keep(batch):
             gpu.synchronize()
             results[batch] = self.score(batch)
 
         loops = (by_a_number, by_its_variable, by_a_count_that_is_read_afterwards)
-        for loop in (*loops, lambda: by_a_list([]), lambda: by_what_it_returns([])):
+        for loop in (*loops, lambda: by_a_list([]), lambda: by_what_it_returns([]), lambda: in_a_helper([])):
             with self.subTest(loop):
                 results = gpu.upload(torch.zeros(BATCHES, 1))
                 with suppress(RuntimeError):
@@ -470,6 +478,20 @@ class InPlace(Case):
                 gpu.synchronize()
                 count += 1
         self.assertEqual((values(total), count), ([1], BAD))
+
+    @can_follow_blocks
+    def test_a_helper_that_waits_before_it_counts(self):
+        def keep(batch):
+            """This line has no code."""
+            results[batch] = self.score(batch)
+            gpu.synchronize()
+            done.append(batch)
+
+        results, done = gpu.upload(torch.zeros(BATCHES, 1)), []
+        for batch in range(BATCHES):
+            with suppress(RuntimeError):
+                keep(batch)
+        self.assertEqual((values(results[:, 0]), done), ([0, 1, 0, 3, 4], [0, 1, 3, 4]))
 
     def test_a_block_that_has_ended_within_the_one_that_gets_the_error(self):
         results = gpu.upload(torch.zeros(BATCHES, 1))
@@ -663,6 +685,7 @@ class InPlace(Case):
         self.assertEqual(counted, [BAD])
         self.assert_stale(total)
 
+    @can_follow_blocks
     def test_one_that_is_changed_just_before_a_checked_wait_keeps_what_it_held(self):
         def outside_any_loop():
             with gpu.this_thread():
