@@ -83,10 +83,10 @@ def check_error(thread: int, is_gloo: bool) -> None:
         return
     if is_gloo or library.unstick_python_has_lost_collective():
         give_up("this rank has lost a collective that the others have made")
-    elif library.unstick_python_has_lost_changes():
-        give_up("this rank has lost a change to an older tensor, which the others have made")
     elif has_foreign_loss:
         give_up("this rank may have lost a kernel from outside PyTorch, whose writes the others have made")
+    elif library.unstick_python_has_lost_changes():
+        give_up("this rank has lost a change to an older tensor, which the others have made")
     elif any(each.is_in_pass for each in list(trainers.values())) or would_skip_collective(
         sys._current_frames().get(thread)
     ):
