@@ -4,8 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -409,8 +411,18 @@ const char* tsan_suppressions() { return "thread:sim::take_footprint\nthread:lib
 
 int in_child(const std::function<int()>& body) { return finish_child(start_child(body)); }
 
+static bool are_other_threads_asleep() {
+  return std::all_of(std::filesystem::directory_iterator("/proc/self/task"), {}, [](const auto& thread) {
+    std::string status;
+    std::getline(std::ifstream(thread.path() / "stat"), status);
+    return thread.path().filename() == std::to_string(gettid()) || mentions(status, ") S ");
+  });
+}
+
 pid_t start_child(const std::function<int()>& body) {
   EXPECT_FALSE(shares_process()) << must_be_alone;
+  // Unlike the C library's allocator, a sanitizer's stays locked in the child if a thread was in it.
+  EXPECT_TRUE(!is_sanitized || eventually(are_other_threads_asleep));
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {

@@ -24,12 +24,14 @@ namespace scenario {
 
 namespace board = sim::board;
 
-/// A sanitizer slows each process tenfold, so the tests that start hundreds then run one in this many.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr unsigned thinning = 5;
+constexpr bool is_sanitized = true;
 #else
-constexpr unsigned thinning = 1;
+constexpr bool is_sanitized = false;
 #endif
+
+/// A sanitizer slows each process tenfold, so the tests that start hundreds then run one in this many.
+constexpr unsigned thinning = is_sanitized ? 5 : 1;
 
 using Shape = std::array<unsigned, 3>;
 
