@@ -1,4 +1,4 @@
-"""Which parameters a kernel from outside PyTorch only reads. See src/lost_work/foreign_writes.hpp."""
+"""Which parameters a kernel from outside PyTorch only reads. See src/lost_work/targets.hpp."""
 
 import re
 import sys

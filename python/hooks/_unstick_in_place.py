@@ -22,9 +22,9 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
-import torch
 from _unstick_foreign import written_among
 from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, lines_of_changes, sums_since
+from _unstick_progress import tensors_in
 from _unstick_stale import lift, make_stale, stale_of
 from _unstick_try_blocks import latest_watch_before
 
@@ -53,6 +53,31 @@ class Loss(NamedTuple):
     is_new: bool
     parameter: tuple[str, int] | None  # Of a kernel from outside PyTorch.
     story: Story
+
+
+class Starts(NamedTuple):
+    """Of the storages that have rules of their own."""
+
+    looked_after: set[int]
+    stepped_in_graph: set[int]
+    updated_by_hand: set[int]
+    is_updating: bool  # By hand.
+
+    def excuse(self, loss: Loss) -> bool:
+        is_replay = loss.story.written != loss.story.stack
+        return (
+            loss.start in self.looked_after
+            or (loss.start in self.stepped_in_graph and is_replay)
+            or (loss.start in self.updated_by_hand and not loss.parameter)
+        )
+
+
+def start_of(storage: Any) -> int:
+    return stale.start if (stale := stale_of(storage)) else tensors.address_of(storage)
+
+
+def starts_of(some: object) -> set[int]:
+    return set(map(start_of, tensors.all_storages(list(tensors_in(some)))))
 
 
 def take_losses() -> list[Loss]:
@@ -114,31 +139,27 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
     return {each.start for each in told if each.story in done}
 
 
-def without_reads(losses: list[Loss], views: dict[int, list[Any]]) -> list[Loss]:
-    """A kernel from outside PyTorch is taken only to read a model's parameters."""
-    weights = {
-        start for start, some in views.items() if any(isinstance(each, torch.nn.Parameter) for each in some)
-    }
-    possible = [each for each in losses if not (each.parameter and each.start in weights)]
-    written = written_among({each.parameter for each in possible if each.parameter})
-    return [each for each in possible if not each.parameter or each.parameter in written]
+def without_reads(losses: list[Loss]) -> list[Loss]:
+    written = written_among({each.parameter for each in losses if each.parameter})
+    return [each for each in losses if not each.parameter or each.parameter in written]
 
 
-def judge(found: list[Any], looked_after: list[Any], losses: list[Loss], cause: str) -> list[Any]:
-    """Returns the tensors that now raise. Those that are `looked_after` have rules of their own."""
-    starts = {each.start for each in losses}
-    starts -= set(map(tensors.address_of, tensors.all_storages(looked_after)))
+def judge(found: list[Any], special: Starts, losses: list[Loss], cause: str) -> list[Any]:
+    """Returns the tensors that now raise."""
+    judged = [each for each in losses if not special.excuse(each)]
+    starts = {each.start for each in judged}
     storages, views = {}, defaultdict(list)
     for each in found if starts else ():
         for storage in tensors.storages_of(each):
-            stale = stale_of(storage)
-            if (start := stale.start if stale else tensors.address_of(storage)) in starts:
+            if (start := start_of(storage)) in starts:
                 storages[start] = storage
                 views[start].append(each)
     if not storages:
         return []
-    changes = without_reads([each for each in losses if each.start in storages], views)
+    changes = without_reads([each for each in judged if each.start in storages])
     done = taken_as_done([each for each in changes if each.story.error], losses)
+    if special.is_updating:  # Other weights may have had their turn, wherever the error comes.
+        done |= {each.start for each in changes} & special.updated_by_hand
     untold = {each.start for each in changes if not each.story.error}
     new = {each.start for each in changes if not each.story.error and each.is_new}
     message = (

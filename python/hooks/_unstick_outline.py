@@ -108,8 +108,12 @@ def is_guard(node: ast.AST, file: str) -> bool:
 def sum_target(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.AugAssign):
         return node.target
-    is_sum = isinstance(node, ast.Call) and re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
-    return getattr(vars(node)["func"], "value", node) if is_sum else None
+    if not isinstance(node, ast.Call):
+        return None
+    if re.fullmatch(r"_foreach_(add|sub)\w*_", name_of(node.func)):
+        return node.args[0] if node.args else node
+    is_sum = re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
+    return getattr(node.func, "value", node) if is_sum else None
 
 
 def root_of(target: ast.AST) -> str:
@@ -194,7 +198,15 @@ def outline_of(code: CodeType) -> Outline | None:
     """None if it has no source, or that has been edited so that its lines have moved."""
     file = code.co_filename
     lines = linecache.getlines(file)
-    if file not in outlines or outlines[file][0] is not lines:
-        outlines[file] = lines, read_outline("".join(lines), file)
-    outline = outlines[file][1]
+    read, outline = outlines.get(file, (None, None))
+    if read is not lines:
+        outline = read_outline("".join(lines), file)
+        outlines[file] = lines, outline
     return outline if outline and lines_in(code) <= outline.with_code else None
+
+
+def forget_file(file: str) -> None:
+    """Its text stays if that can't be read again, as a notebook's can't."""
+    outlines.pop(file, None)
+    if any(linecache.cache.get(file, ())[1:2]):  # The file's time.
+        linecache.cache.pop(file, None)

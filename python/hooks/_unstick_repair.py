@@ -155,14 +155,23 @@ def judge_changes(objects: list[Any], found: list[Any]) -> list[Any]:
     """Returns the tensors that now raise. A norm that has lost a change has only missed that batch."""
     if not found or not (losses := in_place.take_losses()):
         return []
-    owners = [each._buffers for each in objects if isinstance(each, NORM)] + [vars(each) for each in scalers]
-    owners += [vars(each).get("state") for each, _ in all_optimisers()]
     own = [each for each in found if isinstance(each, torch.Tensor)]
     leaves = [each for each in own if each.is_leaf and each.requires_grad]
-    is_updating_by_hand = any(not each.devices for each in list(trainers.values()))
-    trained = leaves if is_updating_by_hand else [weights_of(each) for each, _ in all_optimisers()]
-    looked_after = [*tensors_in([owners, trained, [each.grad for each in leaves]])]
-    return in_place.judge(own, looked_after + updates.saved_by_attempts(), losses, cause)
+    optimisers, everyone = all_optimisers(), list(trainers.values())
+    owners = [each._buffers for each in objects if isinstance(each, NORM)] + [vars(each) for each in scalers]
+    owners += [vars(each).get("state") for each, _ in optimisers]
+    by_hand = in_place.starts_of(leaves if any(not each.devices for each in everyone) else [])
+    special = in_place.Starts(
+        looked_after=in_place.starts_of(
+            [owners, [each.grad for each in leaves], updates.saved_by_attempts()]
+        ),
+        stepped_in_graph=in_place.starts_of(
+            [weights_of(each) for each, steps in optimisers if steps.in_graph]
+        ),
+        updated_by_hand=by_hand - in_place.starts_of([weights_of(each) for each, _ in optimisers]),
+        is_updating=any(each.round for each in everyone),
+    )
+    return in_place.judge(own, special, losses, cause)
 
 
 def judge_changes_again() -> None:

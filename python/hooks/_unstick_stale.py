@@ -73,7 +73,7 @@ def call_on_stale(function: Any, args: Any, kwargs: Any) -> Any:
         if stale_of(storage):
             flags.value = poisoned
         raise
-    tensors.library.unstick_python_forget_lost_changes(c_uint64(stale.start))
+    tensors.library.unstick_python_forget_lost_changes(c_uint64(stale.start), c_uint64(storage.nbytes()))
     lift(storage)
     return result
 

@@ -166,11 +166,13 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
     errors_before = repair.errors
     trainer.is_in_pass = True
     try:
+        library.unstick_python_begin_pass()
         result = engine(outputs, *args, **kwargs)
         if accumulates:
             trainer.checkpoint.write(devices)
         updates.begin_round(trainer)
     finally:
+        library.unstick_python_end_pass()
         with repair.lock:
             trainer.is_in_pass = False
             has_failed = repair.errors != errors_before

@@ -5,13 +5,14 @@ See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor in 
 
 import linecache
 import sys
+import weakref
 from ctypes import c_int, c_uint64, py_object
 from functools import cache
 from traceback import walk_stack
 from types import CodeType
 from typing import Any, NamedTuple
 
-from _unstick_outline import Head, Outline, is_library, lines_in, outline_of
+from _unstick_outline import Head, Outline, forget_file, is_library, lines_in, outline_of
 from _unstick_tensors import library
 
 TOOLS = (5, 4, 3)  # The others are for debuggers, coverage and profilers.
@@ -21,13 +22,14 @@ library.unstick_python_tick.restype = c_uint64
 
 
 class Watch(NamedTuple):
-    code: CodeType  # Kept, so that no other gets its address.
     outline: Outline  # The file may be edited later.
     heads: list[Head]
     since: int
 
 
+# By the address of the code.
 watches: dict[int, Watch] = {}
+seen: set[int] = set()
 
 
 @cache
@@ -60,12 +62,23 @@ def watch(code: CodeType, line: int) -> None:
         for each in heads:
             library.unstick_python_add_first_line(py_object(code), each.line)
         monitoring.set_local_events(tool, code, monitoring.events.LINE)
-        watches[id(code)] = Watch(code, outline, heads, library.unstick_python_tick())
+        watches[id(code)] = Watch(outline, heads, library.unstick_python_tick())
+
+
+def forget(address: int, file: str) -> None:
+    """A program may run generated files without end."""
+    seen.discard(address)
+    watches.pop(address, None)
+    forget_file(file)
+    library.unstick_python_forget_code(c_uint64(address))
 
 
 def watch_stack(thread: int) -> None:
     places = [(frame.f_code, line) for frame, line in walk_stack(sys._current_frames()[thread])]
-    for code, line in places if monitoring else ():
+    for code, line in places:
+        if id(code) not in seen:
+            seen.add(id(code))
+            weakref.finalize(code, forget, id(code), code.co_filename).atexit = False
         if id(code) not in watches:
             watch(code, line)
 

@@ -6,6 +6,7 @@ pass waits first, so only the latest round can be unfinished.
 
 import itertools
 import sys
+from contextlib import suppress
 from ctypes import Structure, byref, c_bool, c_uint32, c_uint64
 from typing import Any
 
@@ -102,9 +103,21 @@ def is_change_reported(probe: Any) -> bool:
     return bool(change.round and change.is_hidden == probe.is_inference())
 
 
+def is_list_reported(probe: Any) -> bool:
+    """The GPU's function refuses lists of different lengths before it looks at their device."""
+    on_gpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    library.unstick_python_begin_round(1)
+    with suppress(RuntimeError, ValueError):
+        torch.ops.aten._foreach_add_.List.redispatch(on_gpu, [probe], [])
+    library.unstick_python_begin_round(0)
+    return bool(take_change(probe.untyped_storage()).is_hidden)
+
+
 def install() -> None:
     probes = [torch.zeros(1, device="cpu")]
     with torch.inference_mode():
         probes.append(torch.zeros(1, device="cpu"))
     if library.unstick_python_watch_changes() != 0 or not all(map(is_change_reported, probes)):
         raise AssertionError("its changes to tensors can't be followed")
+    if not is_list_reported(probes[0]):
+        raise AssertionError("its changes to lists of tensors can't be followed")

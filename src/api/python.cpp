@@ -6,6 +6,7 @@
 #include "api/protection.hpp"
 #include "api/waits.hpp"
 #include "driver/python_calls.hpp"
+#include "driver/pytorch_lists.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "intercept/work.hpp"
 #include "lost_work/collectives.hpp"
@@ -156,12 +157,13 @@ UNSTICK_EXPORT int unstick_python_judge_refusals() {
 UNSTICK_EXPORT unstick_status unstick_python_watch_changes() {
   using driver::pytorch::Changer;
   return at_boundary([] {
-    driver::pytorch::watch_changes([](uint64_t start, Changer changer) {
+    driver::pytorch::watch_changes([](std::span<const uint64_t> starts, Changer changer) {
       if (changer != Changer::next_operation || lost_work::updates::is_self_test())
-        lost_work::updates::record_change(start, changer != Changer::latest_work);
-      lost_work::in_place::record_change(start, changer);
+        lost_work::updates::record_changes(starts, changer != Changer::latest_work);
+      lost_work::in_place::record_changes(starts, changer);
       recovery::lost_tensors::watch_try_blocks();
     });
+    driver::pytorch::watch_lists();
     driver::pytorch::watch_refusals([] {
       if (const auto failure = recovery::lost_tensors::before_refusal())
         unstick_python_give_up(failure->c_str());
@@ -185,9 +187,8 @@ UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uin
     for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
       const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.error),
                               StackView(each.entered)};
-      const auto& [address, kernel, parameter] = each.argument;
-      visit(each.start, each.time, each.is_new, kernel != nullptr ? kernel->c_str() : "", parameter,
-            stacks.data());
+      visit(each.start, each.time, each.is_new, each.kernel != nullptr ? each.kernel->c_str() : "",
+            each.parameter, stacks.data());
     }
   });
 }
@@ -196,6 +197,11 @@ UNSTICK_EXPORT uint64_t unstick_python_tick() { return objects::tick(); }
 
 UNSTICK_EXPORT void unstick_python_add_first_line(uint64_t code, int line) {
   at_boundary([&] { lost_work::try_blocks::add_first_line(code, line); });
+}
+
+/// That code has been freed.
+UNSTICK_EXPORT void unstick_python_forget_code(uint64_t code) {
+  if (blocks::are_followed()) lost_work::try_blocks::forget_code(code);
 }
 
 /// Returns whether to report that line again. A forked child has no use for any.
@@ -207,9 +213,18 @@ UNSTICK_EXPORT int unstick_python_has_lost_changes() { return lost_work::in_plac
 
 UNSTICK_EXPORT int unstick_python_take_foreign_loss() { return blocks::take_foreign_loss() ? 1 : 0; }
 
-UNSTICK_EXPORT void unstick_python_forget_lost_changes(uint64_t start) {
-  lost_work::in_place::forget_losses(start);
+UNSTICK_EXPORT void unstick_python_forget_lost_changes(uint64_t start, uint64_t size) {
+  lost_work::in_place::forget_losses({start, size});
 }
+
+UNSTICK_EXPORT void unstick_python_begin_pass() {
+  at_boundary([] {
+    lost_work::in_place::begin_pass();
+    recovery::lost_tensors::watch_try_blocks();
+  });
+}
+
+UNSTICK_EXPORT void unstick_python_end_pass() { lost_work::in_place::end_pass(); }
 
 /// For an error that another thread has had on the caller's behalf.
 UNSTICK_EXPORT void unstick_python_record_error() { lost_work::in_place::record_error(); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string_view>
 
@@ -20,5 +21,8 @@ struct Import {
 /// of the process keeps the C library's own functions. Returns how many slots it filled, or throws `Failure`.
 size_t rebind(void* library, std::span<const Import> imports);
 size_t rebind(uint64_t base, uint64_t dynamic_section, std::span<const Import> imports);
+
+/// Those that are wanted, among the names that `rebind` could fill in. Each is followed by a null.
+std::set<std::string_view> imported_names(void* library, bool (*is_wanted)(std::string_view));
 
 }  // namespace unstick::driver

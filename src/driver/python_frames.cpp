@@ -126,6 +126,8 @@ std::optional<Frame::Place> Frame::place() const {
                {table + bytes_offset, load_unaligned<size_t>(table + size_offset)}};
 }
 
+bool has_monitoring() { return layout() != nullptr && layout()->version >= "3.12."; }
+
 void for_each(FunctionRef<bool(Frame)> visit) {
   const Layout* known = layout();
   for (const char* frame = innermost_frame(); frame != nullptr; frame = pointer_at(frame, known->previous)) {

@@ -40,6 +40,9 @@ class Frame {
   const char* code_;
 };
 
+/// Whether the interpreter has `sys.monitoring`.
+bool has_monitoring();
+
 /// From the innermost, until `visit` returns false.
 void for_each(FunctionRef<bool(Frame)> visit);
 

@@ -55,7 +55,7 @@ std::atomic<void (*)(uint64_t, size_t)> own_resize;
 std::atomic<void (*)(const Tensor&)> own_count;
 std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
-std::atomic<void (*)(uint64_t, Changer)> change_listener;
+std::atomic<void (*)(std::span<const uint64_t>, Changer)> change_listener;
 std::array<std::atomic<Write>, write_names.size()> own_writes;
 std::atomic<FailCheck> own_fail;
 std::atomic<void (*)()> refusal_listener;
@@ -76,8 +76,7 @@ void resize_and_report(uint64_t storage, size_t size) {
 }
 
 void report_change(const Tensor& tensor, Changer changer) {
-  if (tensor->content != 0)
-    change_listener.load()(as_pointer<const Counted*>(tensor->content)->content, changer);
+  report_changes(std::array{memory_of(address_of(tensor))}, changer);
 }
 
 template <Changer By>
@@ -129,7 +128,16 @@ bool has_memory(uint64_t storage, uint64_t start) {
   return known->references != 0 && known->content == start;
 }
 
-void watch_changes(void (*listener)(uint64_t, Changer)) {
+uint64_t memory_of(uint64_t tensor) {
+  const uint64_t storage = as_pointer<const Counted*>(tensor)->content;
+  return storage != 0 ? as_pointer<const Counted*>(storage)->content : 0;
+}
+
+void report_changes(std::span<const uint64_t> starts, Changer changer) {
+  change_listener.load()(starts, changer);
+}
+
+void watch_changes(void (*listener)(std::span<const uint64_t>, Changer)) {
   find_own(own_count, "libtorch_cpu.so", count_name);
   for (size_t i = 0; i < write_names.size(); ++i) find_own(own_writes[i], "libtorch_cpu.so", write_names[i]);
   change_listener = listener;
@@ -149,7 +157,7 @@ void watch_refusals(void (*listener)()) {
 }
 
 void stop_watching() {
-  change_listener = [](uint64_t, Changer) {};
+  change_listener = [](std::span<const uint64_t>, Changer) {};
   refusal_listener = [] {};
 }
 

@@ -231,6 +231,8 @@ void record_work(objects::Timeline& timeline, Place::Point point) {
 }
 
 void record_start_of_capture() {
+  // A change may be reported ahead of the first work.
+  own_creator()->latest.fate = LatestWork::Fate::captured;
   // PyTorch has just filled its generators' seeds, on a stream that nothing waits for. Each replay fills them
   // anew.
   BlockTable& table = block_table();
@@ -243,6 +245,8 @@ void record_captured_work() {
   creator.latest.fate = LatestWork::Fate::captured;
   if (!creator.group.empty()) end_group(creator);
 }
+
+void record_end_of_capture() { own_creator()->latest.fate = LatestWork::Fate::queued; }
 
 void record_rejected_work() {
   Creator& creator = *own_creator();
@@ -273,14 +277,15 @@ std::optional<Tick> born(uint64_t start) {
   return block != nullptr && block->is_live ? std::optional(block->born) : std::nullopt;
 }
 
-std::optional<Tick> born_if_older(uint64_t start) {
+void for_each_older(std::span<const uint64_t> starts, FunctionRef<void(uint64_t, Tick)> visit) {
   const Creator& own = *own_creator();
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
-  const Block* block = table.find(start);
-  if (block == nullptr || !block->is_live) return std::nullopt;
-  const bool is_older = block->creator.get() != &own || block->born < older_before(own, table);
-  return is_older ? std::optional(block->born) : std::nullopt;
+  for (const uint64_t start : starts) {
+    const Block* block = table.find(start);
+    if (block == nullptr || !block->is_live) continue;
+    if (block->creator.get() != &own || block->born < older_before(own, table)) visit(start, block->born);
+  }
 }
 
 std::map<uint64_t, Extent> all_unlost() {

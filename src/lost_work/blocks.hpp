@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 
 #include "lost_work/place.hpp"
 #include "support/free_ranges.hpp"
@@ -48,14 +49,17 @@ void record_storage(uint64_t storage);
 void record_work(objects::Timeline& timeline, Place::Point point);
 void record_start_of_capture();
 void record_captured_work();
+void record_end_of_capture();
 void record_rejected_work();
 void record_good_wait();
 
 /// When the live block at `start` was allocated.
 std::optional<objects::Tick> born(uint64_t start);
 
-/// The same, unless a loss of the calling thread's work would put that block in doubt anyway.
-std::optional<objects::Tick> born_if_older(uint64_t start);
+/// Visits the live blocks at `starts`, unless a loss of the calling thread's work would put one in doubt
+/// anyway.
+void for_each_older(std::span<const uint64_t> starts,
+                    FunctionRef<void(uint64_t start, objects::Tick born)> visit);
 
 /// The blocks that are live and not lost, by their starts. It is slow.
 struct Extent {

@@ -5,7 +5,6 @@
 
 #include "lost_work/blocks.hpp"
 #include "lost_work/queuer.hpp"
-#include "support/bytes.hpp"
 #include "support/immortal.hpp"
 #include "support/per_thread.hpp"
 
@@ -16,18 +15,30 @@ namespace frames = driver::python_frames;
 using driver::pytorch::Changer;
 using Fate = blocks::LatestWork::Fate;
 
-constexpr uint64_t in_graph = 0;
+/// Where in the program a change is made.
+struct Origin {
+  void set_to_here() {
+    frames::copy_stack(stack);
+    hash = std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(stack.data()), stack.size() * sizeof(frames::Level)});
+    context = frames::context();
+  }
+
+  uint64_t thread = 0;   ///< A number that no later thread gets.
+  uint64_t context = 0;  ///< Of an asyncio task. A thread has none until it first needs one.
+  Stack stack = {};
+  uint64_t hash = 0;  ///< Of the stack.
+};
 
 struct Key {
-  uint64_t start;   ///< Of the block; or for a foreign kernel, any address.
-  uint64_t stack;   ///< A hash of Python's, and of which parameter of which foreign kernel it is.
-  uint64_t thread;  ///< A number that no later thread gets.
+  uint64_t targets, stack;  ///< Their hashes.
+  uint64_t thread;
 
   bool operator==(const Key&) const = default;
 };
 
 struct HashKey {
-  size_t operator()(const Key& key) const { return key.start * 31 + key.stack; }
+  size_t operator()(const Key& key) const { return key.targets * 31 + key.stack; }
 };
 
 struct Change {
@@ -38,32 +49,28 @@ struct Change {
   /// One that is recorded ahead is open until its work is over, and goes by its thread's latest work.
   std::shared_ptr<const blocks::LatestWork> open_for;
   bool is_lost = false;
-};
-
-/// The memory that a change is to.
-struct Target {
-  uint64_t start = 0;
-  /// Of the block, since a later one may get its address. A foreign kernel's block is looked up only after a
-  /// fault, and must be from before this.
-  objects::Tick born = 0;
-  foreign_writes::Argument argument;
+  bool is_taken = false;  ///< By a search, as lost.
 };
 
 /// A loop that never waits makes changes without end, so only a stack's last two are kept. The first of them
 /// takes the time of any earlier one that may yet be lost.
 struct LastTwo {
   bool is_lost() const { return previous.is_lost || latest.is_lost; }
+  bool is_new() const {
+    return (previous.is_lost && !previous.is_taken) || (latest.is_lost && !latest.is_taken);
+  }
+  bool is_replay() const { return targets.all.empty(); }
 
-  Target target;
-  uint64_t context = 0;  ///< Of an asyncio task. A thread has none until it first needs one.
+  Targets targets;
+  uint64_t context = 0;
   Change previous, latest;
   Stack stack, error;
   try_blocks::Entries entries;  ///< At the error.
-  bool is_new = true;
 };
 
 struct Captured {
   Target target;
+  const std::string* kernel = nullptr;
   Stack stack;
 };
 
@@ -74,6 +81,7 @@ struct InPlaceTable {
   objects::Tick last_fault = 0;
   std::map<std::tuple<uint64_t, const std::string*, unsigned>, Captured> captured;
   std::atomic<bool> has_captured = false;
+  std::map<uint64_t, Origin> passes;  ///< By thread.
   std::atomic<uint64_t> threads = 0;
 };
 
@@ -84,24 +92,24 @@ struct OwnChanges {
     return now && now->code == scope.code && (is_compiled || now->instruction == scope.instruction);
   }
 
-  const uint64_t thread = ++immortal<InPlaceTable>().threads;
-  Stack stack;  ///< Room for the current one.
+  // Those of the current change.
+  Origin origin{.thread = ++immortal<InPlaceTable>().threads};
+  Targets targets;
+
   std::vector<Key> open, unwatched;
   frames::Level scope = {};
   bool is_compiled = false;
 };
 
-bool is_still_there(const Target& target) {
-  return target.start == in_graph || target.argument.kernel != nullptr ||
-         blocks::born(target.start) == target.born;
-}
-
 void sweep(InPlaceTable& table) {
-  std::erase_if(table.all, [](const auto& each) {
+  TargetFinder finder;
+  std::erase_if(table.all, [&](const auto& each) {
     const LastTwo& two = each.second;
-    return (two.previous.is_settled() && two.latest.is_settled()) || !is_still_there(two.target);
+    return (two.previous.is_settled() && two.latest.is_settled()) ||
+           !(two.is_replay() || finder.is_any_left(two.targets));
   });
-  std::erase_if(table.captured, [](const auto& each) { return !is_still_there(each.second.target); });
+  std::erase_if(table.captured,
+                [&](const auto& each) { return !finder.start_of(each.second.target, each.second.kernel); });
   table.next_sweep = 2 * table.all.size() + 4096;
 }
 
@@ -123,30 +131,20 @@ void open(OwnChanges& own, const Key& key, const Stack& stack, Changer changer) 
   own.open.push_back(key);
 }
 
-/// Returns its hash.
-uint64_t copy_stack(OwnChanges& own) {
-  frames::copy_stack(own.stack);
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(own.stack.data()), own.stack.size() * sizeof(frames::Level)});
-}
-
-/// `stack` is the hash of `own.stack`.
-void record(OwnChanges& own, uint64_t stack, const Target& target, Changer changer) {
+/// Of `own.targets`. The caller holds the table's lock.
+void record(InPlaceTable& table, OwnChanges& own, const Origin& origin, Changer changer) {
   const blocks::LatestWork& work = blocks::latest_work();
-  const Key key{target.start, stack + (address_of(target.argument.kernel) << 16U) + target.argument.parameter,
-                own.thread};
-  auto& table = immortal<InPlaceTable>();
-  const std::lock_guard lock(table.mutex);
+  const Key key{own.targets.hash(), origin.hash, origin.thread};
   if (table.all.size() >= table.next_sweep) sweep(table);
   LastTwo& two = table.all[key];
-  if (two.target.born != target.born && target.argument.kernel == nullptr) two = {};
+  if (!two.is_replay() && two.targets.are_replaced_by(own.targets)) two = {};
   if (two.stack.empty()) {
-    two.stack = own.stack;
-    if (try_blocks::take_new_positions(own.stack)) detail::is_watch_due = true;
+    two.stack = origin.stack;
+    if (try_blocks::take_new_positions(origin.stack)) detail::is_watch_due = true;
     if (detail::is_watch_due) own.unwatched.push_back(key);
   }
-  two.target = target;
-  two.context = frames::context();
+  two.targets = own.targets;
+  two.context = origin.context;
 
   // PyTorch may tell of one operation more than once.
   const bool is_ahead = changer != Changer::latest_work, was_open = two.latest.open_for != nullptr;
@@ -154,6 +152,7 @@ void record(OwnChanges& own, uint64_t stack, const Target& target, Changer chang
     if (!two.previous.is_settled()) two.latest.time = two.previous.time;
     std::swap(two.previous, two.latest);
     two.latest.time = objects::tick();
+    two.latest.is_taken = false;
   }
 
   Change& change = two.latest;
@@ -167,86 +166,89 @@ void record(OwnChanges& own, uint64_t stack, const Target& target, Changer chang
   if (!is_ahead && was_open) std::erase(own.open, key);
 }
 
-void record(const Target& target, Changer changer) {
+void record_here(OwnChanges& own, Changer changer) {
   record_progress();
-  OwnChanges& own = PerThread<OwnChanges>::get();
-  record(own, copy_stack(own), target, changer);
-}
-
-void record_captured(const Target& target) {
+  own.origin.set_to_here();
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  Captured& known = table.captured[{target.start, target.argument.kernel, target.argument.parameter}];
-  known.target = target;
-  if (target.argument.kernel == nullptr) frames::copy_stack(known.stack);
-  table.has_captured = true;
+  record(table, own, own.origin, changer);
 }
 
-/// Finds the block that a change was to, if that is still there and may have been written.
-class BlockFinder {
- public:
-  std::optional<uint64_t> start_of(const Target& target) {
-    if (target.argument.kernel == nullptr)
-      return is_still_there(target) ? std::optional(target.start) : std::nullopt;
-    if (!blocks_) blocks_ = blocks::all_unlost();
-    const auto next = blocks_->upper_bound(target.start);
-    if (next == blocks_->begin()) return std::nullopt;
-    const auto& [start, block] = *std::prev(next);
-    const bool is_written =
-        target.start < block.end && block.born < target.born && !target.argument.is_const();
-    return is_written ? std::optional(start) : std::nullopt;
+/// False if there is no such pass.
+bool record_for_passes(OwnChanges& own) {
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  for (const auto& [thread, origin] : table.passes) record(table, own, origin, Changer::latest_work);
+  return !table.passes.empty();
+}
+
+void record_captured(const Targets& targets) {
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  for (const Target& each : targets.all) {
+    Captured& known = table.captured[{each.address, targets.kernel, each.parameter}];
+    known.target = each;
+    known.kernel = targets.kernel;
+    if (targets.kernel == nullptr) frames::copy_stack(known.stack);
+    table.has_captured = true;
   }
+}
 
- private:
-  std::optional<std::map<uint64_t, blocks::Extent>> blocks_;
-};
-
-void add_losses(const InPlaceTable& table, const LastTwo& two, BlockFinder& finder,
+void add_losses(const InPlaceTable& table, const LastTwo& two, TargetFinder& finder,
                 std::vector<Loss>& found) {
   const objects::Tick time = (two.previous.is_lost ? two.previous : two.latest).time;
-  const auto add = [&](const Target& target, const Stack& written) {
-    const std::optional<uint64_t> start = finder.start_of(target);
-    if (!start) return;
-    found.push_back({*start,
-                     time > two.entries.forgotten ? time : 0,
-                     two.is_new,
-                     target.argument,
-                     written,
-                     two.stack,
-                     two.error,
-                     {}});
-    for (const try_blocks::Entry& each : two.entries.latest) {
-      if (each.time > time) found.back().entered.push_back(each.at);
-    }
+  Stack entered;
+  for (const try_blocks::Entry& each : two.entries.latest) {
+    if (each.time > time) entered.push_back(each.at);
+  }
+  const auto add = [&](const Target& target, const std::string* kernel, const Stack& written) {
+    if (const std::optional<uint64_t> start = finder.start_of(target, kernel))
+      found.push_back({*start, time > two.entries.forgotten ? time : 0, two.is_new(), kernel,
+                       target.parameter, written, two.stack, two.error, entered});
   };
-  if (two.target.start != in_graph) return add(two.target, two.stack);
-  for (const auto& [key, each] : table.captured) add(each.target, each.stack);
+  for (const Target& each : two.targets.all) add(each, two.targets.kernel, two.stack);
+  if (!two.is_replay()) return;
+  for (const auto& [key, each] : table.captured) add(each.target, each.kernel, each.stack);
 }
+
+bool is_capturing() { return blocks::latest_work().fate == Fate::captured; }
 
 }  // namespace
 
-void record_change(uint64_t start, Changer changer) {
-  const std::optional<objects::Tick> born =
-      frames::position() != 0 ? blocks::born_if_older(start) : std::nullopt;
-  if (!born) return;
-  const Target target{start, *born, {}};
-  const bool is_captured = blocks::latest_work().fate == Fate::captured;
-  if (is_captured) record_captured(target);
-  // Ahead of its work, a change may be the first thing after a capture.
-  if (!is_captured || changer != Changer::latest_work) record(target, changer);
+void record_changes(std::span<const uint64_t> starts, Changer changer) {
+  if (frames::position() == 0) return;
+  OwnChanges& own = PerThread<OwnChanges>::get();
+  own.targets.set_older(starts);
+  if (own.targets.all.empty()) return;
+  if (is_capturing()) record_captured(own.targets);
+  // Ahead of its work, a change may be for another stream than the one being captured.
+  if (!is_capturing() || changer != Changer::latest_work) record_here(own, changer);
 }
 
-void record_foreign_launch(std::span<const foreign_writes::Argument> arguments) {
-  // What a backward pass writes is lost with that pass, whose error goes to another thread.
-  if (arguments.empty() || frames::position() == 0 || Queuer::self().as_owner() == nullptr) return;
-  if (blocks::latest_work().fate == Fate::captured) {
-    for (const auto& each : arguments) record_captured({each.address, blocks::older_before(), each});
-    return;
-  }
+void record_foreign_launch(const objects::Kernel& kernel, void** parameters, void** extra) {
+  const bool is_delegate = Queuer::self().as_owner() == nullptr, is_in_python = frames::position() != 0;
+  if (!is_delegate && !is_in_python) return;
   OwnChanges& own = PerThread<OwnChanges>::get();
-  const uint64_t stack = copy_stack(own);
-  const objects::Tick now = objects::tick();
-  for (const auto& each : arguments) record(own, stack, {each.address, now, each}, Changer::latest_work);
+  own.targets.set_given(kernel, parameters, extra, is_capturing() ? blocks::older_before() : objects::tick());
+  if (own.targets.all.empty()) return;
+  if (is_capturing()) return record_captured(own.targets);
+  if (is_delegate && record_for_passes(own)) return;
+  if (is_in_python) record_here(own, Changer::latest_work);
+}
+
+void begin_pass() {
+  Origin& origin = PerThread<OwnChanges>::get().origin;
+  origin.set_to_here();
+  if (try_blocks::take_new_positions(origin.stack)) detail::is_watch_due = true;
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  table.passes[origin.thread] = origin;
+}
+
+void end_pass() {
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  table.passes.erase(PerThread<OwnChanges>::get().origin.thread);
 }
 
 void record_watch() {
@@ -278,13 +280,15 @@ void detail::record_progress(bool is_rejected) {
 }
 
 void record_graph_launch() {
-  if (immortal<InPlaceTable>().has_captured && frames::position() != 0)
-    record({in_graph, 0, {}}, Changer::latest_work);
+  if (!immortal<InPlaceTable>().has_captured || frames::position() == 0) return;
+  OwnChanges& own = PerThread<OwnChanges>::get();
+  own.targets.set_older({});
+  record_here(own, Changer::latest_work);
 }
 
 void record_error() {
   record_progress();
-  const uint64_t thread = PerThread<OwnChanges>::get().thread, context = frames::context();
+  const uint64_t thread = PerThread<OwnChanges>::get().origin.thread, context = frames::context();
   Stack error;
   frames::copy_stack(error);
   const try_blocks::Entries entries = try_blocks::entries_of(error);
@@ -312,7 +316,7 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
 
 std::vector<Loss> take_losses() {
   std::vector<Loss> found;
-  BlockFinder finder;
+  TargetFinder finder;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   for (auto each = table.all.begin(); each != table.all.end();) {
@@ -320,24 +324,28 @@ std::vector<Loss> take_losses() {
     const size_t before = found.size();
     if (two.is_lost()) add_losses(table, two, finder, found);
     const bool is_over = two.is_lost() && (!two.error.empty() || found.size() == before);
-    two.is_new &= !two.is_lost();
+    for (Change* change : {&two.previous, &two.latest}) change->is_taken = change->is_lost;
     each = is_over ? table.all.erase(each) : std::next(each);
   }
   return found;
 }
 
-void forget_losses(uint64_t start) {
+void forget_losses(Range memory) {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  std::erase_if(table.all,
-                [&](const auto& each) { return each.first.start == start && each.second.is_lost(); });
+  const auto is_there = [&](const Target& target) { return memory.contains(target.address); };
+  for (auto each = table.all.begin(); each != table.all.end();) {
+    LastTwo& two = each->second;
+    const bool has_changed = two.is_lost() && std::erase_if(two.targets.all, is_there) != 0;
+    each = has_changed && two.targets.all.empty() ? table.all.erase(each) : std::next(each);
+  }
 }
 
 bool has_news() {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
   return std::any_of(table.all.begin(), table.all.end(), [](const auto& each) {
-    return each.second.is_lost() && (each.second.is_new || !each.second.error.empty());
+    return each.second.is_lost() && (each.second.is_new() || !each.second.error.empty());
   });
 }
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "driver/pytorch_storages.hpp"
-#include "lost_work/foreign_writes.hpp"
 #include "lost_work/place.hpp"
+#include "lost_work/targets.hpp"
 #include "lost_work/try_blocks.hpp"
 #include "support/function_ref.hpp"
 
@@ -18,10 +18,15 @@ namespace unstick::lost_work::in_place {
 using try_blocks::Stack;
 
 /// All that follows is for the calling thread, except where it says so.
-void record_change(uint64_t start, driver::pytorch::Changer changer);
+void record_changes(std::span<const uint64_t> starts, driver::pytorch::Changer changer);
 
-/// Its latest work is a kernel from outside PyTorch, with these arguments.
-void record_foreign_launch(std::span<const foreign_writes::Argument> arguments);
+/// Its latest work is a kernel from outside PyTorch.
+void record_foreign_launch(const objects::Kernel& kernel, void** parameters, void** extra);
+
+/// Between these two it waits for a backward pass. The engine's threads serve all passes, and their errors go
+/// to those that wait. So such a kernel of theirs counts as a change by every thread that is waiting.
+void begin_pass();
+void end_pass();
 
 namespace detail {
 [[gnu::tls_model("initial-exec")]] inline thread_local bool has_open = false;
@@ -52,7 +57,8 @@ struct Loss {
   uint64_t start;
   objects::Tick time;  ///< Of the first change that may be lost, or 0 if entries since then are forgotten.
   bool is_new;         ///< No search has taken it before.
-  foreign_writes::Argument argument;  ///< Has no kernel if the change is PyTorch's own.
+  const std::string* kernel;  ///< Null if the change is PyTorch's own.
+  unsigned parameter;
   Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.
   Stack stack;
   Stack error;    ///< Empty until there has been one.
@@ -64,6 +70,6 @@ std::vector<Loss> take_losses();
 bool has_news();
 
 /// That memory has been overwritten.
-void forget_losses(uint64_t start);
+void forget_losses(Range memory);
 
 }  // namespace unstick::lost_work::in_place

@@ -32,6 +32,7 @@ void forget_old_entries(TryBlocks& table) {
 }  // namespace
 
 bool take_new_positions(const Stack& stack) {
+  if (!driver::python_frames::has_monitoring()) return false;
   auto& table = immortal<TryBlocks>();
   const std::lock_guard lock(table.mutex);
   const size_t known = table.positions.size();
@@ -43,6 +44,13 @@ void add_first_line(uint64_t code, int line) {
   auto& table = immortal<TryBlocks>();
   const std::lock_guard lock(table.mutex);
   table.first_lines.emplace(code, line);
+}
+
+void forget_code(uint64_t code) {
+  auto& table = immortal<TryBlocks>();
+  const std::lock_guard lock(table.mutex);
+  for (std::set<Pair>* each : {&table.positions, &table.first_lines})
+    each->erase(each->lower_bound({code, 0}), each->lower_bound({code + 1, 0}));
 }
 
 bool record_line(int line) {

@@ -20,6 +20,9 @@ bool take_new_positions(const Stack& stack);
 
 void add_first_line(uint64_t code, int line);
 
+/// Another may get its address.
+void forget_code(uint64_t code);
+
 /// The caller's innermost frame has reached that line. False if no block begins there.
 bool record_line(int line);
 

@@ -23,7 +23,7 @@ struct ChangeTable {
   size_t next_sweep = 0;
 };
 
-void record(uint64_t start, bool is_ahead, uint32_t count) {
+void record(uint64_t start, bool is_ahead) {
   const std::optional<objects::Tick> born = blocks::born(start);
   if (!born && !is_self_test()) return;
   auto& table = immortal<ChangeTable>();
@@ -41,7 +41,7 @@ void record(uint64_t start, bool is_ahead, uint32_t count) {
   }
   using Fate = blocks::LatestWork::Fate;
   const blocks::LatestWork& latest = blocks::latest_work();
-  change.count += count;
+  ++change.count;
   change.is_lost = !is_ahead && latest.fate == Fate::rejected;
   change.is_hidden = is_ahead || latest.fate == Fate::captured;
   change.is_recent = true;
@@ -50,11 +50,10 @@ void record(uint64_t start, bool is_ahead, uint32_t count) {
 
 }  // namespace
 
-void record_change(uint64_t start, bool is_ahead) {
-  if (is_watched()) record(start, is_ahead, 1);
+void record_changes(std::span<const uint64_t> starts, bool is_ahead) {
+  if (detail::round == 0) return;
+  for (const uint64_t each : starts) record(each, is_ahead);
 }
-
-void record_possible_change(uint64_t word) { record(word, false, 0); }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   auto& table = immortal<ChangeTable>();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "lost_work/place.hpp"
 #include "support/function_ref.hpp"
 
@@ -26,16 +28,12 @@ inline thread_local uint64_t round = 0;
 
 /// For the calling thread. Round 0 ends the watch.
 inline void begin_round(uint64_t round) { detail::round = round; }
-inline bool is_watched() { return detail::round != 0; }
 
 /// python/hooks tests the reports in the first round, with a tensor on the host, which is no block.
 inline bool is_self_test() { return detail::round == 1; }
 
-/// The thread's latest work changes the memory at `start`, or later work will if `is_ahead`.
-void record_change(uint64_t start, bool is_ahead);
-
-/// It may change the block that starts at this word, if there is one.
-void record_possible_change(uint64_t word);
+/// The thread's latest work changes the memory at `starts`, or later work will if `is_ahead`.
+void record_changes(std::span<const uint64_t> starts, bool is_ahead);
 
 /// Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);

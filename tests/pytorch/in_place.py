@@ -6,26 +6,21 @@ import linecache
 import os
 import runpy
 import signal
-import sys
 import tempfile
 import threading
 import time
 import unittest
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from unittest import mock
 
 import torch
-from common import ASSERT, LOST, Case, gpu, hold_up, moved, new_thread, on_real_gpu, values
+from changes import BAD, BATCHES, MODES, Changes, can_follow_blocks
+from common import ASSERT, gpu, hold_up, moved, new_thread, on_real_gpu, values
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding
 from torch.testing._internal.two_tensor import TwoTensor
-
-BATCHES, BAD = 5, 2
-MODES = (nullcontext, torch.inference_mode)
-can_follow_blocks = unittest.skipUnless(sys.version_info >= (3, 12), "needs Python 3.12")
-
 
 LOOP = """\
 for batch in range(4):
@@ -71,32 +66,13 @@ class Cache(torch.nn.Module):
         self.write(position, value)
 
 
-class InPlace(Case):
-    def setUp(self):
-        super().setUp()
-        self.table = gpu.upload(torch.arange(100.0)[:, None])
-        self.ids = [gpu.upload(torch.tensor([each])) for each in (*range(BATCHES), 1000)]
-        # A kernel's first launch waits for the GPU.
-        self.score(0).add_(self.score(1)).mul_(1).copy_(self.score(0)).zero_().item()
-        hold_up()
-        self.table.mul_(1)  # The first change has this file parsed, which could outlast a later hold-up.
-        gpu.synchronize()
-
-    def score(self, batch):
-        if batch == BAD:
-            hold_up()
-        return embedding(self.ids[-1 if batch == BAD else batch], self.table)[0]
-
+class InPlace(Changes):
     def made_stale(self, tensor):
         for batch in (BAD, 1):
             with suppress(RuntimeError):
                 gpu.synchronize()
                 tensor.add_(self.score(batch))
         return tensor
-
-    def assert_stale(self, tensor):
-        with self.assertRaisesRegex(RuntimeError, f"{LOST}.*CUDA_ERROR_ASSERT.*change to it in place"):
-            values(tensor)
 
     def test_a_total_of_batches_that_seemed_to_succeed(self):
         for mode in MODES:
@@ -556,47 +532,19 @@ class InPlace(Case):
         gc.collect()
         self.assertEqual(threads, [threading.current_thread()])
 
-    def foreign_loop(self, copy, waits_before):
-        given, results = gpu.upload(torch.ones(1)), gpu.upload(torch.zeros(BATCHES))
-        for batch in range(BAD, BAD + 2):
-            with suppress(RuntimeError):
-                if waits_before:
-                    gpu.synchronize()
-                self.score(batch)
-                copy(given, results[batch:])
-                if not waits_before:
-                    gpu.synchronize()
-                    break
-        self.assertEqual(values(given), [1])
-        return results
-
-    def test_what_a_kernel_from_outside_pytorch_was_to_write(self):
-        gpu.copy_in_foreign_kernel(self.table[:1], self.table[:1])
-        self.assert_stale(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=True))
-
     @can_follow_blocks
-    def test_such_a_kernel_in_the_block_that_gets_the_error(self):
-        self.assertEqual(values(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=False))[BAD], 0)
+    def test_generated_files_leave_nothing(self):
+        def run_files(count):
+            for _ in range(count):
+                with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+                    Path(file.name).write_text(LOOP)
+                    runpy.run_path(file.name, {"results": results, "score": float, "wait": gpu.synchronize})
+            gc.collect()
+            return len(gc.get_objects())
 
-    @on_real_gpu
-    def test_such_a_kernel_in_a_graph(self):
-        graph, given, written = torch.cuda.CUDAGraph(), torch.ones(1).cuda(), torch.zeros(1).cuda()
-        gpu.copy_in_foreign_kernel(given, written)
-        with torch.cuda.graph(graph):
-            gpu.copy_in_foreign_kernel(given, written)
-        self.foreign_loop(lambda *_: graph.replay(), waits_before=True)
-        self.assert_stale(written)
-        self.assertEqual(values(given), [1])
-
-    @on_real_gpu
-    def test_compiled_code_in_inference_mode(self):
-        with torch.inference_mode():
-            add = torch.compile(lambda given, written: written.add_(given * 2))
-            given, total = torch.ones(1).cuda(), torch.zeros(1).cuda()
-            add(given, total)
-            self.foreign_loop(lambda *_: add(given, total), waits_before=True)
-            self.assert_stale(total)
-            self.assertEqual(values(given), [1])
+        results = gpu.upload(torch.zeros(BATCHES, 1))
+        before = run_files(5)
+        self.assertLess(run_files(50) - before, 50)
 
     def test_a_handler_that_native_code_calls_again(self):
         def handle(batch):

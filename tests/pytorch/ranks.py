@@ -290,8 +290,13 @@ class Unmodified(OnEachRank):
     @unittest.skipUnless(RANK == 1, "one rank is enough")
     def test_a_lost_change_or_backward_pass_is_sticky(self):
         model, ids = Model(has_norm=True), gpu.upload(torch.arange(3))
-        flag = gpu.upload(torch.zeros(1))
-        for change in (lambda: flag.fill_(1), lambda: model(Batch(ids, None))):
+        flag, total = (gpu.upload(torch.zeros(1)) for _ in range(2))
+        changes = (
+            lambda: flag.fill_(1),
+            lambda: torch._foreach_zero_([total]),
+            lambda: model(Batch(ids, None)),
+        )
+        for change in changes:
             self.assertIn("lost a change", self.reasons_to_give_up(gpu.fault, change))
 
         given, written = gpu.upload(torch.zeros(64)), gpu.upload(torch.zeros(64))

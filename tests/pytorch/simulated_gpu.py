@@ -11,7 +11,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from ctypes import CDLL, byref, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import CDLL, byref, c_int64, c_size_t, c_uint64, c_void_p, memmove
 from types import SimpleNamespace
 
 import torch
@@ -119,6 +119,37 @@ def written_by(function, args, kwargs):
             yield from tree_leaves(args[index] if index < len(args) else kwargs.get(each.name))
 
 
+class EachOfList(TorchDispatchMode):
+    """Like the GPU's one kernel for a whole list, it tells PyTorch of no change."""
+
+    has_run = None
+
+    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+        if not (function._schema.is_mutable and is_on_gpu(args[0])):
+            return function(*args, **kwargs or {})
+        tensor, storage = args[0], args[0].untyped_storage()
+        copy = tensor.new_empty(0).set_(
+            storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+        function(copy, *args[1:], **kwargs or {})
+        if self.has_run is None:
+            self.has_run = launch([], next(good_kernels), 1)
+        if self.has_run:
+            memmove(storage.data_ptr(), copy.untyped_storage().data_ptr(), storage.nbytes())
+        return tensor
+
+
+def change_list(function, args, kwargs):
+    """Through PyTorch's function for the GPU, which takes the tensors one by one if any has gaps."""
+
+    def padded(some):
+        return [*some, torch.ones(4, dtype=some[0].dtype)[::2] if isinstance(some[0], torch.Tensor) else 1]
+
+    args = [padded(each) if isinstance(each, list) else each for each in args]
+    with EachOfList():
+        function.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA), *args, **kwargs)
+
+
 class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -139,6 +170,9 @@ class Operations(TorchDispatchMode):
             value = function(*args)
             synchronize()
             return value
+
+        if function.__name__.startswith("_foreach_") and function._schema.is_mutable:
+            return change_list(function, args, kwargs)
 
         is_bad = function is aten.embedding.default and bool((args[1] >= len(args[0])).any())
         if is_bad:
@@ -225,7 +259,10 @@ def fault_in_foreign_kernel(*written):
 
 
 def copy_in_foreign_kernel(given, written):
-    """Only its launch, which the tests always lose."""
+    """Only its launch: nothing is copied."""
+    if torch._C._current_graph_task_id() != -1:
+        return engine.submit(copy_in_foreign_kernel, given, written).result()
+    context.use()
     driver.launch(foreign_copy, *(c_uint64(each.data_ptr()) for each in (given, written)))
 
 

@@ -67,6 +67,9 @@ class TensorsOnSimulator(OnSimulator):
     def test_changes_in_place_with_no_lag(self):
         self.run_cases("in_place.py", lag=0)
 
+    def test_each_kind_of_writer(self):
+        self.run_cases("writers.py")
+
 
 class TrainingOnSimulator(OnSimulator):
     def test_cases(self):
@@ -220,6 +223,9 @@ class TensorsOnGpu(OnGpu):
 
     def test_changes_in_place(self):
         self.python(CASES / "in_place.py", launcher=self.launcher)
+
+    def test_each_kind_of_writer(self):
+        self.python(CASES / "writers.py", launcher=self.launcher)
 
     def test_with_the_other_allocators(self):
         for setting in ("expandable_segments:True", "backend:cudaMallocAsync"):

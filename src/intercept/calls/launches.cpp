@@ -3,17 +3,14 @@
 #include "diagnose/audience.hpp"
 #include "diagnose/evidence.hpp"
 #include "diagnose/launch_details.hpp"
-#include "driver/pytorch_storages.hpp"
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/collectives.hpp"
 #include "intercept/calls/events.hpp"
 #include "intercept/calls/fitted.hpp"
 #include "intercept/calls/paced.hpp"
 #include "lost_work/in_place.hpp"
-#include "lost_work/updates.hpp"
 #include "options/settings.hpp"
 #include "recovery/runtime.hpp"
-#include "support/bytes.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -122,20 +119,7 @@ struct Translation {
     lost_work::blocks::record_foreign_loss(entry.pointers);
   }
   if (!kernel.is_collective)
-    lost_work::in_place::record_foreign_launch(
-        lost_work::foreign_writes::pointers_given(kernel, launch.parameters, launch.extra));
-}
-
-/// PyTorch doesn't report what an operation on lists of tensors changes. Its first argument has the addresses
-/// of them all.
-void record_changed_lists(const objects::Kernel& kernel, const KernelLaunch& launch) {
-  const auto* layout = kernel.known_parameters();
-  if (!driver::pytorch::may_change_lists(kernel.name()) || layout == nullptr || layout->empty()) return;
-  const objects::GivenArguments given(*layout, launch.parameters, launch.extra);
-  const auto* lists = static_cast<const char*>(given.at(0));
-  for (size_t at = 0; lists != nullptr && at + sizeof(uint64_t) <= layout->front().size;
-       at += sizeof(uint64_t))
-    lost_work::updates::record_possible_change(load_unaligned<uint64_t>(lists + at));
+    lost_work::in_place::record_foreign_launch(kernel, launch.parameters, launch.extra);
 }
 
 }  // namespace
@@ -186,9 +170,6 @@ CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_d
   if (known.entry.is_foreign && (was_queued || result == CUDA_SUCCESS || site.is_lost_work_error))
       [[unlikely]] {
     record_foreign_launch(known.function->kernel(), launch, known.entry);
-  }
-  if (lost_work::updates::is_watched()) [[unlikely]] {
-    record_changed_lists(known.function->kernel(), launch);
   }
   return result;
 }

@@ -58,7 +58,8 @@ CUresult begin_capture(const Site& site, CUstream stream, CUgraph into, Function
   const std::lock_guard no_synchronising(captures::gate());
   const CUresult result = in_driver();
   if (result == CUDA_SUCCESS && known != nullptr) captures::begin(*known, {into});
-  if (lost_work::blocks::are_followed()) lost_work::blocks::record_start_of_capture();
+  if (result == CUDA_SUCCESS && lost_work::blocks::are_followed())
+    lost_work::blocks::record_start_of_capture();
   return result;
 }
 
@@ -85,7 +86,10 @@ CUresult end_capture(Target<CUstream, CUgraph*> target, CUstream stream, CUgraph
     return result;
 
   const captures::Ended ended = captures::mark_ended(*known);
-  if (result == CUDA_SUCCESS && lost_work::blocks::are_followed()) confirm_if_idle(*known);
+  if (lost_work::blocks::are_followed()) {
+    lost_work::blocks::record_end_of_capture();
+    if (result == CUDA_SUCCESS) confirm_if_idle(*known);
+  }
   const bool has_graph = result == CUDA_SUCCESS && graph != nullptr && *graph != nullptr;
   const bool is_kept = has_graph || (result == CUDA_SUCCESS && ended.is_programs_own());
   if (!is_kept || ended.was_invalidated) {

@@ -1,0 +1,204 @@
+"""A lost change to an older tensor is noticed, whatever was to make it. The program doesn't import unstick."""
+
+import unittest
+from contextlib import suppress
+
+import torch
+from changes import BAD, BATCHES, MODES, Changes, can_follow_blocks
+from common import ASSERT, gpu, new_thread, on_real_gpu, values
+from torch import optim
+from torch.nn import Parameter
+
+
+def some_tensors(value=0.0):
+    return [gpu.upload(torch.full([1], value)) for _ in range(3)]
+
+
+class Writers(Changes):
+    def setUp(self):
+        super().setUp()
+        # A kernel's first launch waits for the GPU.
+        gpu.copy_in_foreign_kernel(self.table[:1], self.table[:1])
+        torch._foreach_add_(some_tensors(), some_tensors())
+        gpu.synchronize()
+
+    def lose(self, change):
+        """In a turn that seems to succeed."""
+        for batch in (1, BAD, 1):
+            with suppress(RuntimeError):
+                gpu.synchronize()
+                self.score(batch)
+                change()
+        gpu.synchronize()
+
+
+class Lists(Writers):
+    def test_averages_of_the_weights(self):
+        for mode in MODES:
+            with self.subTest(mode), mode():
+                averages, weights = some_tensors(), some_tensors(8.0)
+                self.lose(lambda: torch._foreach_lerp_(averages, weights, 0.5))  # noqa: B023
+                for each in averages:
+                    self.assert_stale(each)
+                self.assertEqual([values(each) for each in weights], [[8]] * 3)
+
+    def test_copies_and_one_that_is_then_overwritten(self):
+        copies, given = some_tensors(), some_tensors(8.0)
+        self.lose(lambda: torch._foreach_copy_(copies, given))
+        self.assertEqual(values(copies[0].copy_(given[0])), [8])
+        self.assert_stale(copies[1])
+
+    def test_an_operation_that_only_reads(self):
+        given = some_tensors(8.0)
+        self.lose(lambda: torch._foreach_add(given, 1))
+        self.assertEqual([values(each) for each in given], [[8]] * 3)
+
+    @can_follow_blocks
+    def test_totals_are_right_if_each_batch_waits_before_it_is_counted(self):
+        totals, count = some_tensors(), 0
+        for batch in range(BATCHES):
+            with suppress(RuntimeError):
+                torch._foreach_add_(totals, [self.score(batch)] * 3)
+                gpu.synchronize()
+                count += 1
+        self.assertEqual(([values(each) for each in totals], count), ([[8]] * 3, 4))
+
+    def test_totals_that_the_host_has_counted_before_it_waits(self):
+        totals, count = some_tensors(), 0
+        for batch in range(BAD + 1):
+            with suppress(RuntimeError):
+                torch._foreach_add_(totals, [self.score(batch)] * 3)
+                count += 1
+                gpu.synchronize()
+        self.assert_stale(totals[0])
+
+    @on_real_gpu
+    def test_the_parts_of_a_split(self):
+        parts, whole = some_tensors(), torch.ones(3).cuda()
+        self.lose(lambda: torch.split_with_sizes_copy(whole, [1] * 3, out=parts))
+        self.assert_stale(parts[2])
+        self.assertEqual(values(whole), [1] * 3)
+
+    @on_real_gpu
+    def test_the_first_operation_of_a_graph(self):
+        for add in (torch._foreach_add_, lambda some, amount: some[0].add_(amount)):
+            with self.subTest(add), torch.inference_mode():
+                graph, totals = torch.cuda.CUDAGraph(), some_tensors()
+                add(totals, 1)
+                with torch.cuda.graph(graph):
+                    add(totals, 1)
+                self.lose(graph.replay)
+                self.assert_stale(totals[0])
+
+    @on_real_gpu
+    def test_the_operation_with_the_most_arguments_gets_them_all(self):
+        def stepped(**options):
+            weight = Parameter(torch.arange(4.0).cuda())
+            optimiser = optim.AdamW([weight], 0.1, (0.5, 0.6), 0.2, 0.3, True, maximize=True, **options)
+            for each in (3, 1):
+                weight.grad = weight.detach() * each
+                optimiser.step()
+            return weight
+
+        torch.testing.assert_close(stepped(fused=True), stepped(foreach=False))
+
+
+class Weights(Writers):
+    def test_a_change_outside_the_optimisers_step(self):
+        def train():
+            weight.sum().backward()
+            optimiser.step()
+            self.lose(lambda: weight.data.clamp_(-1, 1))
+
+        weight = Parameter(gpu.upload(torch.ones(1)))
+        optimiser = optim.SGD([weight], lr=0.1)
+        with new_thread() as run:
+            run(train)
+        self.assert_stale(weight)
+
+    def test_an_update_by_hand_in_a_kernel_from_outside_pytorch(self):
+        def update():
+            (weights[0] + weights[1]).backward()
+            gpu.copy_in_foreign_kernel(weights[0].grad, weights[0])
+            gpu.synchronize()
+            self.score(BAD)
+            gpu.copy_in_foreign_kernel(weights[1].grad, weights[1])
+            gpu.synchronize()
+
+        weights = [Parameter(each) for each in some_tensors()]
+        with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
+            run(update)
+        self.assert_stale(weights[1])
+
+
+class ForeignKernels(Writers):
+    def foreign_loop(self, copy, waits_before, kind=torch.as_tensor):
+        given, results = kind(gpu.upload(torch.ones(1))), kind(gpu.upload(torch.zeros(BATCHES)))
+        for batch in range(BAD, BAD + 2):
+            with suppress(RuntimeError):
+                if waits_before:
+                    gpu.synchronize()
+                self.score(batch)
+                copy(given, results[batch:])
+                if not waits_before:
+                    gpu.synchronize()
+                    break
+        self.assertEqual(values(given), [1])
+        return results
+
+    def test_what_a_kernel_from_outside_pytorch_was_to_write(self):
+        for kind in (torch.as_tensor, Parameter):
+            with self.subTest(kind):
+                self.assert_stale(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=True, kind=kind))
+
+    @can_follow_blocks
+    def test_such_a_kernel_in_the_block_that_gets_the_error(self):
+        self.assertEqual(values(self.foreign_loop(gpu.copy_in_foreign_kernel, waits_before=False))[BAD], 0)
+
+    @on_real_gpu
+    def test_such_a_kernel_in_a_graph(self):
+        graph, given, written = torch.cuda.CUDAGraph(), torch.ones(1).cuda(), torch.zeros(1).cuda()
+        gpu.copy_in_foreign_kernel(given, written)
+        with torch.cuda.graph(graph):
+            gpu.copy_in_foreign_kernel(given, written)
+        self.foreign_loop(lambda *_: graph.replay(), waits_before=True)
+        self.assert_stale(written)
+        self.assertEqual(values(given), [1])
+
+    @on_real_gpu
+    def test_compiled_code_in_inference_mode(self):
+        with torch.inference_mode():
+            add = torch.compile(lambda given, written: written.add_(given * 2))
+            given, total = torch.ones(1).cuda(), torch.zeros(1).cuda()
+            add(given, total)
+            self.foreign_loop(lambda *_: add(given, total), waits_before=True)
+            self.assert_stale(total)
+            self.assertEqual(values(given), [1])
+
+    def written_by_passes(self, waits_before):
+        def keep(gradient):
+            self.score(batch)
+            gpu.copy_in_foreign_kernel(gradient, kept[batch:])
+
+        kept, given = gpu.upload(torch.zeros(BATCHES)), gpu.upload(torch.ones(1)).requires_grad_()
+        for batch in range(BAD - 1, BAD + 2):  # noqa: B007
+            with suppress(RuntimeError):
+                if waits_before:
+                    gpu.synchronize()
+                doubled = given * 2
+                doubled.register_hook(keep)
+                torch.autograd.grad(doubled, given)
+                if not waits_before:
+                    gpu.synchronize()
+        return kept
+
+    def test_such_a_kernel_in_a_backward_pass_that_seemed_to_succeed(self):
+        self.assert_stale(self.written_by_passes(waits_before=True))
+
+    @can_follow_blocks
+    def test_such_a_kernel_in_a_backward_pass_whose_block_gets_the_error(self):
+        self.assertEqual(values(self.written_by_passes(waits_before=False))[BAD], 0)
+
+
+if __name__ == "__main__":
+    unittest.main()
