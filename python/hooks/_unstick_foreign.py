@@ -13,6 +13,14 @@ NAME = re.compile(r"[%A-Za-z_$][\w$]*")
 WRITES = ("st", "atom", "red.", "multimem", "tensormap", "call", "cp.reduce", "cp.async.bulk")
 
 
+Given = tuple[str, int]  # A kernel's name, and the number of a parameter.
+
+
+def given_as(kernel: bytes, parameter: int) -> Given | None:
+    """The library gives no name for PyTorch's own operations."""
+    return (kernel.decode(errors="replace"), parameter) if kernel else None
+
+
 def stored_through(ptx: str) -> set[int]:
     """The parameters that any store depends on, other than through what was loaded from global memory."""
     sources: dict[str, list[str]] = defaultdict(list)
@@ -48,8 +56,8 @@ def known_writes(kernels: set[str]) -> Iterator[tuple[str, set[int] | None]]:
             yield name, stored_through(ptx) if ptx else None
 
 
-def written_among(parameters: set[tuple[str, int]]) -> set[tuple[str, int]]:
-    """Each is a kernel's name and a number. Several kernels may have one name."""
+def written_among(parameters: set[Given]) -> set[Given]:
+    """Several kernels may have one name."""
     writes = defaultdict(list)
     for name, numbers in known_writes({name for name, _ in parameters}) if parameters else ():
         writes[name].append(numbers)

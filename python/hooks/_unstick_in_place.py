@@ -22,12 +22,21 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
-from _unstick_foreign import written_among
-from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, lines_of_changes, sums_since
+from _unstick_foreign import Given, given_as, written_among
+from _unstick_moved_on import (
+    Position,
+    Stack,
+    fails_as_one,
+    has_moved_on,
+    is_sum,
+    lines_of_changes,
+    sums_since,
+)
 from _unstick_progress import tensors_in
 from _unstick_stale import lift, make_stale, stale_of
 from _unstick_try_blocks import latest_watch_before
 
+PLAIN, UPDATE, PASS = range(3)  # As in src/lost_work/in_place.hpp.
 LEVEL = struct.Struct("3Q")  # A frame, its code and its instruction.
 
 
@@ -35,7 +44,7 @@ class RawStack(Structure):
     _fields_ = (("levels", c_void_p), ("depth", c_size_t))
 
 
-Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, c_char_p, c_uint, POINTER(RawStack))
+Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, c_uint, c_char_p, c_uint, POINTER(RawStack))
 
 
 class Story(NamedTuple):
@@ -51,25 +60,9 @@ class Story(NamedTuple):
 class Loss(NamedTuple):
     start: int
     is_new: bool
-    parameter: tuple[str, int] | None  # Of a kernel from outside PyTorch.
+    phase: int
+    parameter: Given | None  # Of a kernel from outside PyTorch.
     story: Story
-
-
-class Starts(NamedTuple):
-    """Of the storages that have rules of their own."""
-
-    looked_after: set[int]
-    stepped_in_graph: set[int]
-    updated_by_hand: set[int]
-    is_updating: bool  # By hand.
-
-    def excuse(self, loss: Loss) -> bool:
-        is_replay = loss.story.written != loss.story.stack
-        return (
-            loss.start in self.looked_after
-            or (loss.start in self.stepped_in_graph and is_replay)
-            or (loss.start in self.updated_by_hand and not loss.parameter)
-        )
 
 
 def start_of(storage: Any) -> int:
@@ -83,10 +76,12 @@ def starts_of(some: object) -> set[int]:
 def take_losses() -> list[Loss]:
     found = []
 
-    def visit(start: int, time: int, is_new: bool, kernel: bytes, parameter: int, stacks: Any) -> None:
+    def visit(
+        start: int, time: int, is_new: bool, phase: int, kernel: bytes, parameter: int, stacks: Any
+    ) -> None:
         levels = (string_at(each.levels, each.depth * LEVEL.size) for each in stacks[:4])
-        given = (kernel.decode(errors="replace"), parameter) if kernel else None
-        found.append(Loss(start, is_new, given, Story(latest_watch_before(time), *levels)))
+        story = Story(latest_watch_before(time), *levels)
+        found.append(Loss(start, is_new, phase, given_as(kernel, parameter), story))
 
     if tensors.library.unstick_python_take_lost_changes(Visit(visit)) != 0:
         raise AssertionError("the lost changes to tensors can't be listed")
@@ -120,7 +115,7 @@ def read(levels: bytes, codes: dict[int, CodeType]) -> Stack:
     return stack[shells[-1] + 1 :] if shells else stack
 
 
-def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
+def taken_as_done(told: list[Loss], losses: list[Loss], by_hand: set[int]) -> set[int]:
     if not told:
         return set()
     codes = code_by_address()
@@ -136,7 +131,11 @@ def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
         return is_sum(stacks[story.written]) and not of_tensors >= set(sums_since(change, error))
 
     done = set(filter(is_done, {each.story for each in told}))
-    return {each.start for each in told if each.story in done}
+    # Hooks that update the weights during a pass may have updated some.
+    in_pass = [each for each in told if each.phase == PASS and each.start in by_hand and not each.parameter]
+    return {each.start for each in told if each.story in done} | {
+        each.start for each in in_pass if not fails_as_one(stacks[each.story.stack], stacks[each.story.error])
+    }
 
 
 def without_reads(losses: list[Loss]) -> list[Loss]:
@@ -144,9 +143,19 @@ def without_reads(losses: list[Loss]) -> list[Loss]:
     return [each for each in losses if not each.parameter or each.parameter in written]
 
 
-def judge(found: list[Any], special: Starts, losses: list[Loss], cause: str) -> list[Any]:
-    """Returns the tensors that now raise."""
-    judged = [each for each in losses if not special.excuse(each)]
+def judge(
+    found: list[Any], looked_after: set[int], by_hand: set[int], losses: list[Loss], cause: str
+) -> list[Any]:
+    """Returns the tensors that now raise. Those that are `looked_after` have rules of their own.
+
+    So has PyTorch's own update of a weight that is trained `by_hand`.
+    """
+    judged = [
+        each
+        for each in losses
+        if each.start not in looked_after
+        and not (each.start in by_hand and each.phase == UPDATE and not each.parameter)
+    ]
     starts = {each.start for each in judged}
     storages, views = {}, defaultdict(list)
     for each in found if starts else ():
@@ -157,9 +166,7 @@ def judge(found: list[Any], special: Starts, losses: list[Loss], cause: str) -> 
     if not storages:
         return []
     changes = without_reads([each for each in judged if each.start in storages])
-    done = taken_as_done([each for each in changes if each.story.error], losses)
-    if special.is_updating:  # Other weights may have had their turn, wherever the error comes.
-        done |= {each.start for each in changes} & special.updated_by_hand
+    done = taken_as_done([each for each in changes if each.story.error], losses, by_hand)
     untold = {each.start for each in changes if not each.story.error}
     new = {each.start for each in changes if not each.story.error and each.is_new}
     message = (

@@ -143,6 +143,14 @@ def is_unreadable(position: Position) -> bool:
     return may_have_handlers(position) and not is_own and outline_at(position) is None
 
 
+def is_cleaning_up(position: Position) -> bool:
+    """A handler takes that as done, even in its own block."""
+    outline = outline_at(position) if may_have_handlers(position) else None
+    return position.code.co_name in ("__exit__", "__aexit__") or bool(
+        outline and position.among(outline.cleanups)
+    )
+
+
 def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tensors: Lines) -> bool:
     """Blocks were `entered` between the two. The lines `of_tensors` count nothing on the host."""
 
@@ -155,7 +163,7 @@ def has_moved_on(change: Stack, time: int, error: Stack, entered: Stack, of_tens
 
     if fails_as_one(change, error):
         return False
-    if any(map(is_unreadable, change)):
+    if any(is_unreadable(each) or is_cleaning_up(each) for each in change):
         return True
     catcher = catcher_of(error)
     guards = [Block(depth, each) for depth, position in enumerate(change) for each in guards_at(position)]

@@ -43,6 +43,7 @@ class Outline:
     tallies: list[Tally] = field(default_factory=list)
     heads: list[Head] = field(default_factory=list)  # Of both.
     attempts: list[range] = field(default_factory=list)
+    cleanups: list[range] = field(default_factory=list)  # After `finally`.
     loops: list[range] = field(default_factory=list)
     sums: list[range] = field(default_factory=list)  # Statements that add to something.
     with_code: set[int] = field(default_factory=set)
@@ -108,6 +109,9 @@ def is_guard(node: ast.AST, file: str) -> bool:
 def sum_target(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.AugAssign):
         return node.target
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp):
+        operands = map(ast.unparse, (node.value.left, node.value.right))
+        return node.targets[0] if ast.unparse(node.targets[0]) in operands else None
     if not isinstance(node, ast.Call):
         return None
     if re.fullmatch(r"_foreach_(add|sub)\w*_", name_of(node.func)):
@@ -173,6 +177,7 @@ def read_outline(source: str, file: str) -> Outline | None:
         outline.with_code |= {getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)}
         if any(map(is_attempt, managers_of(node))):
             outline.attempts.append(lines_of(node))
+        outline.cleanups += map(lines_of, getattr(node, "finalbody", ()))
         if catches := is_guard(node, file):
             outline.guards.append(range(lines_of(node).start, lines_of(vars(node)["body"][-1]).stop))
             outline.heads += heads_of(node, outline.guards[-1])

@@ -20,6 +20,7 @@ SIMPLE_STEPS = 16
 
 library = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
 library.unstick_python_new_word.restype = c_uint64
+library.unstick_python_tick.restype = c_uint64
 library.cuStreamWriteValue32_v2.argtypes = (c_void_p, c_uint64, c_uint32, c_uint32)
 write_checkpoint = library.unstick_python_checkpoint
 write_checkpoint.argtypes = (c_uint64, c_void_p)
@@ -61,8 +62,13 @@ class StepInGraph:
 
     def __init__(self) -> None:
         self.address = library.unstick_python_new_word()
+        self.began_at = 0
 
     def capture(self, is_updating: bool) -> None:
+        if is_updating:
+            self.began_at = library.unstick_python_tick()
+        else:
+            library.unstick_python_forget_captured(c_uint64(self.began_at))
         stream = torch.cuda.current_stream().cuda_stream
         if error := library.cuStreamWriteValue32_v2(stream, self.address, is_updating, 0):
             raise RuntimeError(
@@ -101,6 +107,10 @@ class Trainer:
     def must_wait_before_pass(self) -> bool:
         """Otherwise a micro-batch's error would come from a later one, and lose them both."""
         return self.simple_steps < SIMPLE_STEPS or self.passes > self.passes_at_step
+
+    def must_wait_after_pass(self, has_run_extension: bool) -> bool:
+        """No step's wait may follow. A later error would fail an update by hand, or an extension's inputs."""
+        return not self.devices or (has_run_extension and self.simple_steps < SIMPLE_STEPS)
 
 
 class Steps:

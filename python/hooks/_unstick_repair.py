@@ -42,7 +42,7 @@ is_any_damaged = False
 
 def poison_weights(some: list[Any], during: str) -> None:
     message = (
-        f"{cause}, during {during}. The weights may be half updated, so make the model and any optimiser "
+        f"{cause}, perhaps during {during}. The weights may be half updated, so make the model and any optimiser "
         "again, and then load a checkpoint"
     )
     for each in some:
@@ -157,21 +157,11 @@ def judge_changes(objects: list[Any], found: list[Any]) -> list[Any]:
         return []
     own = [each for each in found if isinstance(each, torch.Tensor)]
     leaves = [each for each in own if each.is_leaf and each.requires_grad]
-    optimisers, everyone = all_optimisers(), list(trainers.values())
     owners = [each._buffers for each in objects if isinstance(each, NORM)] + [vars(each) for each in scalers]
-    owners += [vars(each).get("state") for each, _ in optimisers]
-    by_hand = in_place.starts_of(leaves if any(not each.devices for each in everyone) else [])
-    special = in_place.Starts(
-        looked_after=in_place.starts_of(
-            [owners, [each.grad for each in leaves], updates.saved_by_attempts()]
-        ),
-        stepped_in_graph=in_place.starts_of(
-            [weights_of(each) for each, steps in optimisers if steps.in_graph]
-        ),
-        updated_by_hand=by_hand - in_place.starts_of([weights_of(each) for each, _ in optimisers]),
-        is_updating=any(each.round for each in everyone),
-    )
-    return in_place.judge(own, special, losses, cause)
+    owners += [vars(each).get("state") for each, _ in all_optimisers()]
+    looked_after = in_place.starts_of([owners, [each.grad for each in leaves], updates.saved_by_attempts()])
+    stepped = in_place.starts_of([weights_of(each) for each, _ in all_optimisers()])
+    return in_place.judge(own, looked_after, in_place.starts_of(leaves) - stepped, losses, cause)
 
 
 def judge_changes_again() -> None:

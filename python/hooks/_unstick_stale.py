@@ -35,8 +35,8 @@ def make_stale(storage: Any, views: list[Any], is_final: bool, message: str) -> 
     tensors.poison(storage, message)
     storage._unstick_stale = stale
     for each in views:
-        if type(each) is torch.Tensor and each.layout == torch.strided:
-            each.__class__ = StaleTensor
+        if type(each) in STALE_KINDS and each.layout == torch.strided:
+            each.__class__ = STALE_KINDS[type(each)]
             stale.views.append(weakref.ref(each))
 
 
@@ -45,7 +45,7 @@ def lift(storage: Any) -> None:
         tensors.flags_of(storage).value = stale.healthy_flags
         for each in stale.views:
             if (view := each()) is not None:
-                view.__class__ = torch.Tensor
+                view.__class__ = torch.nn.Parameter if isinstance(view, StaleParameter) else torch.Tensor
 
 
 def overwrites_all(function: Any, args: Any) -> bool:
@@ -93,3 +93,10 @@ class StaleTensor(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (use_uncompiled if "torch._dynamo" in sys.modules else use)(function, args, kwargs or {})
+
+
+class StaleParameter(StaleTensor, torch.nn.Parameter):  # type: ignore[misc]
+    pass
+
+
+STALE_KINDS = {torch.Tensor: StaleTensor, torch.nn.Parameter: StaleParameter}

@@ -172,7 +172,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
             trainer.checkpoint.write(devices)
         updates.begin_round(trainer)
     finally:
-        library.unstick_python_end_pass()
+        has_run_extension = library.unstick_python_end_pass()
         with repair.lock:
             trainer.is_in_pass = False
             has_failed = repair.errors != errors_before
@@ -186,6 +186,8 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
             repair.repair(live_objects(*repair.KINDS), is_first=False, thread=trainer.thread)
     if has_failed:
         raise RuntimeError(f"unstick: the backward pass was lost to a CUDA error: {repair.cause}")
+    if trainer.must_wait_after_pass(has_run_extension):
+        wait(devices)
     return result
 
 

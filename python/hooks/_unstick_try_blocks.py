@@ -1,6 +1,6 @@
 """Has the interpreter report each entry to a block that catches errors, or that counts its runs.
 
-See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor in such a block is watched.
+See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor, or run a backward pass, is watched.
 """
 
 import linecache
@@ -53,12 +53,11 @@ def may_catch(code: CodeType) -> bool:
     return any("except" in each or "suppress" in each for each in lines)
 
 
-def watch(code: CodeType, line: int) -> None:
-    """All of the code's blocks, if one of them holds that line."""
+def watch(code: CodeType) -> None:
     outline = outline_of(code) if not is_library(code.co_filename) or may_catch(code) else None
     own = lines_in(code) if outline else set()
     heads = [each for each in outline.heads if each.line in own] if outline else []
-    if outline and any(line in each.block for each in heads) and (tool := own_tool()) is not None:
+    if outline and heads and (tool := own_tool()) is not None:
         for each in heads:
             library.unstick_python_add_first_line(py_object(code), each.line)
         monitoring.set_local_events(tool, code, monitoring.events.LINE)
@@ -74,13 +73,12 @@ def forget(address: int, file: str) -> None:
 
 
 def watch_stack(thread: int) -> None:
-    places = [(frame.f_code, line) for frame, line in walk_stack(sys._current_frames()[thread])]
-    for code, line in places:
+    for code in [frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])]:
         if id(code) not in seen:
             seen.add(id(code))
             weakref.finalize(code, forget, id(code), code.co_filename).atexit = False
         if id(code) not in watches:
-            watch(code, line)
+            watch(code)
 
 
 def latest_watch_before(time: int) -> int:

@@ -7,11 +7,12 @@ pass waits first, so only the latest round can be unfinished.
 import itertools
 import sys
 from contextlib import suppress
-from ctypes import Structure, byref, c_bool, c_uint32, c_uint64
+from ctypes import POINTER, PYFUNCTYPE, Structure, c_bool, c_char_p, c_uint, c_uint32, c_uint64
 from typing import Any
 
 import _unstick_tensors as tensors
 import torch
+from _unstick_foreign import Given, given_as, written_among
 from _unstick_progress import Trainer
 from _unstick_tensors import library
 
@@ -31,6 +32,9 @@ class Change(Structure):
     )
 
 
+Visit = PYFUNCTYPE(None, c_char_p, c_uint, POINTER(Change))
+
+
 def begin_round(trainer: Trainer) -> None:
     """After a backward pass of this thread's."""
     if not trainer.devices:
@@ -44,10 +48,27 @@ def end_rounds(trainer: Trainer) -> None:
     library.unstick_python_begin_round(0)
 
 
-def take_change(storage: Any) -> Change:
-    change = Change()
-    library.unstick_python_take_change(c_uint64(tensors.address_of(storage)), byref(change))
-    return change
+def take_changes(storage: Any) -> dict[Given | None, Change]:
+    found = {}
+
+    def visit(kernel: bytes, parameter: int, change: Any) -> None:
+        found[given_as(kernel, parameter)] = Change.from_buffer_copy(change.contents)
+
+    if library.unstick_python_take_changes(c_uint64(tensors.address_of(storage)), Visit(visit)) != 0:
+        raise AssertionError("the changes to weights can't be listed")
+    return found
+
+
+def changes_to(weights: list[Any]) -> list[tuple[Any, Change]]:
+    """One that has had none gets an empty one."""
+    placed = [(weight, storage) for weight in weights for storage in tensors.storages_of(weight)]
+    taken = {key: take_changes(each) for key, each in {each._cdata: each for _, each in placed}.items()}
+    writers = {None, *written_among({given for each in taken.values() for given in each if given})}
+    return [
+        (weight, change)
+        for weight, storage in placed
+        for change in [each for by, each in taken[storage._cdata].items() if by in writers] or [Change()]
+    ]
 
 
 def open_snapshots() -> list[Any]:
@@ -81,9 +102,7 @@ def left_out(changed: list[tuple[Any, Change]], changes: list[tuple[Any, Change]
 
 def half_updated(weights: list[Any], trainers: list[Trainer], failing: Trainer | None) -> list[Any]:
     """`failing` is getting an error, which may be cutting its update short."""
-    placed = [(weight, storage) for weight in weights for storage in tensors.storages_of(weight)]
-    of_storage = {key: take_change(each) for key, each in {each._cdata: each for _, each in placed}.items()}
-    changes = [(weight, of_storage[storage._cdata]) for weight, storage in placed]
+    changes = changes_to(weights)
     found = []
     for trainer in (each for each in trainers if each.round):
         changed = [(weight, each) for weight, each in changes if each.round == trainer.round]
@@ -99,7 +118,7 @@ def is_change_reported(probe: Any) -> bool:
         probe.add_(1)
     library.unstick_python_begin_round(0)
     # Each is reported ahead of its operation. Outside inference mode, the count must follow that.
-    change = take_change(probe.untyped_storage())
+    change = take_changes(probe.untyped_storage()).get(None, Change())
     return bool(change.round and change.is_hidden == probe.is_inference())
 
 
@@ -110,7 +129,7 @@ def is_list_reported(probe: Any) -> bool:
     with suppress(RuntimeError, ValueError):
         torch.ops.aten._foreach_add_.List.redispatch(on_gpu, [probe], [])
     library.unstick_python_begin_round(0)
-    return bool(take_change(probe.untyped_storage()).is_hidden)
+    return bool(take_changes(probe.untyped_storage())[None].is_hidden)
 
 
 def install() -> None:

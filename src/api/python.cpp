@@ -179,16 +179,15 @@ struct StackView {
 };
 
 /// `visit` is given the fields of each `in_place::Loss`.
-UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(void (*visit)(uint64_t start, uint64_t time,
-                                                                             bool is_new, const char* kernel,
-                                                                             unsigned parameter,
-                                                                             const StackView* four_stacks)) {
+UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(
+    void (*visit)(uint64_t start, uint64_t time, bool is_new, lost_work::in_place::Phase, const char* kernel,
+                  unsigned parameter, const StackView* four_stacks)) {
   return at_boundary([&] {
     for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
       const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.error),
                               StackView(each.entered)};
-      visit(each.start, each.time, each.is_new, each.kernel != nullptr ? each.kernel->c_str() : "",
-            each.parameter, stacks.data());
+      visit(each.start, each.time, each.is_new, each.phase,
+            each.kernel != nullptr ? each.kernel->c_str() : "", each.parameter, stacks.data());
     }
   });
 }
@@ -206,7 +205,9 @@ UNSTICK_EXPORT void unstick_python_forget_code(uint64_t code) {
 
 /// Returns whether to report that line again. A forked child has no use for any.
 UNSTICK_EXPORT int unstick_python_record_line(uint64_t /*code*/, int line) {
-  return blocks::are_followed() && lost_work::try_blocks::record_line(line) ? 1 : 0;
+  if (!blocks::are_followed() || !lost_work::try_blocks::record_line(line)) return 0;
+  lost_work::in_place::record_entry();
+  return 1;
 }
 
 UNSTICK_EXPORT int unstick_python_has_lost_changes() { return lost_work::in_place::has_news() ? 1 : 0; }
@@ -217,6 +218,10 @@ UNSTICK_EXPORT void unstick_python_forget_lost_changes(uint64_t start, uint64_t 
   lost_work::in_place::forget_losses({start, size});
 }
 
+UNSTICK_EXPORT void unstick_python_forget_captured(uint64_t since) {
+  lost_work::in_place::forget_captured(since);
+}
+
 UNSTICK_EXPORT void unstick_python_begin_pass() {
   at_boundary([] {
     lost_work::in_place::begin_pass();
@@ -224,15 +229,23 @@ UNSTICK_EXPORT void unstick_python_begin_pass() {
   });
 }
 
-UNSTICK_EXPORT void unstick_python_end_pass() { lost_work::in_place::end_pass(); }
+UNSTICK_EXPORT int unstick_python_end_pass() { return lost_work::in_place::end_pass() ? 1 : 0; }
 
 /// For an error that another thread has had on the caller's behalf.
 UNSTICK_EXPORT void unstick_python_record_error() { lost_work::in_place::record_error(); }
 
 UNSTICK_EXPORT void unstick_python_begin_round(uint64_t round) { lost_work::updates::begin_round(round); }
 
-UNSTICK_EXPORT void unstick_python_take_change(uint64_t start, lost_work::updates::Change* change) {
-  *change = lost_work::updates::take_change(start);
+UNSTICK_EXPORT unstick_status unstick_python_take_changes(uint64_t start,
+                                                          void (*visit)(const char* kernel,
+                                                                        unsigned parameter,
+                                                                        const lost_work::updates::Change*)) {
+  return at_boundary([&] {
+    lost_work::updates::take_changes(start,
+                                     [&](const std::string* kernel, unsigned parameter, const auto& change) {
+                                       visit(kernel != nullptr ? kernel->c_str() : "", parameter, &change);
+                                     });
+  });
 }
 
 /// If a fault takes any of the work that is on `stream` now, the next search has a verdict for `key`.

@@ -22,8 +22,9 @@ struct List {
   size_t count;
 };
 
-// An operation's first argument is the list that it changes. The others differ, so every register that may
-// hold one is passed on, and more of the stack than any of them takes. That is harmless on x86-64.
+// An operation changes the list that comes first; a fused optimiser's state goes with that. The others
+// differ, so every register that may hold one is passed on, and more of the stack than any of them takes.
+// That is harmless on x86-64.
 using Words = std::array<uint64_t, 2>;
 using Reals = std::array<double, 2>;
 using OnStack = std::array<uint64_t, 16>;

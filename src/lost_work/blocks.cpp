@@ -123,7 +123,7 @@ struct BlockTable {
   std::map<uint64_t, Judged> judged;
   uint64_t verdicts = 0;
   bool has_foreign_loss = false;
-  Tick last_fault = 0;
+  std::atomic<Tick> last_fault = 0;
   std::atomic<Tick> last_wait = 0;  ///< Of any thread.
 
   /// A search of `all` follows three pointers, which the rest of an operation has pushed out of the cache.
@@ -157,7 +157,8 @@ bool is_at(const Creator& creator, uint64_t position) {
 }
 
 Tick older_before(const Creator& creator, const BlockTable& table) {
-  return std::max(creator.last_wait, table.last_fault);
+  // A delegate never waits: the thread that it works for does.
+  return std::max(creator.is_delegate ? table.last_wait.load() : creator.last_wait, table.last_fault.load());
 }
 
 Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) {
@@ -166,10 +167,7 @@ Verdict judge(const Block& block, FunctionRef<bool(const Place&)> has_finished) 
   if (block.is_open)
     return !creator->has_work || has_finished(creator->latest.place) ? Verdict::intact : Verdict::lost;
   if (!has_finished(block.place)) return Verdict::lost;
-  // A delegate never waits: the thread that it works for does.
-  const Tick waited = creator->is_delegate ? block_table().last_wait.load() : creator->last_wait;
-  const bool is_settled =
-      block.born < std::max(waited, block_table().last_fault) && block.place.is_confirmed();
+  const bool is_settled = block.born < older_before(*creator, block_table()) && block.place.is_confirmed();
   return is_settled || has_finished(creator->latest.place) ? Verdict::intact : block.if_doubtful;
 }
 
@@ -309,6 +307,11 @@ Tick older_before() {
 const LatestWork& latest_work() { return own_creator()->latest; }
 
 std::shared_ptr<const LatestWork> shared_latest_work() { return {own_creator(), &own_creator()->latest}; }
+
+bool was_latest_work_hit() {
+  const LatestWork& work = latest_work();
+  return work.fate == LatestWork::Fate::rejected || work.place.point.stamp < block_table().last_fault;
+}
 
 void expect(Range range, Place place, Verdict otherwise) {
   BlockTable& table = block_table();

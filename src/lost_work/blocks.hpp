@@ -80,6 +80,9 @@ struct LatestWork {
 const LatestWork& latest_work();
 std::shared_ptr<const LatestWork> shared_latest_work();
 
+/// For an operation that has just ended: its launch was turned away, or was the call that met the fault.
+bool was_latest_work_hit();
+
 /// `range` is whole once the work at `place` has finished, and gets `otherwise` if that work is lost. With no
 /// timeline, the work is lost already.
 void expect(Range range, Place place, Verdict otherwise);

@@ -5,6 +5,7 @@
 
 #include "lost_work/blocks.hpp"
 #include "lost_work/queuer.hpp"
+#include "lost_work/updates.hpp"
 #include "support/immortal.hpp"
 #include "support/per_thread.hpp"
 
@@ -21,13 +22,21 @@ struct Origin {
     frames::copy_stack(stack);
     hash = std::hash<std::string_view>()(
         {reinterpret_cast<const char*>(stack.data()), stack.size() * sizeof(frames::Level)});
+    hash += try_blocks::codes_forgotten();
     context = frames::context();
+  }
+
+  /// On a thread of the engine's, as if `pass` had called it.
+  Origin within(const Origin& pass) const {
+    Origin whole{pass.thread, pass.context, stack, hash * 31 + pass.hash};
+    whole.stack.insert(whole.stack.end(), pass.stack.begin(), pass.stack.end());
+    return whole;
   }
 
   uint64_t thread = 0;   ///< A number that no later thread gets.
   uint64_t context = 0;  ///< Of an asyncio task. A thread has none until it first needs one.
   Stack stack = {};
-  uint64_t hash = 0;  ///< Of the stack.
+  uint64_t hash = 0;  ///< Of the stack. It differs for new code at a freed one's address.
 };
 
 struct Key {
@@ -63,6 +72,7 @@ struct LastTwo {
 
   Targets targets;
   uint64_t context = 0;
+  Phase phase = Phase::plain;
   Change previous, latest;
   Stack stack, error;
   try_blocks::Entries entries;  ///< At the error.
@@ -71,17 +81,23 @@ struct LastTwo {
 struct Captured {
   Target target;
   const std::string* kernel = nullptr;
-  Stack stack;
+  uint64_t thread = 0;  ///< That first captured it, and when.
+  objects::Tick time = 0;
+  Stack stack = {};
+};
+
+struct Pass {
+  Origin origin;
+  bool has_run_extension = false;
 };
 
 struct InPlaceTable {
   Mutex<LockKind::in_place> mutex;
   std::unordered_map<Key, LastTwo, HashKey> all;
   size_t next_sweep = 0;
-  objects::Tick last_fault = 0;
   std::map<std::tuple<uint64_t, const std::string*, unsigned>, Captured> captured;
   std::atomic<bool> has_captured = false;
-  std::map<uint64_t, Origin> passes;  ///< By thread.
+  std::map<uint64_t, Pass> passes;  ///< By thread.
   std::atomic<uint64_t> threads = 0;
 };
 
@@ -100,6 +116,8 @@ struct OwnChanges {
   frames::Level scope = {};
   bool is_compiled = false;
 };
+
+thread_local bool has_changed_since_entry = false;
 
 void sweep(InPlaceTable& table) {
   TargetFinder finder;
@@ -145,6 +163,9 @@ void record(InPlaceTable& table, OwnChanges& own, const Origin& origin, Changer 
   }
   two.targets = own.targets;
   two.context = origin.context;
+  two.phase = updates::is_watched() ? Phase::update : Phase::plain;
+  if (table.passes.contains(origin.thread)) two.phase = Phase::pass;
+  has_changed_since_entry = true;
 
   // PyTorch may tell of one operation more than once.
   const bool is_ahead = changer != Changer::latest_work, was_open = two.latest.open_for != nullptr;
@@ -156,9 +177,7 @@ void record(InPlaceTable& table, OwnChanges& own, const Origin& origin, Changer 
   }
 
   Change& change = two.latest;
-  // The operation's own launch may be the call that met the fault.
-  const bool was_hit = work.fate == Fate::rejected || work.place.point.stamp < table.last_fault;
-  change.is_lost = (was_open && change.is_lost) || (!is_ahead && was_hit);
+  change.is_lost = (was_open && change.is_lost) || (!is_ahead && blocks::was_latest_work_hit());
   change.open_for = is_ahead ? blocks::shared_latest_work() : nullptr;
   if (work.place.timeline) change.place.move_to(*work.place.timeline, work.place.point);
   if (is_ahead && !was_open) open(own, key, two.stack, changer);
@@ -169,27 +188,29 @@ void record(InPlaceTable& table, OwnChanges& own, const Origin& origin, Changer 
 void record_here(OwnChanges& own, Changer changer) {
   record_progress();
   own.origin.set_to_here();
+  const bool is_delegate = Queuer::self().as_owner() == nullptr;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  record(table, own, own.origin, changer);
+  if (is_delegate && !table.passes.empty()) {
+    for (auto& [thread, pass] : table.passes) {
+      record(table, own, own.origin.within(pass.origin), changer);
+      pass.has_run_extension |= own.targets.kernel != nullptr && own.targets.kernel->starts_with("_Z");
+    }
+  } else if (!own.origin.stack.empty()) {
+    record(table, own, own.origin, changer);
+  }
 }
 
-/// False if there is no such pass.
-bool record_for_passes(OwnChanges& own) {
+void record_captured(const OwnChanges& own) {
+  const std::string* kernel = own.targets.kernel;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  for (const auto& [thread, origin] : table.passes) record(table, own, origin, Changer::latest_work);
-  return !table.passes.empty();
-}
-
-void record_captured(const Targets& targets) {
-  auto& table = immortal<InPlaceTable>();
-  const std::lock_guard lock(table.mutex);
-  for (const Target& each : targets.all) {
-    Captured& known = table.captured[{each.address, targets.kernel, each.parameter}];
+  for (const Target& each : own.targets.all) {
+    const Captured first{each, kernel, own.origin.thread, objects::tick()};
+    Captured& known = table.captured.try_emplace({each.address, kernel, each.parameter}, first).first->second;
+    if (kernel == nullptr && known.target.born != each.born) known = first;
     known.target = each;
-    known.kernel = targets.kernel;
-    if (targets.kernel == nullptr) frames::copy_stack(known.stack);
+    if (kernel == nullptr) frames::copy_stack(known.stack);
     table.has_captured = true;
   }
 }
@@ -203,7 +224,7 @@ void add_losses(const InPlaceTable& table, const LastTwo& two, TargetFinder& fin
   }
   const auto add = [&](const Target& target, const std::string* kernel, const Stack& written) {
     if (const std::optional<uint64_t> start = finder.start_of(target, kernel))
-      found.push_back({*start, time > two.entries.forgotten ? time : 0, two.is_new(), kernel,
+      found.push_back({*start, time > two.entries.forgotten ? time : 0, two.is_new(), two.phase, kernel,
                        target.parameter, written, two.stack, two.error, entered});
   };
   for (const Target& each : two.targets.all) add(each, two.targets.kernel, two.stack);
@@ -220,20 +241,30 @@ void record_changes(std::span<const uint64_t> starts, Changer changer) {
   OwnChanges& own = PerThread<OwnChanges>::get();
   own.targets.set_older(starts);
   if (own.targets.all.empty()) return;
-  if (is_capturing()) record_captured(own.targets);
+  if (is_capturing()) record_captured(own);
   // Ahead of its work, a change may be for another stream than the one being captured.
   if (!is_capturing() || changer != Changer::latest_work) record_here(own, changer);
 }
 
 void record_foreign_launch(const objects::Kernel& kernel, void** parameters, void** extra) {
-  const bool is_delegate = Queuer::self().as_owner() == nullptr, is_in_python = frames::position() != 0;
-  if (!is_delegate && !is_in_python) return;
   OwnChanges& own = PerThread<OwnChanges>::get();
   own.targets.set_given(kernel, parameters, extra, is_capturing() ? blocks::older_before() : objects::tick());
   if (own.targets.all.empty()) return;
-  if (is_capturing()) return record_captured(own.targets);
-  if (is_delegate && record_for_passes(own)) return;
-  if (is_in_python) record_here(own, Changer::latest_work);
+  updates::record_foreign_launch(own.targets);
+  is_capturing() ? record_captured(own) : record_here(own, Changer::latest_work);
+}
+
+void record_entry() {
+  if (!std::exchange(has_changed_since_entry, false)) return;
+  if (const auto& timeline = blocks::latest_work().place.timeline) timeline->log->is_mark_due = true;
+}
+
+void forget_captured(objects::Tick since) {
+  const uint64_t thread = PerThread<OwnChanges>::get().origin.thread;
+  auto& table = immortal<InPlaceTable>();
+  const std::lock_guard lock(table.mutex);
+  std::erase_if(table.captured,
+                [&](const auto& each) { return each.second.thread == thread && each.second.time > since; });
 }
 
 void begin_pass() {
@@ -242,13 +273,14 @@ void begin_pass() {
   if (try_blocks::take_new_positions(origin.stack)) detail::is_watch_due = true;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  table.passes[origin.thread] = origin;
+  table.passes[origin.thread] = {origin};
 }
 
-void end_pass() {
+bool end_pass() {
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  table.passes.erase(PerThread<OwnChanges>::get().origin.thread);
+  const auto pass = table.passes.extract(PerThread<OwnChanges>::get().origin.thread);
+  return pass && pass.mapped().has_run_extension;
 }
 
 void record_watch() {
@@ -311,7 +343,6 @@ void record_fault(FunctionRef<bool(const Place&)> has_finished) {
       each->is_lost |= !has_finished(each->open_for ? each->open_for->place : place);
     }
   }
-  table.last_fault = objects::tick();
 }
 
 std::vector<Loss> take_losses() {

@@ -23,10 +23,16 @@ void record_changes(std::span<const uint64_t> starts, driver::pytorch::Changer c
 /// Its latest work is a kernel from outside PyTorch.
 void record_foreign_launch(const objects::Kernel& kernel, void** parameters, void** extra);
 
-/// Between these two it waits for a backward pass. The engine's threads serve all passes, and their errors go
-/// to those that wait. So such a kernel of theirs counts as a change by every thread that is waiting.
+/// Until `end_pass` it waits for a backward pass. The engine's threads serve all passes, and their errors go
+/// to those that wait. So a change of theirs counts as one by every thread that is waiting.
 void begin_pass();
-void end_pass();
+
+/// Returns whether the engine ran a foreign kernel in C++, of which little tells what it only reads.
+bool end_pass();
+
+/// It has entered a watched block. A marker then comes before its next launch, so that a fault in this run of
+/// the block puts no earlier change in doubt.
+void record_entry();
 
 namespace detail {
 [[gnu::tls_model("initial-exec")]] inline thread_local bool has_open = false;
@@ -47,16 +53,27 @@ inline void record_progress(bool is_rejected = false) {
 /// A graph is taken to make every change that has been captured.
 void record_graph_launch();
 
+/// For those of an optimiser's step, which has rules of its own.
+void forget_captured(objects::Tick since);
+
 /// The caller is getting the error of a fault, or of a lost tensor.
 void record_error();
 
 /// For all threads. Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
+/// What the thread was doing. python/hooks has the same numbers.
+enum class Phase {
+  plain,
+  update,  ///< It was in a round: see updates.hpp.
+  pass,
+};
+
 struct Loss {
   uint64_t start;
   objects::Tick time;  ///< Of the first change that may be lost, or 0 if entries since then are forgotten.
   bool is_new;         ///< No search has taken it before.
+  Phase phase;
   const std::string* kernel;  ///< Null if the change is PyTorch's own.
   unsigned parameter;
   Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.

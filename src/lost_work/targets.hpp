@@ -47,9 +47,10 @@ class TargetFinder {
 
   bool is_any_left(const Targets& targets);
 
- private:
+  /// By the kernel's C++ name.
   bool is_const(const std::string& kernel, unsigned parameter);
 
+ private:
   std::optional<std::map<uint64_t, blocks::Extent>> blocks_;
   std::map<const std::string*, std::vector<std::string>> parameter_types_;
 };

@@ -21,6 +21,7 @@ struct TryBlocks {
   std::map<Pair, Entry> entries;  ///< By frame and instruction.
   size_t next_sweep = entries_between_sweeps;
   objects::Tick last_sweep = 0, forgotten = 0;
+  std::atomic<uint64_t> codes_forgotten = 0;
 };
 
 void forget_old_entries(TryBlocks& table) {
@@ -51,7 +52,10 @@ void forget_code(uint64_t code) {
   const std::lock_guard lock(table.mutex);
   for (std::set<Pair>* each : {&table.positions, &table.first_lines})
     each->erase(each->lower_bound({code, 0}), each->lower_bound({code + 1, 0}));
+  ++table.codes_forgotten;
 }
+
+uint64_t codes_forgotten() { return immortal<TryBlocks>().codes_forgotten; }
 
 bool record_line(int line) {
   const std::optional<driver::python_frames::Level> at = driver::python_frames::innermost_level();

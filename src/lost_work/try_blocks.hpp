@@ -22,6 +22,7 @@ void add_first_line(uint64_t code, int line);
 
 /// Another may get its address.
 void forget_code(uint64_t code);
+uint64_t codes_forgotten();
 
 /// The caller's innermost frame has reached that line. False if no block begins there.
 bool record_line(int line);

@@ -1,5 +1,6 @@
 #include "lost_work/updates.hpp"
 
+#include <map>
 #include <unordered_map>
 
 #include "lost_work/blocks.hpp"
@@ -14,16 +15,20 @@ constexpr uint64_t most_works_between_changes = 32;
 struct PlacedChange {
   Change change;
   Place place;
-  objects::Tick born = 0;  ///< Of its block, since a later one may get the address.
+};
+
+struct ChangedBlock {
+  objects::Tick born = 0;  ///< A later block may get its address.
+  std::map<std::pair<const std::string*, unsigned>, PlacedChange> by_writer = {};
 };
 
 struct ChangeTable {
   Mutex<LockKind::updates> mutex;
-  std::unordered_map<uint64_t, PlacedChange> all;
+  std::unordered_map<uint64_t, ChangedBlock> all;
   size_t next_sweep = 0;
 };
 
-void record(uint64_t start, bool is_ahead) {
+void record(uint64_t start, const std::string* kernel, unsigned parameter, bool is_ahead) {
   const std::optional<objects::Tick> born = blocks::born(start);
   if (!born && !is_self_test()) return;
   auto& table = immortal<ChangeTable>();
@@ -32,8 +37,9 @@ void record(uint64_t start, bool is_ahead) {
     std::erase_if(table.all, [](const auto& each) { return blocks::born(each.first) != each.second.born; });
     table.next_sweep = 2 * table.all.size() + 16384;
   }
-  PlacedChange& known = table.all[start];
-  if (known.born != born) known = {.change = {}, .place = {}, .born = born.value_or(0)};
+  ChangedBlock& block = table.all[start];
+  if (block.born != born) block = {born.value_or(0)};
+  PlacedChange& known = block.by_writer[{kernel, parameter}];
   Change& change = known.change;
   if (change.round != detail::round) {
     change.previous = std::exchange(change.round, detail::round);
@@ -42,7 +48,7 @@ void record(uint64_t start, bool is_ahead) {
   using Fate = blocks::LatestWork::Fate;
   const blocks::LatestWork& latest = blocks::latest_work();
   ++change.count;
-  change.is_lost = !is_ahead && latest.fate == Fate::rejected;
+  change.is_lost = !is_ahead && blocks::was_latest_work_hit();
   change.is_hidden = is_ahead || latest.fate == Fate::captured;
   change.is_recent = true;
   known.place = latest.place;
@@ -51,29 +57,43 @@ void record(uint64_t start, bool is_ahead) {
 }  // namespace
 
 void record_changes(std::span<const uint64_t> starts, bool is_ahead) {
-  if (detail::round == 0) return;
-  for (const uint64_t each : starts) record(each, is_ahead);
+  if (!is_watched()) return;
+  for (const uint64_t each : starts) record(each, nullptr, 0, is_ahead);
+}
+
+void record_foreign_launch(const Targets& given) {
+  if (!is_watched()) return;
+  for (const Target& each : given.all) record(each.address, given.kernel, each.parameter, false);
 }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {
   auto& table = immortal<ChangeTable>();
   const std::lock_guard lock(table.mutex);
-  for (auto& [start, each] : table.all) {
-    const Place place = std::exchange(each.place, {});
-    each.change.is_lost |= !has_finished(place);
-    each.change.is_recent =
-        place.timeline && place.timeline->log->works - place.point.number <= most_works_between_changes;
+  for (auto& [start, block] : table.all) {
+    for (auto& [writer, each] : block.by_writer) {
+      const Place place = std::exchange(each.place, {});
+      each.change.is_lost |= !has_finished(place);
+      each.change.is_recent =
+          place.timeline && place.timeline->log->works - place.point.number <= most_works_between_changes;
+    }
   }
 }
 
-Change take_change(uint64_t start) {
-  auto& table = immortal<ChangeTable>();
-  const std::lock_guard lock(table.mutex);
-  const auto found = table.all.find(start);
-  if (found == table.all.end() || blocks::born(start).value_or(0) != found->second.born) return {};
-  const Change change = found->second.change;
-  found->second.change.is_lost = false;
-  return change;
+void take_changes(uint64_t start, FunctionRef<void(const std::string*, unsigned, const Change&)> visit) {
+  ChangedBlock taken;
+  {
+    auto& table = immortal<ChangeTable>();
+    const std::lock_guard lock(table.mutex);
+    const auto found = table.all.find(start);
+    if (found == table.all.end() || blocks::born(start).value_or(0) != found->second.born) return;
+    taken = found->second;
+    for (auto& [writer, each] : found->second.by_writer) each.change.is_lost = false;
+  }
+  TargetFinder finder;
+  for (const auto& [writer, each] : taken.by_writer) {
+    const auto [kernel, parameter] = writer;
+    if (kernel == nullptr || !finder.is_const(*kernel, parameter)) visit(kernel, parameter, each.change);
+  }
 }
 
 }  // namespace unstick::lost_work::updates

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "lost_work/place.hpp"
+#include "lost_work/targets.hpp"
 #include "support/function_ref.hpp"
 
 /// What a thread that trains with no optimiser has changed in place. No CUDA calls.
@@ -28,6 +29,7 @@ inline thread_local uint64_t round = 0;
 
 /// For the calling thread. Round 0 ends the watch.
 inline void begin_round(uint64_t round) { detail::round = round; }
+inline bool is_watched() { return detail::round != 0; }
 
 /// python/hooks tests the reports in the first round, with a tensor on the host, which is no block.
 inline bool is_self_test() { return detail::round == 1; }
@@ -35,10 +37,15 @@ inline bool is_self_test() { return detail::round == 1; }
 /// The thread's latest work changes the memory at `starts`, or later work will if `is_ahead`.
 void record_changes(std::span<const uint64_t> starts, bool is_ahead);
 
+/// Its latest work may change the blocks that start at those addresses.
+void record_foreign_launch(const Targets& given);
+
 /// Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
-/// The latest change to that memory. A loss is given once.
-Change take_change(uint64_t start);
+/// The latest change to that memory by PyTorch, whose kernel is null, and by each parameter of each foreign
+/// kernel. A loss is given once.
+void take_changes(uint64_t start,
+                  FunctionRef<void(const std::string* kernel, unsigned parameter, const Change&)> visit);
 
 }  // namespace unstick::lost_work::updates

@@ -29,6 +29,7 @@ def train(compile_step):
     return model.weight.detach(), list(calls)
 
 
+train(lambda step: step)  # Until a thread's first step, a pass waits twice.
 plain, waits = train(lambda step: step)
 compiled, compiled_waits = train(torch.compile(backend="eager"))
 torch.testing.assert_close(compiled, plain)

@@ -546,6 +546,55 @@ class InPlace(Changes):
         before = run_files(5)
         self.assertLess(run_files(50) - before, 50)
 
+    @can_follow_blocks
+    def test_a_file_that_is_run_again(self):
+        cache = gpu.upload(torch.zeros(1))
+        with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+            Path(file.name).write_text(
+                "try:\n cache.copy_(score(batch))\n wait()\nexcept Exception:\n pass\n"
+            )
+            for batch in (0, 1, 1, 1, BAD):
+                scope = {"cache": cache, "score": self.score, "batch": batch, "wait": gpu.synchronize}
+                runpy.run_path(file.name, scope)
+                gc.collect()
+        self.assertEqual(values(cache), [1])
+
+    def test_a_clean_up_within_the_block_that_gets_the_error(self):
+        class Swapped:
+            def __enter__(self):
+                state.fill_(1)
+
+            def __exit__(self, *_):
+                state.fill_(0)
+
+        def by_finally():
+            state.fill_(1)
+            try:
+                self.score(BAD)
+            finally:
+                state.fill_(0)
+
+        def by_a_manager():
+            with Swapped():
+                self.score(BAD)
+
+        for evaluate in (by_finally, by_a_manager):
+            with self.subTest(evaluate):
+                state = gpu.upload(torch.zeros(1))
+                with suppress(RuntimeError):
+                    evaluate()
+                    gpu.synchronize()
+                self.assert_stale(state)
+
+    def test_a_count_that_is_spelled_out(self):
+        total, count = gpu.upload(torch.zeros(1)), 0
+        for batch in range(BAD + 1):
+            with suppress(RuntimeError):
+                total += self.score(batch)
+                count = count + 1
+                gpu.synchronize()
+        self.assert_stale(total)
+
     def test_a_handler_that_native_code_calls_again(self):
         def handle(batch):
             with suppress(RuntimeError):

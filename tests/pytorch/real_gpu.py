@@ -11,6 +11,10 @@ synchronize = torch.cuda.synchronize
 table, beyond_it = torch.zeros(4, device=TYPE), torch.tensor([100], device=TYPE)
 
 
+def as_hook(function):
+    return function
+
+
 def make(factory, *args, **kwargs):
     """Without waiting for it."""
     return factory(*args, **kwargs, device=TYPE)
@@ -26,6 +30,12 @@ def download(tensor):
 
 def fault():
     table[beyond_it]
+
+
+def store(is_bad):
+    from tuned_kernel import store_at
+
+    store_at[(1,)](table, 1 << 44 if is_bad else 1 << 32)
 
 
 def fault_in_foreign_kernel(*written):

@@ -11,7 +11,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from ctypes import CDLL, byref, c_int64, c_size_t, c_uint64, c_void_p, memmove
+from ctypes import CDLL, byref, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, memmove
 from types import SimpleNamespace
 
 import torch
@@ -34,11 +34,13 @@ shim = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
 context = driver.Gpu()
 driver.check(operations.start_allocator(c_size_t(int(os.environ.get("LAG", "16")))))
 
-KERNEL = ".visible .entry {}(\n.param .u32 value{}\n)\n{{\nret;\n}}\n"
+KERNEL = ".visible .entry {}(\n.param {} value{}\n)\n{{\nret;\n}}\n"
 
 
-def kernel(name, more_parameters=""):
-    return driver.kernel(name.encode(), driver.SOURCE + KERNEL.format(name, more_parameters).encode())
+def kernel(name, more_parameters="", first_type=".u32"):
+    return driver.kernel(
+        name.encode(), driver.SOURCE + KERNEL.format(name, first_type, more_parameters).encode()
+    )
 
 
 insist, foreign_insist = kernel("insist"), kernel("insist", ",\n.param .u64 one,\n.param .u64 other")
@@ -46,6 +48,7 @@ foreign_copy = driver.kernel(
     b"_Z4copyPKfPf",
     driver.SOURCE + b".visible .entry _Z4copyPKfPf(\n.param .u64 a,\n.param .u64 b\n)\n{\nret;\n}\n",
 )
+poke, word = kernel("poke_through_stack", ",\n.param .u32 other", ".u64"), context.store(0)
 # A marker comes only between different launches.
 good_kernels = itertools.cycle([kernel(f"step_{n}") for n in range(3)])
 # Each operation of a real program is another instruction of Python's.
@@ -166,7 +169,7 @@ class Operations(TorchDispatchMode):
             or not (is_made or any(map(is_on_gpu, given)))
         ):
             return function(*args, **kwargs)
-        if function is aten._local_scalar_dense.default:
+        if function in (aten._local_scalar_dense.default, aten.item.default):
             value = function(*args)
             synchronize()
             return value
@@ -225,6 +228,19 @@ def this_thread():
     return Operations()
 
 
+def as_hook(function):
+    """For a backward pass, which on a GPU calls its hooks on the engine's thread."""
+
+    def call(*args):
+        mode = this_thread().__enter__()  # A `with` here would count as a block that catches errors.
+        try:
+            return function(*args)
+        finally:
+            mode.__exit__(None, None, None)
+
+    return lambda *args: engine.submit(call, *args).result()
+
+
 def make(factory, *args, **kwargs):
     local.is_making = True
     try:
@@ -252,6 +268,15 @@ def fault():
     launch([], insist, 0, True)
 
 
+def store(is_bad):
+    """Unlike an assert, an illegal access doesn't say which kernel made it."""
+    global dead_at
+    context.use()
+    if is_bad:
+        dead_at = recoveries()
+    driver.launch(poke, c_uint64(8) if is_bad else word, c_uint32(1))
+
+
 def fault_in_foreign_kernel(*written):
     global dead_at
     dead_at = recoveries()
@@ -260,8 +285,6 @@ def fault_in_foreign_kernel(*written):
 
 def copy_in_foreign_kernel(given, written):
     """Only its launch: nothing is copied."""
-    if torch._C._current_graph_task_id() != -1:
-        return engine.submit(copy_in_foreign_kernel, given, written).result()
     context.use()
     driver.launch(foreign_copy, *(c_uint64(each.data_ptr()) for each in (given, written)))
 

@@ -70,6 +70,9 @@ class TensorsOnSimulator(OnSimulator):
     def test_each_kind_of_writer(self):
         self.run_cases("writers.py")
 
+    def test_each_kind_of_writer_with_no_lag(self):
+        self.run_cases("writers.py", lag=0)
+
 
 class TrainingOnSimulator(OnSimulator):
     def test_cases(self):

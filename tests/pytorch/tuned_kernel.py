@@ -13,3 +13,8 @@ def double(given, doubled, most: tl.constexpr):
 @triton.jit(do_not_specialize_on_alignment=("given", "written"))
 def copy_one(given, written):
     tl.store(written, tl.load(given))
+
+
+@triton.jit
+def store_at(word, place):
+    tl.store(word + place // 2**44 * 2**44, 0)

@@ -2,10 +2,11 @@
 
 import unittest
 from contextlib import suppress
+from functools import partial
 
 import torch
 from changes import BAD, BATCHES, MODES, Changes, can_follow_blocks
-from common import ASSERT, gpu, new_thread, on_real_gpu, values
+from common import ASSERT, gpu, hold_up, moved, new_thread, on_real_gpu, values
 from torch import optim
 from torch.nn import Parameter
 
@@ -116,19 +117,85 @@ class Weights(Writers):
             run(train)
         self.assert_stale(weight)
 
-    def test_an_update_by_hand_in_a_kernel_from_outside_pytorch(self):
-        def update():
+    def test_loading_weights_mends_them(self):
+        model = moved(torch.nn.Linear(1, 1, bias=False))
+        best = {"weight": gpu.upload(torch.ones(1, 1))}
+        with new_thread() as run:
+            run(self.lose, lambda: model.load_state_dict(best))
+        self.assert_stale(model.weight)
+        model.load_state_dict(best)
+        self.assertEqual((type(model.weight), values(model.weight)), (Parameter, [[1]]))
+
+    def test_an_average_that_wants_gradients_while_another_thread_has_no_optimiser(self):
+        average = Parameter(gpu.upload(torch.zeros(1)))
+        with new_thread() as other, new_thread() as run:
+            other(lambda: torch.autograd.grad(average * 2, average))
+            run(self.lose, lambda: torch._foreach_add_([average.data], 1))
+        self.assert_stale(average)
+
+    @can_follow_blocks
+    def test_a_change_after_the_step_is_whole_if_the_next_batch_faults_at_once(self):
+        def train():
+            for batch in range(BATCHES):
+                with suppress(RuntimeError):
+                    gpu.store(is_bad=batch == BAD + 1)
+                    optimiser.zero_grad()
+                    weight.sum().backward()
+                    optimiser.step()
+                    hold_up()
+                    weight.data.add_(10)
+
+        weight = Parameter(gpu.upload(torch.zeros(1)))
+        optimiser = optim.SGD([weight], lr=1)
+        with new_thread() as run:
+            run(train)
+        self.assertEqual(values(weight), [36])
+
+    def test_an_update_by_hand_behind_a_lost_pass_is_not_counted(self):
+        def train():
+            done = 0
+            for batch in range(BATCHES):
+                with suppress(RuntimeError):
+                    weight.grad, loss = None, weight.sum()
+                    loss.register_hook(lambda gradient: (self.score(batch), gradient)[1])  # noqa: B023
+                    loss.backward()
+                    weight.data.sub_(weight.grad)
+                    done += 1
+            return done
+
+        weight = Parameter(gpu.upload(torch.zeros(1)))
+        with new_thread() as run:
+            self.assertEqual((run(train), values(weight)), (4, [-4]))
+
+    def test_an_update_in_a_hook_of_a_lost_pass(self):
+        def update(weight):
+            self.score(BAD)
+            weight.data.sub_(1)
+
+        weight = Parameter(gpu.upload(torch.zeros(1)))
+        weight.register_post_accumulate_grad_hook(gpu.as_hook(update))
+        with new_thread() as run, self.assertRaises(RuntimeError):
+            run(lambda: weight.sum().backward())
+        self.assert_stale(weight)
+
+    def test_an_update_by_hand_in_kernels_from_outside_pytorch(self):
+        def update(between):
             (weights[0] + weights[1]).backward()
             gpu.copy_in_foreign_kernel(weights[0].grad, weights[0])
             gpu.synchronize()
-            self.score(BAD)
+            between()
             gpu.copy_in_foreign_kernel(weights[1].grad, weights[1])
             gpu.synchronize()
 
-        weights = [Parameter(each) for each in some_tensors()]
-        with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
-            run(update)
-        self.assert_stale(weights[1])
+        for between in (lambda: self.score(BAD), lambda: values(self.score(BAD))):
+            weights = [Parameter(each) for each in some_tensors()[:2]]
+            with self.subTest(between):
+                with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
+                    run(update, int)
+                    run(update, between)
+                for each in weights:
+                    with self.assertRaisesRegex(RuntimeError, "half updated"):
+                        values(each)
 
 
 class ForeignKernels(Writers):
@@ -176,20 +243,27 @@ class ForeignKernels(Writers):
             self.assertEqual(values(given), [1])
 
     def written_by_passes(self, waits_before):
-        def keep(gradient):
+        def keep(gradient, batch):
             self.score(batch)
             gpu.copy_in_foreign_kernel(gradient, kept[batch:])
 
+        def train():
+            optimiser = optim.SGD([given])
+            for _ in range(20):  # So that no wait follows each pass.
+                optimiser.step()
+            for batch in range(BAD - 1, BAD + 2):
+                with suppress(RuntimeError):
+                    if waits_before:
+                        gpu.synchronize()
+                    doubled = given * 2
+                    doubled.register_hook(gpu.as_hook(partial(keep, batch=batch)))
+                    torch.autograd.grad(doubled, given)
+                    if not waits_before:
+                        gpu.synchronize()
+
         kept, given = gpu.upload(torch.zeros(BATCHES)), gpu.upload(torch.ones(1)).requires_grad_()
-        for batch in range(BAD - 1, BAD + 2):  # noqa: B007
-            with suppress(RuntimeError):
-                if waits_before:
-                    gpu.synchronize()
-                doubled = given * 2
-                doubled.register_hook(keep)
-                torch.autograd.grad(doubled, given)
-                if not waits_before:
-                    gpu.synchronize()
+        with new_thread() as run:
+            run(train)
         return kept
 
     def test_such_a_kernel_in_a_backward_pass_that_seemed_to_succeed(self):
@@ -198,6 +272,43 @@ class ForeignKernels(Writers):
     @can_follow_blocks
     def test_such_a_kernel_in_a_backward_pass_whose_block_gets_the_error(self):
         self.assertEqual(values(self.written_by_passes(waits_before=False))[BAD], 0)
+
+    @can_follow_blocks
+    @unittest.skipIf(gpu.TYPE == "cuda", "the GPU's kernel here is Triton's")
+    def test_weights_that_an_extension_may_write_outlive_an_accumulated_pass(self):
+        def use_weight(gradient, batch):
+            self.score(batch)
+            gpu.copy_in_foreign_kernel(gradient, weight)
+
+        def train():
+            optimiser.step()
+            for batch in range(BATCHES):
+                try:
+                    doubled = weight * 2
+                    doubled.register_hook(gpu.as_hook(partial(use_weight, batch=batch)))
+                    doubled.backward()
+                except RuntimeError:
+                    yield batch
+
+        weight = Parameter(gpu.upload(torch.ones(1)))
+        optimiser = optim.SGD([weight])
+        with new_thread() as run:
+            self.assertEqual((run(list, train()), values(weight)), ([BAD], [1]))
+
+    @on_real_gpu
+    def test_such_a_kernel_in_a_captured_backward_pass(self):
+        def run_pass():
+            doubled = given * 2
+            doubled.register_hook(lambda gradient: gpu.copy_in_foreign_kernel(gradient, kept))
+            torch.autograd.grad(doubled, given)
+
+        graph, kept, given = torch.cuda.CUDAGraph(), torch.zeros(1).cuda(), torch.ones(1).cuda()
+        given.requires_grad_()
+        run_pass()
+        with torch.cuda.graph(graph):
+            run_pass()
+        self.lose(graph.replay)
+        self.assert_stale(kept)
 
 
 if __name__ == "__main__":
