@@ -110,14 +110,23 @@ def sum_target(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.AugAssign):
         return node.target
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp):
-        operands = map(ast.unparse, (node.value.left, node.value.right))
-        return node.targets[0] if ast.unparse(node.targets[0]) in operands else None
+        target = node.targets[0]
+        alike = (each for each in (node.value.left, node.value.right) if type(each) is type(target))
+        return target if any(ast.unparse(each) == ast.unparse(target) for each in alike) else None
     if not isinstance(node, ast.Call):
         return None
     if re.fullmatch(r"_foreach_(add|sub)\w*_", name_of(node.func)):
         return node.args[0] if node.args else node
     is_sum = re.fullmatch(r"append|extend|(add|sub)\w*_", name_of(node.func))
     return getattr(node.func, "value", node) if is_sum else None
+
+
+def is_residual(node: ast.AST, functions: list[Any], file: str) -> bool:
+    """In a model, `x = x + y` counts nothing."""
+    return isinstance(node, ast.Assign) and (
+        is_library(file)
+        or any(each.name == "forward" and node.lineno in lines_of(each) for each in functions)
+    )
 
 
 def root_of(target: ast.AST) -> str:
@@ -172,7 +181,8 @@ def read_outline(source: str, file: str) -> Outline | None:
         tree = ast.parse(ESCAPES.sub("_", source))
     except SyntaxError:  # The file has changed.
         return None
-    outline, functions = Outline(), []
+    outline = Outline()
+    functions: list[Any] = []
     for node in ast.walk(tree):
         outline.with_code |= {getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)}
         if any(map(is_attempt, managers_of(node))):
@@ -183,7 +193,7 @@ def read_outline(source: str, file: str) -> Outline | None:
             outline.heads += heads_of(node, outline.guards[-1])
         elif isinstance(node, LOOPS):
             outline.loops.append(lines_of(node))
-        elif sum_target(node):
+        elif sum_target(node) and not is_residual(node, functions, file):
             outline.sums.append(lines_of(node))
         if isinstance(node, FUNCTIONS):
             functions.append(node)

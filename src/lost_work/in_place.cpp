@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "lost_work/blocks.hpp"
+#include "lost_work/captured_changes.hpp"
 #include "lost_work/queuer.hpp"
 #include "lost_work/updates.hpp"
 #include "support/immortal.hpp"
@@ -78,14 +79,6 @@ struct LastTwo {
   try_blocks::Entries entries;  ///< At the error.
 };
 
-struct Captured {
-  Target target;
-  const std::string* kernel = nullptr;
-  uint64_t thread = 0;  ///< That first captured it, and when.
-  objects::Tick time = 0;
-  Stack stack = {};
-};
-
 struct Pass {
   Origin origin;
   bool has_run_extension = false;
@@ -95,7 +88,7 @@ struct InPlaceTable {
   Mutex<LockKind::in_place> mutex;
   std::unordered_map<Key, LastTwo, HashKey> all;
   size_t next_sweep = 0;
-  std::map<std::tuple<uint64_t, const std::string*, unsigned>, Captured> captured;
+  CapturedChanges captured;
   std::atomic<bool> has_captured = false;
   std::map<uint64_t, Pass> passes;  ///< By thread.
   std::atomic<uint64_t> threads = 0;
@@ -126,8 +119,7 @@ void sweep(InPlaceTable& table) {
     return (two.previous.is_settled() && two.latest.is_settled()) ||
            !(two.is_replay() || finder.is_any_left(two.targets));
   });
-  std::erase_if(table.captured,
-                [&](const auto& each) { return !finder.start_of(each.second.target, each.second.kernel); });
+  table.captured.forget_freed(finder);
   table.next_sweep = 2 * table.all.size() + 4096;
 }
 
@@ -202,17 +194,10 @@ void record_here(OwnChanges& own, Changer changer) {
 }
 
 void record_captured(const OwnChanges& own) {
-  const std::string* kernel = own.targets.kernel;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  for (const Target& each : own.targets.all) {
-    const Captured first{each, kernel, own.origin.thread, objects::tick()};
-    Captured& known = table.captured.try_emplace({each.address, kernel, each.parameter}, first).first->second;
-    if (kernel == nullptr && known.target.born != each.born) known = first;
-    known.target = each;
-    if (kernel == nullptr) frames::copy_stack(known.stack);
-    table.has_captured = true;
-  }
+  table.captured.add(own.targets, own.origin.thread);
+  table.has_captured = true;
 }
 
 void add_losses(const InPlaceTable& table, const LastTwo& two, TargetFinder& finder,
@@ -228,8 +213,8 @@ void add_losses(const InPlaceTable& table, const LastTwo& two, TargetFinder& fin
                        target.parameter, written, two.stack, two.error, entered});
   };
   for (const Target& each : two.targets.all) add(each, two.targets.kernel, two.stack);
-  if (!two.is_replay()) return;
-  for (const auto& [key, each] : table.captured) add(each.target, each.kernel, each.stack);
+  if (two.is_replay())
+    table.captured.for_each([&](const auto& each) { add(each.target, each.kernel, each.stack); });
 }
 
 bool is_capturing() { return blocks::latest_work().fate == Fate::captured; }
@@ -263,8 +248,7 @@ void forget_captured(objects::Tick since) {
   const uint64_t thread = PerThread<OwnChanges>::get().origin.thread;
   auto& table = immortal<InPlaceTable>();
   const std::lock_guard lock(table.mutex);
-  std::erase_if(table.captured,
-                [&](const auto& each) { return each.second.thread == thread && each.second.time > since; });
+  table.captured.forget(thread, since);
 }
 
 void begin_pass() {

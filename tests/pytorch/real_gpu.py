@@ -35,7 +35,7 @@ def fault():
 def store(is_bad):
     from tuned_kernel import store_at
 
-    store_at[(1,)](table, 1 << 44 if is_bad else 1 << 32)
+    store_at[(1,)](table, -table.data_ptr() // table.element_size() if is_bad else 0)
 
 
 def fault_in_foreign_kernel(*written):

@@ -15,6 +15,6 @@ def copy_one(given, written):
     tl.store(written, tl.load(given))
 
 
-@triton.jit
-def store_at(word, place):
-    tl.store(word + place // 2**44 * 2**44, 0)
+@triton.jit(do_not_specialize=("place",))
+def store_at(words, place: tl.int64):
+    tl.store(words + place, 0)

@@ -304,7 +304,8 @@ class ForeignKernels(Writers):
 
         graph, kept, given = torch.cuda.CUDAGraph(), torch.zeros(1).cuda(), torch.ones(1).cuda()
         given.requires_grad_()
-        run_pass()
+        with new_thread() as run:
+            run(run_pass)
         with torch.cuda.graph(graph):
             run_pass()
         self.lose(graph.replay)
