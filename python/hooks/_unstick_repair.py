@@ -42,8 +42,8 @@ is_any_damaged = False
 
 def poison_weights(some: list[Any], during: str) -> None:
     message = (
-        f"{cause}, perhaps during {during}. The weights may be half updated, so make the model and any optimiser "
-        "again, and then load a checkpoint"
+        f"{cause}, perhaps during {during}. The weights may be half updated, so make the model and any "
+        "optimiser again, and then load a checkpoint"
     )
     for each in some:
         tensors.poison(each, message)

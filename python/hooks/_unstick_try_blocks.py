@@ -1,6 +1,6 @@
 """Has the interpreter report each entry to a block that catches errors, or that counts its runs.
 
-See src/lost_work/try_blocks.hpp. Only code that has changed an older tensor, or run a backward pass, is watched.
+See src/lost_work/try_blocks.hpp. Code is watched once it has changed an older tensor or run a backward pass.
 """
 
 import linecache

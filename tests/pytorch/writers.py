@@ -1,4 +1,4 @@
-"""A lost change to an older tensor is noticed, whatever was to make it. The program doesn't import unstick."""
+"""A lost change to a tensor is noticed, whatever was to make it. The program doesn't import unstick."""
 
 import unittest
 from contextlib import suppress
