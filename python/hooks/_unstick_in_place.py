@@ -23,20 +23,11 @@ from typing import Any, NamedTuple
 
 import _unstick_tensors as tensors
 from _unstick_foreign import Given, given_as, written_among
-from _unstick_moved_on import (
-    Position,
-    Stack,
-    fails_as_one,
-    has_moved_on,
-    is_sum,
-    lines_of_changes,
-    sums_since,
-)
+from _unstick_moved_on import Position, Stack, has_moved_on, is_sum, lines_of_changes, sums_since
 from _unstick_progress import tensors_in
 from _unstick_stale import lift, make_stale, stale_of
 from _unstick_try_blocks import latest_watch_before
 
-PLAIN, UPDATE, PASS = range(3)  # As in src/lost_work/in_place.hpp.
 LEVEL = struct.Struct("3Q")  # A frame, its code and its instruction.
 
 
@@ -44,7 +35,7 @@ class RawStack(Structure):
     _fields_ = (("levels", c_void_p), ("depth", c_size_t))
 
 
-Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, c_uint, c_char_p, c_uint, POINTER(RawStack))
+Visit = PYFUNCTYPE(None, c_uint64, c_uint64, c_bool, c_bool, c_char_p, c_uint, POINTER(RawStack))
 
 
 class Story(NamedTuple):
@@ -60,7 +51,7 @@ class Story(NamedTuple):
 class Loss(NamedTuple):
     start: int
     is_new: bool
-    phase: int
+    is_in_round: bool
     parameter: Given | None  # Of a kernel from outside PyTorch.
     story: Story
 
@@ -77,11 +68,11 @@ def take_losses() -> list[Loss]:
     found = []
 
     def visit(
-        start: int, time: int, is_new: bool, phase: int, kernel: bytes, parameter: int, stacks: Any
+        start: int, time: int, is_new: bool, is_in_round: bool, kernel: bytes, parameter: int, stacks: Any
     ) -> None:
         levels = (string_at(each.levels, each.depth * LEVEL.size) for each in stacks[:4])
         story = Story(latest_watch_before(time), *levels)
-        found.append(Loss(start, is_new, phase, given_as(kernel, parameter), story))
+        found.append(Loss(start, is_new, is_in_round, given_as(kernel, parameter), story))
 
     if tensors.library.unstick_python_take_lost_changes(Visit(visit)) != 0:
         raise AssertionError("the lost changes to tensors can't be listed")
@@ -115,7 +106,7 @@ def read(levels: bytes, codes: dict[int, CodeType]) -> Stack:
     return stack[shells[-1] + 1 :] if shells else stack
 
 
-def taken_as_done(told: list[Loss], losses: list[Loss], by_hand: set[int]) -> set[int]:
+def taken_as_done(told: list[Loss], losses: list[Loss]) -> set[int]:
     if not told:
         return set()
     codes = code_by_address()
@@ -131,11 +122,7 @@ def taken_as_done(told: list[Loss], losses: list[Loss], by_hand: set[int]) -> se
         return is_sum(stacks[story.written]) and not of_tensors >= set(sums_since(change, error))
 
     done = set(filter(is_done, {each.story for each in told}))
-    # Hooks that update the weights during a pass may have updated some.
-    in_pass = [each for each in told if each.phase == PASS and each.start in by_hand and not each.parameter]
-    return {each.start for each in told if each.story in done} | {
-        each.start for each in in_pass if not fails_as_one(stacks[each.story.stack], stacks[each.story.error])
-    }
+    return {each.start for each in told if each.story in done}
 
 
 def without_reads(losses: list[Loss]) -> list[Loss]:
@@ -148,14 +135,11 @@ def judge(
 ) -> list[Any]:
     """Returns the tensors that now raise. Those that are `looked_after` have rules of their own.
 
-    So has PyTorch's own update of a weight that is trained `by_hand`.
+    So has an update of the weights that are trained `by_hand`, but those rules don't hear of a replay.
     """
-    judged = [
-        each
-        for each in losses
-        if each.start not in looked_after
-        and not (each.start in by_hand and each.phase == UPDATE and not each.parameter)
-    ]
+    updates = {each for each in losses if each.is_in_round and each.start in by_hand}
+    replayed = {each for each in updates if each.story.written != each.story.stack}
+    judged = [each for each in set(losses) - (updates - replayed) if each.start not in looked_after]
     starts = {each.start for each in judged}
     storages, views = {}, defaultdict(list)
     for each in found if starts else ():
@@ -166,7 +150,8 @@ def judge(
     if not storages:
         return []
     changes = without_reads([each for each in judged if each.start in storages])
-    done = taken_as_done([each for each in changes if each.story.error], losses, by_hand)
+    done = taken_as_done([each for each in changes if each.story.error], losses)
+    done |= {each.start for each in changes if each in replayed}
     untold = {each.start for each in changes if not each.story.error}
     new = {each.start for each in changes if not each.story.error and each.is_new}
     message = (

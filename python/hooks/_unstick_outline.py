@@ -14,6 +14,7 @@ from _unstick_managers import may_swallow
 CATCHES = re.compile(r"(Base)?Exception|(Runtime|Accelerator|Cuda)?Error|Fault|Timeout|[^a-z]+|[^A-Z]+")
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.AsyncFor, ast.While, *COMPREHENSIONS)
+SUMS = (ast.Add, ast.Sub)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # The parser would warn of a bad one, which Python itself doesn't once a module has been compiled.
 ESCAPES = re.compile(r"\\N\{[^}\n]*\}|\\[^\n{}]|\\(?=[{}])")
@@ -109,7 +110,7 @@ def is_guard(node: ast.AST, file: str) -> bool:
 def sum_target(node: ast.AST) -> ast.AST | None:
     if isinstance(node, ast.AugAssign):
         return node.target
-    if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp):
+    if isinstance(node, ast.Assign) and isinstance(node.value, ast.BinOp) and isinstance(node.value.op, SUMS):
         target = node.targets[0]
         alike = (each for each in (node.value.left, node.value.right) if type(each) is type(target))
         return target if any(ast.unparse(each) == ast.unparse(target) for each in alike) else None
@@ -121,12 +122,10 @@ def sum_target(node: ast.AST) -> ast.AST | None:
     return getattr(node.func, "value", node) if is_sum else None
 
 
-def is_residual(node: ast.AST, functions: list[Any], file: str) -> bool:
+def is_residual(node: ast.AST, functions: list[Any]) -> bool:
     """In a model, `x = x + y` counts nothing."""
-    return isinstance(node, ast.Assign) and (
-        is_library(file)
-        or any(each.name == "forward" and node.lineno in lines_of(each) for each in functions)
-    )
+    models = (lines_of(each) for each in functions if getattr(each, "name", "") == "forward")
+    return isinstance(node, ast.Assign) and any(node.lineno in each for each in models)
 
 
 def root_of(target: ast.AST) -> str:
@@ -148,7 +147,9 @@ def names_in(nodes: Iterable[ast.AST], use: type) -> set[str]:
 def tallies_in(scope: Any, function: Any) -> Iterator[tuple[Any, list[int]]]:
     """`scope` is that function or a guard in it. What it assigns is made anew each time that it runs."""
     nodes = list(nodes_in(scope.body))
-    sums = [(each, target) for each in nodes if (target := sum_target(each))]
+    sums = [
+        (each, target) for each in nodes if (target := sum_target(each)) and not is_residual(each, [function])
+    ]
     counters = set() if scope is function else {target for _, target in sums}
     fresh = names_in(set(nodes) - counters, ast.Store)
     fresh -= {name for each in nodes if isinstance(each, ast.Global | ast.Nonlocal) for name in each.names}
@@ -193,7 +194,9 @@ def read_outline(source: str, file: str) -> Outline | None:
             outline.heads += heads_of(node, outline.guards[-1])
         elif isinstance(node, LOOPS):
             outline.loops.append(lines_of(node))
-        elif sum_target(node) and not is_residual(node, functions, file):
+        elif sum_target(node) and not (
+            isinstance(node, ast.Assign) if is_library(file) else is_residual(node, functions)
+        ):
             outline.sums.append(lines_of(node))
         if isinstance(node, FUNCTIONS):
             functions.append(node)

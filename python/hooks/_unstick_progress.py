@@ -93,7 +93,7 @@ class Trainer:
         self.checkpoint = Checkpoint()
         self.is_in_pass = False
         self.has_lost_pass = False
-        self.round = 0  # Of its updates by hand, if one may have begun since its last pass.
+        self.round = 0  # Of its updates by hand, if it has no optimiser.
         # Gradients of no optimiser's, which a lost pass may have added to.
         self.loose: list[weakref.ref[Any]] = []
 

@@ -59,9 +59,6 @@ def poison_half_updated(optimiser: Any, steps: Steps) -> None:
 
 def judge_updates(leaves: list[Any], everyone: list[Trainer], failing: Trainer | None) -> None:
     """For the leaves that no optimiser has."""
-    for each in everyone:
-        if each.has_lost_pass:
-            each.round = 0  # The fault came before any of the update.
     if any(each.round for each in everyone):
         weights = [each for each in leaves if each.requires_grad]
         poison_weights(updates.half_updated(weights, everyone, failing), "an update of the weights")

@@ -40,12 +40,16 @@ def make_stale(storage: Any, views: list[Any], is_final: bool, message: str) -> 
             stale.views.append(weakref.ref(each))
 
 
+def make_plain(view: Any) -> None:
+    view.__class__ = torch.nn.Parameter if isinstance(view, torch.nn.Parameter) else torch.Tensor
+
+
 def lift(storage: Any) -> None:
     if stale := vars(storage).pop("_unstick_stale", None):
         tensors.flags_of(storage).value = stale.healthy_flags
         for each in stale.views:
             if (view := each()) is not None:
-                view.__class__ = torch.nn.Parameter if isinstance(view, StaleParameter) else torch.Tensor
+                make_plain(view)
 
 
 def overwrites_all(function: Any, args: Any) -> bool:
@@ -82,7 +86,10 @@ def use(function: Any, args: Any, kwargs: Any) -> Any:
     for each in before_use:
         each()
     with torch._C.DisableTorchFunctionSubclass():
-        return call_on_stale(function, args, kwargs)
+        result = call_on_stale(function, args, kwargs)
+        if args and isinstance(args[0], StaleTensor) and not stale_of(args[0].untyped_storage()):
+            make_plain(args[0])  # It has been given other memory.
+        return result
 
 
 # That decorator imports the compiler, which takes seconds.

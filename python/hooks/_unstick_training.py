@@ -163,6 +163,7 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
         before_pass(trainer, devices, outputs)
     elif not trainer.devices:
         wait(devices)  # For the last update by hand.
+    updates.begin_round(trainer)
     errors_before = repair.errors
     trainer.is_in_pass = True
     try:
@@ -170,7 +171,6 @@ def run_pass(engine: Callable[..., object], outputs: Any, *args: object, **kwarg
         result = engine(outputs, *args, **kwargs)
         if accumulates:
             trainer.checkpoint.write(devices)
-        updates.begin_round(trainer)
     finally:
         has_run_extension = library.unstick_python_end_pass()
         with repair.lock:

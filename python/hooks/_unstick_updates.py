@@ -36,7 +36,7 @@ Visit = PYFUNCTYPE(None, c_char_p, c_uint, POINTER(Change))
 
 
 def begin_round(trainer: Trainer) -> None:
-    """After a backward pass of this thread's."""
+    """Before a backward pass of this thread's."""
     if not trainer.devices:
         trainer.round = next(rounds)
         library.unstick_python_begin_round(trainer.round)

@@ -180,13 +180,13 @@ struct StackView {
 
 /// `visit` is given the fields of each `in_place::Loss`.
 UNSTICK_EXPORT unstick_status unstick_python_take_lost_changes(
-    void (*visit)(uint64_t start, uint64_t time, bool is_new, lost_work::in_place::Phase, const char* kernel,
+    void (*visit)(uint64_t start, uint64_t time, bool is_new, bool is_in_round, const char* kernel,
                   unsigned parameter, const StackView* four_stacks)) {
   return at_boundary([&] {
     for (const lost_work::in_place::Loss& each : lost_work::in_place::take_losses()) {
       const std::array stacks{StackView(each.written), StackView(each.stack), StackView(each.error),
                               StackView(each.entered)};
-      visit(each.start, each.time, each.is_new, each.phase,
+      visit(each.start, each.time, each.is_new, each.is_in_round,
             each.kernel != nullptr ? each.kernel->c_str() : "", each.parameter, stacks.data());
     }
   });
@@ -224,12 +224,16 @@ UNSTICK_EXPORT void unstick_python_forget_captured(uint64_t since) {
 
 UNSTICK_EXPORT void unstick_python_begin_pass() {
   at_boundary([] {
+    lost_work::updates::begin_pass();
     lost_work::in_place::begin_pass();
     recovery::lost_tensors::watch_try_blocks();
   });
 }
 
-UNSTICK_EXPORT int unstick_python_end_pass() { return lost_work::in_place::end_pass() ? 1 : 0; }
+UNSTICK_EXPORT int unstick_python_end_pass() {
+  lost_work::updates::end_pass();
+  return lost_work::in_place::end_pass() ? 1 : 0;
+}
 
 /// For an error that another thread has had on the caller's behalf.
 UNSTICK_EXPORT void unstick_python_record_error() { lost_work::in_place::record_error(); }

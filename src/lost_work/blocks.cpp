@@ -1,6 +1,7 @@
 #include "lost_work/blocks.hpp"
 
 #include <array>
+#include <set>
 #include <unordered_map>
 
 #include "driver/python_frames.hpp"
@@ -73,10 +74,12 @@ struct BlockTable {
         const Block& block = each.second;
         return block.groups == 0 && (!block.is_live || (!block.creator && block.place.is_confirmed()));
       });
+      std::erase_if(starts, [&](uint64_t each) { return !all.contains(each); });
       next_sweep = 2 * all.size() + 16384;
     }
     if (!judged.empty()) judged.erase(range.start);
     Block* known = find(range.start);
+    if (known == nullptr) starts.insert(range.start);
     Block& block = known != nullptr ? *known : all[range.start];
     block.range = range;
     block.is_live = true;
@@ -119,6 +122,7 @@ struct BlockTable {
   /// The allocator holds a lock of its own around each report, so this one adds no contention to speak of.
   Mutex<LockKind::blocks> mutex;
   std::unordered_map<uint64_t, Block> all;
+  std::set<uint64_t, std::greater<>> starts;  ///< Of them all.
   size_t next_sweep = 0;
   std::map<uint64_t, Judged> judged;
   uint64_t verdicts = 0;
@@ -273,6 +277,17 @@ std::optional<Tick> born(uint64_t start) {
   const std::lock_guard lock(table.mutex);
   const Block* block = table.find(start);
   return block != nullptr && block->is_live ? std::optional(block->born) : std::nullopt;
+}
+
+std::optional<uint64_t> start_of(uint64_t address) {
+  BlockTable& table = block_table();
+  const std::lock_guard lock(table.mutex);
+  for (auto each = table.starts.lower_bound(address); each != table.starts.end(); ++each) {
+    const Block& block = *table.find(*each);
+    if (block.is_live && block.creator)
+      return block.range.contains(address) ? std::optional(*each) : std::nullopt;
+  }
+  return std::nullopt;
 }
 
 void for_each_older(std::span<const uint64_t> starts, FunctionRef<void(uint64_t, Tick)> visit) {

@@ -56,6 +56,9 @@ void record_good_wait();
 /// When the live block at `start` was allocated.
 std::optional<objects::Tick> born(uint64_t start);
 
+/// The start of the live block that holds `address`.
+std::optional<uint64_t> start_of(uint64_t address);
+
 /// Visits the live blocks at `starts`, unless a loss of the calling thread's work would put one in doubt
 /// anyway.
 void for_each_older(std::span<const uint64_t> starts,

@@ -73,7 +73,7 @@ struct LastTwo {
 
   Targets targets;
   uint64_t context = 0;
-  Phase phase = Phase::plain;
+  bool is_in_round = false;
   Change previous, latest;
   Stack stack, error;
   try_blocks::Entries entries;  ///< At the error.
@@ -155,8 +155,7 @@ void record(InPlaceTable& table, OwnChanges& own, const Origin& origin, Changer 
   }
   two.targets = own.targets;
   two.context = origin.context;
-  two.phase = updates::is_watched() ? Phase::update : Phase::plain;
-  if (table.passes.contains(origin.thread)) two.phase = Phase::pass;
+  two.is_in_round = updates::is_watched();
   has_changed_since_entry = true;
 
   // PyTorch may tell of one operation more than once.
@@ -209,7 +208,7 @@ void add_losses(const InPlaceTable& table, const LastTwo& two, TargetFinder& fin
   }
   const auto add = [&](const Target& target, const std::string* kernel, const Stack& written) {
     if (const std::optional<uint64_t> start = finder.start_of(target, kernel))
-      found.push_back({*start, time > two.entries.forgotten ? time : 0, two.is_new(), two.phase, kernel,
+      found.push_back({*start, time > two.entries.forgotten ? time : 0, two.is_new(), two.is_in_round, kernel,
                        target.parameter, written, two.stack, two.error, entered});
   };
   for (const Target& each : two.targets.all) add(each, two.targets.kernel, two.stack);

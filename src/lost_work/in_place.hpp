@@ -62,18 +62,11 @@ void record_error();
 /// For all threads. Call under an `ExclusiveScope`.
 void record_fault(FunctionRef<bool(const Place&)> has_finished);
 
-/// What the thread was doing. python/hooks has the same numbers.
-enum class Phase {
-  plain,
-  update,  ///< It was in a round: see updates.hpp.
-  pass,
-};
-
 struct Loss {
   uint64_t start;
   objects::Tick time;  ///< Of the first change that may be lost, or 0 if entries since then are forgotten.
   bool is_new;         ///< No search has taken it before.
-  Phase phase;
+  bool is_in_round;    ///< See updates.hpp.
   const std::string* kernel;  ///< Null if the change is PyTorch's own.
   unsigned parameter;
   Stack written;  ///< Where the change is in the program: `stack`, or for a graph that of its capture.

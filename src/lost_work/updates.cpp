@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "lost_work/blocks.hpp"
+#include "lost_work/queuer.hpp"
 #include "support/immortal.hpp"
 
 namespace unstick::lost_work::updates {
@@ -28,6 +29,13 @@ struct ChangeTable {
   size_t next_sweep = 0;
 };
 
+std::atomic<uint64_t> engines_round = 0;
+
+uint64_t current_round() {
+  const uint64_t engines = engines_round.load(std::memory_order_relaxed);
+  return engines != 0 && Queuer::self().as_owner() == nullptr ? engines : detail::round;
+}
+
 void record(uint64_t start, const std::string* kernel, unsigned parameter, bool is_ahead) {
   const std::optional<objects::Tick> born = blocks::born(start);
   if (!born && !is_self_test()) return;
@@ -41,8 +49,8 @@ void record(uint64_t start, const std::string* kernel, unsigned parameter, bool 
   if (block.born != born) block = {born.value_or(0)};
   PlacedChange& known = block.by_writer[{kernel, parameter}];
   Change& change = known.change;
-  if (change.round != detail::round) {
-    change.previous = std::exchange(change.round, detail::round);
+  if (const uint64_t round = current_round(); change.round != round) {
+    change.previous = std::exchange(change.round, round);
     change.previous_count = std::exchange(change.count, 0);
   }
   using Fate = blocks::LatestWork::Fate;
@@ -56,6 +64,17 @@ void record(uint64_t start, const std::string* kernel, unsigned parameter, bool 
 
 }  // namespace
 
+bool is_watched() { return current_round() != 0; }
+
+void begin_pass() {
+  if (detail::round != 0) engines_round = detail::round;
+}
+
+void end_pass() {
+  uint64_t own = detail::round;
+  engines_round.compare_exchange_strong(own, 0);
+}
+
 void record_changes(std::span<const uint64_t> starts, bool is_ahead) {
   if (!is_watched()) return;
   for (const uint64_t each : starts) record(each, nullptr, 0, is_ahead);
@@ -63,7 +82,10 @@ void record_changes(std::span<const uint64_t> starts, bool is_ahead) {
 
 void record_foreign_launch(const Targets& given) {
   if (!is_watched()) return;
-  for (const Target& each : given.all) record(each.address, given.kernel, each.parameter, false);
+  for (const Target& each : given.all) {
+    if (const auto start = blocks::start_of(each.address))
+      record(*start, given.kernel, each.parameter, false);
+  }
 }
 
 void record_fault(FunctionRef<bool(const Place&)> has_finished) {

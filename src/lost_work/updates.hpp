@@ -8,8 +8,9 @@
 
 /// What a thread that trains with no optimiser has changed in place. No CUDA calls.
 ///
-/// Nothing marks the start or the end of an update by hand. So from each backward pass to the next, which is
-/// a round, the thread's changes are kept, and after a fault python/hooks asks about those of the weights.
+/// Nothing marks the start or the end of an update by hand. So from one backward pass's start to the next,
+/// which is a round, the thread's changes are kept, and after a fault python/hooks asks about those of the
+/// weights.
 namespace unstick::lost_work::updates {
 
 /// python/hooks has the same layout.
@@ -29,7 +30,11 @@ inline thread_local uint64_t round = 0;
 
 /// For the calling thread. Round 0 ends the watch.
 inline void begin_round(uint64_t round) { detail::round = round; }
-inline bool is_watched() { return detail::round != 0; }
+bool is_watched();
+
+/// Between these two, the engine's threads are in the caller's round.
+void begin_pass();
+void end_pass();
 
 /// python/hooks tests the reports in the first round, with a tensor on the host, which is no block.
 inline bool is_self_test() { return detail::round == 1; }
@@ -37,7 +42,7 @@ inline bool is_self_test() { return detail::round == 1; }
 /// The thread's latest work changes the memory at `starts`, or later work will if `is_ahead`.
 void record_changes(std::span<const uint64_t> starts, bool is_ahead);
 
-/// Its latest work may change the blocks that start at those addresses.
+/// Its latest work may change the blocks that hold those addresses.
 void record_foreign_launch(const Targets& given);
 
 /// Call under an `ExclusiveScope`.

@@ -126,6 +126,13 @@ class Weights(Writers):
         model.load_state_dict(best)
         self.assertEqual((type(model.weight), values(model.weight)), (Parameter, [[1]]))
 
+    def test_a_weight_that_is_given_other_memory(self):
+        weight = Parameter(gpu.upload(torch.zeros(1)))
+        with new_thread() as run:
+            run(self.lose, lambda: weight.data.add_(1))
+        weight.data = gpu.upload(torch.ones(1))
+        self.assertEqual((type(weight), values(weight)), (Parameter, [1]))
+
     def test_an_average_that_wants_gradients_while_another_thread_has_no_optimiser(self):
         average = Parameter(gpu.upload(torch.zeros(1)))
         with new_thread() as other, new_thread() as run:
@@ -167,35 +174,57 @@ class Weights(Writers):
         with new_thread() as run:
             self.assertEqual((run(train), values(weight)), (4, [-4]))
 
-    def test_an_update_in_a_hook_of_a_lost_pass(self):
-        def update(weight):
-            self.score(BAD)
-            weight.data.sub_(1)
+    def assert_half_updated(self, weights, update):
+        """It is given what comes between the two weights' changes, in its second turn."""
+        for between in (lambda: self.score(BAD), lambda: values(self.score(BAD))):
+            with self.subTest(between):
+                both = weights()
+                with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
+                    run(update, both, int)
+                    run(update, both, between)
+                    run(gpu.synchronize)
+                for each in both:
+                    with self.assertRaisesRegex(RuntimeError, "half updated"):
+                        values(each)
 
-        weight = Parameter(gpu.upload(torch.zeros(1)))
-        weight.register_post_accumulate_grad_hook(gpu.as_hook(update))
-        with new_thread() as run, self.assertRaises(RuntimeError):
-            run(lambda: weight.sum().backward())
-        self.assert_stale(weight)
+    def test_an_update_by_hand_in_hooks(self):
+        def update(weights, between):
+            def change(weight):
+                if changed:
+                    between()
+                changed.append(weight.data.sub_(1))
+
+            changed = []
+            hooks = [each.register_post_accumulate_grad_hook(gpu.as_hook(change)) for each in weights]
+            (weights[0] + weights[1]).backward()
+            for each in hooks:
+                each.remove()
+
+        self.assert_half_updated(lambda: [Parameter(each) for each in some_tensors()[:2]], update)
 
     def test_an_update_by_hand_in_kernels_from_outside_pytorch(self):
-        def update(between):
+        def update(weights, between):
             (weights[0] + weights[1]).backward()
             gpu.copy_in_foreign_kernel(weights[0].grad, weights[0])
             gpu.synchronize()
             between()
             gpu.copy_in_foreign_kernel(weights[1].grad, weights[1])
-            gpu.synchronize()
 
-        for between in (lambda: self.score(BAD), lambda: values(self.score(BAD))):
-            weights = [Parameter(each) for each in some_tensors()[:2]]
-            with self.subTest(between):
-                with new_thread() as run, self.assertRaisesRegex(RuntimeError, ASSERT):
-                    run(update, int)
-                    run(update, between)
-                for each in weights:
-                    with self.assertRaisesRegex(RuntimeError, "half updated"):
-                        values(each)
+        for parts in (lambda: some_tensors()[:2], lambda: gpu.upload(torch.zeros(3))[1:].split(1)):
+            self.assert_half_updated(lambda: [Parameter(each) for each in parts()], update)  # noqa: B023
+
+    def test_a_change_by_hand_after_a_lost_pass(self):
+        def train():
+            loss = weight.sum()
+            loss.register_hook(lambda gradient: (self.score(BAD), gradient)[1])
+            with self.assertRaisesRegex(RuntimeError, ASSERT):
+                loss.backward()
+            self.lose(lambda: weight.data.add_(1))
+
+        weight = Parameter(gpu.upload(torch.zeros(1)))
+        with new_thread() as run:
+            run(train)
+        self.assert_lost(weight)
 
 
 class ForeignKernels(Writers):
