@@ -14,6 +14,7 @@ import atexit
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -44,6 +45,23 @@ class State(Protocol):
     def was_saved(self) -> bool: ...
     def restore(self) -> None: ...
     def ddps(self) -> list[Any]: ...
+
+
+def start_thread(target: Callable[..., None], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, name=__name__, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+@atexit.register
+def end_threads() -> None:
+    """PyTorch aborts if the interpreter ends while one is in its code, if only to free a group."""
+    for job in list(jobs.values()):
+        job.is_over.set()
+        job.must_look.set()
+    for each in threading.enumerate():
+        if each.name == __name__:
+            each.join(1)
 
 
 def job_of(group: object) -> "Job":
@@ -81,21 +99,11 @@ class Job:
         self.has_left_block = threading.Event()
         self.has_aborted = threading.Event()
         self.is_over = threading.Event()
-        self.threads = [
-            threading.Thread(target=each, daemon=True) for each in (self.watch, self.keep_beating)
-        ]
-        for thread in self.threads:
-            thread.start()
-        atexit.register(self.close)
+        start_thread(self.watch)
+        start_thread(self.keep_beating)
 
     def channels(self) -> list[Channel]:
         return Channel.all_of([each for each in all_groups() if is_within(each, self.group)])
-
-    def close(self) -> None:
-        self.is_over.set()
-        self.must_look.set()
-        for each in self.threads:
-            each.join(1)
 
     def keep_beating(self) -> None:
         ranks = distributed.get_process_group_ranks(self.group)
@@ -109,7 +117,6 @@ class Job:
         if self.group not in all_groups():
             jobs.pop(self.group, None)
             self.is_over.set()
-            atexit.unregister(self.close)
 
     def watch(self) -> None:
         while not self.is_over.is_set():
@@ -164,10 +171,7 @@ class Job:
             except RuntimeError as error:
                 self.why_ended = self.why_ended or f"rank {self.rank} could not abort a communicator: {error}"
 
-        threads = [threading.Thread(target=abort_one, args=(each,), daemon=True) for each in channels]
-        for each in threads:
-            each.start()
-        for each in threads:
+        for each in [start_thread(abort_one, channel) for channel in channels]:
             each.join(_heartbeat.PATIENCE)
             if each.is_alive():
                 self.why_ended = self.why_ended or f"rank {self.rank} could not abort a communicator in time"
@@ -291,7 +295,7 @@ class Job:
                     ballot.add_line(vote, f"rank {self.rank}: {error!r}"[: _verdicts.LONGEST_TEXT])
                     ballot.refuse(vote)
 
-        threading.Thread(target=connect, daemon=True).start()
+        start_thread(connect)
         if self.is_agreed():
             for each in made:
                 each.install()

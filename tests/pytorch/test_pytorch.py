@@ -44,6 +44,22 @@ for _ in range(3):
     threading.Thread(target=use, daemon=True).start()
 has_used.wait()
 """
+JOB_THAT_IS_OVER = """
+import threading, time, unstick, weakref
+from torch import distributed
+from common import gpu
+distributed.init_process_group("gloo")
+with unstick.attempt(group=distributed.group.WORLD):
+    pass
+is_being_freed = threading.Event()
+def free_slowly():
+    is_being_freed.set()
+    time.sleep(0.3)
+    print("freed")
+weakref.finalize(distributed.group.WORLD, free_slowly).atexit = False
+distributed.destroy_process_group()
+is_being_freed.wait()
+"""
 
 
 class OnSimulator(StagedTest):
@@ -156,6 +172,12 @@ class RanksOnSimulator(Jobs):
             with self.subTest(case):
                 self.assert_ends("gloo", case, "stays sticky after all, since this rank")
         self.assert_ends("gloo", "leaves_out", "this rank has left out a backward pass")
+
+    def test_exit_waits_for_the_thread_that_frees_a_group(self):
+        """PyTorch aborts if the interpreter ends meanwhile."""
+        self.need_attempts_with_a_group()
+        (script := Path(self.directory) / "job.py").write_text(JOB_THAT_IS_OVER)
+        self.assertEqual(self.torchrun(1, script).stdout, "freed\n")
 
     def test_a_rank_that_dies_ends_the_job(self):
         self.need_attempts_with_a_group()
