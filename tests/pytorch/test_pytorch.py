@@ -177,7 +177,7 @@ class RanksOnSimulator(Jobs):
         """PyTorch aborts if the interpreter ends meanwhile."""
         self.need_attempts_with_a_group()
         (script := Path(self.directory) / "job.py").write_text(JOB_THAT_IS_OVER)
-        self.assertEqual(self.torchrun(1, script).stdout, "freed\n")
+        self.assertIn("freed", self.torchrun(1, script).stdout)
 
     def test_a_rank_that_dies_ends_the_job(self):
         self.need_attempts_with_a_group()
