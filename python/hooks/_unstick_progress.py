@@ -20,7 +20,6 @@ SIMPLE_STEPS = 16
 
 library = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
 library.unstick_python_new_word.restype = c_uint64
-library.unstick_python_tick.restype = c_uint64
 library.cuStreamWriteValue32_v2.argtypes = (c_void_p, c_uint64, c_uint32, c_uint32)
 write_checkpoint = library.unstick_python_checkpoint
 write_checkpoint.argtypes = (c_uint64, c_void_p)
@@ -66,7 +65,7 @@ class StepInGraph:
 
     def capture(self, is_updating: bool) -> None:
         if is_updating:
-            self.began_at = library.unstick_python_tick()
+            self.began_at = tensors.tick()
         else:
             library.unstick_python_forget_captured(c_uint64(self.began_at))
         stream = torch.cuda.current_stream().cuda_stream

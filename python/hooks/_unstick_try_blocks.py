@@ -13,12 +13,11 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from _unstick_outline import Head, Outline, forget_file, is_library, lines_in, outline_of
-from _unstick_tensors import library
+from _unstick_tensors import library, tick
 
 TOOLS = (5, 4, 3)  # The others are for debuggers, coverage and profilers.
 
-monitoring: Any = getattr(sys, "monitoring", None)  # From Python 3.12.
-library.unstick_python_tick.restype = c_uint64
+monitoring: Any = getattr(sys, "monitoring", None)  # Before Python 3.12, the library asks for no watch.
 
 
 class Watch(NamedTuple):
@@ -34,7 +33,7 @@ seen: set[int] = set()
 
 @cache
 def own_tool() -> int | None:
-    tool = next((each for each in TOOLS if monitoring and monitoring.get_tool(each) is None), None)
+    tool = next((each for each in TOOLS if monitoring.get_tool(each) is None), None)
     if tool is not None:
         monitoring.use_tool_id(tool, "unstick")
         # All of it is native, since PyTorch's compiler would look into a frame of Python's.
@@ -47,7 +46,7 @@ def own_tool() -> int | None:
 
 def may_catch(code: CodeType) -> bool:
     """To parse every library's files would slow the program's start."""
-    if not getattr(code, "co_exceptiontable", None):
+    if not code.co_exceptiontable:
         return False
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : max(lines_in(code), default=0)]
     return any("except" in each or "suppress" in each for each in lines)
@@ -61,7 +60,7 @@ def watch(code: CodeType) -> None:
         for each in heads:
             library.unstick_python_add_first_line(py_object(code), each.line)
         monitoring.set_local_events(tool, code, monitoring.events.LINE)
-        watches[id(code)] = Watch(outline, heads, library.unstick_python_tick())
+        watches[id(code)] = Watch(outline, heads, tick())
 
 
 def forget(address: int, file: str) -> None:
@@ -75,10 +74,9 @@ def forget(address: int, file: str) -> None:
 def watch_stack(thread: int) -> None:
     for code in [frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])]:
         if id(code) not in seen:
+            watch(code)
             seen.add(id(code))
             weakref.finalize(code, forget, id(code), code.co_filename).atexit = False
-        if id(code) not in watches:
-            watch(code)
 
 
 def latest_watch_before(time: int) -> int:

@@ -1,6 +1,7 @@
 #include "lost_work/blocks.hpp"
 
 #include <array>
+#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -279,13 +280,15 @@ std::optional<Tick> born(uint64_t start) {
   return block != nullptr && block->is_live ? std::optional(block->born) : std::nullopt;
 }
 
-std::optional<uint64_t> start_of(uint64_t address) {
+std::optional<Holder> holder_of(uint64_t address) {
   BlockTable& table = block_table();
   const std::lock_guard lock(table.mutex);
   for (auto each = table.starts.lower_bound(address); each != table.starts.end(); ++each) {
     const Block& block = *table.find(*each);
-    if (block.is_live && block.creator)
-      return block.range.contains(address) ? std::optional(*each) : std::nullopt;
+    if (!block.is_live || !block.creator) continue;
+    if (!block.range.contains(address)) break;
+    const auto judged = table.judged.find(*each);
+    return Holder{*each, block.born, judged != table.judged.end() && judged->second.verdict == Verdict::lost};
   }
   return std::nullopt;
 }
@@ -301,23 +304,7 @@ void for_each_older(std::span<const uint64_t> starts, FunctionRef<void(uint64_t,
   }
 }
 
-std::map<uint64_t, Extent> all_unlost() {
-  BlockTable& table = block_table();
-  const std::lock_guard lock(table.mutex);
-  std::map<uint64_t, Extent> found;
-  for (const auto& [start, block] : table.all) {
-    const auto judged = table.judged.find(start);
-    const bool is_lost = judged != table.judged.end() && judged->second.verdict == Verdict::lost;
-    if (block.is_live && block.creator && !is_lost) found[start] = {block.range.end(), block.born};
-  }
-  return found;
-}
-
-Tick older_before() {
-  const Creator& own = *own_creator();
-  const std::lock_guard lock(block_table().mutex);
-  return older_before(own, block_table());
-}
+Tick older_before() { return older_before(*own_creator(), block_table()); }
 
 const LatestWork& latest_work() { return own_creator()->latest; }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <span>
 
@@ -56,20 +55,18 @@ void record_good_wait();
 /// When the live block at `start` was allocated.
 std::optional<objects::Tick> born(uint64_t start);
 
-/// The start of the live block that holds `address`.
-std::optional<uint64_t> start_of(uint64_t address);
+/// The live block that holds `address`.
+struct Holder {
+  uint64_t start;
+  objects::Tick born;
+  bool is_lost;
+};
+std::optional<Holder> holder_of(uint64_t address);
 
 /// Visits the live blocks at `starts`, unless a loss of the calling thread's work would put one in doubt
 /// anyway.
 void for_each_older(std::span<const uint64_t> starts,
                     FunctionRef<void(uint64_t start, objects::Tick born)> visit);
-
-/// The blocks that are live and not lost, by their starts. It is slow.
-struct Extent {
-  uint64_t end;
-  objects::Tick born;
-};
-std::map<uint64_t, Extent> all_unlost();
 
 /// The calling thread's blocks from before this are older.
 objects::Tick older_before();

@@ -297,7 +297,8 @@ void detail::record_progress(bool is_rejected) {
 void record_graph_launch() {
   if (!immortal<InPlaceTable>().has_captured || frames::position() == 0) return;
   OwnChanges& own = PerThread<OwnChanges>::get();
-  own.targets.set_older({});
+  own.targets.all.clear();
+  own.targets.kernel = nullptr;
   record_here(own, Changer::latest_work);
 }
 

@@ -47,13 +47,10 @@ bool Targets::are_replaced_by(const Targets& later) const {
 std::optional<uint64_t> TargetFinder::start_of(const Target& target, const std::string* kernel) {
   if (kernel == nullptr)
     return blocks::born(target.address) == target.born ? std::optional(target.address) : std::nullopt;
-  if (!blocks_) blocks_ = blocks::all_unlost();
-  const auto next = blocks_->upper_bound(target.address);
-  if (next == blocks_->begin()) return std::nullopt;
-  const auto& [start, block] = *std::prev(next);
+  const std::optional<blocks::Holder> block = blocks::holder_of(target.address);
   const bool is_written =
-      target.address < block.end && block.born < target.born && !is_const(*kernel, target.parameter);
-  return is_written ? std::optional(start) : std::nullopt;
+      block && !block->is_lost && block->born < target.born && !is_const(*kernel, target.parameter);
+  return is_written ? std::optional(block->start) : std::nullopt;
 }
 
 bool TargetFinder::is_any_left(const Targets& targets) {

@@ -39,7 +39,7 @@ struct Targets {
   const std::string* kernel = nullptr;  ///< Null for PyTorch's own operations.
 };
 
-/// For one search. It is slow to begin with foreign kernels.
+/// For one search, in which it reads each foreign kernel's name once.
 class TargetFinder {
  public:
   /// The start of the block, if that is still there and may have been written.
@@ -51,7 +51,6 @@ class TargetFinder {
   bool is_const(const std::string& kernel, unsigned parameter);
 
  private:
-  std::optional<std::map<uint64_t, blocks::Extent>> blocks_;
   std::map<const std::string*, std::vector<std::string>> parameter_types_;
 };
 

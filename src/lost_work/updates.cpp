@@ -83,8 +83,8 @@ void record_changes(std::span<const uint64_t> starts, bool is_ahead) {
 void record_foreign_launch(const Targets& given) {
   if (!is_watched()) return;
   for (const Target& each : given.all) {
-    if (const auto start = blocks::start_of(each.address))
-      record(*start, given.kernel, each.parameter, false);
+    if (const auto block = blocks::holder_of(each.address))
+      record(block->start, given.kernel, each.parameter, false);
   }
 }
 

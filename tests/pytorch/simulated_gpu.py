@@ -44,10 +44,7 @@ def kernel(name, more_parameters="", first_type=".u32"):
 
 
 insist, foreign_insist = kernel("insist"), kernel("insist", ",\n.param .u64 one,\n.param .u64 other")
-foreign_copy = driver.kernel(
-    b"_Z4copyPKfPf",
-    driver.SOURCE + b".visible .entry _Z4copyPKfPf(\n.param .u64 a,\n.param .u64 b\n)\n{\nret;\n}\n",
-)
+foreign_copy = kernel("_Z4copyPKfPf", ",\n.param .u64 other", ".u64")
 poke, word = kernel("poke_through_stack", ",\n.param .u32 other", ".u64"), context.store(0)
 # A marker comes only between different launches.
 good_kernels = itertools.cycle([kernel(f"step_{n}") for n in range(3)])
