@@ -146,8 +146,10 @@ optimisers: weakref.WeakKeyDictionary[Any, Steps] = weakref.WeakKeyDictionary()
 
 
 def own_trainer() -> Trainer:
-    """A thread may have the number of one that has ended."""
+    """A thread may have the number of one that has ended, whose last work may yet turn out to be lost."""
     if not hasattr(own, "trainer"):
+        if ended := trainers.get(threading.get_ident()):
+            trainers[-ended.thread] = ended  # A thread's first pass waits, so one is enough.
         own.trainer = trainers[threading.get_ident()] = Trainer()
     trainer: Trainer = own.trainer
     return trainer

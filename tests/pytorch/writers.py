@@ -1,8 +1,11 @@
 """A lost change to a tensor is noticed, whatever was to make it. The program doesn't import unstick."""
 
+import threading
+import time
 import unittest
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import torch
 from changes import BAD, BATCHES, MODES, Changes, can_follow_blocks
@@ -212,6 +215,27 @@ class Weights(Writers):
 
         for parts in (lambda: some_tensors()[:2], lambda: gpu.upload(torch.zeros(3))[1:].split(1)):
             self.assert_half_updated(lambda: [Parameter(each) for each in parts()], update)  # noqa: B023
+
+    def test_an_update_by_hand_on_a_thread_whose_number_the_next_one_gets(self):
+        def update(batch):
+            with gpu.this_thread(), suppress(RuntimeError):
+                (weights[0] + weights[1]).backward()
+                weights[0].data.sub_(1)
+                self.score(batch)
+                weights[1].data.sub_(1)
+
+        weights = [Parameter(each) for each in some_tensors()[:2]]
+        for batch in (1, BAD, 1):
+            thread = threading.Thread(target=update, args=(batch,))
+            thread.start()
+            thread.join()
+            while Path(f"/proc/self/task/{thread.native_id}").exists():
+                time.sleep(0.001)
+        with suppress(RuntimeError):
+            gpu.synchronize()
+        for each in weights:
+            with self.assertRaisesRegex(RuntimeError, "half updated"):
+                values(each)
 
     def test_a_change_by_hand_after_a_lost_pass(self):
         def train():
