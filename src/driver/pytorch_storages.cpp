@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "driver/errors.hpp"
 #include "driver/imports.hpp"
@@ -50,6 +51,23 @@ constexpr std::array write_names{"_ZN2at26assert_no_internal_overlapERKNS_10Tens
                                  "_ZN2at4_ops5copy_4callERNS_6TensorERKS2_b",
                                  "_ZN2at4_ops12fill__Scalar4callERNS_6TensorERKN3c106ScalarE"};
 
+/// These count a change but write nothing: they give a tensor another shape or storage, as cuDNN's RNNs do
+/// for their weights in each call. Each takes the tensor, and at most seven more words.
+using Reshape = uint64_t (*)(const Tensor&, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
+                             uint64_t);
+constexpr std::array reshape_names{
+    "_ZN2at4_ops19set__source_Storage4callERNS_6TensorEN3c107StorageE",
+    "_ZN2at4_ops34set__source_Storage_storage_offset4callERNS_6TensorEN3c107StorageENS4_6SymIntENS4_"
+    "8ArrayRefIS6_EES8_",
+    "_ZN2at4_ops18set__source_Tensor4callERNS_6TensorERKS2_",
+    "_ZN2at4_ops11as_strided_4callERKNS_6TensorEN3c108ArrayRefINS5_6SymIntEEES8_St8optionalIS7_E",
+    "_ZN2at4_ops2t_4callERNS_6TensorE",
+    "_ZN2at4_ops10transpose_4callERNS_6TensorEll",
+    "_ZN2at4_ops8squeeze_4callERNS_6TensorE",
+    "_ZN2at4_ops12squeeze__dim4callERNS_6TensorEl",
+    "_ZN2at4_ops13squeeze__dims4callERNS_6TensorEN3c108ArrayRefIlEE",
+    "_ZN2at4_ops10unsqueeze_4callERNS_6TensorEl"};
+
 std::array<std::atomic<Make>, make_names.size()> own_makes;
 std::atomic<void (*)(uint64_t, size_t)> own_resize;
 std::atomic<void (*)(const Tensor&)> own_count;
@@ -57,8 +75,17 @@ std::atomic<void (*)()> before_storage;
 std::atomic<void (*)(uint64_t)> after_storage;
 std::atomic<void (*)(std::span<const uint64_t>, Changer)> change_listener;
 std::array<std::atomic<Write>, write_names.size()> own_writes;
+std::array<std::atomic<Reshape>, reshape_names.size()> own_reshapes;
 std::atomic<FailCheck> own_fail;
 std::atomic<void (*)()> refusal_listener;
+
+thread_local Tensor being_reshaped = nullptr;
+
+struct Reshaping {
+  ~Reshaping() { being_reshaped = outer; }
+
+  Tensor outer;
+};
 
 template <size_t Which>
 Tensor* make_and_report(Tensor* result, uint64_t first, uint64_t second, uint64_t third, uint64_t fourth,
@@ -82,13 +109,19 @@ void report_change(const Tensor& tensor, Changer changer) {
 template <Changer By>
 void count_and_report(const Tensor& tensor) {
   own_count.load()(tensor);
-  report_change(tensor, By);
+  if (tensor != being_reshaped) report_change(tensor, By);
 }
 
 template <size_t Which>
 uint64_t report_and_write(const Tensor& tensor, uint64_t second, uint64_t third) {
   report_change(tensor, Changer::next_operation);
   return own_writes[Which].load()(tensor, second, third);
+}
+
+template <size_t Which, class... Others>
+uint64_t reshape_unreported(const Tensor& tensor, Others... others) {
+  const Reshaping scope{std::exchange(being_reshaped, tensor)};
+  return own_reshapes[Which].load()(tensor, others...);
 }
 
 void report_and_fail(const char* function, const char* file, uint32_t line, uint64_t message) {
@@ -109,6 +142,12 @@ void rebind_all(const char* file, std::span<const Import> hooks) {
 void rebind_any(std::span<const Import> hooks) {
   for (const char* each : {"libtorch_cpu.so", "libtorch_cuda.so", "libtorch_python.so"})
     rebind(loaded_library(each), hooks);
+}
+
+template <size_t... Which>
+void watch_reshapes(std::index_sequence<Which...>) {
+  (find_own(own_reshapes[Which], "libtorch_cpu.so", reshape_names[Which]), ...);
+  rebind_any(std::array{Import(reshape_names[Which], Reshape{reshape_unreported<Which>})...});
 }
 
 }  // namespace
@@ -147,6 +186,7 @@ void watch_changes(void (*listener)(std::span<const uint64_t>, Changer)) {
       std::array{Import(write_names[0], report_and_write<0>), Import(write_names[1], report_and_write<1>),
                  Import(write_names[2], report_and_write<2>), Import(write_names[3], report_and_write<3>),
                  Import(write_names[4], report_and_write<4>)});
+  watch_reshapes(std::make_index_sequence<reshape_names.size()>());
 }
 
 void watch_refusals(void (*listener)()) {

@@ -10,8 +10,9 @@ from pathlib import Path
 import torch
 from changes import BAD, BATCHES, MODES, Changes, can_follow_blocks
 from common import ASSERT, gpu, hold_up, moved, new_thread, on_real_gpu, values
-from torch import optim
+from torch import nn, optim
 from torch.nn import Parameter
+from torch.utils._pytree import tree_leaves
 
 
 def some_tensors(value=0.0):
@@ -121,7 +122,7 @@ class Weights(Writers):
         self.assert_stale(weight)
 
     def test_loading_weights_mends_them(self):
-        model = moved(torch.nn.Linear(1, 1, bias=False))
+        model = moved(nn.Linear(1, 1, bias=False))
         best = {"weight": gpu.upload(torch.ones(1, 1))}
         with new_thread() as run:
             run(self.lose, lambda: model.load_state_dict(best))
@@ -249,6 +250,42 @@ class Weights(Writers):
         with new_thread() as run:
             run(train)
         self.assert_lost(weight)
+
+
+class Readers(Writers):
+    def test_a_change_of_shape_or_of_storage_writes_nothing(self):
+        def reshape():
+            given.unsqueeze_(0).t_().transpose_(0, 1).squeeze_(0)[None].squeeze_((0,))[None].squeeze_()
+            given.as_strided_([2], [1])
+            for source in ([given], [storage], [storage, 1, [1], [1]]):
+                given.new_empty(0).set_(*source)
+            written.unsqueeze_(0).squeeze_(0).add_(1)
+
+        given, written = (gpu.upload(torch.tensor([1.0, 2.0])) for _ in range(2))
+        storage = given.untyped_storage()
+        self.lose(reshape)
+        self.assertEqual(values(given), [1, 2])
+        self.assert_stale(written)
+
+    @on_real_gpu
+    def test_layers_only_read_their_weights(self):
+        def answers():
+            return [tree_leaves(each(given))[0] for each in layers]
+
+        def serve():
+            sum(each.sum() for each in answers()).backward()  # So an update by hand might follow.
+            for mode in MODES:
+                with mode():
+                    wanted = answers()
+                    self.lose(answers)
+                    torch.testing.assert_close(answers(), wanted)
+
+        layers = [nn.LSTM(8, 8, 2), nn.GRU(8, 8, bidirectional=True), nn.RNN(8, 8), nn.Linear(8, 8)]
+        layers += [nn.Conv1d(8, 8, 3), nn.Conv2d(8, 8, 3), nn.ConvTranspose2d(8, 8, 3), nn.PReLU()]
+        layers += [nn.GroupNorm(2, 8), nn.TransformerEncoderLayer(8, 2, 8, dropout=0)]
+        layers, given = nn.ModuleList(layers).cuda(), torch.randn(8, 8, 8).cuda()
+        with new_thread() as run:
+            run(serve)
 
 
 class ForeignKernels(Writers):
