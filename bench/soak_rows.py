@@ -8,6 +8,7 @@ MIB = 2**20
 # A row's name, its figure, its words and the growth allowed. The C library's heap moves a few MiB either way.
 HELD = [
     ("resident", "rss", "resident memory", 16 * MIB),
+    ("heap", "heap", "heap in use", 16 * MIB),
     ("memory", "memory", "GPU memory in use", 0),
     ("descriptors", "descriptors", "descriptors", 0),
     ("threads", "threads", "threads", 0),

@@ -19,7 +19,7 @@ def duration(seconds: float) -> str:
 
 
 def in_words(name: str, figure: float) -> str:
-    if name.endswith(("memory", "rss")):
+    if name.endswith(("memory", "rss", "heap")):
         return f"{figure / 2**20:,.0f} MiB"
     if name.endswith(("descriptors", "threads")):
         return f"{figure:g}"
