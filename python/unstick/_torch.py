@@ -60,6 +60,9 @@ def save_tensor(snapshot: "Snapshot", tensor: Any) -> None:
     part = tensor.data
     if is_plain:
         snapshot.steps.append(partial(setattr, tensor, "data", part))
+    # A copy that launches nothing would count as part of the lost work before it.
+    if is_dense and part.numel() == 0:
+        return
     if is_plain and is_dense and part.is_contiguous() and part.nbytes < LARGE and not part.is_quantized:
         snapshot.uncopied.append(part)
         return

@@ -61,6 +61,7 @@ constexpr std::array reshape_names{
     "8ArrayRefIS6_EES8_",
     "_ZN2at4_ops18set__source_Tensor4callERNS_6TensorERKS2_",
     "_ZN2at4_ops11as_strided_4callERKNS_6TensorEN3c108ArrayRefINS5_6SymIntEEES8_St8optionalIS7_E",
+    "_ZN2at4_ops7resize_4callERKNS_6TensorEN3c108ArrayRefINS5_6SymIntEEESt8optionalINS5_12MemoryFormatEE",
     "_ZN2at4_ops2t_4callERNS_6TensorE",
     "_ZN2at4_ops10transpose_4callERNS_6TensorEll",
     "_ZN2at4_ops8squeeze_4callERNS_6TensorE",

@@ -179,6 +179,14 @@ class Attempts(Case):
         with self.assertRaisesRegex(TypeError, "can't put back a bytearray"), unstick.attempt([bytearray(1)]):
             self.fail("the block was run")
 
+    def test_an_empty_shard_outlives_the_next_fault(self):
+        padded = gpu.upload(torch.ones(2))
+        with self.assertRaises(unstick.Fault), unstick.attempt(padded[:0]):
+            gpu.fault()
+        gpu.fault()
+        self.take_error()
+        self.assertEqual(values(padded), [1, 1])
+
     @on_real_gpu
     def test_sealed_weights_work_and_cannot_be_written(self):
         model, batch = Model(), batches(1)[0]

@@ -163,6 +163,7 @@ class Operations(TorchDispatchMode):
         if (
             function.is_view
             or torch.Tag.inplace_view in function.tags
+            or (function is aten.copy_.default and args[0].numel() == 0)
             or not (is_made or any(map(is_on_gpu, given)))
         ):
             return function(*args, **kwargs)

@@ -256,7 +256,7 @@ class Readers(Writers):
     def test_a_change_of_shape_or_of_storage_writes_nothing(self):
         def reshape():
             given.unsqueeze_(0).t_().transpose_(0, 1).squeeze_(0)[None].squeeze_((0,))[None].squeeze_()
-            given.as_strided_([2], [1])
+            given.as_strided_([2], [1]).resize_(1).resize_(2)
             for source in ([given], [storage], [storage, 1, [1], [1]]):
                 given.new_empty(0).set_(*source)
             written.unsqueeze_(0).squeeze_(0).add_(1)
