@@ -156,7 +156,7 @@ def poison_unfound(message: str) -> bool:
 
 
 def test_layout() -> None:
-    """As src/driver/pytorch_storages.cpp has it."""
+    """As src/driver/pytorch_storages.hpp has it."""
     tensor = torch.zeros(2, device="cpu")
     storage = tensor.untyped_storage()
     contents = [c_uint64.from_address(each._cdata + 16).value for each in (tensor, storage)]

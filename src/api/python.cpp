@@ -6,6 +6,7 @@
 #include "api/protection.hpp"
 #include "api/waits.hpp"
 #include "driver/python_calls.hpp"
+#include "driver/pytorch_changes.hpp"
 #include "driver/pytorch_lists.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "intercept/work.hpp"

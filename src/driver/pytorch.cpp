@@ -64,6 +64,11 @@ void* function_of(const char* file, const char* name) {
   return function;
 }
 
+void rebind_all(const char* file, std::span<const Import> hooks) {
+  if (rebind(loaded_library(file), hooks) < hooks.size())
+    throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("the calls of {} can't be followed", file));
+}
+
 bool is_used_from_python() { return dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
 bool is_autograd_thread() { return is_thread_named("pt_autograd"); }
@@ -83,9 +88,9 @@ bool is_allocator(const LoadedObject& object) { return object.file_name() == "li
 bool is_cuda_library(const LoadedObject& object) { return object.file_name() == "libtorch_cuda.so"; }
 
 void watch_allocator(void (*listener)(uint64_t, int64_t)) {
-  own_report = reinterpret_cast<Report>(function_of("libc10.so", report_name));
+  find_own(own_report, "libc10.so", report_name);
   cached_cast = address_of(function_of("libtorch_cpu.so", cast_name));
-  clear_cache = reinterpret_cast<void (*)()>(function_of("libtorch_cpu.so", clear_name));
+  find_own(clear_cache, "libtorch_cpu.so", clear_name);
   gloo_loop = address_of(dlsym(loaded_library("libtorch_cpu.so"), gloo_name));
   allocation_listener = listener;
   const Import hook{report_name, report_to_both};

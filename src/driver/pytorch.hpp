@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
+#include "driver/imports.hpp"
 #include "driver/loaded_code.hpp"
 
 /// Private to PyTorch: how its allocator reports each tensor's memory, autocast's cache of weights, and
@@ -11,6 +13,14 @@ namespace unstick::driver::pytorch {
 /// One of its libraries, and a function of that. Both throw `Failure`.
 void* loaded_library(const char* file);
 void* function_of(const char* file, const char* name);
+
+template <class Function>
+void find_own(std::atomic<Function>& own, const char* file, const char* name) {
+  own = reinterpret_cast<Function>(function_of(file, name));
+}
+
+/// Throws `Failure` unless the library imports each of them.
+void rebind_all(const char* file, std::span<const Import> hooks);
 
 /// False for a C++ program that only links PyTorch's libraries.
 bool is_used_from_python();

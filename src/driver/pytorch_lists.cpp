@@ -8,6 +8,7 @@
 #include "driver/errors.hpp"
 #include "driver/imports.hpp"
 #include "driver/pytorch.hpp"
+#include "driver/pytorch_changes.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "support/per_thread.hpp"
 
@@ -82,10 +83,10 @@ void watch_lists() {
   for (const std::string_view name : imported_names(loaded_library(file), changes_list)) {
     if (imports.size() == hooks.size())
       throw Failure(CUDA_ERROR_NOT_SUPPORTED, "it has too many operations on lists");
-    own_operations[imports.size()] = reinterpret_cast<Operation>(function_of(file, name.data()));
+    find_own(own_operations[imports.size()], file, name.data());
     imports.emplace_back(name, hooks[imports.size()]);
   }
-  own_split = reinterpret_cast<Split>(function_of(file, split_name));
+  find_own(own_split, file, split_name);
   imports.emplace_back(split_name, split_and_report);
   rebind(loaded_library(file), imports);
 }

@@ -7,6 +7,7 @@
 #include "driver/environment.hpp"
 #include "driver/exit_handlers.hpp"
 #include "driver/instance_lifetime.hpp"
+#include "driver/pytorch_changes.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "intercept/exports.hpp"
 #include "intercept/unseen_faults.hpp"
@@ -90,7 +91,8 @@ void after_first_init() {
   std::call_once(once, [] {
     pthread_atfork(nullptr, nullptr, [] {
       current_mode = Mode::forked;
-      driver::pytorch::stop_watching();
+      driver::pytorch::stop_watching_changes();
+      driver::pytorch::stop_watching_refusals();
       lost_work::blocks::stop_following();
     });
     driver::exit_handlers::mark_first_instance();

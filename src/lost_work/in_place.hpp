@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "driver/pytorch_storages.hpp"
+#include "driver/pytorch_changes.hpp"
 #include "lost_work/place.hpp"
 #include "lost_work/targets.hpp"
 #include "lost_work/try_blocks.hpp"

@@ -15,7 +15,7 @@
 namespace unstick::lost_work {
 
 struct Target {
-  /// A block's start; or for a foreign kernel any address, whose block is looked up only after a fault.
+  /// A block's start; or for a foreign kernel any address, whose block is looked up when it is needed.
   uint64_t address = 0;
   /// Of the block, since a later one may get its address. A foreign kernel's must be from before this.
   objects::Tick born = 0;
