@@ -30,10 +30,14 @@ void find_pointers(const objects::Kernel& kernel, void** parameters, void** extr
     const size_t size = all[i].size;
     const auto* value = static_cast<const char*>(given.at(i));
     if (value == nullptr) return;
-    for (size_t at = 0; at + sizeof(uint64_t) <= std::min(size, most_bytes_scanned); at += sizeof(uint64_t)) {
-      const auto word = load_unaligned<uint64_t>(value + at);
-      if (word == 0 && size == sizeof word && i < 64) into.nulls |= uint64_t{1} << i;
-      if (!objects::may_be_address(word)) continue;
+    if (size == sizeof(uint64_t) && i < 64) into.nulls |= uint64_t{load_unaligned<uint64_t>(value) == 0} << i;
+    const char* const end = value + std::min(size, most_bytes_scanned) / sizeof(uint64_t) * sizeof(uint64_t);
+#pragma GCC unroll 4
+    for (; value != end; value += sizeof(uint64_t)) {
+      const auto word = load_unaligned<uint64_t>(value);
+      if (!objects::may_be_address(word)) [[likely]] {
+        continue;
+      }
       into.words[into.count++] = {word, i, size == sizeof word};
       if (into.count == into.words.size()) return;
     }

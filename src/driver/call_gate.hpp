@@ -90,6 +90,7 @@ uint64_t call_holding_up_main_thread();
 
 /// Whether the calling thread is in the middle of another call, or of a switch.
 inline bool is_in_call() { return PerThread<detail::GateThread>::get().depth > 0; }
+inline bool is_in_nested_call() { return PerThread<detail::GateThread>::get().depth > 1; }
 
 /// Closes the gate. Only one thread at a time may have this scope, and must make it outside any call. That
 /// thread's own calls still pass.

@@ -13,12 +13,14 @@
 #include "intercept/calls/newer_calls.hpp"
 #include "intercept/calls/pointers.hpp"
 #include "intercept/calls/pools.hpp"
+#include "intercept/calls/questions.hpp"
 #include "intercept/calls/shared_events.hpp"
 #include "intercept/calls/streams.hpp"
 #include "intercept/calls/transfers.hpp"
 #include "intercept/calls/untyped.hpp"
 #include "intercept/calls/values.hpp"
 #include "intercept/calls/virtual_memory.hpp"
+#include "intercept/first_try.hpp"
 #include "intercept/guarded.hpp"
 #include "intercept/short_path.hpp"
 #include "intercept/start_up.hpp"
@@ -27,7 +29,7 @@ namespace unstick::intercept {
 namespace {
 
 template <class Rule, class... Args>
-[[gnu::noinline]] CUresult enter(driver::Symbol& symbol, bool per_thread, Args... args) {
+[[gnu::always_inline]] inline CUresult enter_inline(driver::Symbol& symbol, bool per_thread, Args... args) {
   const Mode now = mode();
   if (now == Mode::broken && !is_driver_unsupported()) [[unlikely]] {
     // Programs print this without checking.
@@ -41,13 +43,20 @@ template <class Rule, class... Args>
   if (now != Mode::running) [[unlikely]] {
     return target.raw(args...);
   }
-  const auto body = [=] { return Rule::run(target, args...); };
+  const auto body = [=]() __attribute__((always_inline)) { return Rule::run(target, args...); };
+  if constexpr (Rule::is_inlined) return guarded_inline(site, Rule::needs, body);
   return Rule::guards_itself ? caught(body) : guarded(site, Rule::needs, body);
+}
+
+template <class Rule, class... Args>
+[[gnu::noinline]] CUresult enter(driver::Symbol& symbol, bool per_thread, Args... args) {
+  return enter_inline<Rule>(symbol, per_thread, args...);
 }
 
 /// With all of it inlined, the compiler leaves out what the policy doesn't use of the `Site`.
 template <class Rule, class... Args>
-[[gnu::flatten]] CUresult enter_frequent(driver::Symbol& symbol, bool per_thread, Args... args) {
+[[gnu::flatten, gnu::noinline]] CUresult enter_frequent(driver::Symbol& symbol, bool per_thread,
+                                                        Args... args) {
   const bool has_succeeded = succeeds_by_short_path([&] {
     Site site{symbol, per_thread};
     return Rule::run(Target<Args...>(site), args...);
@@ -63,8 +72,13 @@ struct Entry<name, Rule, CUresult(Args...)> {
   static CUresult call(Args... args) {
     constexpr std::string_view text = name.text;
     constexpr bool per_thread = text.ends_with("_ptsz") || text.ends_with("_ptds");
+    if constexpr (requires { Rule::recall(args...); }) {
+      if (Rule::recall(args...)) return CUDA_SUCCESS;
+    }
     if constexpr (Rule::is_frequent) {
       return enter_frequent<Rule>(driver::symbol<name>, per_thread, args...);
+    } else if constexpr (Rule::is_inlined) {
+      return enter_inline<Rule>(driver::symbol<name>, per_thread, args...);
     } else {
       return enter<Rule>(driver::symbol<name>, per_thread, args...);
     }

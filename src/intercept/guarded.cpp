@@ -9,7 +9,7 @@
 #include "driver/call_gate.hpp"
 #include "intercept/call_errors.hpp"
 #include "intercept/calls/memory.hpp"
-#include "intercept/lost_work_errors.hpp"
+#include "intercept/first_try.hpp"
 #include "lost_work/blocks.hpp"
 #include "lost_work/in_place.hpp"
 #include "lost_work/progress.hpp"
@@ -24,12 +24,6 @@
 namespace unstick::intercept {
 namespace {
 
-[[gnu::cold]] CUresult run_stranded(Needs needs, FunctionRef<CUresult()> body) {
-  if (needs == Needs::state) return recovery::runtime().stranded_error();
-  caught([] { return objects::Thread::self().catch_up(), CUDA_SUCCESS; });
-  return body();
-}
-
 /// A program may upload on the legacy stream and never wait for it again. That would count as lost work at
 /// any later fault.
 void confirm_legacy_work() {
@@ -41,44 +35,6 @@ void confirm_legacy_work() {
   const lost_work::StreamWait wait(legacy);
   if (!objects::captures::any_open() && DRIVER(cuStreamQuery)(CU_STREAM_LEGACY) == CUDA_SUCCESS)
     wait.succeeded();
-}
-
-void after_good_wait(const Site& site) {
-  // An allocator polls events in the middle of an operation.
-  if (lost_work::blocks::are_followed() && site.symbol.name() != std::string_view("cuEventQuery")) {
-    lost_work::blocks::record_good_wait();
-    lost_work::in_place::record_progress();
-  }
-  confirm_legacy_work();
-  objects::event_times::after_good_wait();
-  objects::Pool::after_good_wait();
-  slicing::Pacer::after_good_wait();
-}
-
-struct Attempt {
-  CUresult result = CUDA_SUCCESS;
-  driver::Generation seen = 0;
-  bool is_final = false;
-};
-
-[[gnu::always_inline]] inline Attempt attempt(Site& site, Needs needs, FunctionRef<CUresult()> body) {
-  const driver::CallScope scope;
-  Attempt made{.seen = driver::generation()};
-  try {
-    if (scope.is_nested()) [[unlikely]] {
-      made.result = body();
-    } else if (recovery::runtime().stranded_error() != CUDA_SUCCESS) [[unlikely]] {
-      made.result = run_stranded(needs, body);
-    } else {
-      objects::Thread::self().catch_up();
-      made.result = lost_work::tracker().last_fault() == 0 ? body() : after_fault(site, body);
-    }
-  } catch (const std::exception&) {
-    made.result = code_of_exception();
-  }
-  made.is_final = scope.is_nested() || site.is_lost_work_error;
-  if (site.waited && !made.is_final) caught([&] { return after_good_wait(site), CUDA_SUCCESS; });
-  return made;
 }
 
 /// Memory that unstick holds for its own reasons must not make a call fail.
@@ -93,11 +49,6 @@ bool make_room() {
   return recovery::runtime().worker.make_room() || has_released;
 }
 
-bool are_hooks_due() {
-  return recovery::lost_tensors::is_install_due() || lost_work::in_place::is_watch_due() ||
-         lost_work::tracker().is_cut_due();
-}
-
 /// Other calls are made under all kinds of locks.
 void run_hooks(const Site& site, CUresult result) {
   if (!(site.is_work || site.waited || site.is_lost_work_error) || driver::is_in_call()) return;
@@ -110,7 +61,36 @@ void run_hooks(const Site& site, CUresult result) {
     recovery::runtime().give_up(driver::is_sticky(result) ? result : CUDA_ERROR_LAUNCH_FAILED, *failure);
 }
 
-[[gnu::noinline]] CUresult follow_up(Attempt last, Site& site, Needs needs, FunctionRef<CUresult()> body) {
+/// A program that is exiting asks about devices, and changes its current context, too. So those calls restart
+/// the GPU only if they meet the error.
+bool needs_working_gpu(const Site& site, Needs needs) {
+  const std::string_view name = site.symbol.name();
+  return !site.ends_context &&
+         (needs == Needs::state || name == "cuDevicePrimaryCtxRetain" || !name.starts_with("cu"));
+}
+
+}  // namespace
+
+CUresult detail::run_stranded(Needs needs, FunctionRef<CUresult()> body) {
+  if (needs == Needs::state) return recovery::runtime().stranded_error();
+  caught([] { return objects::Thread::self().catch_up(), CUDA_SUCCESS; });
+  return body();
+}
+
+void detail::after_good_wait(const Site& site) {
+  // An allocator polls events in the middle of an operation.
+  if (lost_work::blocks::are_followed() && site.symbol.name() != std::string_view("cuEventQuery")) {
+    lost_work::blocks::record_good_wait();
+    lost_work::in_place::record_progress();
+  }
+  confirm_legacy_work();
+  objects::event_times::after_good_wait();
+  objects::Pool::after_good_wait();
+  slicing::Pacer::after_good_wait();
+}
+
+[[gnu::noinline]] CUresult detail::follow_up(Attempt last, Site& site, Needs needs,
+                                             FunctionRef<CUresult()> body) {
   // Other threads may fault each new instance before this thread can use it.
   constexpr int most_tries = 16;
   bool has_made_room = false;
@@ -142,16 +122,8 @@ void run_hooks(const Site& site, CUresult result) {
   return last.result;
 }
 
-/// A program that is exiting asks about devices, and changes its current context, too. So those calls restart
-/// the GPU only if they meet the error.
-bool needs_working_gpu(const Site& site, Needs needs) {
-  const std::string_view name = site.symbol.name();
-  return !site.ends_context &&
-         (needs == Needs::state || name == "cuDevicePrimaryCtxRetain" || !name.starts_with("cu"));
-}
-
-[[gnu::cold, gnu::noinline]] CUresult guarded_around_restart(Site& site, Needs needs,
-                                                             FunctionRef<CUresult()> body) {
+[[gnu::noinline]] CUresult detail::guarded_around_restart(Site& site, Needs needs,
+                                                          FunctionRef<CUresult()> body) {
   if (recovery::runtime().pending_restart() == recovery::Restart::due && needs_working_gpu(site, needs) &&
       !driver::is_in_call())
     caught([] { return recovery::runtime().restart(), CUDA_SUCCESS; });
@@ -161,17 +133,8 @@ bool needs_working_gpu(const Site& site, Needs needs) {
   return result;
 }
 
-}  // namespace
-
 CUresult guarded(Site& site, Needs needs, FunctionRef<CUresult()> body) {
-  if (recovery::runtime().pending_restart() != recovery::Restart::none) [[unlikely]] {
-    return guarded_around_restart(site, needs, body);
-  }
-  const Attempt first = attempt(site, needs, body);
-  if (first.result == CUDA_SUCCESS && !site.waited && !are_hooks_due()) [[likely]] {
-    return CUDA_SUCCESS;
-  }
-  return follow_up(first, site, needs, body);
+  return guarded_inline(site, needs, body);
 }
 
 }  // namespace unstick::intercept

@@ -17,6 +17,7 @@ struct Policy {
   static constexpr Needs needs = Needs::state;
   static constexpr bool guards_itself = false;  ///< If so, `run` is called outside any `CallScope`.
   static constexpr bool is_frequent = false;
+  static constexpr bool is_inlined = false;  ///< Into its entry point, with `guarded`: see first_try.hpp.
 };
 
 /// For a call that has handles among its arguments, and leaves nothing behind.
@@ -42,7 +43,7 @@ struct Always : Base {
   static constexpr Needs needs = Needs::nothing;
 };
 
-/// Tries the short path first: see short_path.hpp.
+/// Tries the short path first: see short_path.hpp. Before that, `Base` may `recall` an earlier answer.
 template <class Base>
 struct Frequent : Base {
   static constexpr bool is_frequent = true;

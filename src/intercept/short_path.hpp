@@ -6,7 +6,7 @@
 #include "recovery/runtime.hpp"
 
 /// A shorter way than `guarded` for the questions that the runtime and frameworks ask several times for each
-/// launch. The driver still gives the answer. Such a call is no wait and no work, and carries no error of
+/// launch. Such a call is no wait and no work, and carries no error of
 /// lost work, so `guarded` adds nothing to one that succeeds while no switch is under way or due.
 namespace unstick::intercept {
 

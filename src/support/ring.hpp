@@ -23,6 +23,9 @@ class Ring {
       grow();
     }
     slots_[place_of(size_++)] = value;
+    // The next slot was last used a whole turn ago, and has left the cache since.
+    const auto* next = reinterpret_cast<const char*>(&slots_[place_of(size_)]);
+    for (size_t at = 0; at < sizeof(T); at += cache_line) __builtin_prefetch(next + at, 1);
   }
   void pop_front() {
     first_ = place_of(1);
@@ -32,6 +35,8 @@ class Ring {
   void clear() { size_ = 0; }
 
  private:
+  static constexpr size_t cache_line = 64;
+
   [[gnu::noinline]] void grow() {
     std::rotate(slots_.begin(), slots_.begin() + first_, slots_.end());
     first_ = 0;

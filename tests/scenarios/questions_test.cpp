@@ -5,6 +5,72 @@
 namespace scenario {
 namespace {
 
+/// Each of these asks twice, since the second answer may be a repeat. This one gives -1 for an error.
+CUdevice current_device() {
+  std::array<CUdevice, 2> devices{};
+  for (CUdevice& each : devices) {
+    if (cuCtxGetDevice(&each) != CUDA_SUCCESS) each = -1;
+  }
+  EXPECT_EQ(devices[0], devices[1]);
+  return devices[1];
+}
+
+/// How the primary context's threads wait, or -1 if it is not active.
+int primary_scheduling(CUdevice device = 0) {
+  std::array<int, 2> found{};
+  for (int& each : found) {
+    unsigned flags = 0;
+    int is_active = 0;
+    EXPECT_OK(cuDevicePrimaryCtxGetState(device, &flags, &is_active));
+    each = is_active != 0 ? static_cast<int>(flags & CU_CTX_SCHED_MASK) : -1;
+  }
+  EXPECT_EQ(found[0], found[1]);
+  return found[1];
+}
+
+TEST(PlainQuestionsOnSim, FollowTheThreadFromOneDeviceToAnother) {
+  const Gpu first(0);
+  EXPECT_EQ(primary_scheduling(0), 0);
+  EXPECT_EQ(primary_scheduling(1), -1);
+  const Gpu second(1);
+  EXPECT_EQ(current_device(), 1);
+  EXPECT_OK(cuCtxSetCurrent(first.context));
+  EXPECT_EQ(current_device(), 0);
+  EXPECT_OK(cuCtxPushCurrent(second.context));
+  EXPECT_EQ(current_device(), 1);
+  EXPECT_OK(cuCtxPopCurrent(nullptr));
+  EXPECT_EQ(current_device(), 0);
+  new_context(0, 1);
+  EXPECT_EQ(current_device(), 1);
+}
+
+TEST(PlainQuestions, FailOnceTheThreadHasNoContext) {
+  const Gpu gpu;
+  EXPECT_EQ(current_device(), 0);
+  EXPECT_RESULT(cuCtxGetDevice(nullptr), invalid_value);
+  EXPECT_OK(cuCtxSetCurrent(nullptr));
+  EXPECT_EQ(current_device(), -1);
+}
+
+TEST(PlainQuestions, FailOnceAnotherThreadHasDestroyedTheContext) {
+  const Gpu gpu;
+  CUcontext own = new_context();
+  Worker asker(own);
+  asker.run([] { EXPECT_EQ(current_device(), 0); });
+  EXPECT_OK(cuCtxDestroy(own));
+  asker.run([] { EXPECT_EQ(current_device(), -1); });
+}
+
+TEST(PlainQuestions, ShowWhatAnotherThreadHasDoneToThePrimaryContext) {
+  const Gpu gpu;
+  Worker asker(gpu.context);
+  asker.run([] { EXPECT_EQ(primary_scheduling(), CU_CTX_SCHED_AUTO); });
+  EXPECT_OK(cuDevicePrimaryCtxSetFlags(0, CU_CTX_SCHED_YIELD));
+  asker.run([] { EXPECT_EQ(primary_scheduling(), CU_CTX_SCHED_YIELD); });
+  EXPECT_OK(cuDevicePrimaryCtxReset(0));
+  asker.run([] { EXPECT_EQ(primary_scheduling(), -1); });
+}
+
 TEST(Questions, AreAnsweredAsBeforeWhenEachIsAThreadsFirstCallAfterAFault) {
   const Gpu gpu;
   Worker of_context(gpu.context);

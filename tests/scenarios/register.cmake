@@ -28,7 +28,7 @@ set(lone_cases
   PlainPoolGrowthOnSim IsReusedOnlyBehindItsFree ForTemporariesOfGrowingSize OfGraphsThatAreNeverDestroyed
   LastsForWorkThatIsStillQueued OfACaptureThatAFaultSpoils IsAllocatedFromALaunch
   # They are about the first call of some kind, or need that no memory was freed before.
-  AnOrdinaryErrorIsPassedOn PlainArrays PlainThreads OutlivesAContextThatItNeverUsed)
+  AnOrdinaryErrorIsPassedOn PlainArrays PlainThreads PlainQuestions OutlivesAContextThatItNeverUsed)
 list(JOIN sharing_suites "|" sharing_suites)
 list(JOIN lone_cases "|" lone_cases)
 

@@ -1,6 +1,7 @@
 #include "intercept/calls/contexts.hpp"
 
 #include "driver/call_gate.hpp"
+#include "intercept/calls/questions.hpp"
 #include "intercept/guarded.hpp"
 #include "intercept/start_up.hpp"
 #include "intercept/work.hpp"
@@ -143,7 +144,8 @@ CUresult set_current(Target<CUcontext> target, CUcontext context) {
   Thread& thread = Thread::self();
   Context* next = context != nullptr ? &Context::of({context}) : nullptr;
   // Frameworks mostly set the context that is current already, and its count of stacks is shared by threads.
-  if (next == thread.context() && next != nullptr) return result;
+  if (next != nullptr && next == thread.context()) return result;
+  questions::forget_answers();
   thread.pop();
   if (next != nullptr) thread.push(*next);
   return result;

@@ -48,6 +48,7 @@ struct ConfiguresContext : Policy {
     const CUresult result = target.raw(args...);
     objects::Context* context = objects::Thread::self().active_context();
     if (result != CUDA_SUCCESS || context == nullptr) return result;
+    objects::Context::count_change();
     driver::Symbol& call = target.site.symbol;
     context->settings.remember({&call, first_of<CUlimit>(args...)},
                                [&call, args...](const driver::Instance& next) {

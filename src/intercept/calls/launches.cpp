@@ -67,7 +67,9 @@ struct Translation {
       if (is_first) function->kernel().is_pytorchs = diagnose::calling_pytorch() != diagnose::Pytorch::none;
       entry.is_foreign = !function->kernel().is_pytorchs;
     }
-    if (function->kernel().known_parameters() == nullptr) [[unlikely]] {
+    if (const auto* layout = function->kernel().known_parameters()) [[likely]] {
+      __builtin_prefetch(layout->data());  // For `find_pointers`, once the driver has returned.
+    } else {
       read_parameter_layout(*function);
     }
     if (stream != nullptr && diagnose::trace::is_on()) prepare_for_tracing(launch);

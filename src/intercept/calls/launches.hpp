@@ -10,11 +10,14 @@ using DriverLaunch = FunctionRef<CUresult(CUfunction, void**, void**)>;
 CUresult launch_kernel(Site& site, const KernelLaunch& launch, DriverLaunch in_driver);
 
 struct Launches : Policy {
+  static constexpr bool is_inlined = true;
+
   /// `extra` is absent from a cooperative launch.
   template <class Driver, class... Extra>
-  static CUresult run(Driver target, CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
-                      void** parameters, Extra... extra) {
+  [[gnu::always_inline]] static CUresult run(Driver target, CUfunction function, unsigned grid_x,
+                                             unsigned grid_y, unsigned grid_z, unsigned block_x,
+                                             unsigned block_y, unsigned block_z, unsigned shared,
+                                             CUstream stream, void** parameters, Extra... extra) {
     const KernelLaunch launch{
         function,
         stream,

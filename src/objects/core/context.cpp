@@ -109,6 +109,7 @@ void Context::record_primary_flags(CUdevice device, unsigned flags) {
   auto& contexts = immortal<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   contexts.primary_flags[device] = flags;
+  count_change();
 }
 
 void Context::apply_primary_flags(const driver::Instance& instance) {
@@ -149,6 +150,7 @@ CUresult Context::release(FunctionRef<CUresult()> in_driver) {
 void Context::mark_ended() {
   active_ = false;
   ++lifetime_;
+  count_change();
   settings.forget();
   legacy_stream_->settings.forget();
   id.clear();

@@ -36,7 +36,12 @@ class Context final : public Object<CUcontext> {
   static void record_primary_flags(CUdevice device, unsigned flags);
   static void apply_primary_flags(const driver::Instance& instance);
 
+  /// Grows once any context has ended, or may have other flags.
+  static uint64_t changes() { return changes_.load(std::memory_order_acquire); }
+  static void count_change() { ++changes_; }
+
   CUdevice device() const { return device_; }
+  bool is_primary() const { return origin_ == Origin::primary; }
   bool is_active() const { return active_; }
   bool is_destroyed() const { return origin_ == Origin::created && !active_; }
   std::shared_ptr<Stream> make_stream(CUstream driver_side, unsigned flags, int priority) {
@@ -87,6 +92,8 @@ class Context final : public Object<CUcontext> {
   static Context& make(CUcontext driver_side, Origin origin, CUdevice device, unsigned flags);
 
   CUcontext rebuild() override;
+
+  static inline std::atomic<uint64_t> changes_ = 1;
 
   Origin origin_;
   CUdevice device_;
