@@ -6,8 +6,7 @@ from enum import Enum
 HANG_DEADLINE_MS = 500
 SLICE_MS = 100
 WAITS_A_DRILL = 100  # Far more than a training step makes.
-# By then a process's caches have reached their size, and unstick has first trimmed the heap. A sample from
-# before that is so high that it would hide a leak.
+# By then a process's caches have reached their size.
 EARLY_SWITCHES = 20
 
 

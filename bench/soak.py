@@ -13,8 +13,9 @@ from torch import nn
 from training import CLASSES, Training
 from usage import print_usage
 
-# Lets unstick retire the last instance and prepare the next, so that each sample finds the same state.
-SETTLE_S = 2.5
+# Lets unstick retire the last instance, prepare the next and give back free pages, so that each sample finds
+# the same state.
+SETTLE_S = 4.5
 
 
 def small_network() -> nn.Module:

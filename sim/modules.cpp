@@ -24,7 +24,7 @@ Module& load(const Image& image, const Context& context, Library* library) {
     }
     const std::string& bytes = variable.bytes;
     // A varying place in its pages, so that the address is new even when the pages are the last load's.
-    const size_t shift = 256 * ((next_id() + board::count(board::Live::start)) % 15);
+    const size_t shift = 256 * (1 + (next_id() + board::count(board::Live::start)) % 15);
     auto node = regions().extract(allocate(Region::Kind::variable, shift + bytes.size(), context).base);
     const CUdeviceptr address = node.key() = node.mapped().base += shift;
     node.mapped().storage += shift;
@@ -238,8 +238,10 @@ SIM_API cuLibraryLoadData(CUlibrary* handle, const void* ptx, CUjit_option* opti
 }
 
 SIM_API cuLibraryUnload(CUlibrary handle) {
-  return enter(__func__, [&] {
+  return enter(__func__, Needs::init, [&] {
     const auto& library = get<Library>(handle);
+    // Once its contexts have been reset, a faulted driver still unloads a library.
+    if (!library.modules.empty()) require_health();
     for (const auto& [context, module] : library.modules) wait_for(unfinished_work(*context));
     destroy(library);
   });

@@ -49,9 +49,11 @@ void begin_retirement(Instance& instance, std::vector<uint64_t> handles) {
   if (instance.resources != nullptr) instance.resources->begin_retirement(std::move(handles));
 }
 
+bool stays_loaded(const Instance& instance) { return &instance == &first() || instance.is_pinned; }
+
 void finish_retirement(Instance& instance, const std::vector<Range>& kept) {
   if (instance.resources == nullptr) return;
-  if (&instance == &first() || instance.is_pinned || !instance.resources->stop_threads())
+  if (stays_loaded(instance) || !instance.resources->stop_threads())
     return libc_hooks::detach(instance.copy.handle, *instance.resources);
   if (!exit_handlers::unloading([&] { return library::unload(instance.copy); }))
     return libc_hooks::detach(instance.copy.handle, *instance.resources);

@@ -34,7 +34,9 @@ constexpr std::chrono::milliseconds time_to_drop_host_work{220};
 /// program may still go by those values, so nothing else may get them.
 void begin_retirement(Instance& instance, std::vector<uint64_t> handles);
 
-/// Unloads the instance, unless it is pinned or the first, and frees all that it has left but `kept`.
+bool stays_loaded(const Instance& instance);
+
+/// Unloads the instance, unless it `stays_loaded`, and frees all that it has left but `kept`.
 void finish_retirement(Instance& instance, const std::vector<Range>& kept);
 
 }  // namespace unstick::driver

@@ -1,5 +1,7 @@
 #include "recovery/background_worker.hpp"
 
+#include <malloc.h>
+
 #include "driver/call_gate.hpp"
 #include "objects/code/variable_memory.hpp"
 #include "objects/memory/device_memory.hpp"
@@ -15,6 +17,9 @@ constexpr std::chrono::milliseconds quiet_after_switch{500};
 constexpr std::chrono::milliseconds memory_kept_for{100};
 constexpr std::chrono::seconds longest_wait{10};
 constexpr std::chrono::seconds between_looks{1};
+/// An instance's blocks lie between the program's, so the C library keeps their pages. A spare reuses many,
+/// and giving back the rest can hold up the program's `malloc` for tens of milliseconds.
+constexpr std::chrono::seconds pages_kept_for{2};
 constexpr size_t mappings_at_a_time = 64;
 
 bool is_spare_asked_for() { return options::settings().spare.value_or(false); }
@@ -137,6 +142,9 @@ void BackgroundWorker::run() {
     } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && waiting_for_memory_ == 0 &&
                wants_spare()) {
       warm(lock);
+    } else if (Clock::now() >= give_back_pages_at_ && !is_quiet && !is_paused_) {
+      give_back_pages_at_ = Clock::time_point::max();
+      work(lock, Job::other, [] { return malloc_trim(0) != 0; });
     } else if (Clock::now() >= look_at_) {
       look_at_ = Clock::now() + between_looks;
       work(lock, Job::other, [] { return force_unreported_assert(), true; });
@@ -211,7 +219,7 @@ void BackgroundWorker::look_at_spare(Lock& lock) {
 }
 
 void BackgroundWorker::trim(Lock& lock) {
-  // A spare may have been the last to let go of a module.
+  // A spare or a retired instance may have been the last to let go of a module.
   if (!has_idle_memory_.exchange(false) && !objects::VariableMemory::is_any_dropped()) return;
   const auto trim_all = [] {
     bool is_done = false;
@@ -231,6 +239,8 @@ void BackgroundWorker::end_first(Lock& lock, std::deque<RetiredInstance>& instan
   RetiredInstance next = std::move(instances.front());
   instances.pop_front();
   work(lock, Job::other, [&] { return std::exchange(next, {}).end(), true; });
+  trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
+  give_back_pages_at_ = std::min(give_back_pages_at_, Clock::now() + pages_kept_for);
 }
 
 std::unique_ptr<Successor> BackgroundWorker::take_successor() {

@@ -1,7 +1,5 @@
 #include "recovery/retired_instance.hpp"
 
-#include <malloc.h>
-
 #include "driver/instance_lifetime.hpp"
 #include "driver/reservation.hpp"
 #include "objects/core/storage.hpp"
@@ -35,12 +33,8 @@ void RetiredInstance::end_contexts() {
 
 void RetiredInstance::end() {
   end_contexts();
+  for (CUlibrary each : libraries) DRIVER(cuLibraryUnload).in (*instance)(each);
   driver::finish_retirement(*instance, kept_addresses);
-  // The instance's blocks lay between the program's, and the C library would keep their pages. Giving those
-  // back can hold up the program's `malloc` for tens of milliseconds, so it is done only now and then.
-  constexpr unsigned between_trims = 20;
-  static std::atomic<unsigned> ended = 0;
-  if (++ended % between_trims == 0) malloc_trim(0);
 }
 
 }  // namespace unstick::recovery

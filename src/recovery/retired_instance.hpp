@@ -10,6 +10,8 @@ struct RetiredInstance {
   driver::Instance* instance = nullptr;
   std::vector<std::pair<const objects::Context*, CUcontext>> contexts = {};
   std::vector<CUcontext> killers = {};
+  /// Of an instance that stays loaded. They outlive its contexts, and are most of its heap.
+  std::vector<CUlibrary> libraries = {};
   std::vector<Range> mappings = {};
   std::vector<CUmemGenericAllocationHandle> memory = {};
   std::vector<Range> reservations = {};

@@ -1,5 +1,7 @@
 #include "recovery/successor.hpp"
 
+#include "support/in_parallel.hpp"
+
 namespace unstick::recovery {
 
 bool has_plenty_of_room(CUcontext context, const driver::Instance& instance) try {
@@ -66,18 +68,54 @@ bool Successor::leaves_room() const {
   });
 }
 
+bool Successor::was_run(objects::Code& code, const objects::Kernel& kernel, const objects::Context& context) {
+  if (!kernel.was_launched(context.device())) return false;
+  if (code.home() != nullptr) return code.home() == &context;
+  const std::vector<objects::Context*> copied = code.contexts_with_copies();
+  return std::find(copied.begin(), copied.end(), &context) == copied.end();
+}
+
+void Successor::load_libraries() {
+  // The driver does part of each load under one lock, so eight threads are only about three times as fast.
+  constexpr size_t threads = 8;
+  constexpr std::chrono::milliseconds longest{100};
+  std::vector<std::pair<const objects::Code*, CUlibrary*>> missing;
+  for (const auto& code : objects::Code::all()) {
+    const std::shared_ptr<const objects::PreparedImage> prepared = code->any_prepared();
+    // PTX may take any time to compile.
+    const bool has_cubin = prepared && (!prepared->is_compiled || !prepared->cubin.empty());
+    if (code->library() == nullptr || code_.contains(code) || !has_cubin) continue;
+    const std::vector<objects::Kernel*> kernels = objects::KernelTable::of(*code).all();
+    const auto has_run_in = [&](const auto& made) {
+      return std::any_of(kernels.begin(), kernels.end(),
+                         [&](const objects::Kernel* each) { return was_run(*code, *each, *made.first); });
+    };
+    if (std::any_of(contexts_.begin(), contexts_.end(), has_run_in))
+      missing.emplace_back(code.get(), &code_[code].library);
+  }
+  // A library that has variables takes memory of the GPU at the handover, while the old context still has
+  // its.
+  if (missing.size() < 2 || !leaves_room()) return;
+  const auto until = std::chrono::steady_clock::now() + longest;
+  in_parallel(missing.size(), threads, [&](size_t index) {
+    if (std::chrono::steady_clock::now() >= until) return;
+    try {
+      *missing[index].second = missing[index].first->load_ahead<CUlibrary>(instance_);
+    } catch (const std::exception&) {
+      // Its first use will try again, and is the one to say if it can't be loaded.
+    }
+  });
+}
+
 bool Successor::load_more() {
   unload_gone_code();
   for (const auto& code : objects::Code::all()) {
     bool has_loaded = false;
-    const std::vector<objects::Context*> copied = code->contexts_with_copies();
     for (const objects::Kernel* kernel : objects::KernelTable::of(*code).all()) {
       for (const auto& each : contexts_) {
         const objects::Context* context = each.first;
-        const bool is_needed = kernel->was_launched(context->device()) &&
-                               std::count(copied.begin(), copied.end(), context) == 0 &&
-                               (code->home() == nullptr || code->home() == context);
-        if (!is_needed || !code_[code].kernels.emplace(kernel, context).second) continue;
+        if (!was_run(*code, *kernel, *context) || !code_[code].kernels.emplace(kernel, context).second)
+          continue;
         code->while_loaded([&] { load(*code, code_[code], *kernel, each.second.driver_side); });
         has_loaded = true;
       }

@@ -30,6 +30,11 @@ class Successor {
   /// Loads one more kernel that the program has launched. False if all are loaded.
   bool load_more();
 
+  /// For a switch that has no spare. Loads the libraries whose kernels have been launched, several at a time,
+  /// which is faster than their first uses would, one by one. It stops early, since the program may never use
+  /// them again, and leaves out any that fails.
+  void load_libraries();
+
   /// Lets go of the code that the program has unloaded.
   void unload_gone_code();
 
@@ -67,6 +72,8 @@ class Successor {
     std::set<std::pair<const objects::Kernel*, const objects::Context*>> kernels;
   };
 
+  /// Whether the kernel has run there from the program's own library or module, and not from a copy.
+  static bool was_run(objects::Code& code, const objects::Kernel& kernel, const objects::Context& context);
   void load(objects::Code& code, LoadedCode& loaded, const objects::Kernel& kernel, CUcontext context);
 
   driver::Instance& instance_;

@@ -59,6 +59,8 @@ class Switch {
       // the next instance can read that memory, so it maps all of the memory first, and then searches.
       next_->memory().add_all();
       search_memory_early();
+      // A hung kernel is not kept running for this.
+      if (has_searched_) next_->load_libraries();
     } catch (...) {
       retire_later(next_->abandon());
       throw;
@@ -145,6 +147,11 @@ class Switch {
     old.shown_arrays = objects::shown_arrays::evict();
     old.images.push_back(objects::LaunchHold::evict());
     for (const auto& code : objects::Code::all()) {
+      objects::Library* library = code->library();
+      if (driver::stays_loaded(*old.instance) && library != nullptr && library->is_built()) {
+        old.libraries.push_back(library->driver_handle());
+        old.images.push_back(code);
+      }
       for (objects::Kernel* kernel : objects::KernelTable::of(*code).all())
         kernel->in_graphs_since = objects::Kernel::in_no_graph;
     }
