@@ -13,6 +13,7 @@
 #include "lost_work/blocks.hpp"
 #include "lost_work/in_place.hpp"
 #include "lost_work/progress.hpp"
+#include "objects/code/variable_memory.hpp"
 #include "objects/core/captures.hpp"
 #include "objects/core/event_times.hpp"
 #include "objects/core/thread.hpp"
@@ -46,7 +47,12 @@ bool make_room() {
     has_released = recovery::runtime().stranded_error() == CUDA_SUCCESS && reclaim_all();
     has_released |= objects::release_idle_memory();
   }
-  return recovery::runtime().worker.make_room() || has_released;
+  if (!recovery::runtime().worker.make_room()) return has_released;
+  // An instance that has just ended may have been the last to let go of a module.
+  const driver::CallScope scope;
+  objects::Thread::self().catch_up();
+  objects::VariableMemory::collect();
+  return true;
 }
 
 /// Other calls are made under all kinds of locks.

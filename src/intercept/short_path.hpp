@@ -6,8 +6,8 @@
 #include "recovery/runtime.hpp"
 
 /// A shorter way than `guarded` for the questions that the runtime and frameworks ask several times for each
-/// launch. Such a call is no wait and no work, and carries no error of
-/// lost work, so `guarded` adds nothing to one that succeeds while no switch is under way or due.
+/// launch. Such a call is no wait and no work, and carries no error of lost work, so `guarded` adds nothing
+/// to one that succeeds while no switch is under way or due.
 namespace unstick::intercept {
 
 /// If false, the call must go through `guarded`, though `body` may have run and failed.

@@ -9,6 +9,7 @@
 #include "driver/instance_lifetime.hpp"
 #include "driver/pytorch_changes.hpp"
 #include "driver/pytorch_storages.hpp"
+#include "intercept/calls/questions.hpp"
 #include "intercept/exports.hpp"
 #include "intercept/unseen_faults.hpp"
 #include "lost_work/blocks.hpp"
@@ -91,12 +92,14 @@ void after_first_init() {
   std::call_once(once, [] {
     pthread_atfork(nullptr, nullptr, [] {
       current_mode = Mode::forked;
+      questions::is_driver_ending = true;
       driver::pytorch::stop_watching_changes();
       driver::pytorch::stop_watching_refusals();
       lost_work::blocks::stop_following();
     });
     driver::exit_handlers::mark_first_instance();
     watch_exit();
+    std::atexit([] { questions::is_driver_ending = true; });
   });
 }
 

@@ -139,6 +139,7 @@ void BackgroundWorker::run() {
     } else if (!retired_.empty() && !is_quiet) {
       end_first(lock, retired_);
       --unretired_;
+      give_back_pages_at_ = std::min(give_back_pages_at_, Clock::now() + pages_kept_for);
     } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && waiting_for_memory_ == 0 &&
                wants_spare()) {
       warm(lock);
@@ -240,7 +241,6 @@ void BackgroundWorker::end_first(Lock& lock, std::deque<RetiredInstance>& instan
   instances.pop_front();
   work(lock, Job::other, [&] { return std::exchange(next, {}).end(), true; });
   trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
-  give_back_pages_at_ = std::min(give_back_pages_at_, Clock::now() + pages_kept_for);
 }
 
 std::unique_ptr<Successor> BackgroundWorker::take_successor() {

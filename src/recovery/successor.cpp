@@ -81,10 +81,7 @@ void Successor::load_libraries() {
   constexpr std::chrono::milliseconds longest{100};
   std::vector<std::pair<const objects::Code*, CUlibrary*>> missing;
   for (const auto& code : objects::Code::all()) {
-    const std::shared_ptr<const objects::PreparedImage> prepared = code->any_prepared();
-    // PTX may take any time to compile.
-    const bool has_cubin = prepared && (!prepared->is_compiled || !prepared->cubin.empty());
-    if (code->library() == nullptr || code_.contains(code) || !has_cubin) continue;
+    if (code->library() == nullptr || code_.contains(code) || !code->has_cubin()) continue;
     const std::vector<objects::Kernel*> kernels = objects::KernelTable::of(*code).all();
     const auto has_run_in = [&](const auto& made) {
       return std::any_of(kernels.begin(), kernels.end(),

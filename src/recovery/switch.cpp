@@ -147,9 +147,8 @@ class Switch {
     old.shown_arrays = objects::shown_arrays::evict();
     old.images.push_back(objects::LaunchHold::evict());
     for (const auto& code : objects::Code::all()) {
-      objects::Library* library = code->library();
-      if (driver::stays_loaded(*old.instance) && library != nullptr && library->is_built()) {
-        old.libraries.push_back(library->driver_handle());
+      if (driver::stays_loaded(*old.instance) && code->library() != nullptr) {
+        for (CUlibrary each : code->built_libraries()) old.libraries.push_back(each);
         old.images.push_back(code);
       }
       for (objects::Kernel* kernel : objects::KernelTable::of(*code).all())

@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <exception>
 #include <functional>
-#include <system_error>
 #include <thread>
 
 namespace unstick {
@@ -21,7 +21,7 @@ inline bool start_in_background(std::function<void()> body) {
       pthread_setname_np(pthread_self(), "unstick");
       body();
     }).detach();
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     has_started = false;
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

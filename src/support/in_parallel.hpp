@@ -6,6 +6,7 @@
 #include <atomic>
 #include <latch>
 #include <memory>
+#include <vector>
 
 #include "support/background.hpp"
 #include "support/function_ref.hpp"
@@ -27,15 +28,16 @@ inline void in_parallel(size_t count, size_t threads, FunctionRef<void(size_t)> 
       shared->left.count_down();
     }
   };
-  for (size_t i = 1; i < std::min(threads, count); ++i) {
-    start_in_background([take_turns] {
-      // A caller in a library's constructor holds the loader's lock, which `body` may need. Then this thread
-      // waits here, and takes no turn.
-      Dl_info unused{};
-      dladdr(&unused, &unused);
-      take_turns();
-    });
-  }
+  const auto help = [take_turns] {
+    // A caller in a library's constructor holds the loader's lock, which `body` may need. Then this thread
+    // waits here, and takes no turn.
+    Dl_info unused{};
+    dladdr(&unused, &unused);
+    take_turns();
+  };
+  // Made first, since nothing may throw once a helper is using `body`.
+  std::vector<std::function<void()>> helpers(std::clamp<size_t>(count, 1, threads) - 1, help);
+  for (std::function<void()>& each : helpers) start_in_background(std::move(each));
   take_turns();
   shared->left.wait();
 }

@@ -1,5 +1,7 @@
 // A program with many libraries, as a framework has: a switch loads them side by side.
 
+#include <dlfcn.h>
+
 #include "harness.hpp"
 
 namespace scenario {
@@ -16,6 +18,7 @@ class Libraries : public testing::Test {
 .target sm_75
 .address_size 64
 .visible .global .align 4 .u32 sum;
+.visible .const .align 4 .u32 unread = 5;
 .visible .entry add_up(.param .u64 result, .param .u32 amount) {
   .reg .b64 %rd<2>;
   .reg .b32 %r<3>;
@@ -61,7 +64,19 @@ TEST_F(Libraries, KeepTheirOwnVariablesThroughFaults) {
   expect_recoveries(2);
 }
 
+/// As a driver may, to find its compiler.
+void need_the_loader_in_each_load() {
+  board::hold_next("cuLibraryLoadData", [] {
+    need_the_loader_in_each_load();
+    usleep(20'000);
+    Dl_info unused{};
+    dladdr(&unused, &unused);
+  });
+}
+
 TEST_F(Libraries, AreCarriedByASwitchInALibrarysConstructor) {
+  board::spare_threads_named("none");
+  need_the_loader_in_each_load();
   in_constructor([&] { gpu.fault(); });
   expect_each_to_go_on();
   expect_recoveries(1);
@@ -76,8 +91,35 @@ TEST_F(LibrariesOnSim, ThatTheSwitchCannotLoadAreLoadedOnFirstUse) {
   expect_recoveries(1);
 }
 
-TEST_F(LibrariesOnSim, AreNotKeptByTheFirstInstance) {
+TEST_F(LibrariesOnSim, ThatFindNoRoomAtTheHandoverAreLoadedOnFirstUse) {
+  board::fail_next("cuLibraryGetGlobal", CUDA_ERROR_OUT_OF_MEMORY);
   gpu.fault();
+  EXPECT_FALSE(board::disarm());
+  expect_each_to_go_on();
+  expect_recoveries(1);
+}
+
+TEST_F(LibrariesOnSim, GiveTheirVariablesBackWhenUnloadedJustAfterAFault) {
+  const size_t room = free_memory();
+  const std::string text = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .global .b8 large[" +
+                           std::to_string(room / 3) + "];\n.visible .entry idle()\n{\nret;\n}\n";
+  CUlibrary large = nullptr;
+  EXPECT_OK(cuLibraryLoadData(&large, text.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  gpu.fault();
+  EXPECT_OK(cuLibraryUnload(large));
+  CUdeviceptr memory = 0;
+  EXPECT_OK(cuMemAlloc(&memory, room / 8 * 7));
+}
+
+TEST_F(LibrariesOnSim, AreNotKeptByTheFirstInstance) {
+  CUcontext other = new_context();
+  for (CUkernel each : kernels) {
+    CUfunction of_copy = nullptr;
+    EXPECT_OK(cuKernelGetFunction(&of_copy, each));
+  }
+  EXPECT_OK(cuCtxPopCurrent(nullptr));
+  gpu.fault();
+  EXPECT_OK(cuCtxDestroy(other));
   for (CUlibrary each : libraries) EXPECT_OK(cuLibraryUnload(each));
   EXPECT_TRUE(eventually([&] { return board::count(board::Live::object) <= objects_before; }));
 }

@@ -1,5 +1,7 @@
 // The questions that frameworks ask at each launch, which have a short path of their own.
 
+#include <sys/wait.h>
+
 #include "harness.hpp"
 
 namespace scenario {
@@ -36,6 +38,11 @@ TEST(PlainQuestionsOnSim, FollowTheThreadFromOneDeviceToAnother) {
   EXPECT_EQ(current_device(), 1);
   EXPECT_OK(cuCtxSetCurrent(first.context));
   EXPECT_EQ(current_device(), 0);
+  for (CUcontext named : {first.context, first.context, second.context, CUcontext{}}) {
+    CUdevice device = -1;
+    EXPECT_OK(cuCtxGetDevice_v2(&device, named));
+    EXPECT_EQ(device, named == second.context ? 1 : 0);
+  }
   EXPECT_OK(cuCtxPushCurrent(second.context));
   EXPECT_EQ(current_device(), 1);
   EXPECT_OK(cuCtxPopCurrent(nullptr));
@@ -50,6 +57,16 @@ TEST(PlainQuestions, FailOnceTheThreadHasNoContext) {
   EXPECT_RESULT(cuCtxGetDevice(nullptr), invalid_value);
   EXPECT_OK(cuCtxSetCurrent(nullptr));
   EXPECT_EQ(current_device(), -1);
+}
+
+TEST(PlainQuestions, FailInAForkedChild) {
+  const Gpu gpu;
+  EXPECT_EQ(current_device(), 0);
+  const pid_t child = fork();
+  if (child == 0) _exit(current_device() == -1 ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(PlainQuestions, FailOnceAnotherThreadHasDestroyedTheContext) {
@@ -67,6 +84,9 @@ TEST(PlainQuestions, ShowWhatAnotherThreadHasDoneToThePrimaryContext) {
   asker.run([] { EXPECT_EQ(primary_scheduling(), CU_CTX_SCHED_AUTO); });
   EXPECT_OK(cuDevicePrimaryCtxSetFlags(0, CU_CTX_SCHED_YIELD));
   asker.run([] { EXPECT_EQ(primary_scheduling(), CU_CTX_SCHED_YIELD); });
+  EXPECT_OK(cuCtxSetFlags(CU_CTX_SCHED_SPIN));
+  const int set_here = primary_scheduling();
+  asker.run([&] { EXPECT_EQ(primary_scheduling(), set_here); });
   EXPECT_OK(cuDevicePrimaryCtxReset(0));
   asker.run([] { EXPECT_EQ(primary_scheduling(), -1); });
 }

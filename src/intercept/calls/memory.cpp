@@ -4,6 +4,7 @@
 #include "diagnose/callers.hpp"
 #include "intercept/calls/memory_nodes.hpp"
 #include "intercept/work.hpp"
+#include "objects/code/variable_memory.hpp"
 #include "objects/core/draining.hpp"
 #include "objects/memory/allocations.hpp"
 #include "objects/memory/device_memory.hpp"
@@ -168,7 +169,7 @@ CUresult get_free_memory(Target<size_t*, size_t*> target, size_t* free, size_t* 
   objects::device_memory::trim();
   objects::snapshot_memory::trim();
   objects::graph_memory::collect();
-  recovery::runtime().worker.release_memory();
+  if (recovery::runtime().worker.release_memory()) objects::VariableMemory::collect();
   const CUresult result = target.raw(free, total);
   const Context* context = objects::Thread::self().active_context();
   if (result != CUDA_SUCCESS || context == nullptr) return result;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "driver/call_gate.hpp"
-#include "intercept/mode.hpp"
 #include "intercept/policy.hpp"
 
 /// PyTorch asks a dozen times for each launch which device is current, and whether it has a context. So a
@@ -27,9 +26,11 @@ inline constinit thread_local Answers answers{};
 
 inline void forget_answers() { answers.device.as_of = answers.active_primary.as_of = 0; }
 
+/// Set before the driver shuts down at exit, and in a forked child. Its answers are errors from then on.
+inline std::atomic<bool> is_driver_ending = false;
+
 inline bool still_holds(uint64_t as_of) {
-  return as_of == objects::Context::changes() &&
-         current_mode.load(std::memory_order_relaxed) == Mode::running;
+  return as_of == objects::Context::changes() && !is_driver_ending.load(std::memory_order_relaxed);
 }
 
 /// The changes of a context that unstick doesn't track go uncounted. And a callback may have been given

@@ -51,6 +51,10 @@ class Code::Copy final : public Object<CUlibrary> {
   Code& code_;
 };
 
+void Library::unload() {
+  if (CUlibrary own = take_driver_handle()) DRIVER(cuLibraryUnload)(own);
+}
+
 CUlibrary Library::rebuild() {
   if (code_.first_context_ == nullptr) return code_.load_ahead<CUlibrary>(driver::current());
   return code_.load_again<CUlibrary>(code_.first_.get());
@@ -90,6 +94,11 @@ Handle Code::load_ahead(const driver::Instance& instance) const {
 
 template CUmodule Code::load_ahead(const driver::Instance&) const;
 template CUlibrary Code::load_ahead(const driver::Instance&) const;
+
+bool Code::has_cubin() const {
+  return first_ && first_->why_unplaced().empty() &&
+         (!first_->prepared().is_compiled || !first_->prepared().cubin.empty());
+}
 
 Module& Code::load_module(JitOptions& jit, FunctionRef<CUmodule()> as_given) {
   Module& module = module_in(*home_, is_placed_ ? load_first(*home_, jit, as_given) : as_given());
@@ -145,6 +154,15 @@ void Code::unload_copies() {
   for (const auto& copy : copies()) copy->unload();
 }
 
+std::vector<CUlibrary> Code::built_libraries() {
+  std::vector<CUlibrary> found;
+  if (library_ != nullptr && library_->is_built()) found.push_back(library_->driver_handle());
+  for (const auto& copy : copies()) {
+    if (copy->is_built()) found.push_back(copy->driver_handle());
+  }
+  return found;
+}
+
 CUlibrary Code::driver_library(Context& context) {
   return has_copy_in(context) ? copy_in(context)->driver_handle() : library_->driver_handle();
 }
@@ -178,11 +196,16 @@ void Code::restore_all() {
 }
 
 void Code::restore() {
-  // What a spare has loaded is built, but not settled.
+  // What was loaded ahead is built, but not settled.
   const auto settle = [](auto& loaded, Placement& placement) {
     if (loaded.is_built() || placement.needs_settling_at_once()) placement.settle(loaded.driver_handle());
   };
-  if (first_context_ != nullptr && library_ != nullptr) settle(*library_, *first_);
+  try {
+    if (first_context_ != nullptr && library_ != nullptr) settle(*library_, *first_);
+  } catch (const driver::Failure&) {
+    if (first_->needs_settling_at_once()) throw;
+    library_->unload();  // Its first use loads it again, and can make room.
+  }
   if (first_context_ != nullptr && library_ == nullptr) settle(*modules_.front(), *first_);
   for (const auto& copy : copies()) settle(*copy, copy->placement);
 }

@@ -17,6 +17,9 @@ class Library final : public Object<CUlibrary> {
   Library(CUlibrary driver_side, Code& code) : Object(driver_side), code_(code) {}
   Code& code() const { return code_; }
 
+  /// From the current instance only.
+  void unload();
+
  private:
   CUlibrary rebuild() override;
 
@@ -96,6 +99,9 @@ class Code : public std::enable_shared_from_this<Code> {
   std::vector<Context*> contexts_with_copies();
   void unload_copies();
 
+  /// The current instance's handles of the library and its copies.
+  std::vector<CUlibrary> built_libraries();
+
   /// Null if the code is not placed, or has not been loaded in any context.
   std::shared_ptr<const PreparedImage> any_prepared();
 
@@ -111,6 +117,9 @@ class Code : public std::enable_shared_from_this<Code> {
   /// Loads the program's own library or module in an instance that is not current yet.
   template <class Handle>
   Handle load_ahead(const driver::Instance& instance) const;
+
+  /// Whether `load_ahead` is sure to have no PTX to compile, which may take any time.
+  bool has_cubin() const;
 
   /// Takes a library or a module that was loaded ahead of time in the instance that is now current.
   void move_to(CUlibrary library, CUmodule module);
