@@ -30,6 +30,7 @@ class InstanceResources {
   void* add_block(void* block);
   /// False if the block is not to be freed after all.
   bool remove_block(void* block);
+  void free_block(void* block);
 
   int add_descriptor(int descriptor);
   void remove_descriptor(int descriptor);

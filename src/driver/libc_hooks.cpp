@@ -130,7 +130,7 @@ std::vector<Import> watching() {
     {"memalign", +[](size_t alignment, size_t size) { return own<p>().add_block(memalign(alignment, size)); }},
     {"strdup", +[](const char* text) { return own<p>().add_block(strdup(text)); }},
     {"realloc", +[](void* block, size_t size) { return resize(own<p>(), block, size); }},
-    {"free", +[](void* block) { if (own<p>().remove_block(block)) std::free(block); }},
+    {"free", +[](void* block) { own<p>().free_block(block); }},
     {"__getdelim", +[](char** line, size_t* size, int end, FILE* file) { return read_line(own<p>(), line, size, end, file); }},
     {"open", open_file},
     {"open64", open_file},

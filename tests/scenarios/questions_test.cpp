@@ -69,7 +69,8 @@ TEST(PlainQuestions, FailInAForkedChild) {
   EXPECT_EQ(status, 0);
 }
 
-TEST(PlainQuestions, FailOnceAnotherThreadHasDestroyedTheContext) {
+// A real driver goes on answering for the destroyed context.
+TEST(PlainQuestionsOnSim, FailOnceAnotherThreadHasDestroyedTheContext) {
   const Gpu gpu;
   CUcontext own = new_context();
   Worker asker(own);
