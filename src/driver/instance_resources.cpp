@@ -9,6 +9,7 @@
 #include <array>
 
 #include "driver/api.hpp"
+#include "driver/free_pages.hpp"
 #include "driver/reservation.hpp"
 #include "support/bytes.hpp"
 #include "support/immortal.hpp"
@@ -70,16 +71,6 @@ Range whole_pages(Range range) {
   return {start, round_up(range.end(), page) - start};
 }
 
-/// The C library keeps up to 64 MiB of free pages at the end of each thread's arena, which even `malloc_trim`
-/// leaves. An instance's libraries are loaded by many threads, and take hundreds.
-void free_with_pages(void* block) {
-  const auto page = static_cast<size_t>(getpagesize());
-  const uint64_t start = round_up(address_of(block), page);
-  const uint64_t end = (address_of(block) + malloc_usable_size(block)) / page * page;
-  if (start < end) madvise(as_pointer(start), end - start, MADV_DONTNEED);
-  std::free(block);
-}
-
 }  // namespace
 
 InstanceResources::SettingUp::SettingUp() { ++setting_up; }
@@ -100,7 +91,7 @@ bool InstanceResources::remove_block(void* block) {
 }
 
 void InstanceResources::free_block(void* block) {
-  if (remove_block(block)) is_retiring_ ? free_with_pages(block) : std::free(block);
+  if (remove_block(block)) is_retiring_ ? free_pages::free_block(block) : std::free(block);
 }
 
 bool InstanceResources::holds_a_handle(void* block) const {
@@ -211,7 +202,7 @@ void InstanceResources::release(const std::vector<Range>& kept) {
   for (const auto& [start, end] : mappings_) munmap(as_pointer(start), end - start);
   for (const int descriptor : descriptors_) close(descriptor);
   for (void* block : blocks_) {
-    if (blocks_are_certain_ && !holds_a_handle(block)) free_with_pages(block);
+    if (blocks_are_certain_ && !holds_a_handle(block)) free_pages::free_block(block);
   }
 }
 

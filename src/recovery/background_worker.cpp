@@ -1,8 +1,7 @@
 #include "recovery/background_worker.hpp"
 
-#include <malloc.h>
-
 #include "driver/call_gate.hpp"
+#include "driver/free_pages.hpp"
 #include "objects/code/variable_memory.hpp"
 #include "objects/memory/device_memory.hpp"
 #include "objects/memory/snapshot_memory.hpp"
@@ -17,8 +16,7 @@ constexpr std::chrono::milliseconds quiet_after_switch{500};
 constexpr std::chrono::milliseconds memory_kept_for{100};
 constexpr std::chrono::seconds longest_wait{10};
 constexpr std::chrono::seconds between_looks{1};
-/// An instance's blocks lie between the program's, so the C library keeps their pages. A spare reuses many,
-/// and giving back the rest can hold up the program's `malloc` for tens of milliseconds.
+/// For the next instance to reuse.
 constexpr std::chrono::seconds pages_kept_for{2};
 constexpr size_t mappings_at_a_time = 64;
 
@@ -139,19 +137,19 @@ void BackgroundWorker::run() {
     } else if (!retired_.empty() && !is_quiet) {
       end_first(lock, retired_);
       --unretired_;
-      give_back_pages_at_ = std::min(give_back_pages_at_, Clock::now() + pages_kept_for);
     } else if (may_warm_ && successor_ && !is_paused_ && !is_quiet && waiting_for_memory_ == 0 &&
                wants_spare()) {
       warm(lock);
-    } else if (Clock::now() >= give_back_pages_at_ && !is_quiet && !is_paused_) {
+    } else if (Clock::now() >= give_back_pages_at_) {
       give_back_pages_at_ = Clock::time_point::max();
-      work(lock, Job::other, [] { return malloc_trim(0) != 0; });
+      work(lock, Job::other, [] { return driver::free_pages::give_back(), true; });
     } else if (Clock::now() >= look_at_) {
       look_at_ = Clock::now() + between_looks;
       work(lock, Job::other, [] { return force_unreported_assert(), true; });
     } else {
       // A copy, since the wait reads its time while the lock is released.
-      const Clock::time_point until = std::min({is_quiet ? quiet_until_ : trim_at_, trim_at_, look_at_});
+      const Clock::time_point until =
+          std::min({is_quiet ? quiet_until_ : trim_at_, trim_at_, look_at_, give_back_pages_at_});
       thread_.changed.wait_until(lock, until);
     }
   }
@@ -240,6 +238,7 @@ void BackgroundWorker::end_first(Lock& lock, std::deque<RetiredInstance>& instan
   RetiredInstance next = std::move(instances.front());
   instances.pop_front();
   work(lock, Job::other, [&] { return std::exchange(next, {}).end(), true; });
+  give_back_pages_at_ = std::min(give_back_pages_at_, Clock::now() + pages_kept_for);
   trim_at_ = std::min(trim_at_, Clock::now() + memory_kept_for);
 }
 

@@ -80,7 +80,7 @@ class BackgroundWorker {
   Clock::time_point quiet_until_;
   Clock::time_point look_at_ = Clock::time_point::max();  // For an assert that the driver has not reported.
   Clock::time_point trim_at_ = Clock::time_point::max();
-  Clock::time_point give_back_pages_at_ = Clock::time_point::max();  // Or at the next look after that.
+  Clock::time_point give_back_pages_at_ = Clock::time_point::max();
   bool has_spare_ = false;  // The successor may hold memory of the GPU.
   bool wants_unasked_spare_ = false;
   bool may_warm_ = false;
