@@ -99,7 +99,7 @@ void after_first_init() {
     });
     driver::exit_handlers::mark_first_instance();
     watch_exit();
-    std::atexit([] { questions::is_driver_ending = true; });
+    driver::exit_handlers::call_before([] { questions::is_driver_ending = true; });
   });
 }
 

@@ -34,14 +34,10 @@ bool are_devices_alike() {
 }  // namespace
 
 /// A library for a context other than the first. A copy with no state is never loaded.
-class Code::Copy final : public Object<CUlibrary> {
+class Code::Copy final : public LoadedLibrary {
  public:
   Copy(Code& code, std::shared_ptr<const PreparedImage> prepared, Context& context)
       : placement(std::move(prepared), context), code_(code) {}
-
-  void unload() {
-    if (CUlibrary own = take_driver_handle()) DRIVER(cuLibraryUnload)(own);
-  }
 
   Placement placement;
 
@@ -50,10 +46,6 @@ class Code::Copy final : public Object<CUlibrary> {
 
   Code& code_;
 };
-
-void Library::unload() {
-  if (CUlibrary own = take_driver_handle()) DRIVER(cuLibraryUnload)(own);
-}
 
 CUlibrary Library::rebuild() {
   if (code_.first_context_ == nullptr) return code_.load_ahead<CUlibrary>(driver::current());

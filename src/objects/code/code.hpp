@@ -11,14 +11,23 @@ namespace unstick::objects {
 class Code;
 class KernelTable;
 
-/// A `CUlibrary`: code that belongs to no context.
-class Library final : public Object<CUlibrary> {
+/// The program's own library, or a copy of it.
+class LoadedLibrary : public Object<CUlibrary> {
  public:
-  Library(CUlibrary driver_side, Code& code) : Object(driver_side), code_(code) {}
-  Code& code() const { return code_; }
-
   /// From the current instance only.
-  void unload();
+  void unload() {
+    if (CUlibrary own = take_driver_handle()) DRIVER(cuLibraryUnload)(own);
+  }
+
+ protected:
+  using Object::Object;
+};
+
+/// A `CUlibrary`: code that belongs to no context.
+class Library final : public LoadedLibrary {
+ public:
+  Library(CUlibrary driver_side, Code& code) : LoadedLibrary(driver_side), code_(code) {}
+  Code& code() const { return code_; }
 
  private:
   CUlibrary rebuild() override;
