@@ -8,6 +8,7 @@
 #include "recovery/losses.hpp"
 #include "recovery/switch.hpp"
 #include "report/event.hpp"
+#include "support/loader_watch.hpp"
 
 namespace unstick::recovery {
 
@@ -21,8 +22,7 @@ class Handover {
   /// `stranded` is the error that stands in for the driver's own, if any. `damage_check` lasts from an
   /// illegal access until a switch is made, since some buffers outlive a reset.
   Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded,
-           std::optional<DamageCheck>& damage_check)
-      : worker_(worker), stranded_(stranded), damage_check_(damage_check) {}
+           std::optional<DamageCheck>& damage_check);
 
   /// `overrun` is set if the error is a deadline's.
   void after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,
@@ -46,6 +46,7 @@ class Handover {
   std::optional<DamageCheck>& damage_check_;
   std::optional<diagnose::Candidates> to_capture_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const LoaderWatch loader_watch_;
   const driver::ExclusiveScope exclusive_;
 };
 

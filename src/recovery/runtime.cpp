@@ -1,9 +1,5 @@
 #include "recovery/runtime.hpp"
 
-#include <sysexits.h>
-#include <unistd.h>
-#include <csignal>
-#include <cstdio>
 #include <cstdlib>
 
 #include "deadline/kernel_killer.hpp"
@@ -17,20 +13,14 @@
 #include "recovery/faults.hpp"
 #include "recovery/handover.hpp"
 #include "recovery/host_work.hpp"
+#include "recovery/stuck_exit.hpp"
 #include "report/publish.hpp"
 
 namespace unstick::recovery {
 namespace {
 
 void exit_if_asked() {
-  if (!options::settings().exit_if_stuck) return;
-  // Not exit(): its handlers would call a driver that can only fail, while other threads run on.
-  sigset_t broken_pipe;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);  // A closed stdout must not change the exit status.
-  if (ftrylockfile(stdout) == 0) std::fflush(stdout);
-  _exit(EX_TEMPFAIL);
+  if (options::settings().exit_if_stuck) exit_as_stuck();
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <latch>
@@ -10,6 +8,7 @@
 
 #include "support/background.hpp"
 #include "support/function_ref.hpp"
+#include "support/loader_lock.hpp"
 
 namespace unstick {
 
@@ -31,8 +30,7 @@ inline void in_parallel(size_t count, size_t threads, FunctionRef<void(size_t)> 
   const auto help = [take_turns] {
     // A caller in a library's constructor holds the loader's lock, which `body` may need. Then this thread
     // waits here, and takes no turn.
-    Dl_info unused{};
-    dladdr(&unused, &unused);
+    wait_for_loader_lock();
     take_turns();
   };
   // Made first, since nothing may throw once a helper is using `body`.

@@ -28,7 +28,7 @@ add_executable(scenarios kernels.ptx greedy_kernels.ptx wide_kernels.ptx harness
   copies_test.cpp memory_test.cpp plain_test.cpp pool_growth_test.cpp process_test.cpp
   promises_test.cpp random_program_test.cpp records_test.cpp refusals_test.cpp slicing_test.cpp
   captures_test.cpp collectives_test.cpp ipc_test.cpp stream_order_test.cpp interpreter_test.cpp spare_test.cpp
-  many_libraries_test.cpp questions_test.cpp)
+  many_libraries_test.cpp questions_test.cpp loader_test.cpp)
 target_link_libraries(scenarios PRIVATE
   CUDA::cuda_driver unstick_sim_board nlohmann_json::nlohmann_json GTest::gtest_main Threads::Threads
   allocator_stand_in cublas_stand_in cufft_stand_in xla_stand_in ${CMAKE_DL_LIBS})

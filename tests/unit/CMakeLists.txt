@@ -9,13 +9,17 @@ function(add_sample name source)
 endfunction()
 
 add_executable(unit_tests capture_fuzz_target.cpp capture_test.cpp lock_order_test.cpp options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp
-  stopwatch_test.cpp free_pages_test.cpp)
+  stopwatch_test.cpp free_pages_test.cpp loader_watch_test.cpp)
 # The parts of the shim that call no driver.
-foreach(part driver/free_pages driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch)
+foreach(part driver/free_pages driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch
+    support/loader_watch)
   target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/${part}.cpp)
 endforeach()
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)
-target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(unit_tests PRIVATE SAMPLES="${samples}" FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}"
+  WHILE_LOADING="$<TARGET_FILE:while_loading>")
+target_link_options(unit_tests PRIVATE LINKER:--export-dynamic-symbol=scenario_while_loading)
+add_dependencies(unit_tests while_loading)
 target_compile_options(unit_tests PRIVATE -O0)
 compile_as_one(unit_tests)
 gtest_discover_tests(unit_tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim)
