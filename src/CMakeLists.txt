@@ -2,7 +2,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # The parts that know nothing of CUDA.
-file(GLOB common_sources CONFIGURE_DEPENDS support/lock_order.cpp driver/fence_exits.cpp options/*.cpp image/*.cpp slicing/ptx/*.cpp report/*.cpp
+file(GLOB common_sources CONFIGURE_DEPENDS support/lock_order.cpp support/loader_watch.cpp driver/fence_exits.cpp options/*.cpp image/*.cpp slicing/ptx/*.cpp report/*.cpp
   capture/*.cpp)
 add_library(unstick_common STATIC ${common_sources})
 target_include_directories(unstick_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${compression_INCLUDE_DIRS})
@@ -13,7 +13,7 @@ target_link_directories(unstick_common PUBLIC ${compression_LIBRARY_DIRS})
 file(GLOB library_sources CONFIGURE_DEPENDS
   support/*.cpp driver/*.cpp objects/*.cpp objects/*/*.cpp lost_work/*.cpp deadline/*.cpp diagnose/*.cpp
   slicing/*.cpp recovery/*.cpp intercept/*.cpp intercept/*/*.cpp api/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/(alias|fence_exits|lock_order)\\.cpp$")
+list(FILTER library_sources EXCLUDE REGEX "/(alias|fence_exits|loader_watch|lock_order)\\.cpp$")
 add_library(unstick_library SHARED ${library_sources})
 target_include_directories(unstick_library PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_BINARY_DIR})
 include(${PROJECT_SOURCE_DIR}/cmake/python_hooks.cmake)

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <memory>
 #include <utility>
 
 #include "support/background.hpp"
-#include "support/immortal.hpp"
 
 namespace unstick::driver::python_calls {
 namespace {
@@ -64,7 +64,17 @@ struct Interpreter {
   Function<void, Object> release{"Py_DecRef"};
 };
 
-const Interpreter& python() { return immortal<Interpreter>(); }
+/// Threads that get here together all look the functions up. One that waited for another could be holding the
+/// loader's lock.
+const Interpreter& python() {
+  static std::atomic<const Interpreter*> known = nullptr;
+  if (known == nullptr) {
+    auto found = std::make_unique<Interpreter>();
+    if (const Interpreter* earlier = nullptr; known.compare_exchange_strong(earlier, found.get()))
+      std::ignore = found.release();
+  }
+  return *known;
+}
 
 using Reference = std::unique_ptr<void, decltype([](void* object) { python().release(object); })>;
 
@@ -114,6 +124,8 @@ void retake_lock(void* thread) {
 }
 
 }  // namespace
+
+void look_up() { python(); }
 
 bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
 

@@ -9,6 +9,10 @@
 /// Runs Python code in the program's own interpreter, through CPython's C interface.
 namespace unstick::driver::python_calls {
 
+/// Finds the interpreter's functions, which needs the loader's lock. Otherwise the first of the calls below
+/// does so.
+void look_up();
+
 /// Whether the program has an interpreter that has started and is not ending.
 bool is_running();
 

@@ -69,7 +69,11 @@ void rebind_all(const char* file, std::span<const Import> hooks) {
     throw Failure(CUDA_ERROR_NOT_SUPPORTED, fmt::format("the calls of {} can't be followed", file));
 }
 
-bool is_used_from_python() { return dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+bool is_used_from_python() {
+  const LoadedCode code;
+  return std::any_of(code.all().begin(), code.all().end(),
+                     [](const LoadedObject& each) { return each.file_name() == "libtorch_python.so"; });
+}
 
 bool is_autograd_thread() { return is_thread_named("pt_autograd"); }
 

@@ -19,8 +19,6 @@
 #include "options/settings.hpp"
 #include "recovery/blockers.hpp"
 #include "recovery/lost_blocks.hpp"
-#include "recovery/stuck_exit.hpp"
-#include "report/publish.hpp"
 #include "slicing/forecast.hpp"
 #include "support/poll.hpp"
 
@@ -30,18 +28,7 @@ namespace {
 using objects::Context;
 using Declined = std::runtime_error;
 
-constexpr std::chrono::seconds patience_for_loader = 2 * patience_after_fault;
-
-/// A library's constructor or destructor that calls CUDA waits for the switch, which may need the loader's
-/// lock from it. The switch may be inside the driver by then, so it can't be called off.
-void end_deadlock() {
-  report::say(
-      fmt::format("ending the process: the switch to a fresh driver has waited {} s for another thread to "
-                  "finish loading or unloading a library, which may itself be waiting to call CUDA. "
-                  "Load such libraries before other threads use the GPU",
-                  patience_for_loader.count()));
-  exit_as_stuck();
-}
+static_assert(report::patience_for_loader >= 2 * patience_after_fault);
 
 /// Lets the contexts that the fault has spared finish their work, and returns the others.
 std::vector<Context*> drain_healthy_contexts() {
@@ -73,13 +60,6 @@ std::string why_no_more(uint64_t recoveries_so_far) {
   const auto& most = options::settings().max_recoveries;
   return most && recoveries_so_far >= *most ? fmt::format("--max-recoveries {} has been reached", *most) : "";
 }
-
-Handover::Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded,
-                   std::optional<DamageCheck>& damage_check)
-    : worker_(worker),
-      stranded_(stranded),
-      damage_check_(damage_check),
-      loader_watch_(patience_for_loader, end_deadlock) {}
 
 void Handover::after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,
                            uint64_t recoveries_so_far) {

@@ -7,8 +7,8 @@
 #include "recovery/damage.hpp"
 #include "recovery/losses.hpp"
 #include "recovery/switch.hpp"
+#include "report/deadlock.hpp"
 #include "report/event.hpp"
-#include "support/loader_watch.hpp"
 
 namespace unstick::recovery {
 
@@ -21,8 +21,12 @@ class Handover {
  public:
   /// `stranded` is the error that stands in for the driver's own, if any. `damage_check` lasts from an
   /// illegal access until a switch is made, since some buffers outlive a reset.
-  Handover(BackgroundWorker& worker, std::atomic<CUresult>& stranded,
-           std::optional<DamageCheck>& damage_check);
+  Handover(std::string name, BackgroundWorker& worker, std::atomic<CUresult>& stranded,
+           std::optional<DamageCheck>& damage_check)
+      : worker_(worker),
+        stranded_(stranded),
+        damage_check_(damage_check),
+        loader_watch_(report::end_on_deadlock(std::move(name))) {}
 
   /// `overrun` is set if the error is a deadline's.
   void after_fault(CUresult error, const std::optional<deadline::Overrun>& overrun,

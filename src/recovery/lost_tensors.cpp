@@ -12,6 +12,7 @@
 #include "lost_work/blocks.hpp"
 #include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
+#include "report/deadlock.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
 
@@ -56,6 +57,7 @@ void hear_report(uint64_t start, int64_t size) {
 /// False for a program in C++.
 bool begin_to_follow() {
   if (!driver::pytorch::is_used_from_python()) return false;
+  const LoaderWatch watch = report::end_on_deadlock("PyTorch's first allocation");
   try {
     if (!python::is_running()) throw std::runtime_error("its interpreter can't be reached");
     driver::pytorch::watch_allocator(hear_report);

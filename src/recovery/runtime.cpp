@@ -13,8 +13,8 @@
 #include "recovery/faults.hpp"
 #include "recovery/handover.hpp"
 #include "recovery/host_work.hpp"
-#include "recovery/stuck_exit.hpp"
 #include "report/publish.hpp"
+#include "support/stuck_exit.hpp"
 
 namespace unstick::recovery {
 namespace {
@@ -61,7 +61,7 @@ bool Runtime::recover(driver::Generation seen, CUresult error) {
   const std::optional<deadline::Overrun> overrun =
       error == CUDA_ERROR_LAUNCH_TIMEOUT ? watcher_.verdict() : std::nullopt;
 
-  Handover handover(worker, stranded_, damage_check_);
+  Handover handover("the recovery from " + driver::error_name(error), worker, stranded_, damage_check_);
   handover.event.is_from_other_process = !overrun && shared_work.has_ended(seen);
   const report::Event event =
       conclude(handover, error, [&] { handover.after_fault(error, overrun, recoveries_); });
@@ -108,7 +108,7 @@ bool Runtime::restart() {
 
   const CUresult error = stuck_;
   ++restarts_;
-  Handover handover(worker, stranded_, damage_check_);
+  Handover handover("the reset after " + driver::error_name(error), worker, stranded_, damage_check_);
   const report::Event event = conclude(handover, error, [&] { handover.after_reset(error); });
   restart_ = event.recovered ? Restart::unannounced : Restart::none;
   if (!event.recovered) report::say("the program ended a context, but the error stays: " + event.reason);
@@ -134,7 +134,7 @@ void Runtime::drill_if_due() {
   const std::lock_guard lock(switch_mutex_);
   if (is_stuck()) return;
 
-  Handover handover(worker, stranded_, damage_check_);
+  Handover handover("a drill", worker, stranded_, damage_check_);
   report::publish(
       *report::journal::add(conclude(handover, CUDA_ERROR_UNKNOWN, [&] { handover.as_drill(); })));
   if (is_stuck()) exit_if_asked();

@@ -5,6 +5,9 @@
 ///
 /// Two waits are not mutexes, and have their own place. A switch closes the call gate while it holds
 /// `switching`, so no thread inside a `CallScope` may take that. A `StreamLock` comes before `traced_launch`.
+///
+/// The dynamic loader's lock comes before all, since a library's constructor may call CUDA. Work that can't
+/// keep to that runs under `report::end_on_deadlock`.
 namespace unstick {
 
 enum class LockKind {

@@ -289,6 +289,11 @@ void in_constructor(const std::function<void()>& body) {
   EXPECT_NE(dlopen(WHILE_LOADING, RTLD_NOW), nullptr);
 }
 
+void need_loader() {
+  Dl_info unused{};
+  dladdr(&unused, &unused);
+}
+
 size_t free_memory() {
   size_t free = 0;
   size_t total = 0;

@@ -144,6 +144,9 @@ void in_nccl(const std::function<void()>& body);
 /// Runs `body` from a library's constructor, with the loader's lock held. Only once in a process.
 void in_constructor(const std::function<void()>& body);
 
+/// Waits for that lock, as a driver may.
+void need_loader();
+
 /// Repeats a query until it has an answer.
 CUresult poll(const std::function<CUresult()>& query);
 

@@ -1,6 +1,4 @@
-// A library's constructor holds the loader's lock, which a switch may need.
-
-#include <dlfcn.h>
+// A library's constructor holds the loader's lock, which unstick or the driver may need.
 
 #include <future>
 
@@ -8,6 +6,11 @@
 
 namespace scenario {
 namespace {
+
+void expect_ended(int status, const std::string& work) {
+  EXPECT_PRED2(mentions, testing::internal::GetCapturedStderr(), work + " has waited 60 s while a library");
+  EXPECT_EQ(status, 75);
+}
 
 /// Makes a fault, whose switch needs the loader's lock while another thread runs `constructor`.
 void fault_during(const Gpu& gpu, const std::function<void()>& constructor) {
@@ -17,8 +20,7 @@ void fault_during(const Gpu& gpu, const std::function<void()>& constructor) {
     loaded =
         std::async(std::launch::async, [&] { in_constructor([&] { is_loading = true, constructor(); }); });
     EXPECT_TRUE(eventually([&] { return is_loading.load(); }));
-    Dl_info unused{};
-    dladdr(&unused, &unused);
+    need_loader();
   });
   gpu.fault();
   EXPECT_TRUE(is_loading);
@@ -38,8 +40,44 @@ TEST(LoaderOnSim, AConstructorAndASwitchThatWaitForEachOtherEndTheProcess) {
     fault_during(gpu, [&] { EXPECT_OK(cuCtxSetCurrent(gpu.context)); });
     return 0;
   });
-  EXPECT_PRED2(mentions, testing::internal::GetCapturedStderr(), "loading or unloading a library");
-  EXPECT_EQ(status, 75);
+  expect_ended(status, "the recovery from CUDA_ERROR_ILLEGAL_ADDRESS");
+}
+
+TEST(LoaderOnSim, AnUnloadThatWaitsForTheSpareWhileItHoldsTheLockEndsTheProcess) {
+  testing::internal::CaptureStderr();
+  const int status = in_child([] {
+    const Gpu gpu;
+    std::atomic<bool> is_spare_loading = false;
+    std::atomic<bool> is_locked = false;
+    gpu.fault();
+    board::spare_threads_named("none");
+    board::hold_next("cuModuleLoad", [&] {
+      is_spare_loading = true;
+      EXPECT_TRUE(eventually([&] { return is_locked.load(); }));
+      need_loader();
+    });
+    EXPECT_TRUE(eventually([&] { return is_spare_loading.load(); }));
+    in_constructor([&] { is_locked = true, cuModuleUnload(gpu.module); });
+    return 0;
+  });
+  expect_ended(status, "unloading a module");
+}
+
+TEST(LoaderOnSim, AConstructorCanRetainAContextWhileAnotherThreadMakesTheFirst) {
+  EXPECT_OK(cuInit(0));
+  std::atomic<bool> is_loading = false;
+  std::array<CUcontext, 2> contexts{};
+  std::thread loader([&] {
+    in_constructor([&] {
+      is_loading = true;
+      usleep(300'000);  // Lets the other thread get as far as the loader's lock.
+      EXPECT_OK(cuDevicePrimaryCtxRetain(contexts.data(), 0));
+    });
+  });
+  EXPECT_TRUE(eventually([&] { return is_loading.load(); }));
+  EXPECT_OK(cuDevicePrimaryCtxRetain(&contexts[1], 0));
+  loader.join();
+  EXPECT_EQ(contexts[0], contexts[1]);
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 // A program with many libraries, as a framework has: a switch loads them side by side.
 
-#include <dlfcn.h>
-
 #include "harness.hpp"
 
 namespace scenario {
@@ -69,8 +67,7 @@ void need_the_loader_in_each_load() {
   board::hold_next("cuLibraryLoadData", [] {
     need_the_loader_in_each_load();
     usleep(20'000);
-    Dl_info unused{};
-    dladdr(&unused, &unused);
+    need_loader();
   });
 }
 

@@ -11,8 +11,7 @@ endfunction()
 add_executable(unit_tests capture_fuzz_target.cpp capture_test.cpp lock_order_test.cpp options_test.cpp ptx_test.cpp report_test.cpp slicing_test.cpp
   stopwatch_test.cpp free_pages_test.cpp loader_watch_test.cpp)
 # The parts of the shim that call no driver.
-foreach(part driver/free_pages driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch
-    support/loader_watch)
+foreach(part driver/free_pages driver/loaded_code driver/static_runtime slicing/forecast diagnose/result_use slicing/slice_plan deadline/stopwatch)
   target_sources(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/${part}.cpp)
 endforeach()
 target_link_libraries(unit_tests PRIVATE unstick_common cuda_headers nlohmann_json::nlohmann_json GTest::gtest_main)

@@ -1,6 +1,7 @@
 #include "intercept/calls/contexts.hpp"
 
 #include "driver/call_gate.hpp"
+#include "driver/python_calls.hpp"
 #include "intercept/calls/questions.hpp"
 #include "intercept/guarded.hpp"
 #include "intercept/start_up.hpp"
@@ -86,6 +87,7 @@ CUresult initialise(Target<unsigned> target, unsigned flags) {
 }
 
 CUresult retain_primary(Target<CUcontext*, CUdevice> target, CUcontext* context, CUdevice device) {
+  driver::python_calls::look_up();
   const std::lock_guard lock(lifetimes());
   target.site.request.device = device;
   const CUresult result = target.raw(context, device);

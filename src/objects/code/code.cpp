@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "report/deadlock.hpp"
 #include "support/mutex.hpp"
 
 namespace unstick::objects {
@@ -203,7 +204,13 @@ void Code::restore() {
 }
 
 void Code::remove() {
-  while_loaded([&] { is_loaded_ = false; });
+  std::unique_lock unread(image_mutex_, std::try_to_lock);
+  if (!unread) {
+    const LoaderWatch watch = report::end_on_deadlock("unloading a module");
+    unread.lock();
+  }
+  is_loaded_ = false;
+  unread.unlock();
   for (const Module* module : modules_) registry<Module>().remove(*module);
   if (library_ != nullptr) registry<Library>().remove(*library_);
   auto& loaded = immortal<Loaded>();

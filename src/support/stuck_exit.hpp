@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstdio>
 
-namespace unstick::recovery {
+namespace unstick {
 
 /// Ends the process with a status that asks to be restarted. It skips the exit handlers, which would call a
 /// driver that can only fail, while other threads run on.
@@ -19,4 +19,4 @@ namespace unstick::recovery {
   _exit(EX_TEMPFAIL);
 }
 
-}  // namespace unstick::recovery
+}  // namespace unstick
