@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <memory>
 #include <thread>
 
@@ -12,7 +15,7 @@
 namespace unstick {
 namespace {
 
-constexpr std::chrono::milliseconds loader_patience{200};
+constexpr std::chrono::milliseconds loader_patience{500};
 std::function<void()> constructor_body;
 
 /// Whether a watch on a thread that runs `body` finds a deadlock. `body` can ask whether it has.
@@ -47,6 +50,24 @@ TEST(LoaderWatch, SparesAThreadThatWorksWhileTheLockIsHeld) {
 
 TEST(LoaderWatch, SparesAThreadThatSleepsWhileTheLockIsFree) {
   EXPECT_FALSE(finds_deadlock([](FunctionRef<bool()>) { std::this_thread::sleep_for(4 * loader_patience); }));
+}
+
+TEST(LoaderWatch, CountsNoTimeInWhichTheProcessIsStopped) {
+  const pid_t child = fork();
+  if (child == 0) {
+    _exit(static_cast<int>(finds_deadlock_in_constructor([](FunctionRef<bool()>) {
+      std::this_thread::sleep_for(loader_patience / 10);
+      std::raise(SIGSTOP);
+      std::this_thread::sleep_for(loader_patience / 10);
+    })));
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, WUNTRACED), child);
+  ASSERT_TRUE(WIFSTOPPED(status));
+  std::this_thread::sleep_for(2 * loader_patience);
+  kill(child, SIGCONT);
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 }  // namespace
