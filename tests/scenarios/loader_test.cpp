@@ -43,24 +43,43 @@ TEST(LoaderOnSim, AConstructorAndASwitchThatWaitForEachOtherEndTheProcess) {
   expect_ended(status, "the recovery from CUDA_ERROR_ILLEGAL_ADDRESS");
 }
 
+/// Runs `constructor` while the spare is loading the kernels, and needs the loader's lock for that.
+int beside_spare(const Gpu& gpu, const std::function<void()>& constructor) {
+  std::atomic<bool> is_spare_loading = false;
+  std::atomic<bool> is_locked = false;
+  gpu.fault();
+  board::spare_threads_named("none");
+  board::hold_next("cuModuleLoad", [&] {
+    is_spare_loading = true;
+    EXPECT_TRUE(eventually([&] { return is_locked.load(); }));
+    need_loader();
+  });
+  EXPECT_TRUE(eventually([&] { return is_spare_loading.load(); }));
+  in_constructor([&] { is_locked = true, constructor(); });
+  return 0;
+}
+
 TEST(LoaderOnSim, AnUnloadThatWaitsForTheSpareWhileItHoldsTheLockEndsTheProcess) {
   testing::internal::CaptureStderr();
   const int status = in_child([] {
     const Gpu gpu;
-    std::atomic<bool> is_spare_loading = false;
-    std::atomic<bool> is_locked = false;
-    gpu.fault();
-    board::spare_threads_named("none");
-    board::hold_next("cuModuleLoad", [&] {
-      is_spare_loading = true;
-      EXPECT_TRUE(eventually([&] { return is_locked.load(); }));
-      need_loader();
-    });
-    EXPECT_TRUE(eventually([&] { return is_spare_loading.load(); }));
-    in_constructor([&] { is_locked = true, cuModuleUnload(gpu.module); });
-    return 0;
+    return beside_spare(gpu, [&] { cuModuleUnload(gpu.module); });
   });
   expect_ended(status, "unloading a module");
+}
+
+TEST(LoaderOnSim, AFittedLaunchThatWaitsForTheSpareWhileItHoldsTheLockEndsTheProcess) {
+  testing::internal::CaptureStderr();
+  const int status = in_child([] {
+    const Gpu gpu = gpu_with("UNSTICK_FIT", "1");
+    CUdeviceptr word = new_word();
+    unsigned one = 1;
+    std::array<void*, 3> arguments{&word, &one, &one};
+    return beside_spare(gpu, [&] {
+      cuLaunchKernel(gpu.kernel("fill"), 1, 70'000, 1, 1, 1, 1, 0, nullptr, arguments.data(), nullptr);
+    });
+  });
+  expect_ended(status, "reading a module");
 }
 
 TEST(LoaderOnSim, AConstructorCanRetainAContextWhileAnotherThreadMakesTheFirst) {

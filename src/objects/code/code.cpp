@@ -204,13 +204,7 @@ void Code::restore() {
 }
 
 void Code::remove() {
-  std::unique_lock unread(image_mutex_, std::try_to_lock);
-  if (!unread) {
-    const LoaderWatch watch = report::end_on_deadlock("unloading a module");
-    unread.lock();
-  }
-  is_loaded_ = false;
-  unread.unlock();
+  while_loaded([&] { is_loaded_ = false; }, "unloading a module");
   for (const Module* module : modules_) registry<Module>().remove(*module);
   if (library_ != nullptr) registry<Library>().remove(*library_);
   auto& loaded = immortal<Loaded>();
@@ -264,8 +258,13 @@ void Code::move_to(CUlibrary library, CUmodule module) {
   modules_.front()->set_driver_handle(module);
 }
 
-bool Code::while_loaded(FunctionRef<void()> read) {
-  const std::lock_guard lock(image_mutex_);
+bool Code::while_loaded(FunctionRef<void()> read, const char* work) {
+  std::unique_lock lock(image_mutex_, std::try_to_lock);
+  if (!lock) {
+    // The spare holds it while the driver loads the image.
+    const LoaderWatch watch = report::end_on_deadlock(work);
+    lock.lock();
+  }
   if (!is_loaded_) return false;
   read();
   return true;

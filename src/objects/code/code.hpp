@@ -134,8 +134,8 @@ class Code : public std::enable_shared_from_this<Code> {
   void move_to(CUlibrary library, CUmodule module);
 
   /// For a thread outside any call: the image stays readable while `read` runs. False if the code is
-  /// unloaded.
-  bool while_loaded(FunctionRef<void()> read);
+  /// unloaded. `work` names it in the message of a deadlock.
+  bool while_loaded(FunctionRef<void()> read, const char* work = "reading a module");
 
   Image image;
 
