@@ -8,7 +8,8 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <tuple>
+
+#include "support/keep_first.hpp"
 
 namespace unstick::driver::environment {
 namespace {
@@ -27,8 +28,7 @@ void remember() {
     if (const size_t sign = entry.find('='); sign != std::string_view::npos)
       values->emplace(entry.substr(0, sign), entry.substr(sign + 1));
   }
-  if (Values* earlier = nullptr; remembered.compare_exchange_strong(earlier, values.get()))
-    std::ignore = values.release();
+  keep_first(remembered, std::move(values));
 }
 
 char* get(const char* name) {

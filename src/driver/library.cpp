@@ -17,6 +17,7 @@
 #include "driver/errors.hpp"
 #include "driver/locate.hpp"
 #include "support/bytes.hpp"
+#include "support/keep_first.hpp"
 
 namespace unstick::driver::library {
 namespace {
@@ -46,8 +47,7 @@ void* publish(std::unique_ptr<Installed> found, std::span<const char* const> sym
       found->offsets.emplace(symbol, address - base);
   }
   dlerror();  // The program's next dlerror() is not to see a missing symbol.
-  const Installed* earlier = nullptr;
-  return installed.compare_exchange_strong(earlier, found.get()) ? found.release()->handle : earlier->handle;
+  return keep_first(installed, std::move(found)).handle;
 }
 
 Descriptor open_again() {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "support/background.hpp"
+#include "support/keep_first.hpp"
 
 namespace unstick::driver::python_calls {
 namespace {
@@ -64,16 +65,9 @@ struct Interpreter {
   Function<void, Object> release{"Py_DecRef"};
 };
 
-/// Threads that get here together all look the functions up. One that waited for another could be holding the
-/// loader's lock.
 const Interpreter& python() {
   static std::atomic<const Interpreter*> known = nullptr;
-  if (known == nullptr) {
-    auto found = std::make_unique<Interpreter>();
-    if (const Interpreter* earlier = nullptr; known.compare_exchange_strong(earlier, found.get()))
-      std::ignore = found.release();
-  }
-  return *known;
+  return known != nullptr ? *known : keep_first(known, std::make_unique<Interpreter>());
 }
 
 using Reference = std::unique_ptr<void, decltype([](void* object) { python().release(object); })>;

@@ -16,6 +16,7 @@
 #include "options/settings.hpp"
 #include "report/publish.hpp"
 #include "slicing/stream_lock.hpp"
+#include "support/keep_first.hpp"
 
 namespace unstick::intercept {
 namespace {
@@ -75,8 +76,7 @@ Mode start() {
     const auto* of_driver = dynamic_cast<const driver::Failure*>(&failure);
     auto why = std::make_unique<driver::Failure>(
         of_driver != nullptr ? of_driver->code() : CUDA_ERROR_NOT_INITIALIZED, failure.what());
-    if (const driver::Failure* earlier = nullptr; why_broken.compare_exchange_strong(earlier, why.get()))
-      std::ignore = why.release();
+    keep_first(why_broken, std::move(why));
     if (current_mode.compare_exchange_strong(was, Mode::broken)) report::say(failure.what());
   }
   return current_mode;

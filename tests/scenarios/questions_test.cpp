@@ -1,7 +1,5 @@
 // The questions that frameworks ask at each launch, which have a short path of their own.
 
-#include <sys/wait.h>
-
 #include "harness.hpp"
 
 namespace scenario {
@@ -62,11 +60,7 @@ TEST(PlainQuestions, FailOnceTheThreadHasNoContext) {
 TEST(PlainQuestions, FailInAForkedChild) {
   const Gpu gpu;
   EXPECT_EQ(current_device(), 0);
-  const pid_t child = fork();
-  if (child == 0) _exit(current_device() == -1 ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  EXPECT_EQ(in_child([] { return current_device() == -1 ? 0 : 1; }), 0);
 }
 
 // A real driver goes on answering for the destroyed context.
