@@ -4,6 +4,7 @@
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -159,6 +160,24 @@ const LoadedObject* LoadedCode::at(uint64_t address) const {
   const auto found =
       std::find_if(objects_.begin(), objects_.end(), [&](auto& each) { return each.code.contains(address); });
   return found != objects_.end() ? &*found : nullptr;
+}
+
+bool is_called_by_loader() {
+  static const Range loader = [] {
+    const LoadedCode code;
+    for (const LoadedObject& each : code.all()) {
+      if (each.file_name() == "ld-linux-x86-64.so.2") return each.code;
+    }
+    return Range{};
+  }();
+  const auto visit = [](_Unwind_Context* frame, void* is_found) {
+    if (!loader.contains(_Unwind_GetIP(frame))) return _URC_NO_REASON;
+    *static_cast<bool*>(is_found) = true;
+    return _URC_END_OF_STACK;
+  };
+  bool is_found = false;
+  _Unwind_Backtrace(visit, &is_found);
+  return is_found;
 }
 
 }  // namespace unstick::driver

@@ -44,4 +44,7 @@ class LoadedCode {
   std::vector<LoadedObject> objects_;
 };
 
+/// Whether this thread is in a library's constructor or destructor, where it may hold the loader's lock.
+bool is_called_by_loader();
+
 }  // namespace unstick::driver

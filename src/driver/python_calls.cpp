@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <future>
-#include <memory>
 #include <utility>
 
+#include "driver/loaded_code.hpp"
+#include "report/deadlock.hpp"
 #include "support/background.hpp"
 #include "support/keep_first.hpp"
 
@@ -26,8 +26,14 @@ bool was_collecting = false;
 template <class Result, class... Parameters>
 struct Function {
   explicit Function(const char* name) : address(dlsym(RTLD_DEFAULT, name)) {}
+
+  /// An interpreter that is ending unwinds any other thread that asks for its lock, which would abort here.
   Result operator()(Parameters... arguments) const {
-    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+    try {
+      return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
+    } catch (...) {
+      for (;;) pause();
+    }
   }
 
   void* address;
@@ -67,7 +73,9 @@ struct Interpreter {
 
 const Interpreter& python() {
   static std::atomic<const Interpreter*> known = nullptr;
-  return known != nullptr ? *known : keep_first(known, std::make_unique<Interpreter>());
+  if (known != nullptr) return *known;
+  const LoaderWatch watch = report::end_on_deadlock("the search for a Python interpreter");
+  return keep_first(known, std::make_unique<Interpreter>());
 }
 
 using Reference = std::unique_ptr<void, decltype([](void* object) { python().release(object); })>;
@@ -108,15 +116,6 @@ void without_collector(FunctionRef<void()> body) {
   if (--evaluations == 0 && was_collecting) python().enable_collector();
 }
 
-/// An interpreter that is ending unwinds any other thread that asks for its lock, which would abort here.
-void retake_lock(void* thread) {
-  try {
-    python().restore_thread(thread);
-  } catch (...) {
-    for (;;) pause();
-  }
-}
-
 }  // namespace
 
 void look_up() { python(); }
@@ -125,27 +124,34 @@ bool is_running() { return python().running_thread.address != nullptr && python(
 
 void without_lock(FunctionRef<void()> body) {
   void* own = is_running() ? python().own_thread() : nullptr;
-  if (own == nullptr || python().running_thread() != own) return body();
-  const std::unique_ptr<void, decltype([](void* thread) { retake_lock(thread); })> saved(
+  if (own == nullptr || python().running_thread() != own || is_called_by_loader()) return body();
+  const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
       python().save_thread());
   body();
 }
 
-std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
-  const auto task = std::make_shared<std::packaged_task<std::string()>>(
-      [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); });
-  std::future<std::string> answer = task->get_future();
-  const bool has_started = start_in_background([task] {
+Evaluation::Evaluation(std::span<const Module> modules, std::string expression)
+    : task_(std::make_shared<std::packaged_task<std::string()>>(
+          [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); })),
+      answer_(task_->get_future()) {
+  if (is_called_by_loader())
+    throw std::runtime_error("the call came from a library's constructor or destructor");
+  const bool has_started = start_in_background([task = task_] {
     is_evaluator = true;
     if (!is_running()) return;
     const int before = python().ensure_lock();
+    const LoaderWatch watch = report::end_on_deadlock("a hook in Python");
     without_collector([&] { (*task)(); });
     python().release_lock(before);
   });
   if (!has_started) throw std::runtime_error("no thread could be started");
-  if (answer.wait_for(patience) != std::future_status::ready)
+}
+
+std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
+  Evaluation evaluation(modules, std::move(expression));
+  if (!evaluation.ends_within(patience))
     throw std::runtime_error(fmt::format("the interpreter was still busy after {} s", patience.count()));
-  return answer.get();
+  return evaluation.value();
 }
 
 void* select_by_type(void* list, std::span<void* const> types) {

@@ -14,6 +14,7 @@
 #include "intercept/unseen_faults.hpp"
 #include "lost_work/blocks.hpp"
 #include "options/settings.hpp"
+#include "report/deadlock.hpp"
 #include "report/publish.hpp"
 #include "slicing/stream_lock.hpp"
 #include "support/keep_first.hpp"
@@ -51,6 +52,7 @@ void refuse_forwarding_driver() {
 }
 
 void load() {
+  const LoaderWatch watch = report::end_on_deadlock("the first call to CUDA");
   report::check_writable(options::settings().report);
   if (const std::string& directory = options::settings().capture; !directory.empty())
     capture::check_writable(options::report_path(directory, getpid()));

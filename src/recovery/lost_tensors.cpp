@@ -6,6 +6,7 @@
 
 #include "diagnose/audience.hpp"
 #include "driver/call_gate.hpp"
+#include "driver/loaded_code.hpp"
 #include "driver/python_calls.hpp"
 #include "driver/pytorch.hpp"
 #include "driver/pytorch_storages.hpp"
@@ -29,8 +30,10 @@ constexpr std::chrono::seconds patience_for_search{30};
 
 struct HookState {
   Mutex<LockKind::tensor_search> searching;
-  objects::Tick searched_fault = 0;  // These two are under that lock.
+  objects::Tick searched_fault = 0;  // These three are under that lock.
   uint64_t searched_verdicts = 0;
+  std::optional<python::Evaluation> installing;
+  std::atomic<bool> is_install_late = false;
   std::atomic<bool> has_had_report = false;
   std::atomic<bool> has_heard_refusal = false;
   std::atomic<bool> are_refusals_judged = false;
@@ -76,11 +79,14 @@ bool may_run_hooks() {
          !diagnose::is_called_by_allocator();
 }
 
-/// Returns why the hooks failed, or nothing.
-std::string run_hook(std::string_view name, const std::string& arguments, std::chrono::seconds patience) {
-  return python::evaluate(
-      python_hooks, fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments),
-      patience);
+/// Its value is why the hooks failed, or nothing.
+std::string call_of(std::string_view name, const std::string& arguments) {
+  return fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments);
+}
+
+bool is_own_work_confirmed() {
+  const lost_work::Place& place = blocks::latest_work().place;
+  return place.timeline && place.is_confirmed();
 }
 
 std::string search_once(bool is_first) {
@@ -93,13 +99,13 @@ std::string search_once(bool is_first) {
   const bool is_new_thread = std::exchange(own_searched_fault, fault) != fault;
   const bool may_find =
       ((has_news || is_new_thread) && blocks::is_any_unfound()) || lost_work::in_place::has_news();
-  std::string failure =
-      run_hook("search",
-               fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
-                           fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first,
-                           may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
-                           fmt::join(lost_work::task_errors::all_owed(), ",")),
-               patience_for_search);
+  std::string failure = python::evaluate(
+      python_hooks,
+      call_of("search", fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
+                                    fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""),
+                                    is_first, may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
+                                    fmt::join(lost_work::task_errors::all_owed(), ","))),
+      patience_for_search);
   blocks::forget_expected(verdicts);
   return failure;
 }
@@ -127,13 +133,27 @@ bool before_allocation() {
 }
 
 void install() {
-  if (!may_run_hooks() || !detail::is_install_due.exchange(false)) return;
-  python::without_lock([] {
+  if (!may_run_hooks()) return;
+  auto& state = immortal<HookState>();
+  if (driver::is_called_by_loader()) {
+    state.is_install_late = true;
+    return;
+  }
+  python::without_lock([&] {
+    const std::lock_guard lock(state.searching);
+    if (!is_install_due()) return;
     try {
-      record_failure(run_hook("install", "", patience_for_install));
-    } catch (const std::runtime_error&) {
-      // The search begins by installing, and is the one to say if that can't be done.
+      const std::chrono::seconds patience = state.installing ? std::chrono::seconds(0) : patience_for_install;
+      if (!state.installing) state.installing.emplace(python_hooks, call_of("install", ""));
+      const bool is_in_place = state.installing->ends_within(patience);
+      if (!is_in_place) state.is_install_late = true;
+      // The hooks know nothing of the changes that were queued ahead of them.
+      if (!is_in_place || (state.is_install_late && !is_own_work_confirmed())) return;
+      record_failure(state.installing->value());
+    } catch (const std::runtime_error& failure) {
+      record_failure(failure.what());
     }
+    detail::is_install_due = false;
   });
 }
 
@@ -200,10 +220,12 @@ std::optional<std::string> before_refusal() {
 std::optional<objects::RecoveryBlocker> blocker() {
   auto& state = immortal<HookState>();
   const std::lock_guard lock(state.mutex);
-  if (state.failure.empty()) return std::nullopt;
-  return objects::RecoveryBlocker{
-      .what = "track of which of PyTorch's tensors are whole, since " + state.failure,
-      .outlasts_reset = true};
+  const std::string why = state.is_install_late && is_install_due()
+                              ? "work was queued before unstick's hooks were in place"
+                              : state.failure;
+  if (why.empty()) return std::nullopt;
+  return objects::RecoveryBlocker{.what = "track of which of PyTorch's tensors are whole, since " + why,
+                                  .outlasts_reset = true};
 }
 
 }  // namespace unstick::recovery::lost_tensors

@@ -12,7 +12,7 @@ namespace unstick {
 
 enum class LockKind {
   // Held across many calls to the driver.
-  tensor_search,       ///< One search for lost tensors at a time.
+  tensor_search,       ///< One search for lost tensors at a time, or the hooks' installing.
   context_lifetimes,   ///< Making and ending contexts.
   switching,           ///< One switch at a time, and the decision to make it.
   memory_handles,      ///< The program's references to its physical memory.

@@ -6,7 +6,9 @@ target_compile_options(pytorch_operations PRIVATE -O0)
 set_target_properties(pytorch_operations PROPERTIES PREFIX "" OUTPUT_NAME libc10_cuda SKIP_BUILD_RPATH ON)
 target_link_options(pytorch_operations PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:unstick_sim_board>)
 
-foreach(class Tensors Training Attempts Server SelfTest Ranks)
+add_library(pytorch_extension MODULE extension.cpp)
+
+foreach(class Tensors Training Attempts Server SelfTest Extension Ranks)
   string(TOLOWER ${class} name)
   installation_test(pytorch.${name} "sim;pytorch" test_pytorch.${class}OnSimulator)
 endforeach()

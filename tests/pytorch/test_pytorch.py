@@ -8,6 +8,8 @@ from staged import HERE, StagedTest
 
 CASES = Path(__file__).resolve().parent
 ON_SIMULATOR = SIMULATED | {"OPERATIONS": BUILD / "tests/pytorch/libc10_cuda.so"}
+EXTENSION = BUILD / "tests/pytorch/libpytorch_extension.so"
+AFTER_FIRST_USE = ["1.0", "CUDA error: device-s", "unstick: this tensor", "2.0"]
 
 ONE_FAULT = """
 from common import gpu
@@ -135,6 +137,32 @@ class SelfTestOnSimulator(OnSimulator):
         self.assertRegex(errors, "the error stays sticky after all.*get_objects")
 
 
+class ExtensionOnSimulator(OnSimulator):
+    def outcome(self, case, status=0):
+        arguments = (CASES / "constructors.py", EXTENSION, case)
+        result = self.python(*arguments, launcher=self.launcher, env=ON_SIMULATOR, status=status)
+        return result.stdout.splitlines(), result.stderr
+
+    def test_its_constructor_can_be_the_first_to_use_the_gpu(self):
+        self.assertEqual(self.outcome("first_use")[0], AFTER_FIRST_USE)
+
+    def test_a_fault_before_the_hooks_are_in_place_declines(self):
+        for case in ("fault_before_the_hooks", "slow_hooks"):
+            with self.subTest(case):
+                lines, errors = self.outcome(case)
+                self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
+                self.assertRegex(errors, "not recovered: .*before unstick's hooks were in place")
+
+    def test_an_error_in_its_constructor_stays_sticky(self):
+        lines, errors = self.outcome("fault_in_a_constructor")
+        self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
+        self.assertRegex(errors, "stays sticky after all.*a library's constructor")
+
+    def test_a_constructor_and_a_hook_that_wait_for_each_other_end_the_process(self):
+        _, errors = self.outcome("wait_for_the_hooks", status=75)
+        self.assertIn("a hook in Python has waited 60 s", errors)
+
+
 class Jobs(StagedTest):
     needs = ("torch",)
     variables = {}  # noqa: RUF012
@@ -251,6 +279,10 @@ class TensorsOnGpu(OnGpu):
 
     def test_each_kind_of_writer(self):
         self.python(CASES / "writers.py", launcher=self.launcher)
+
+    def test_a_constructor_can_be_the_first_to_use_the_gpu(self):
+        result = self.python(CASES / "constructors.py", EXTENSION, "first_use", launcher=self.launcher)
+        self.assertEqual(result.stdout.splitlines(), AFTER_FIRST_USE)
 
     def test_with_the_other_allocators(self):
         for setting in ("expandable_segments:True", "backend:cudaMallocAsync"):

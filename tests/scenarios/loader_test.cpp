@@ -1,6 +1,7 @@
 // A library's constructor holds the loader's lock, which unstick or the driver may need.
 
 #include <future>
+#include <mutex>
 
 #include "harness.hpp"
 
@@ -80,6 +81,36 @@ TEST(LoaderOnSim, AFittedLaunchThatWaitsForTheSpareWhileItHoldsTheLockEndsThePro
     });
   });
   expect_ended(status, "reading a module");
+}
+
+/// Makes `call` under a lock that a constructor on another thread is waiting for.
+int ahead_of_constructor(const std::function<void()>& call) {
+  std::mutex programs;
+  std::atomic<bool> is_loading = false;
+  std::unique_lock lock(programs);
+  std::thread loader([&] {
+    in_constructor([&] {
+      is_loading = true;
+      const std::lock_guard wait(programs);
+    });
+  });
+  EXPECT_TRUE(eventually([&] { return is_loading.load(); }));
+  call();
+  lock.unlock();
+  loader.join();
+  return 0;
+}
+
+TEST(LoaderOnSim, AFirstCallOrContextThatHoldsUpAConstructorEndsTheProcess) {
+  testing::internal::CaptureStderr();
+  const pid_t first_call = start_child([] { return ahead_of_constructor([] { cuInit(0); }); });
+  const int of_first_context = in_child([] {
+    EXPECT_OK(cuInit(0));
+    CUcontext context = nullptr;
+    return ahead_of_constructor([&] { cuDevicePrimaryCtxRetain(&context, 0); });
+  });
+  EXPECT_EQ(of_first_context, 75);
+  expect_ended(finish_child(first_call), "the first call to CUDA");
 }
 
 TEST(LoaderOnSim, AConstructorCanRetainAContextWhileAnotherThreadMakesTheFirst) {

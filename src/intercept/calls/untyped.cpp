@@ -1,13 +1,11 @@
 #include "intercept/calls/untyped.hpp"
 
-#include <dlfcn.h>
-
 #include <bit>
-#include <filesystem>
 #include <map>
 #include <set>
 
 #include "diagnose/callers.hpp"
+#include "driver/loaded_code.hpp"
 #include "intercept/guarded.hpp"
 #include "intercept/short_path.hpp"
 #include "intercept/start_up.hpp"
@@ -100,11 +98,12 @@ objects::Context* storage_owner(Word app_side) {
 /// Such as "libnvcuvid.so.1 for libnvjpeg.so.13": the file that is calling, and the one that called it.
 std::string calling_libraries(const void* caller) {
   std::string names;
+  const driver::LoadedCode code;
   const objects::CallStack* stack = diagnose::current_callers(caller);
   for (const uintptr_t frame : stack != nullptr ? *stack : objects::CallStack{address_of(caller)}) {
-    Dl_info found{};
-    if (dladdr(as_pointer(frame), &found) == 0) continue;
-    const std::string name = std::filesystem::path(found.dli_fname).filename();
+    const driver::LoadedObject* object = code.at(frame);
+    if (object == nullptr) continue;
+    const std::string_view name = object->file_name();
     if (names.empty()) names = name;
     if (names != name) return names.append(" for ").append(name);
   }
@@ -206,7 +205,6 @@ extern "C" __attribute__((used, no_sanitize("address", "thread"))) UntypedResult
   const Reals reals{r0, r1, r2, r3, r4, r5, r6};
   if (mode() == Mode::forked) return invoke(destination.function.offset, call, reals);
 
-  // Outside the `CallScope`, since naming the caller takes the loader's lock.
   if (destination.function.kind == Private::unknown && destination.unknown_name == nullptr) {
     const void* caller = __builtin_return_address(0);
     caught([&] { return record_private_call(caller), CUDA_SUCCESS; });
