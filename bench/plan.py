@@ -6,8 +6,8 @@ from enum import Enum
 HANG_DEADLINE_MS = 500
 SLICE_MS = 100
 WAITS_A_DRILL = 100  # Far more than a training step makes.
-# By then a process's caches have reached their size. After real faults, the C library's arenas take about 40.
-EARLY_SWITCHES = 20
+# By then a process's caches have reached their size. After real faults, the C library's arenas take that long.
+EARLY_SWITCHES = 40
 
 
 class Side(Enum):
