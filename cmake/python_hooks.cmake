@@ -19,7 +19,7 @@ foreach(name _unstick_code _unstick_known _unstick_program _unstick_reach _unsti
   string(APPEND deferred "SOURCES['${name}'] = r'''${source}'''\n")
 endforeach()
 set(modules "  {\"_unstick_sources\", R\"python(${deferred})python\"},\n")
-foreach(name _unstick_exit _unstick_tensors _unstick_progress _unstick_foreign _unstick_updates _unstick_ranks
+foreach(name _unstick_loading _unstick_tensors _unstick_progress _unstick_foreign _unstick_updates _unstick_ranks
     _unstick_managers _unstick_outline _unstick_try_blocks _unstick_moved_on _unstick_stale _unstick_in_place
     _unstick_repair _unstick_training _unstick_hooks)
   read_hook(${name})

@@ -3,7 +3,6 @@
 `install` and `search` return why the hooks don't work, or nothing.
 """
 
-import os
 import threading
 import weakref
 from contextvars import Context
@@ -21,7 +20,6 @@ import torch
 lock = threading.Lock()
 is_installed = False
 endings: dict[int, object] = {}  # Of the tasks that are owed an error.
-os.register_at_fork(after_in_child=tensors.library.unstick_python_after_fork)
 
 
 def test_allocator(has_had_report: bool) -> None:

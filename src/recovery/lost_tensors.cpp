@@ -13,6 +13,7 @@
 #include "lost_work/blocks.hpp"
 #include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
+#include "lost_work/unwatched.hpp"
 #include "report/deadlock.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
@@ -33,7 +34,6 @@ struct HookState {
   objects::Tick searched_fault = 0;  // These three are under that lock.
   uint64_t searched_verdicts = 0;
   std::optional<python::Evaluation> installing;
-  std::atomic<bool> is_install_late = false;
   std::atomic<bool> has_had_report = false;
   std::atomic<bool> has_heard_refusal = false;
   std::atomic<bool> are_refusals_judged = false;
@@ -84,11 +84,6 @@ std::string call_of(std::string_view name, const std::string& arguments) {
   return fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments);
 }
 
-bool is_own_work_confirmed() {
-  const lost_work::Place& place = blocks::latest_work().place;
-  return place.timeline && place.is_confirmed();
-}
-
 std::string search_once(bool is_first) {
   const report::journal::Entry loss = report::journal::latest_fault_or_deadline();
   const std::string cause = loss ? report::to_clause(*loss) : "a fault";
@@ -134,25 +129,20 @@ bool before_allocation() {
 
 void install() {
   if (!may_run_hooks()) return;
-  auto& state = immortal<HookState>();
-  if (driver::is_called_by_loader()) {
-    state.is_install_late = true;
-    return;
-  }
-  python::without_lock([&] {
+  if (driver::is_called_by_loader()) return lost_work::unwatched::record_call();
+  python::without_lock([] {
+    auto& state = immortal<HookState>();
     const std::lock_guard lock(state.searching);
     if (!is_install_due()) return;
     try {
       const std::chrono::seconds patience = state.installing ? std::chrono::seconds(0) : patience_for_install;
       if (!state.installing) state.installing.emplace(python_hooks, call_of("install", ""));
-      const bool is_in_place = state.installing->ends_within(patience);
-      if (!is_in_place) state.is_install_late = true;
-      // The hooks know nothing of the changes that were queued ahead of them.
-      if (!is_in_place || (state.is_install_late && !is_own_work_confirmed())) return;
+      if (!state.installing->ends_within(patience)) return lost_work::unwatched::record_call();
       record_failure(state.installing->value());
     } catch (const std::runtime_error& failure) {
-      record_failure(failure.what());
+      record_failure(std::string("unstick's hooks could not be loaded: ") + failure.what());
     }
+    lost_work::unwatched::end();
     detail::is_install_due = false;
   });
 }
@@ -220,7 +210,7 @@ std::optional<std::string> before_refusal() {
 std::optional<objects::RecoveryBlocker> blocker() {
   auto& state = immortal<HookState>();
   const std::lock_guard lock(state.mutex);
-  const std::string why = state.is_install_late && is_install_due()
+  const std::string why = lost_work::unwatched::may_be_unfinished()
                               ? "work was queued before unstick's hooks were in place"
                               : state.failure;
   if (why.empty()) return std::nullopt;

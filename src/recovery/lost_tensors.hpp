@@ -39,8 +39,7 @@ bool judge_refusals();
 /// A lost tensor is about to raise on this thread. If it must be judged and can't be, the result is why.
 std::optional<std::string> before_refusal();
 
-/// Set if the hooks are needed, and don't work. If they were late, also until a thread has waited for its
-/// work.
+/// Set if the hooks are needed, and don't work or have missed work that may be lost.
 std::optional<objects::RecoveryBlocker> blocker();
 
 }  // namespace unstick::recovery::lost_tensors

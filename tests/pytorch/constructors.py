@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -53,6 +54,48 @@ def first_use():
     gpu.fault()
     lost = table + 1
     show(gpu.synchronize, lost.item, table.item)
+
+
+def wait_on_another_thread():
+    in_constructor(make_total)
+    total.add_(1)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(gpu.synchronize).result()
+    gpu.fault()
+    show(gpu.synchronize, total.item)
+
+
+def wait_for_another_stream():
+    in_constructor(lambda: (make_total(), gpu.synchronize(), gpu.context.spin(3), lose_a_change()))
+    cuda, stream = gpu.driver.cuda, ctypes.c_void_p()
+    gpu.check(cuda.cuStreamCreate(ctypes.byref(stream), 1))
+    gpu.check(gpu.operations.operate(None, 0, next(gpu.good_kernels), 1, stream))
+    show(lambda: cuda.cuStreamSynchronize(stream), gpu.synchronize, total.item)
+
+
+def graph_before_the_hooks():
+    def capture():
+        make_total()
+        cuda, stream, graph = gpu.driver.cuda, ctypes.c_void_p(), ctypes.c_void_p()
+        gpu.check(cuda.cuStreamCreate(ctypes.byref(stream), 1))
+        gpu.check(cuda.cuStreamBeginCapture_v2(stream, 0))
+        gpu.check(gpu.operations.operate(None, 0, next(gpu.good_kernels), 1, stream))
+        gpu.check(cuda.cuStreamEndCapture(stream, ctypes.byref(graph)))
+
+    in_constructor(capture)
+    total.add_(1).item()
+    show(gpu.fault, gpu.synchronize, total.item)
+
+
+def hooks_that_fail_without_a_word():
+    def fail_once(event, arguments):
+        if event == "compile" and arguments[1] == "<_unstick_ranks>" and failures:
+            raise failures.pop()
+
+    failures = [MemoryError()]
+    sys.addaudithook(fail_once)
+    make_total()
+    show(lose_a_change, gpu.synchronize, total.item)
 
 
 def fault_before_the_hooks():

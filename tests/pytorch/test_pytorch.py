@@ -147,11 +147,24 @@ class ExtensionOnSimulator(OnSimulator):
         self.assertEqual(self.outcome("first_use")[0], AFTER_FIRST_USE)
 
     def test_a_fault_before_the_hooks_are_in_place_declines(self):
-        for case in ("fault_before_the_hooks", "slow_hooks"):
+        for case in (
+            "fault_before_the_hooks",
+            "slow_hooks",
+            "wait_for_another_stream",
+            "graph_before_the_hooks",
+        ):
             with self.subTest(case):
                 lines, errors = self.outcome(case)
                 self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
                 self.assertRegex(errors, "not recovered: .*before unstick's hooks were in place")
+
+    def test_any_thread_may_wait_for_the_work_that_the_hooks_missed(self):
+        self.assertEqual(self.outcome("wait_on_another_thread")[0], ["CUDA error: device-s", "2.0"])
+
+    def test_hooks_that_fail_to_load_decline(self):
+        lines, errors = self.outcome("hooks_that_fail_without_a_word")
+        self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
+        self.assertRegex(errors, "not recovered: .*hooks could not be loaded")
 
     def test_an_error_in_its_constructor_stays_sticky(self):
         lines, errors = self.outcome("fault_in_a_constructor")
