@@ -10,8 +10,8 @@ namespace {
 struct UnwatchedWork {
   std::atomic<bool> is_late = false;
   std::atomic<bool> has_graph = false;
-  std::atomic<const std::vector<Place>*> last_places =
-      nullptr;  ///< Of each stream, once the hooks have come.
+  /// Of each stream, once the hooks are in place.
+  std::atomic<const std::vector<Place>*> last_places = nullptr;
 };
 
 }  // namespace
