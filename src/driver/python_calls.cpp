@@ -6,12 +6,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
+#include <memory>
 #include <utility>
 
 #include "driver/loaded_code.hpp"
 #include "report/deadlock.hpp"
 #include "support/background.hpp"
 #include "support/keep_first.hpp"
+#include "support/loader_lock.hpp"
 
 namespace unstick::driver::python_calls {
 namespace {
@@ -130,14 +133,15 @@ void without_lock(FunctionRef<void()> body) {
   body();
 }
 
-Evaluation::Evaluation(std::span<const Module> modules, std::string expression)
-    : task_(std::make_shared<std::packaged_task<std::string()>>(
-          [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); })),
-      answer_(task_->get_future()) {
+std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
   if (is_called_by_loader())
     throw std::runtime_error("the call came from a library's constructor or destructor");
-  const bool has_started = start_in_background([task = task_] {
+  const auto task = std::make_shared<std::packaged_task<std::string()>>(
+      [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); });
+  std::future<std::string> answer = task->get_future();
+  const bool has_started = start_in_background([task] {
     is_evaluator = true;
+    wait_for_loader_lock();  // A constructor that is under way may need the interpreter's lock to end.
     if (!is_running()) return;
     const int before = python().ensure_lock();
     const LoaderWatch watch = report::end_on_deadlock("a hook in Python");
@@ -145,13 +149,9 @@ Evaluation::Evaluation(std::span<const Module> modules, std::string expression)
     python().release_lock(before);
   });
   if (!has_started) throw std::runtime_error("no thread could be started");
-}
-
-std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
-  Evaluation evaluation(modules, std::move(expression));
-  if (!evaluation.ends_within(patience))
+  if (answer.wait_for(patience) != std::future_status::ready)
     throw std::runtime_error(fmt::format("the interpreter was still busy after {} s", patience.count()));
-  return evaluation.value();
+  return answer.get();
 }
 
 void* select_by_type(void* list, std::span<void* const> types) {

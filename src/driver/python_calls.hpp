@@ -1,8 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <future>
-#include <memory>
 #include <span>
 #include <string>
 
@@ -27,29 +25,12 @@ struct Module {
   const char* source;
 };
 
-/// Loads those of `modules` that are not loaded yet, and evaluates `expression` in the last.
+/// Loads those of `modules` that are not loaded yet, and evaluates `expression` in the last. Returns its
+/// value as text. Throws `std::runtime_error` for an exception, if there is no answer within `patience`, or
+/// in a library's constructor, since the code may need the loader's lock.
 ///
 /// The code runs on a new thread, so that it meets none of the caller's own state: its pending exception,
-/// signals, tracing, and PyTorch's modes. Wait for it inside `without_lock`.
-class Evaluation {
- public:
-  /// Throws `std::runtime_error` in a library's constructor, since the code may need the loader's lock.
-  Evaluation(std::span<const Module> modules, std::string expression);
-
-  bool ends_within(std::chrono::seconds time) const {
-    return answer_.wait_for(time) == std::future_status::ready;
-  }
-
-  /// As text, and only once. Throws `std::runtime_error` for an exception.
-  std::string value() { return answer_.get(); }
-
- private:
-  // Held here too, so that an interpreter that ends leaves the answer open, not broken.
-  std::shared_ptr<std::packaged_task<std::string()>> task_;
-  std::future<std::string> answer_;
-};
-
-/// An evaluation's value. Also throws `std::runtime_error` if there is none within `patience`.
+/// signals, tracing, and PyTorch's modes. Call this inside `without_lock`.
 std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience);
 
 /// A new list of the objects in `list` whose type is among `types`, which are sorted; or null, with an
@@ -59,7 +40,7 @@ void* select_by_type(void* list, std::span<void* const> types);
 /// The collector is off during an evaluation, which would never end in a child. The caller holds the lock.
 void after_fork();
 
-/// Whether the calling thread is one that an `Evaluation` has started.
+/// Whether the calling thread is one that `evaluate` has started.
 bool is_evaluating();
 
 }  // namespace unstick::driver::python_calls

@@ -13,7 +13,6 @@
 #include "lost_work/blocks.hpp"
 #include "lost_work/in_place.hpp"
 #include "lost_work/task_errors.hpp"
-#include "lost_work/unwatched.hpp"
 #include "report/deadlock.hpp"
 #include "report/journal.hpp"
 #include "report/render.hpp"
@@ -24,16 +23,15 @@ namespace {
 namespace blocks = lost_work::blocks;
 namespace python = driver::python_calls;
 
-// Another thread may be keeping the interpreter busy. A late install still takes effect, but a search must
-// end.
-constexpr std::chrono::seconds patience_for_install{2};
-constexpr std::chrono::seconds patience_for_search{30};
+// Another thread may be keeping the interpreter busy. A watch can be done without, but if any other hook is
+// given up on, so is recovery.
+constexpr std::chrono::seconds patience_for_watch{2};
+constexpr std::chrono::seconds patience{30};
 
 struct HookState {
   Mutex<LockKind::tensor_search> searching;
-  objects::Tick searched_fault = 0;  // These three are under that lock.
+  objects::Tick searched_fault = 0;  // These two are under that lock.
   uint64_t searched_verdicts = 0;
-  std::optional<python::Evaluation> installing;
   std::atomic<bool> has_had_report = false;
   std::atomic<bool> has_heard_refusal = false;
   std::atomic<bool> are_refusals_judged = false;
@@ -45,10 +43,11 @@ struct HookState {
 thread_local bool is_searching = false;
 thread_local objects::Tick own_searched_fault = 0;
 
+/// The first one stands.
 void record_failure(std::string why) {
   auto& state = immortal<HookState>();
   const std::lock_guard lock(state.mutex);
-  state.failure = std::move(why);
+  if (state.failure.empty()) state.failure = std::move(why);
 }
 
 void hear_report(uint64_t start, int64_t size) {
@@ -79,9 +78,11 @@ bool may_run_hooks() {
          !diagnose::is_called_by_allocator();
 }
 
-/// Its value is why the hooks failed, or nothing.
-std::string call_of(std::string_view name, const std::string& arguments) {
-  return fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments);
+/// Returns why the hooks failed, or nothing.
+std::string run_hook(std::string_view name, const std::string& arguments) {
+  return python::evaluate(
+      python_hooks, fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments),
+      patience);
 }
 
 std::string search_once(bool is_first) {
@@ -94,13 +95,11 @@ std::string search_once(bool is_first) {
   const bool is_new_thread = std::exchange(own_searched_fault, fault) != fault;
   const bool may_find =
       ((has_news || is_new_thread) && blocks::is_any_unfound()) || lost_work::in_place::has_news();
-  std::string failure = python::evaluate(
-      python_hooks,
-      call_of("search", fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
-                                    fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""),
-                                    is_first, may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
-                                    fmt::join(lost_work::task_errors::all_owed(), ","))),
-      patience_for_search);
+  std::string failure =
+      run_hook("search", fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
+                                     fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""),
+                                     is_first, may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
+                                     fmt::join(lost_work::task_errors::all_owed(), ",")));
   blocks::forget_expected(verdicts);
   return failure;
 }
@@ -129,20 +128,21 @@ bool before_allocation() {
 
 void install() {
   if (!may_run_hooks()) return;
-  if (driver::is_called_by_loader()) return lost_work::unwatched::record_call();
+  if (driver::is_called_by_loader()) {
+    record_failure(
+        "a library's constructor made PyTorch's first launch, ahead of unstick's hooks (put a tensor on the "
+        "GPU before that library is loaded)");
+    detail::is_install_due = false;
+    return;
+  }
   python::without_lock([] {
-    auto& state = immortal<HookState>();
-    const std::lock_guard lock(state.searching);
+    const std::lock_guard lock(immortal<HookState>().searching);
     if (!is_install_due()) return;
     try {
-      const std::chrono::seconds patience = state.installing ? std::chrono::seconds(0) : patience_for_install;
-      if (!state.installing) state.installing.emplace(python_hooks, call_of("install", ""));
-      if (!state.installing->ends_within(patience)) return lost_work::unwatched::record_call();
-      record_failure(state.installing->value());
+      record_failure(run_hook("install", ""));
     } catch (const std::runtime_error& failure) {
       record_failure(std::string("unstick's hooks could not be loaded: ") + failure.what());
     }
-    lost_work::unwatched::end();
     detail::is_install_due = false;
   });
 }
@@ -172,7 +172,7 @@ void watch_try_blocks() {
     python::without_lock([] {
       try {
         python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
-                         patience_for_install);
+                         patience_for_watch);
       } catch (const std::runtime_error&) {
         // A block that is not watched is taken to have run again.
       }
@@ -199,7 +199,7 @@ std::optional<std::string> before_refusal() {
       python::evaluate(
           python_hooks,
           fmt::format("ranks.check_refusal({}, {:d})", pthread_self(), driver::pytorch::is_gloo_thread()),
-          patience_for_search);
+          patience);
     } catch (const std::exception& thrown) {
       failure = fmt::format("the use of a lost tensor can't be judged: {}", thrown.what());
     }
@@ -210,12 +210,10 @@ std::optional<std::string> before_refusal() {
 std::optional<objects::RecoveryBlocker> blocker() {
   auto& state = immortal<HookState>();
   const std::lock_guard lock(state.mutex);
-  const std::string why = lost_work::unwatched::may_be_unfinished()
-                              ? "work was queued before unstick's hooks were in place"
-                              : state.failure;
-  if (why.empty()) return std::nullopt;
-  return objects::RecoveryBlocker{.what = "track of which of PyTorch's tensors are whole, since " + why,
-                                  .outlasts_reset = true};
+  if (state.failure.empty()) return std::nullopt;
+  return objects::RecoveryBlocker{
+      .what = "track of which of PyTorch's tensors are whole, since " + state.failure,
+      .outlasts_reset = true};
 }
 
 }  // namespace unstick::recovery::lost_tensors

@@ -22,9 +22,10 @@ inline std::atomic<bool> is_install_due = false;
 
 inline bool is_install_due() { return detail::is_install_due.load(std::memory_order_relaxed); }
 
-/// Call both outside any call. They do nothing where the thread holds a lock that the hooks may need. If the
-/// search fails, the result is why. A thread that `has_error` is getting it from this call; another only
-/// awaits the cut.
+/// Call both outside any call. They do nothing where the thread holds a lock that the hooks may need. Every
+/// thread waits in `install`, so that none has a tensor to change until the hooks are in place. If the search
+/// fails, the result is why. A thread that `has_error` is getting it from this call; another only awaits the
+/// cut.
 void install();
 std::optional<std::string> search(bool has_error);
 
@@ -39,7 +40,8 @@ bool judge_refusals();
 /// A lost tensor is about to raise on this thread. If it must be judged and can't be, the result is why.
 std::optional<std::string> before_refusal();
 
-/// Set if the hooks are needed, and don't work or have missed work that may be lost.
+/// Set if the hooks are needed, and don't work or have missed work. That is for good: they also follow
+/// passes, steps and operations, whose state no later wait can make up for.
 std::optional<objects::RecoveryBlocker> blocker();
 
 }  // namespace unstick::recovery::lost_tensors

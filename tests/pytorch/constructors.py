@@ -1,11 +1,11 @@
-"""Uses the GPU from an extension's constructor. Each case needs a process of its own."""
+"""Uses the GPU from an extension's constructor, or while the hooks are loading. Each case needs a process of its own."""
 
 import ctypes
 import os
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import torch
 
@@ -46,7 +46,25 @@ def show(*uses):
             print(str(error)[:20])
 
 
+def hold_up_hooks(wait):
+    def stall(event, arguments):
+        if event == "compile" and arguments[1] == "<_unstick_tensors>":
+            wait()
+
+    sys.addaudithook(stall)
+
+
 def first_use():
+    in_constructor(make_total)
+    show((total + 1).item)
+    hold_up()
+    gpu.fault()
+    show(gpu.synchronize, total.item)
+
+
+def later_use():
+    start()
+    gpu.upload(torch.zeros(1))
     in_constructor(make_total)
     table = total + 1
     show(total.item)
@@ -56,35 +74,19 @@ def first_use():
     show(gpu.synchronize, lost.item, table.item)
 
 
-def wait_on_another_thread():
-    in_constructor(make_total)
-    total.add_(1)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(gpu.synchronize).result()
-    gpu.fault()
-    show(gpu.synchronize, total.item)
+def first_use_by_a_worker():
+    def launch_on_a_thread():
+        worker = threading.Thread(target=context.spin, args=(0,))
+        worker.start()
+        worker.join()
 
+    import driver
 
-def wait_for_another_stream():
-    in_constructor(lambda: (make_total(), gpu.synchronize(), gpu.context.spin(3), lose_a_change()))
-    cuda, stream = gpu.driver.cuda, ctypes.c_void_p()
-    gpu.check(cuda.cuStreamCreate(ctypes.byref(stream), 1))
-    gpu.check(gpu.operations.operate(None, 0, next(gpu.good_kernels), 1, stream))
-    show(lambda: cuda.cuStreamSynchronize(stream), gpu.synchronize, total.item)
-
-
-def graph_before_the_hooks():
-    def capture():
-        make_total()
-        cuda, stream, graph = gpu.driver.cuda, ctypes.c_void_p(), ctypes.c_void_p()
-        gpu.check(cuda.cuStreamCreate(ctypes.byref(stream), 1))
-        gpu.check(cuda.cuStreamBeginCapture_v2(stream, 0))
-        gpu.check(gpu.operations.operate(None, 0, next(gpu.good_kernels), 1, stream))
-        gpu.check(cuda.cuStreamEndCapture(stream, ctypes.byref(graph)))
-
-    in_constructor(capture)
-    total.add_(1).item()
-    show(gpu.fault, gpu.synchronize, total.item)
+    context = driver.Gpu()
+    context.spin(0)  # Or ctypes would need the loader, to find the function.
+    ctypes.CDLL(os.environ["OPERATIONS"]).start_allocator(ctypes.c_size_t(16))
+    in_constructor(launch_on_a_thread)
+    print("loaded")
 
 
 def hooks_that_fail_without_a_word():
@@ -98,22 +100,53 @@ def hooks_that_fail_without_a_word():
     show(lose_a_change, gpu.synchronize, total.item)
 
 
-def fault_before_the_hooks():
-    in_constructor(make_total)
-    show(lose_a_change, gpu.synchronize, total.item)
+def train(before_the_fault=lambda: None):
+    """Two good micro-batches, one that faults in its backward pass, and another good one."""
+
+    class Faulty(torch.autograd.Function):
+        forward = staticmethod(lambda _, given: given * 1)
+        backward = staticmethod(lambda _, gradient: (gpu.fault(), gradient * 1)[1])
+
+    start()
+    weight = torch.nn.Parameter(gpu.upload(torch.zeros(1)))
+    optimiser = torch.optim.SGD([weight], lr=1)
+    for size in (1, 10, 100, 1000):
+        if size == 100:
+            before_the_fault()
+        with suppress(RuntimeError):
+            loss = ((Faulty.apply(weight) if size == 100 else weight) * size).sum()
+            loss.backward()
+            loss.item()
+    show(optimiser.step, weight.item)
 
 
 def slow_hooks():
-    def stall(event, _):
-        if event == "ctypes.dlopen" and threading.get_ident() != threading.main_thread().ident:
-            may_go_on.wait()
-
+    """Unless the first launch waits for them, they come just before the fault."""
     may_go_on = threading.Event()
-    sys.addaudithook(stall)
-    make_total()
-    show(lose_a_change)
-    may_go_on.set()
-    show(gpu.synchronize, total.item)
+    hold_up_hooks(lambda: may_go_on.wait(10))
+    train(lambda: (may_go_on.set(), time.sleep(2)))
+
+
+def late_hooks():
+    may_go_on = threading.Event()
+    hold_up_hooks(may_go_on.wait)
+    train(lambda: (may_go_on.set(), time.sleep(2)))
+
+
+def slow_hooks_and_another_thread():
+    def upload():
+        is_loading.wait()
+        with gpu.this_thread():
+            gpu.upload(torch.zeros(1))
+        print("_unstick_hooks" in sys.modules)
+
+    is_loading = threading.Event()
+    hold_up_hooks(lambda: (is_loading.set(), time.sleep(4)))
+    start()
+    other = threading.Thread(target=upload)
+    other.start()
+    gpu.upload(torch.zeros(1))
+    other.join()
 
 
 def fault_in_a_constructor():
@@ -122,22 +155,32 @@ def fault_in_a_constructor():
     show(total.item)
 
 
-def wait_for_the_hooks():
-    """The constructor needs the interpreter's lock, which a hook holds while it needs the loader's."""
+def begin_to_load(seconds):
+    """The constructor then needs the interpreter's lock, which a hook holds when it needs the loader's."""
 
     def sleep():
         is_loading.set()
-        time.sleep(10)
+        time.sleep(seconds)
 
     def load_without_lock(path, flags):
-        ctypes.CDLL(None).dlopen(path.encode(), flags)
+        dlopen(path.encode(), flags)
 
-    make_total()
-    lose_a_change()
-    is_loading = threading.Event()
+    dlopen, is_loading = ctypes.CDLL(None).dlopen, threading.Event()
     threading.Thread(target=in_constructor, args=(sleep, load_without_lock)).start()
     is_loading.wait()
+
+
+def load_before_a_hook():
+    make_total()
     gpu.synchronize()
+    gpu.fault()
+    begin_to_load(3)
+    show(gpu.synchronize, total.item)
+
+
+def load_during_a_hook():
+    hold_up_hooks(lambda: begin_to_load(10))
+    make_total()
 
 
 globals()[CASE]()

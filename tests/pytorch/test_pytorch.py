@@ -9,7 +9,9 @@ from staged import HERE, StagedTest
 CASES = Path(__file__).resolve().parent
 ON_SIMULATOR = SIMULATED | {"OPERATIONS": BUILD / "tests/pytorch/libc10_cuda.so"}
 EXTENSION = BUILD / "tests/pytorch/libpytorch_extension.so"
-AFTER_FIRST_USE = ["1.0", "CUDA error: device-s", "unstick: this tensor", "2.0"]
+STICKY = ["CUDA error: device-s"] * 2
+AFTER_FIRST_USE = ["2.0", *STICKY]
+AFTER_LATER_USE = ["1.0", "CUDA error: device-s", "unstick: this tensor", "2.0"]
 
 ONE_FAULT = """
 from common import gpu
@@ -143,36 +145,45 @@ class ExtensionOnSimulator(OnSimulator):
         result = self.python(*arguments, launcher=self.launcher, env=ON_SIMULATOR, status=status)
         return result.stdout.splitlines(), result.stderr
 
-    def test_its_constructor_can_be_the_first_to_use_the_gpu(self):
-        self.assertEqual(self.outcome("first_use")[0], AFTER_FIRST_USE)
+    def test_its_constructor_can_be_the_first_to_use_the_gpu_but_then_a_fault_declines(self):
+        lines, errors = self.outcome("first_use")
+        self.assertEqual(lines, AFTER_FIRST_USE)
+        self.assertRegex(errors, "not recovered: .*constructor.*before that library is loaded")
 
-    def test_a_fault_before_the_hooks_are_in_place_declines(self):
-        for case in (
-            "fault_before_the_hooks",
-            "slow_hooks",
-            "wait_for_another_stream",
-            "graph_before_the_hooks",
-        ):
-            with self.subTest(case):
-                lines, errors = self.outcome(case)
-                self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
-                self.assertRegex(errors, "not recovered: .*before unstick's hooks were in place")
+    def test_a_fault_is_recovered_from_if_the_gpu_was_used_before_its_constructor(self):
+        self.assertEqual(self.outcome("later_use")[0], AFTER_LATER_USE)
 
-    def test_any_thread_may_wait_for_the_work_that_the_hooks_missed(self):
-        self.assertEqual(self.outcome("wait_on_another_thread")[0], ["CUDA error: device-s", "2.0"])
+    def test_its_constructor_can_wait_for_a_thread_that_makes_the_first_launch(self):
+        self.assertEqual(self.outcome("first_use_by_a_worker")[0], ["loaded"])
+
+    def test_training_waits_for_slow_hooks(self):
+        step, weight = self.outcome("slow_hooks")[0]
+        self.assertRegex(step, "^unstick: ")
+        self.assertEqual(weight, "0.0")
+
+    def test_every_thread_waits_for_slow_hooks(self):
+        self.assertEqual(self.outcome("slow_hooks_and_another_thread")[0], ["True"])
+
+    def test_a_fault_declines_if_training_began_before_the_hooks(self):
+        lines, errors = self.outcome("late_hooks")
+        self.assertEqual(lines[-1], STICKY[0])
+        self.assertRegex(errors, "not recovered: .*hooks could not be loaded.*30 s")
 
     def test_hooks_that_fail_to_load_decline(self):
         lines, errors = self.outcome("hooks_that_fail_without_a_word")
-        self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
+        self.assertEqual(lines[1:], STICKY)
         self.assertRegex(errors, "not recovered: .*hooks could not be loaded")
 
     def test_an_error_in_its_constructor_stays_sticky(self):
         lines, errors = self.outcome("fault_in_a_constructor")
-        self.assertEqual(lines[1:], ["CUDA error: device-s"] * 2)
+        self.assertEqual(lines[1:], STICKY)
         self.assertRegex(errors, "stays sticky after all.*a library's constructor")
 
+    def test_a_hook_waits_for_a_constructor_that_has_begun(self):
+        self.assertEqual(self.outcome("load_before_a_hook")[0], ["CUDA error: device-s", "1.0"])
+
     def test_a_constructor_and_a_hook_that_wait_for_each_other_end_the_process(self):
-        _, errors = self.outcome("wait_for_the_hooks", status=75)
+        _, errors = self.outcome("load_during_a_hook", status=75)
         self.assertIn("a hook in Python has waited 60 s", errors)
 
 
@@ -293,9 +304,11 @@ class TensorsOnGpu(OnGpu):
     def test_each_kind_of_writer(self):
         self.python(CASES / "writers.py", launcher=self.launcher)
 
-    def test_a_constructor_can_be_the_first_to_use_the_gpu(self):
-        result = self.python(CASES / "constructors.py", EXTENSION, "first_use", launcher=self.launcher)
-        self.assertEqual(result.stdout.splitlines(), AFTER_FIRST_USE)
+    def test_a_constructor_can_use_the_gpu(self):
+        for case, expected in (("first_use", AFTER_FIRST_USE), ("later_use", AFTER_LATER_USE)):
+            with self.subTest(case):
+                result = self.python(CASES / "constructors.py", EXTENSION, case, launcher=self.launcher)
+                self.assertEqual(result.stdout.splitlines(), expected)
 
     def test_with_the_other_allocators(self):
         for setting in ("expandable_segments:True", "backend:cudaMallocAsync"):
