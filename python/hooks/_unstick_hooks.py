@@ -3,10 +3,13 @@
 `install` and `search` return why the hooks don't work, or nothing.
 """
 
+import sys
 import threading
 import weakref
 from contextvars import Context
 from ctypes import c_uint64
+from traceback import walk_stack
+from types import CodeType
 
 import _unstick_ranks as ranks
 import _unstick_repair as repair
@@ -72,9 +75,13 @@ def install(has_had_report: bool) -> str:
     return ""
 
 
-def watch_try_blocks(thread: int) -> None:
+def watch_code(stack: list[CodeType]) -> None:
     with lock:
-        try_blocks.watch_stack(thread)
+        try_blocks.watch_stack(stack)
+
+
+def watch_try_blocks(thread: int) -> None:
+    watch_code([frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])])
 
 
 def search(

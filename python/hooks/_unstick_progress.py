@@ -4,7 +4,6 @@ A checkpoint after each step and each pass tells later whether a fault came duri
 """
 
 import itertools
-import os
 import sys
 import threading
 import weakref
@@ -18,7 +17,7 @@ import torch
 # After so many steps in a row of one pass each, a loop is taken not to accumulate gradients.
 SIMPLE_STEPS = 16
 
-library = CDLL("libunstick.so.1", os.RTLD_NOLOAD)
+library = tensors.open_library(CDLL)
 library.unstick_python_new_word.restype = c_uint64
 library.cuStreamWriteValue32_v2.argtypes = (c_void_p, c_uint64, c_uint32, c_uint32)
 write_checkpoint = library.unstick_python_checkpoint

@@ -4,19 +4,29 @@ import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from ctypes import PYFUNCTYPE, PyDLL, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import CDLL, PYFUNCTYPE, PyDLL, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, py_object
 from itertools import starmap
 from typing import Any
 
 import torch
+from _unstick_sources import FUNCTIONS
 
 # As in src/lost_work/blocks.hpp.
 INTACT, LOST, LOST_UNLESS_WEIGHTS, LOST_IF_MODIFIED, LOST_UNLESS_MODIFIED = range(5)
 
 PREFIX = "unstick: this tensor was lost to a CUDA error: "
 
+
+def open_library(kind: type[CDLL]) -> CDLL:
+    """To look a function up later, on a thread of the program's, could deadlock with a library's constructor."""
+    opened = kind("libunstick.so.1", os.RTLD_NOLOAD)
+    for name in FUNCTIONS:
+        getattr(opened, name)
+    return opened
+
+
 # These calls are many and never wait, so they keep the interpreter's lock.
-library = PyDLL("libunstick.so.1", os.RTLD_NOLOAD)
+library = open_library(PyDLL)
 verdict_at = library.unstick_python_verdict
 verdict_at.argtypes = (c_uint64,)
 tick = library.unstick_python_tick

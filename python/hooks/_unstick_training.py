@@ -7,6 +7,7 @@ therefore waits first, and doesn't begin behind a fault.
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from traceback import walk_stack
 from typing import Any
 
 import _unstick_repair as repair
@@ -213,6 +214,13 @@ def outside_graphs(hook: Callable[..., object]) -> Callable[..., object]:
     return call
 
 
+def is_any_thread_stepping() -> bool:
+    wrapper = torch.optim.Optimizer.profile_hook_step(print).__code__
+    return any(
+        frame.f_code is wrapper for top in sys._current_frames().values() for frame, _ in walk_stack(top)
+    )
+
+
 def install() -> None:
     if "_engine_run_backward" not in torch.autograd.backward.__code__.co_names:
         raise AssertionError("its backward pass can't be followed")
@@ -226,3 +234,5 @@ def install() -> None:
     torch.autograd._engine_run_backward = run_backward
     register_optimizer_step_pre_hook(outside_graphs(before_step))
     register_optimizer_step_post_hook(outside_graphs(after_step))
+    if is_any_thread_stepping():
+        raise AssertionError("the first launch came during an optimiser's step, which can't be followed")

@@ -8,7 +8,6 @@ import sys
 import weakref
 from ctypes import c_int, c_uint64, py_object
 from functools import cache
-from traceback import walk_stack
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -71,8 +70,8 @@ def forget(address: int, file: str) -> None:
     library.unstick_python_forget_code(c_uint64(address))
 
 
-def watch_stack(thread: int) -> None:
-    for code in [frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])]:
+def watch_stack(stack: list[CodeType]) -> None:
+    for code in stack:
         if id(code) not in seen:
             watch(code)
             seen.add(id(code))

@@ -227,7 +227,7 @@ UNSTICK_EXPORT void unstick_python_begin_pass() {
   at_boundary([] {
     lost_work::updates::begin_pass();
     lost_work::in_place::begin_pass();
-    recovery::lost_tensors::watch_try_blocks();
+    recovery::lost_tensors::watch_try_blocks(/*is_called_by_hooks=*/true);
   });
 }
 

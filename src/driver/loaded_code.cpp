@@ -162,6 +162,18 @@ const LoadedObject* LoadedCode::at(uint64_t address) const {
   return found != objects_.end() ? &*found : nullptr;
 }
 
+bool any_caller(FunctionRef<bool(uint64_t)> is_wanted) {
+  bool is_found = false;
+  const auto look = [&](uint64_t address) { return is_found = is_wanted(address); };
+  FunctionRef<bool(uint64_t)> looking = look;
+  const auto visit = [](_Unwind_Context* frame, void* given) {
+    return (*static_cast<decltype(looking)*>(given))(_Unwind_GetIP(frame)) ? _URC_END_OF_STACK
+                                                                           : _URC_NO_REASON;
+  };
+  _Unwind_Backtrace(visit, &looking);
+  return is_found;
+}
+
 bool is_called_by_loader() {
   static const Range loader = [] {
     const LoadedCode code;
@@ -170,14 +182,7 @@ bool is_called_by_loader() {
     }
     return Range{};
   }();
-  const auto visit = [](_Unwind_Context* frame, void* is_found) {
-    if (!loader.contains(_Unwind_GetIP(frame))) return _URC_NO_REASON;
-    *static_cast<bool*>(is_found) = true;
-    return _URC_END_OF_STACK;
-  };
-  bool is_found = false;
-  _Unwind_Backtrace(visit, &is_found);
-  return is_found;
+  return any_caller([](uint64_t address) { return loader.contains(address); });
 }
 
 }  // namespace unstick::driver

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/free_ranges.hpp"
+#include "support/function_ref.hpp"
 
 /// The program and the libraries that are loaded. Nothing here takes the loader's lock, which may be held by
 /// a thread that is waiting at the call gate.
@@ -43,6 +44,9 @@ class LoadedCode {
  private:
   std::vector<LoadedObject> objects_;
 };
+
+/// Tries this thread's return addresses, from the innermost.
+bool any_caller(FunctionRef<bool(uint64_t)> is_wanted);
 
 /// Whether this thread is in a library's constructor or destructor, where it may hold the loader's lock.
 bool is_called_by_loader();

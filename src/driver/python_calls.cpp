@@ -6,13 +6,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <future>
+#include <map>
 #include <memory>
 #include <utility>
 
 #include "driver/loaded_code.hpp"
 #include "report/deadlock.hpp"
 #include "support/background.hpp"
+#include "support/immortal.hpp"
 #include "support/keep_first.hpp"
 #include "support/loader_lock.hpp"
 
@@ -50,12 +53,21 @@ struct Interpreter {
   Function<void*> running_thread{dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked") != nullptr
                                      ? "PyThreadState_GetUnchecked"
                                      : "_PyThreadState_UncheckedGet"};
+  Function<void*> main_interpreter{"PyInterpreterState_Main"};
+  Function<void*, void*> first_thread{"PyInterpreterState_ThreadHead"};
+  Function<void*, void*> next_thread{"PyThreadState_Next"};
+  Function<Object, void*> frame_of{"PyThreadState_GetFrame"};
+  Function<Object, Object> outer_frame{"PyFrame_GetBack"};
+  Function<Object, Object> code_of{"PyFrame_GetCode"};
+  Function<Object, Object, Object> call{"PyObject_CallOneArg"};
   Function<void*> save_thread{"PyEval_SaveThread"};
   Function<void, void*> restore_thread{"PyEval_RestoreThread"};
   Function<int> ensure_lock{"PyGILState_Ensure"};
   Function<void, int> release_lock{"PyGILState_Release"};
   Function<Object> modules{"PyImport_GetModuleDict"};
   Function<Object, Object, const char*> item{"PyDict_GetItemString"};
+  Function<Object, Object, const char*> needed_item{"PyMapping_GetItemString"};
+  Function<int, Object, const char*, Object> set_item{"PyDict_SetItemString"};
   Function<Object, const char*, const char*, int> compile{"Py_CompileString"};
   Function<Object, const char*, Object> load{"PyImport_ExecCodeModule"};
   Function<Object, Object> globals{"PyModule_GetDict"};
@@ -99,16 +111,22 @@ Reference checked(void* object) {
   throw std::runtime_error(text_of(Reference(value)));
 }
 
-std::string evaluate_here(std::span<const Module> modules, const std::string& expression) {
-  constexpr int as_file = 257, as_expression = 258;
+/// Returns the globals of the last. A program may restore an earlier `sys.modules`, as `mock.patch.dict`
+/// does, and a second copy of a module would know nothing of what the first has seen.
+void* load(std::span<const Module> modules) {
+  struct Loaded : std::map<const char*, void*> {};  // Under the interpreter's lock.
+  constexpr int as_file = 257;
+  auto& loaded = immortal<Loaded>();
   for (const auto& [name, source] : modules) {
     if (python().item(python().modules(), name) != nullptr) continue;
-    const std::string file = fmt::format("<{}>", name);
-    checked(python().load(name, checked(python().compile(source, file.c_str(), as_file)).get()));
+    if (!loaded.contains(name)) {
+      const std::string file = fmt::format("<{}>", name);
+      const Reference code = checked(python().compile(source, file.c_str(), as_file));
+      loaded[name] = checked(python().load(name, code.get())).release();
+    }
+    if (python().set_item(python().modules(), name, loaded[name]) != 0) checked(nullptr);
   }
-  void* globals = python().globals(python().item(python().modules(), modules.back().name));
-  const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
-  return text_of(checked(python().run(code.get(), globals, globals)));
+  return python().globals(python().item(python().modules(), modules.back().name));
 }
 
 /// The program's finalizers must not run on a thread of ours: Tk's, for one, aborts there.
@@ -119,26 +137,12 @@ void without_collector(FunctionRef<void()> body) {
   if (--evaluations == 0 && was_collecting) python().enable_collector();
 }
 
-}  // namespace
+using Task = std::packaged_task<std::string()>;
 
-void look_up() { python(); }
-
-bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
-
-void without_lock(FunctionRef<void()> body) {
-  void* own = is_running() ? python().own_thread() : nullptr;
-  if (own == nullptr || python().running_thread() != own || is_called_by_loader()) return body();
-  const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
-      python().save_thread());
-  body();
-}
-
-std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
+/// Whoever waits must hold the task, so that an interpreter that ends leaves its answer open, not broken.
+void start(const std::shared_ptr<Task>& task) {
   if (is_called_by_loader())
     throw std::runtime_error("the call came from a library's constructor or destructor");
-  const auto task = std::make_shared<std::packaged_task<std::string()>>(
-      [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); });
-  std::future<std::string> answer = task->get_future();
   const bool has_started = start_in_background([task] {
     is_evaluator = true;
     wait_for_loader_lock();  // A constructor that is under way may need the interpreter's lock to end.
@@ -149,9 +153,74 @@ std::string evaluate(std::span<const Module> modules, std::string expression, st
     python().release_lock(before);
   });
   if (!has_started) throw std::runtime_error("no thread could be started");
-  if (answer.wait_for(patience) != std::future_status::ready)
-    throw std::runtime_error(fmt::format("the interpreter was still busy after {} s", patience.count()));
+}
+
+/// Null unless this thread holds the interpreter's lock.
+void* thread_with_lock() {
+  void* own = is_running() ? python().own_thread() : nullptr;
+  return own != nullptr && python().running_thread() == own ? own : nullptr;
+}
+
+}  // namespace
+
+void look_up() { python(); }
+
+bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
+
+std::string extension_with_lock() {
+  void* own = thread_with_lock();
+  if (own == nullptr) return "";
+  if (python().first_thread(python().main_interpreter()) == own && python().next_thread(own) == nullptr)
+    return "";
+  const LoadedCode code;
+  const LoadedObject* interpreter = code.at(reinterpret_cast<uint64_t>(python().save_thread.address));
+  std::string_view outermost;
+  const bool is_from_python = any_caller([&](uint64_t address) {
+    const LoadedObject* object = code.at(address);
+    if (object == nullptr || interpreter == nullptr) return false;
+    if (object->path == interpreter->path) return true;
+    outermost = object->file_name();
+    return false;
+  });
+  const bool is_pytorch = outermost.starts_with("libtorch") || outermost.starts_with("libc10");
+  return is_from_python && !is_pytorch ? std::string(outermost) : "";
+}
+
+void without_lock(FunctionRef<void()> body) {
+  if (thread_with_lock() == nullptr || is_called_by_loader()) return body();
+  const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
+      python().save_thread());
+  body();
+}
+
+std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
+  const auto task = std::make_shared<Task>([modules, expression = std::move(expression)] {
+    constexpr int as_expression = 258;
+    void* globals = load(modules);
+    const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
+    return text_of(checked(python().run(code.get(), globals, globals)));
+  });
+  std::future<std::string> answer = task->get_future();
+  start(task);
+  if (answer.wait_for(patience) != std::future_status::ready) {
+    throw std::runtime_error(fmt::format(
+        "the interpreter was still busy, or a library still loading, after {} s", patience.count()));
+  }
   return answer.get();
+}
+
+void call_later_with_stack(std::span<const Module> modules, const char* function) {
+  Reference stack = checked(python().new_list(0));
+  for (Reference frame(python().frame_of(thread_with_lock())); frame;
+       frame.reset(python().outer_frame(frame.get()))) {
+    if (python().append(stack.get(), Reference(python().code_of(frame.get())).get()) != 0) checked(nullptr);
+  }
+  start(std::make_shared<Task>([modules, function, list = stack.get()] {
+    const Reference given(list);
+    const Reference called = checked(python().needed_item(load(modules), function));
+    return text_of(checked(python().call(called.get(), given.get())));
+  }));
+  std::ignore = stack.release();
 }
 
 void* select_by_type(void* list, std::span<void* const> types) {

@@ -16,6 +16,11 @@ void look_up();
 /// Whether the program has an interpreter that has started and is not ending.
 bool is_running();
 
+/// The file of the extension that has called with the interpreter's lock held, if Python has other threads.
+/// Otherwise, or if that is PyTorch itself, empty. An extension may hold a lock of its own too, so that if
+/// the interpreter's is given up, another thread can take it, enter the extension, and never give it back.
+std::string extension_with_lock();
+
 /// Runs `body` without the interpreter's lock, if this thread holds that. A library's constructor keeps it,
 /// since the next holder might import a module, and wait for the loader.
 void without_lock(FunctionRef<void()> body);
@@ -33,6 +38,10 @@ struct Module {
 /// signals, tracing, and PyTorch's modes. Call this inside `without_lock`.
 std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience);
 
+/// For a caller that keeps the interpreter's lock. Once it lets go, that function of the last module is
+/// called on a new thread, with a list of the code of the frames that the caller has now. Needs Python 3.12.
+void call_later_with_stack(std::span<const Module> modules, const char* function);
+
 /// A new list of the objects in `list` whose type is among `types`, which are sorted; or null, with an
 /// exception set. The caller holds the interpreter's lock.
 void* select_by_type(void* list, std::span<void* const> types);
@@ -40,7 +49,7 @@ void* select_by_type(void* list, std::span<void* const> types);
 /// The collector is off during an evaluation, which would never end in a child. The caller holds the lock.
 void after_fork();
 
-/// Whether the calling thread is one that `evaluate` has started.
+/// Whether the calling thread is one that this file has started.
 bool is_evaluating();
 
 }  // namespace unstick::driver::python_calls

@@ -58,7 +58,7 @@ bool make_room() {
 /// Other calls are made under all kinds of locks.
 void run_hooks(const Site& site, CUresult result) {
   if (!(site.is_work || site.waited || site.is_lost_work_error) || driver::is_in_call()) return;
-  if (recovery::lost_tensors::is_install_due()) recovery::lost_tensors::install();
+  if (site.is_work && recovery::lost_tensors::is_install_due()) recovery::lost_tensors::install();
   recovery::lost_tensors::watch_try_blocks();
   const bool is_seen = site.is_lost_work_error && lost_work::Queuer::self().marks.carried == 0;
   if (is_seen) lost_work::task_errors::take();

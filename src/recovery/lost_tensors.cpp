@@ -50,6 +50,12 @@ void record_failure(std::string why) {
   if (state.failure.empty()) state.failure = std::move(why);
 }
 
+std::string failure_so_far() {
+  auto& state = immortal<HookState>();
+  const std::lock_guard lock(state.mutex);
+  return state.failure;
+}
+
 void hear_report(uint64_t start, int64_t size) {
   if (!immortal<HookState>().has_had_report) immortal<HookState>().has_had_report = true;
   if (size > 0) return blocks::record_allocation({start, static_cast<size_t>(size)});
@@ -76,6 +82,23 @@ bool begin_to_follow() {
 bool may_run_hooks() {
   return python::is_running() && !is_searching && !python::is_evaluating() &&
          !diagnose::is_called_by_allocator();
+}
+
+/// Why this call can't wait for the hooks, or nothing.
+std::string obstacle_to_install() {
+  if (driver::is_called_by_loader()) return "a library's constructor";
+  const std::string extension = python::extension_with_lock();
+  return extension.empty() ? "" : extension + ", which keeps Python's lock from other threads,";
+}
+
+/// The hooks must run after an error, even under an extension that may deadlock for it.
+void without_lock_at_any_cost(FunctionRef<void()> body) {
+  const std::string extension = python::extension_with_lock();
+  std::optional<std::promise<void>> watch;
+  python::without_lock([&] {
+    body();
+    if (!extension.empty()) watch = report::end_on_deadlock_in(extension);
+  });
 }
 
 /// Returns why the hooks failed, or nothing.
@@ -128,10 +151,10 @@ bool before_allocation() {
 
 void install() {
   if (!may_run_hooks()) return;
-  if (driver::is_called_by_loader()) {
-    record_failure(
-        "a library's constructor made PyTorch's first launch, ahead of unstick's hooks (put a tensor on the "
-        "GPU before that library is loaded)");
+  if (const std::string caller = obstacle_to_install(); !caller.empty()) {
+    record_failure(caller +
+                   " queued work before unstick's hooks were in place (run "
+                   "torch.zeros(1, device='cuda') before that)");
     detail::is_install_due = false;
     return;
   }
@@ -152,7 +175,7 @@ std::optional<std::string> search(bool has_error) {
   if (!may_run_hooks() || driver::pytorch::is_casting()) return std::nullopt;
   if (has_error) lost_work::in_place::record_error();
   std::string failure;
-  python::without_lock([&] {
+  without_lock_at_any_cost([&] {
     is_searching = true;
     try {
       failure = search_and_cut();
@@ -166,17 +189,21 @@ std::optional<std::string> search(bool has_error) {
   return "PyTorch's lost tensors can't be told from the others: " + failure;
 }
 
-void watch_try_blocks() {
+void watch_try_blocks(bool is_called_by_hooks) {
   if (!lost_work::in_place::is_watch_due() || driver::is_in_call()) return;
-  if (python::is_running() && !python::is_evaluating()) {
-    python::without_lock([] {
-      try {
-        python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
-                         patience_for_watch);
-      } catch (const std::runtime_error&) {
-        // A block that is not watched is taken to have run again.
+  if (python::is_running() && !python::is_evaluating() && failure_so_far().empty()) {
+    try {
+      if (!is_called_by_hooks && !python::extension_with_lock().empty()) {
+        python::call_later_with_stack(python_hooks, "watch_code");
+      } else {
+        python::without_lock([] {
+          python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
+                           patience_for_watch);
+        });
       }
-    });
+    } catch (const std::runtime_error&) {
+      // A block that is not watched is taken to have run again.
+    }
   }
   lost_work::in_place::record_watch();
 }
@@ -194,7 +221,7 @@ std::optional<std::string> before_refusal() {
   lost_work::in_place::record_error();
   if (!immortal<HookState>().are_refusals_judged || !python::is_running()) return std::nullopt;
   std::optional<std::string> failure;
-  python::without_lock([&] {
+  without_lock_at_any_cost([&] {
     try {
       python::evaluate(
           python_hooks,
@@ -208,12 +235,10 @@ std::optional<std::string> before_refusal() {
 }
 
 std::optional<objects::RecoveryBlocker> blocker() {
-  auto& state = immortal<HookState>();
-  const std::lock_guard lock(state.mutex);
-  if (state.failure.empty()) return std::nullopt;
-  return objects::RecoveryBlocker{
-      .what = "track of which of PyTorch's tensors are whole, since " + state.failure,
-      .outlasts_reset = true};
+  const std::string why = failure_so_far();
+  if (why.empty()) return std::nullopt;
+  return objects::RecoveryBlocker{.what = "track of which of PyTorch's tensors are whole, since " + why,
+                                  .outlasts_reset = true};
 }
 
 }  // namespace unstick::recovery::lost_tensors

@@ -29,9 +29,9 @@ inline bool is_install_due() { return detail::is_install_due.load(std::memory_or
 void install();
 std::optional<std::string> search(bool has_error);
 
-/// If that is due, has the hooks watch the blocks on this thread's stack. If they fail, a change that is lost
-/// there raises.
-void watch_try_blocks();
+/// If that is due, has the hooks watch the blocks on this thread's stack. Until they do, a change that is
+/// lost there raises. An extension that keeps the interpreter's lock doesn't wait for them.
+void watch_try_blocks(bool is_called_by_hooks = false);
 
 /// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's. False if
 /// that of their self-test went unheard.

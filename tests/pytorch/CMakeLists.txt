@@ -8,7 +8,7 @@ target_link_options(pytorch_operations PRIVATE LINKER:-rpath,$<TARGET_FILE_DIR:u
 
 add_library(pytorch_extension MODULE extension.cpp)
 
-foreach(class Tensors Training Attempts Server SelfTest Extension Ranks)
+foreach(class Tensors Training Attempts Server SelfTest Constructors Loading NativeLocks Ranks)
   string(TOLOWER ${class} name)
   installation_test(pytorch.${name} "sim;pytorch" test_pytorch.${class}OnSimulator)
 endforeach()

@@ -10,6 +10,7 @@ CASES = Path(__file__).resolve().parent
 ON_SIMULATOR = SIMULATED | {"OPERATIONS": BUILD / "tests/pytorch/libc10_cuda.so"}
 EXTENSION = BUILD / "tests/pytorch/libpytorch_extension.so"
 STICKY = ["CUDA error: device-s"] * 2
+RECOVERED = ["CUDA error: device-s", "1.0"]
 AFTER_FIRST_USE = ["2.0", *STICKY]
 AFTER_LATER_USE = ["1.0", "CUDA error: device-s", "unstick: this tensor", "2.0"]
 
@@ -139,52 +140,102 @@ class SelfTestOnSimulator(OnSimulator):
         self.assertRegex(errors, "the error stays sticky after all.*get_objects")
 
 
-class ExtensionOnSimulator(OnSimulator):
+class OwnProcesses(OnSimulator):
     def outcome(self, case, status=0):
-        arguments = (CASES / "constructors.py", EXTENSION, case)
+        arguments = (CASES / self.module, EXTENSION, case)
         result = self.python(*arguments, launcher=self.launcher, env=ON_SIMULATOR, status=status)
         return result.stdout.splitlines(), result.stderr
 
-    def test_its_constructor_can_be_the_first_to_use_the_gpu_but_then_a_fault_declines(self):
+    def assert_prints(self, case, *lines):
+        self.assertEqual(self.outcome(case)[0], list(lines))
+
+    def assert_declines(self, case, why):
+        lines, errors = self.outcome(case)
+        self.assertEqual(lines[-2:], STICKY)
+        self.assertRegex(errors, why)
+
+
+class ConstructorsOnSimulator(OwnProcesses):
+    module = "constructors.py"
+
+    def test_one_can_be_the_first_to_use_the_gpu_but_then_a_fault_declines(self):
         lines, errors = self.outcome("first_use")
         self.assertEqual(lines, AFTER_FIRST_USE)
-        self.assertRegex(errors, "not recovered: .*constructor.*before that library is loaded")
+        self.assertRegex(errors, "not recovered: .*constructor queued work before.*torch.zeros")
 
-    def test_a_fault_is_recovered_from_if_the_gpu_was_used_before_its_constructor(self):
-        self.assertEqual(self.outcome("later_use")[0], AFTER_LATER_USE)
+    def test_a_fault_is_recovered_from_if_the_gpu_was_used_before(self):
+        self.assert_prints("later_use", *AFTER_LATER_USE)
 
-    def test_its_constructor_can_wait_for_a_thread_that_makes_the_first_launch(self):
-        self.assertEqual(self.outcome("first_use_by_a_worker")[0], ["loaded"])
+    def test_a_fault_is_recovered_from_if_one_only_waited(self):
+        self.assert_prints("only_a_wait", *RECOVERED)
 
-    def test_training_waits_for_slow_hooks(self):
-        step, weight = self.outcome("slow_hooks")[0]
+    def test_one_can_wait_for_a_thread_that_makes_the_first_launch(self):
+        self.assert_prints("first_use_by_a_worker", "loaded")
+
+    def test_an_error_in_one_stays_sticky(self):
+        self.assert_declines("fault_in_a_constructor", "stays sticky after all.*a library's constructor")
+
+    def test_a_hook_waits_for_one_that_has_begun(self):
+        self.assert_prints("load_before_a_hook", *RECOVERED)
+
+    def test_the_programs_thread_needs_no_loader_for_the_hooks(self):
+        self.assert_prints("load_while_watched_code_is_freed", "freed")
+
+    def test_one_and_a_hook_that_wait_for_each_other_end_the_process(self):
+        _, errors = self.outcome("load_during_a_hook", status=75)
+        self.assertIn("a hook in Python has waited 60 s", errors)
+
+
+class LoadingOnSimulator(OwnProcesses):
+    module = "loading.py"
+
+    def assert_refuses_the_step(self, case):
+        step, weight = self.outcome(case)[0]
         self.assertRegex(step, "^unstick: ")
         self.assertEqual(weight, "0.0")
 
+    def test_training_waits_for_slow_hooks(self):
+        self.assert_refuses_the_step("slow")
+
     def test_every_thread_waits_for_slow_hooks(self):
-        self.assertEqual(self.outcome("slow_hooks_and_another_thread")[0], ["True"])
+        self.assert_prints("slow_for_two_threads", "True")
+
+    def test_the_hooks_outlast_a_change_to_the_table_of_modules(self):
+        self.assert_refuses_the_step("among_patched_modules")
 
     def test_a_fault_declines_if_training_began_before_the_hooks(self):
-        lines, errors = self.outcome("late_hooks")
-        self.assertEqual(lines[-1], STICKY[0])
-        self.assertRegex(errors, "not recovered: .*hooks could not be loaded.*30 s")
+        self.assert_declines("late", "not recovered: .*hooks could not be loaded.*30 s")
+
+    def test_a_fault_declines_if_a_step_began_before_the_hooks(self):
+        self.assert_declines("in_a_step", "not recovered: .*during an optimiser's step")
 
     def test_hooks_that_fail_to_load_decline(self):
-        lines, errors = self.outcome("hooks_that_fail_without_a_word")
-        self.assertEqual(lines[1:], STICKY)
-        self.assertRegex(errors, "not recovered: .*hooks could not be loaded")
+        self.assert_declines("failing_without_a_word", "not recovered: .*hooks could not be loaded")
 
-    def test_an_error_in_its_constructor_stays_sticky(self):
-        lines, errors = self.outcome("fault_in_a_constructor")
-        self.assertEqual(lines[1:], STICKY)
-        self.assertRegex(errors, "stays sticky after all.*a library's constructor")
 
-    def test_a_hook_waits_for_a_constructor_that_has_begun(self):
-        self.assertEqual(self.outcome("load_before_a_hook")[0], ["CUDA error: device-s", "1.0"])
+class NativeLocksOnSimulator(OwnProcesses):
+    module = "native_locks.py"
 
-    def test_a_constructor_and_a_hook_that_wait_for_each_other_end_the_process(self):
-        _, errors = self.outcome("load_during_a_hook", status=75)
-        self.assertIn("a hook in Python has waited 60 s", errors)
+    def test_the_only_thread_may_make_the_first_launch_under_one(self):
+        self.assert_prints("first_launch_alone", *RECOVERED)
+
+    def test_one_of_several_may_too_but_then_a_fault_declines(self):
+        self.assert_declines("first_launch_among_threads", "not recovered: .*keeps Python's lock")
+
+    def test_a_block_is_watched_without_a_deadlock(self):
+        if self.python("-c", "import sys; print(hasattr(sys, 'monitoring'))").stdout != "True\n":
+            self.skipTest("needs Python 3.12")
+        self.assert_prints("change_of_the_failed_request", "failed", "0.0")
+
+    def test_a_lost_change_that_seemed_done_raises(self):
+        self.assertRegex(self.outcome("change_that_seemed_done")[0][-1], "^unstick: ")
+
+    def test_an_error_is_recovered_from_if_no_other_thread_wants_the_lock(self):
+        self.assert_prints("error_beside_an_idle_thread", "1.0")
+
+    def test_a_deadlock_after_an_error_ends_the_process(self):
+        _, errors = self.outcome("error_among_threads", status=75)
+        self.assertIn("has waited 60 s to get Python's lock back", errors)
 
 
 class Jobs(StagedTest):

@@ -1,0 +1,89 @@
+"""Makes the first launch where the hooks are slow, or might miss something."""
+
+import sys
+import threading
+import time
+from contextlib import suppress
+from unittest import mock
+
+import torch
+from own_process import CASE, hold_up_hooks, new_total, show, show_after_a_fault, start, start_with_no_launch
+
+
+def train(before_the_fault=lambda: None):
+    """Two good micro-batches, one that faults in its backward pass, and another good one."""
+
+    class Faulty(torch.autograd.Function):
+        forward = staticmethod(lambda _, given: given * 1)
+        backward = staticmethod(lambda _, gradient: (gpu.fault(), gradient * 1)[1])
+
+    gpu = start()
+    weight = torch.nn.Parameter(gpu.upload(torch.zeros(1)))
+    optimiser = torch.optim.SGD([weight], lr=1)
+    for size in (1, 10, 100, 1000):
+        if size == 100:
+            before_the_fault()
+        with suppress(RuntimeError):
+            loss = ((Faulty.apply(weight) if size == 100 else weight) * size).sum()
+            loss.backward()
+            loss.item()
+    show(optimiser.step, weight.item)
+
+
+def train_with_hooks_held_up(seconds):
+    """Unless the first launch waits for them, they come just before the fault."""
+    may_go_on = threading.Event()
+    hold_up_hooks(lambda: may_go_on.wait(seconds))
+    train(lambda: (may_go_on.set(), time.sleep(2)))
+
+
+def slow():
+    train_with_hooks_held_up(10)
+
+
+def late():
+    train_with_hooks_held_up(None)
+
+
+def slow_for_two_threads():
+    def launch():
+        is_loading.wait()
+        context.spin(0)
+        print("_unstick_hooks" in sys.modules)
+
+    is_loading, context = threading.Event(), start_with_no_launch()
+    hold_up_hooks(lambda: (is_loading.set(), time.sleep(4)))
+    other = threading.Thread(target=launch)
+    other.start()
+    context.spin(0)
+    other.join()
+
+
+def failing_without_a_word():
+    def fail_once(event, arguments):
+        if event == "compile" and arguments[1] == "<_unstick_ranks>" and failures:
+            raise failures.pop()
+
+    failures = [MemoryError()]
+    sys.addaudithook(fail_once)
+    show_after_a_fault()
+
+
+def among_patched_modules():
+    def patch_again():
+        for name in [each for each in sys.modules if each.startswith("_unstick")]:
+            del sys.modules[name]
+
+    context = start_with_no_launch()
+    with mock.patch.dict(sys.modules):
+        context.spin(0)
+    train(patch_again)
+
+
+def in_a_step():
+    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    optimiser.step(lambda: new_total(start()))
+    show_after_a_fault()
+
+
+globals()[CASE]()
