@@ -6,7 +6,7 @@ from enum import Enum
 HANG_DEADLINE_MS = 500
 SLICE_MS = 100
 WAITS_A_DRILL = 100  # Far more than a training step makes.
-# By then a process's caches have reached their size. After real faults, the C library's arenas take that long.
+# By then a process's caches have their size. After real faults, the C library's arenas take that long.
 EARLY_SWITCHES = 40
 
 

@@ -18,7 +18,7 @@ PREFIX = "unstick: this tensor was lost to a CUDA error: "
 
 
 def open_library(kind: type[CDLL]) -> CDLL:
-    """To look a function up later, on a thread of the program's, could deadlock with a library's constructor."""
+    """A later lookup, on a thread of the program's, could deadlock with a library's constructor."""
     opened = kind("libunstick.so.1", os.RTLD_NOLOAD)
     for name in FUNCTIONS:
         getattr(opened, name)
