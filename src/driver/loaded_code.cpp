@@ -162,16 +162,18 @@ const LoadedObject* LoadedCode::at(uint64_t address) const {
   return found != objects_.end() ? &*found : nullptr;
 }
 
-bool any_caller(FunctionRef<bool(uint64_t)> is_wanted) {
-  bool is_found = false;
-  const auto look = [&](uint64_t address) { return is_found = is_wanted(address); };
-  FunctionRef<bool(uint64_t)> looking = look;
-  const auto visit = [](_Unwind_Context* frame, void* given) {
-    return (*static_cast<decltype(looking)*>(given))(_Unwind_GetIP(frame)) ? _URC_END_OF_STACK
-                                                                           : _URC_NO_REASON;
+bool any_caller(FunctionRef<bool(Caller)> is_wanted) {
+  struct Search {
+    FunctionRef<bool(Caller)> is_wanted;
+    bool is_found = false;
+  } search{is_wanted};
+  const auto visit = [](_Unwind_Context* frame, void* opaque) {
+    Search& own = *static_cast<Search*>(opaque);
+    own.is_found = own.is_wanted({_Unwind_GetRegionStart(frame), _Unwind_GetIP(frame)});
+    return own.is_found ? _URC_END_OF_STACK : _URC_NO_REASON;
   };
-  _Unwind_Backtrace(visit, &looking);
-  return is_found;
+  _Unwind_Backtrace(visit, &search);
+  return search.is_found;
 }
 
 bool is_called_by_loader() {
@@ -182,7 +184,7 @@ bool is_called_by_loader() {
     }
     return Range{};
   }();
-  return any_caller([](uint64_t address) { return loader.contains(address); });
+  return any_caller([](Caller each) { return loader.contains(each.return_address); });
 }
 
 }  // namespace unstick::driver

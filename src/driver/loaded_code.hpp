@@ -45,8 +45,13 @@ class LoadedCode {
   std::vector<LoadedObject> objects_;
 };
 
-/// Tries this thread's return addresses, from the innermost.
-bool any_caller(FunctionRef<bool(uint64_t)> is_wanted);
+struct Caller {
+  uint64_t function;
+  uint64_t return_address;
+};
+
+/// Tries this thread's frames, from the innermost.
+bool any_caller(FunctionRef<bool(Caller)> is_wanted);
 
 /// Whether this thread is in a library's constructor or destructor, where it may hold the loader's lock.
 bool is_called_by_loader();

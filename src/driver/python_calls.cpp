@@ -6,12 +6,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <functional>
 #include <future>
 #include <map>
 #include <memory>
+#include <tuple>
 #include <utility>
 
+#include "driver/api.hpp"
 #include "driver/loaded_code.hpp"
 #include "report/deadlock.hpp"
 #include "support/background.hpp"
@@ -173,11 +174,12 @@ std::string extension_with_lock() {
   if (python().first_thread(python().main_interpreter()) == own && python().next_thread(own) == nullptr)
     return "";
   const LoadedCode code;
-  const LoadedObject* interpreter = code.at(reinterpret_cast<uint64_t>(python().save_thread.address));
+  const LoadedObject* interpreter = code.at(address_of(python().save_thread.address));
+  if (interpreter == nullptr) return "";
   std::string_view outermost;
-  const bool is_from_python = any_caller([&](uint64_t address) {
-    const LoadedObject* object = code.at(address);
-    if (object == nullptr || interpreter == nullptr) return false;
+  const bool is_from_python = any_caller([&](Caller each) {
+    const LoadedObject* object = code.at(each.return_address);
+    if (object == nullptr) return false;
     if (object->path == interpreter->path) return true;
     outermost = object->file_name();
     return false;

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
-#include <unwind.h>
 
 #include <array>
 #include <atomic>
@@ -35,14 +34,7 @@ bool is_thread_named(std::string_view start) {
 }
 
 bool is_called_by(uint64_t function) {
-  const auto visit = [](_Unwind_Context* frame, void* wanted) {
-    if (_Unwind_GetRegionStart(frame) != *static_cast<uint64_t*>(wanted)) return _URC_NO_REASON;
-    *static_cast<uint64_t*>(wanted) = 0;
-    return _URC_END_OF_STACK;
-  };
-  if (function == 0) return false;
-  _Unwind_Backtrace(visit, &function);
-  return function == 0;
+  return function != 0 && any_caller([&](Caller each) { return each.function == function; });
 }
 
 void report_to_both(void* start, int64_t size, size_t allocated, size_t reserved, uint16_t device) {
