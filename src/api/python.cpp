@@ -126,8 +126,6 @@ UNSTICK_EXPORT void* unstick_python_select(void* list, void* const* types, size_
   return driver::python_calls::select_by_type(list, {types, count});
 }
 
-UNSTICK_EXPORT void unstick_python_after_fork() { driver::python_calls::after_fork(); }
-
 UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
   return static_cast<int>(blocks::take_verdict(address));
 }

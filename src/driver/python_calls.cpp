@@ -240,7 +240,8 @@ void* select_by_type(void* list, std::span<void* const> types) {
 }
 
 void after_fork() {
-  if (std::exchange(evaluations, 0) != 0 && was_collecting) python().enable_collector();
+  if (std::exchange(evaluations, 0) != 0 && was_collecting && thread_with_lock() != nullptr)
+    python().enable_collector();
 }
 
 bool is_evaluating() { return is_evaluator; }

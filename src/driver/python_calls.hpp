@@ -46,7 +46,7 @@ void call_later_with_stack(std::span<const Module> modules, const char* function
 /// exception set. The caller holds the interpreter's lock.
 void* select_by_type(void* list, std::span<void* const> types);
 
-/// The collector is off during an evaluation, which would never end in a child. The caller holds the lock.
+/// The collector is off during an evaluation, which would never end in a child.
 void after_fork();
 
 /// Whether the calling thread is one that this file has started.

@@ -7,6 +7,7 @@
 #include "driver/environment.hpp"
 #include "driver/exit_handlers.hpp"
 #include "driver/instance_lifetime.hpp"
+#include "driver/python_calls.hpp"
 #include "driver/pytorch_changes.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "intercept/calls/questions.hpp"
@@ -95,6 +96,7 @@ void after_first_init() {
     pthread_atfork(nullptr, nullptr, [] {
       current_mode = Mode::forked;
       questions::is_driver_ending = true;
+      driver::python_calls::after_fork();
       driver::pytorch::stop_watching_changes();
       driver::pytorch::stop_watching_refusals();
       lost_work::blocks::stop_following();

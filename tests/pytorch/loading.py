@@ -1,5 +1,7 @@
 """Makes the first launch where the hooks are slow, or might miss something."""
 
+import gc
+import os
 import sys
 import threading
 import time
@@ -57,6 +59,25 @@ def slow_for_two_threads():
     other.start()
     context.spin(0)
     other.join()
+
+
+def beside_a_fork():
+    def fork():
+        is_loading.wait()
+        if os.fork() == 0:
+            os._exit(gc.isenabled())
+        print(bool(os.wait()[1]))
+
+    def stall(event, arguments):
+        if event == "compile" and arguments[1] == "<_unstick_sources>":
+            is_loading.set()
+            other.join()
+
+    is_loading, context = threading.Event(), start_with_no_launch()
+    sys.addaudithook(stall)
+    other = threading.Thread(target=fork)
+    other.start()
+    context.spin(0)
 
 
 def failing_without_a_word():

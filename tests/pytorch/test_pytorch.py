@@ -200,6 +200,9 @@ class LoadingOnSimulator(OwnProcesses):
     def test_every_thread_waits_for_slow_hooks(self):
         self.assert_prints("slow_for_two_threads", "True")
 
+    def test_a_child_that_is_forked_meanwhile_collects_its_garbage(self):
+        self.assert_prints("beside_a_fork", "True")
+
     def test_the_hooks_outlast_a_change_to_the_table_of_modules(self):
         self.assert_refuses_the_step("among_patched_modules")
 
