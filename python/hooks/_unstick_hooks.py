@@ -9,7 +9,6 @@ import weakref
 from contextvars import Context
 from ctypes import c_uint64
 from traceback import walk_stack
-from types import CodeType
 
 import _unstick_ranks as ranks
 import _unstick_repair as repair
@@ -20,19 +19,27 @@ import _unstick_try_blocks as try_blocks
 import _unstick_updates as updates
 import torch
 
+MISSED_STEP = (
+    "an optimiser's step began before unstick's hooks were in place "
+    "(run torch.zeros(1, device='cuda') before that)"
+)
+
 lock = threading.Lock()
 is_installed = False
 endings: dict[int, object] = {}  # Of the tasks that are owed an error.
 
 
-def test_allocator(has_had_report: bool) -> None:
-    if has_had_report or not torch.cuda.is_initialized():
+def test_allocator() -> None:
+    has_had_report = tensors.library.unstick_python_has_had_report
+    if has_had_report() or not torch.cuda.is_initialized():
         return
     backend = torch.cuda.get_allocator_backend()
-    if backend == "native" and any(map(torch.cuda.memory_allocated, range(torch.cuda.device_count()))):
-        raise AssertionError("its allocator reports no blocks")
     if backend not in ("native", "cudaMallocAsync"):
         raise AssertionError(f"it uses the allocator '{backend}'")
+    devices = range(torch.cuda.device_count())
+    # Another thread's first allocation may have ended meanwhile.
+    if backend == "native" and any(map(torch.cuda.memory_allocated, devices)) and not has_had_report():
+        raise AssertionError("its allocator reports no blocks")
 
 
 def find_tasks() -> None:
@@ -56,11 +63,11 @@ def follow_tasks(owed: set[int], objects: list[object]) -> None:
             forget_task(task)
 
 
-def install(has_had_report: bool) -> str:
+def install() -> str:
     global is_installed
     try:
         with lock:
-            test_allocator(has_had_report)
+            test_allocator()
             if not is_installed:
                 tensors.test_layout()
                 updates.install()
@@ -69,31 +76,22 @@ def install(has_had_report: bool) -> str:
                 find_tasks()
                 training.install()
                 ranks.note_rank()
+                if training.is_any_thread_stepping():
+                    return MISSED_STEP
             is_installed = True
     except Exception as error:
         return f"PyTorch {torch.__version__} fails unstick's self-test: {error}"
     return ""
 
 
-def watch_code(stack: list[CodeType]) -> None:
-    with lock:
-        try_blocks.watch_stack(stack)
-
-
 def watch_try_blocks(thread: int) -> None:
-    watch_code([frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])])
+    stack = [frame.f_code for frame, _ in walk_stack(sys._current_frames()[thread])]
+    with lock:
+        try_blocks.watch_stack(stack + try_blocks.take_kept_code())
 
 
-def search(
-    has_had_report: bool,
-    cause: bytes,
-    is_first: bool,
-    may_find: bool,
-    thread: int,
-    is_gloo: bool,
-    owed: list[int],
-) -> str:
-    if failure := install(has_had_report):
+def search(cause: bytes, is_first: bool, may_find: bool, thread: int, is_gloo: bool, owed: list[int]) -> str:
+    if failure := install():
         return failure
     repair.record_error(cause.decode(errors="replace"))
     if is_first:

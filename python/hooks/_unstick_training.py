@@ -215,10 +215,11 @@ def outside_graphs(hook: Callable[..., object]) -> Callable[..., object]:
 
 
 def is_any_thread_stepping() -> bool:
+    """With weights on the GPU."""
     wrapper = torch.optim.Optimizer.profile_hook_step(print).__code__
-    return any(
-        frame.f_code is wrapper for top in sys._current_frames().values() for frame, _ in walk_stack(top)
-    )
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    optimisers = (frame.f_locals["args"][0] for frame in frames if frame.f_code is wrapper)
+    return any(each.get_device() >= 0 for optimiser in optimisers for each in weights_of(optimiser))
 
 
 def install() -> None:
@@ -234,5 +235,3 @@ def install() -> None:
     torch.autograd._engine_run_backward = run_backward
     register_optimizer_step_pre_hook(outside_graphs(before_step))
     register_optimizer_step_post_hook(outside_graphs(after_step))
-    if is_any_thread_stepping():
-        raise AssertionError("the first launch came during an optimiser's step, which can't be followed")

@@ -17,6 +17,8 @@ from _unstick_tensors import library, tick
 TOOLS = (5, 4, 3)  # The others are for debuggers, coverage and profilers.
 
 monitoring: Any = getattr(sys, "monitoring", None)  # Before Python 3.12, the library asks for no watch.
+take_kept_code = library.unstick_python_take_kept_code
+take_kept_code.restype = py_object
 
 
 class Watch(NamedTuple):

@@ -126,6 +126,12 @@ UNSTICK_EXPORT void* unstick_python_select(void* list, void* const* types, size_
   return driver::python_calls::select_by_type(list, {types, count});
 }
 
+UNSTICK_EXPORT void* unstick_python_take_kept_code() { return driver::python_calls::take_kept_code(); }
+
+UNSTICK_EXPORT int unstick_python_has_had_report() {
+  return recovery::lost_tensors::has_had_report() ? 1 : 0;
+}
+
 UNSTICK_EXPORT int unstick_python_verdict(uint64_t address) {
   return static_cast<int>(blocks::take_verdict(address));
 }

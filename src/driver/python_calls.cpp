@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <future>
 #include <map>
 #include <memory>
-#include <tuple>
 #include <utility>
 
 #include "driver/api.hpp"
@@ -25,9 +25,10 @@ namespace {
 
 thread_local bool is_evaluator = false;
 
-// These two are under the interpreter's lock.
+// These are under the interpreter's lock.
 int evaluations = 0;
 bool was_collecting = false;
+void* kept_code = nullptr;
 
 /// A function of the interpreter's; null if there is none.
 template <class Result, class... Parameters>
@@ -60,14 +61,12 @@ struct Interpreter {
   Function<Object, void*> frame_of{"PyThreadState_GetFrame"};
   Function<Object, Object> outer_frame{"PyFrame_GetBack"};
   Function<Object, Object> code_of{"PyFrame_GetCode"};
-  Function<Object, Object, Object> call{"PyObject_CallOneArg"};
   Function<void*> save_thread{"PyEval_SaveThread"};
   Function<void, void*> restore_thread{"PyEval_RestoreThread"};
   Function<int> ensure_lock{"PyGILState_Ensure"};
   Function<void, int> release_lock{"PyGILState_Release"};
   Function<Object> modules{"PyImport_GetModuleDict"};
   Function<Object, Object, const char*> item{"PyDict_GetItemString"};
-  Function<Object, Object, const char*> needed_item{"PyMapping_GetItemString"};
   Function<int, Object, const char*, Object> set_item{"PyDict_SetItemString"};
   Function<Object, const char*, const char*, int> compile{"Py_CompileString"};
   Function<Object, const char*, Object> load{"PyImport_ExecCodeModule"};
@@ -168,6 +167,8 @@ void look_up() { python(); }
 
 bool is_running() { return python().running_thread.address != nullptr && python().is_initialized() != 0; }
 
+bool has_lock() { return thread_with_lock() != nullptr; }
+
 std::string extension_with_lock() {
   void* own = thread_with_lock();
   if (own == nullptr) return "";
@@ -184,12 +185,13 @@ std::string extension_with_lock() {
     outermost = object->file_name();
     return false;
   });
-  const bool is_pytorch = outermost.starts_with("libtorch") || outermost.starts_with("libc10");
-  return is_from_python && !is_pytorch ? std::string(outermost) : "";
+  constexpr std::array pytorch{"libtorch_python.so", "libtorch_cpu.so", "libtorch_cuda.so", "libc10.so",
+                               "libc10_cuda.so"};
+  return is_from_python && std::ranges::count(pytorch, outermost) == 0 ? std::string(outermost) : "";
 }
 
 void without_lock(FunctionRef<void()> body) {
-  if (thread_with_lock() == nullptr || is_called_by_loader()) return body();
+  if (!has_lock() || is_called_by_loader()) return body();
   const std::unique_ptr<void, decltype([](void* thread) { python().restore_thread(thread); })> saved(
       python().save_thread());
   body();
@@ -211,18 +213,16 @@ std::string evaluate(std::span<const Module> modules, std::string expression, st
   return answer.get();
 }
 
-void call_later_with_stack(std::span<const Module> modules, const char* function) {
-  Reference stack = checked(python().new_list(0));
+void keep_code_of_stack() {
+  if (kept_code == nullptr) kept_code = checked(python().new_list(0)).release();
   for (Reference frame(python().frame_of(thread_with_lock())); frame;
        frame.reset(python().outer_frame(frame.get()))) {
-    if (python().append(stack.get(), Reference(python().code_of(frame.get())).get()) != 0) checked(nullptr);
+    if (python().append(kept_code, Reference(python().code_of(frame.get())).get()) != 0) checked(nullptr);
   }
-  start(std::make_shared<Task>([modules, function, list = stack.get()] {
-    const Reference given(list);
-    const Reference called = checked(python().needed_item(load(modules), function));
-    return text_of(checked(python().call(called.get(), given.get())));
-  }));
-  std::ignore = stack.release();
+}
+
+void* take_kept_code() {
+  return kept_code != nullptr ? std::exchange(kept_code, nullptr) : python().new_list(0);
 }
 
 void* select_by_type(void* list, std::span<void* const> types) {
@@ -240,8 +240,7 @@ void* select_by_type(void* list, std::span<void* const> types) {
 }
 
 void after_fork() {
-  if (std::exchange(evaluations, 0) != 0 && was_collecting && thread_with_lock() != nullptr)
-    python().enable_collector();
+  if (std::exchange(evaluations, 0) != 0 && was_collecting && has_lock()) python().enable_collector();
 }
 
 bool is_evaluating() { return is_evaluator; }

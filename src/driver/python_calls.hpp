@@ -16,6 +16,9 @@ void look_up();
 /// Whether the program has an interpreter that has started and is not ending.
 bool is_running();
 
+/// Whether this thread holds the interpreter's lock.
+bool has_lock();
+
 /// The file of the extension that has called with the interpreter's lock held, if Python has other threads.
 /// Otherwise, or if that is PyTorch itself, empty. An extension may hold a lock of its own too, so that if
 /// the interpreter's is given up, another thread can take it, enter the extension, and never give it back.
@@ -38,9 +41,10 @@ struct Module {
 /// signals, tracing, and PyTorch's modes. Call this inside `without_lock`.
 std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience);
 
-/// For a caller that keeps the interpreter's lock. Once it lets go, that function of the last module is
-/// called on a new thread, with a list of the code of the frames that the caller has now. Needs Python 3.12.
-void call_later_with_stack(std::span<const Module> modules, const char* function);
+/// Both need the interpreter's lock. The first adds the code of the caller's frames to a list, and the second
+/// gives that away; or null, with an exception set.
+void keep_code_of_stack();
+void* take_kept_code();
 
 /// A new list of the objects in `list` whose type is among `types`, which are sorted; or null, with an
 /// exception set. The caller holds the interpreter's lock.

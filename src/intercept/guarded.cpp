@@ -60,6 +60,7 @@ void run_hooks(const Site& site, CUresult result) {
   if (!(site.is_work || site.waited || site.is_lost_work_error) || driver::is_in_call()) return;
   if (site.is_work && recovery::lost_tensors::is_install_due()) recovery::lost_tensors::install();
   recovery::lost_tensors::watch_try_blocks();
+  if (site.waited) recovery::lost_tensors::catch_up_on_watch();
   const bool is_seen = site.is_lost_work_error && lost_work::Queuer::self().marks.carried == 0;
   if (is_seen) lost_work::task_errors::take();
   if (!is_seen && !lost_work::tracker().is_cut_due()) return;

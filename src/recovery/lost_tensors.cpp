@@ -8,6 +8,7 @@
 #include "driver/call_gate.hpp"
 #include "driver/loaded_code.hpp"
 #include "driver/python_calls.hpp"
+#include "driver/python_frames.hpp"
 #include "driver/pytorch.hpp"
 #include "driver/pytorch_storages.hpp"
 #include "lost_work/blocks.hpp"
@@ -33,6 +34,7 @@ struct HookState {
   objects::Tick searched_fault = 0;  // These two are under that lock.
   uint64_t searched_verdicts = 0;
   std::atomic<bool> has_had_report = false;
+  std::atomic<bool> is_watch_put_off = false;
   std::atomic<bool> has_heard_refusal = false;
   std::atomic<bool> are_refusals_judged = false;
 
@@ -102,10 +104,20 @@ void without_lock_at_any_cost(FunctionRef<void()> body) {
 }
 
 /// Returns why the hooks failed, or nothing.
-std::string run_hook(std::string_view name, const std::string& arguments) {
-  return python::evaluate(
-      python_hooks, fmt::format("{}({:d}, {})", name, immortal<HookState>().has_had_report.load(), arguments),
-      patience);
+std::string run_hook(std::string call) { return python::evaluate(python_hooks, std::move(call), patience); }
+
+bool may_watch() { return python::is_running() && !python::is_evaluating() && failure_so_far().empty(); }
+
+void watch_stack(bool is_put_off) {
+  immortal<HookState>().is_watch_put_off = is_put_off;
+  try {
+    if (is_put_off) return python::keep_code_of_stack();
+    python::without_lock([] {
+      python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()), patience_for_watch);
+    });
+  } catch (const std::runtime_error&) {
+    // A block that is not watched is taken to have run again.
+  }
 }
 
 std::string search_once(bool is_first) {
@@ -118,11 +130,10 @@ std::string search_once(bool is_first) {
   const bool is_new_thread = std::exchange(own_searched_fault, fault) != fault;
   const bool may_find =
       ((has_news || is_new_thread) && blocks::is_any_unfound()) || lost_work::in_place::has_news();
-  std::string failure =
-      run_hook("search", fmt::format("bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}]",
-                                     fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""),
-                                     is_first, may_find, pthread_self(), driver::pytorch::is_gloo_thread(),
-                                     fmt::join(lost_work::task_errors::all_owed(), ",")));
+  std::string failure = run_hook(fmt::format(
+      "search(bytes.fromhex('{:02x}'), {:d}, {:d}, {}, {:d}, [{}])",
+      fmt::join(std::basic_string<uint8_t>(cause.begin(), cause.end()), ""), is_first, may_find,
+      pthread_self(), driver::pytorch::is_gloo_thread(), fmt::join(lost_work::task_errors::all_owed(), ",")));
   blocks::forget_expected(verdicts);
   return failure;
 }
@@ -162,7 +173,7 @@ void install() {
     const std::lock_guard lock(immortal<HookState>().searching);
     if (!is_install_due()) return;
     try {
-      record_failure(run_hook("install", ""));
+      record_failure(run_hook("install()"));
     } catch (const std::runtime_error& failure) {
       record_failure(std::string("unstick's hooks could not be loaded: ") + failure.what());
     }
@@ -191,22 +202,17 @@ std::optional<std::string> search(bool has_error) {
 
 void watch_try_blocks(bool is_called_by_hooks) {
   if (!lost_work::in_place::is_watch_due() || driver::is_in_call()) return;
-  if (python::is_running() && !python::is_evaluating() && failure_so_far().empty()) {
-    try {
-      if (!is_called_by_hooks && !python::extension_with_lock().empty()) {
-        python::call_later_with_stack(python_hooks, "watch_code");
-      } else {
-        python::without_lock([] {
-          python::evaluate(python_hooks, fmt::format("watch_try_blocks({})", pthread_self()),
-                           patience_for_watch);
-        });
-      }
-    } catch (const std::runtime_error&) {
-      // A block that is not watched is taken to have run again.
-    }
-  }
+  if (may_watch()) watch_stack(!is_called_by_hooks && !python::extension_with_lock().empty());
   lost_work::in_place::record_watch();
 }
+
+void catch_up_on_watch() {
+  if (!immortal<HookState>().is_watch_put_off) return;
+  if (may_watch() && !python::has_lock() && driver::python_frames::position() != 0)
+    watch_stack(/*is_put_off=*/false);
+}
+
+bool has_had_report() { return immortal<HookState>().has_had_report; }
 
 bool judge_refusals() {
   auto& state = immortal<HookState>();

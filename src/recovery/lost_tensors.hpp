@@ -30,8 +30,13 @@ void install();
 std::optional<std::string> search(bool has_error);
 
 /// If that is due, has the hooks watch the blocks on this thread's stack. Until they do, a change that is
-/// lost there raises. An extension that keeps the interpreter's lock doesn't wait for them.
+/// lost there raises. An extension that keeps the interpreter's lock can't wait for them, so its blocks are
+/// put off until a Python thread is in a wait without that lock, and calls the second.
 void watch_try_blocks(bool is_called_by_hooks = false);
+void catch_up_on_watch();
+
+/// Whether PyTorch's allocator has told of any block.
+bool has_had_report();
 
 /// From now on, the hooks judge each error that a lost tensor raises, as they do a fault's. False if
 /// that of their self-test went unheard.

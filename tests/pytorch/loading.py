@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from ctypes import CDLL, c_int64, c_uint64
 from unittest import mock
 
 import torch
@@ -101,10 +102,29 @@ def among_patched_modules():
     train(patch_again)
 
 
-def in_a_step():
-    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-    optimiser.step(lambda: new_total(start()))
+def beside_the_first_allocation():
+    """The simulator has no allocator of PyTorch's to ask. This one reports its first block as it is asked."""
+
+    def allocated(_device):
+        CDLL(os.environ["OPERATIONS"]).report_block(c_uint64(1 << 40), c_int64(512))
+        return 512
+
+    context = start_with_no_launch()
+    answers = {"is_initialized": lambda: True, "get_allocator_backend": lambda: "native"}
+    with mock.patch.multiple(torch.cuda, **answers, device_count=lambda: 1, memory_allocated=allocated):
+        context.spin(0)
     show_after_a_fault()
+
+
+def in_a_step(device=0):
+    weight = torch.zeros(1, requires_grad=True)
+    weight.get_device = lambda: device  # To put it on the simulated GPU would take a launch.
+    torch.optim.SGD([weight]).step(lambda: new_total(start()))
+    show_after_a_fault()
+
+
+def in_a_step_on_the_cpu():
+    in_a_step(device=-1)
 
 
 globals()[CASE]()

@@ -1,6 +1,8 @@
 """Launches from an extension that keeps the interpreter's lock, and takes one of its own."""
 
 import ctypes
+import gc
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -72,6 +74,27 @@ def change_of_the_failed_request():
 
 def change_that_seemed_done():
     serve(waits_first=True)
+
+
+def beside_the_program():
+    """A hook turns the collector off and on, so none may run while the thread that needs it goes on."""
+
+    def stall_a_hook(event, _):
+        if event == "builtins.id" and threading.get_ident() != own and pauses:
+            time.sleep(pauses.pop())
+
+    gpu = start()
+    given, cache = gpu.upload(torch.zeros(1)), gpu.upload(torch.zeros(1))
+    own, pauses = threading.get_ident(), [1]
+    keep_taking_the_lock()
+    sys.addaudithook(stall_a_hook)
+    copy(gpu, given, cache)
+    time.sleep(0.5)
+    print(gc.isenabled())
+    gc.disable()
+    gpu.synchronize()
+    time.sleep(1)
+    print(gc.isenabled())
 
 
 def error(start_a_thread):

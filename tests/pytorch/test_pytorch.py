@@ -210,7 +210,13 @@ class LoadingOnSimulator(OwnProcesses):
         self.assert_declines("late", "not recovered: .*hooks could not be loaded.*30 s")
 
     def test_a_fault_declines_if_a_step_began_before_the_hooks(self):
-        self.assert_declines("in_a_step", "not recovered: .*during an optimiser's step")
+        self.assert_declines("in_a_step", "not recovered: .*an optimiser's step began before.*torch.zeros")
+
+    def test_a_step_whose_weights_are_on_the_cpu_may_make_the_first_launch(self):
+        self.assert_prints("in_a_step_on_the_cpu", *RECOVERED)
+
+    def test_the_first_allocation_may_end_during_the_self_test(self):
+        self.assert_prints("beside_the_first_allocation", *RECOVERED)
 
     def test_hooks_that_fail_to_load_decline(self):
         self.assert_declines("failing_without_a_word", "not recovered: .*hooks could not be loaded")
@@ -229,6 +235,9 @@ class NativeLocksOnSimulator(OwnProcesses):
         if self.python("-c", "import sys; print(hasattr(sys, 'monitoring'))").stdout != "True\n":
             self.skipTest("needs Python 3.12")
         self.assert_prints("change_of_the_failed_request", "failed", "0.0")
+
+    def test_the_watch_leaves_the_collector_as_the_program_sets_it(self):
+        self.assert_prints("beside_the_program", "True", "False")
 
     def test_a_lost_change_that_seemed_done_raises(self):
         self.assertRegex(self.outcome("change_that_seemed_done")[0][-1], "^unstick: ")
