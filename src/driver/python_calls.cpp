@@ -137,22 +137,11 @@ void without_collector(FunctionRef<void()> body) {
   if (--evaluations == 0 && was_collecting) python().enable_collector();
 }
 
-using Task = std::packaged_task<std::string()>;
-
-/// Whoever waits must hold the task, so that an interpreter that ends leaves its answer open, not broken.
-void start(const std::shared_ptr<Task>& task) {
-  if (is_called_by_loader())
-    throw std::runtime_error("the call came from a library's constructor or destructor");
-  const bool has_started = start_in_background([task] {
-    is_evaluator = true;
-    wait_for_loader_lock();  // A constructor that is under way may need the interpreter's lock to end.
-    if (!is_running()) return;
-    const int before = python().ensure_lock();
-    const LoaderWatch watch = report::end_on_deadlock("a hook in Python");
-    without_collector([&] { (*task)(); });
-    python().release_lock(before);
-  });
-  if (!has_started) throw std::runtime_error("no thread could be started");
+std::string evaluate_here(std::span<const Module> modules, const std::string& expression) {
+  constexpr int as_expression = 258;
+  void* globals = load(modules);
+  const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
+  return text_of(checked(python().run(code.get(), globals, globals)));
 }
 
 /// Null unless this thread holds the interpreter's lock.
@@ -198,14 +187,22 @@ void without_lock(FunctionRef<void()> body) {
 }
 
 std::string evaluate(std::span<const Module> modules, std::string expression, std::chrono::seconds patience) {
-  const auto task = std::make_shared<Task>([modules, expression = std::move(expression)] {
-    constexpr int as_expression = 258;
-    void* globals = load(modules);
-    const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
-    return text_of(checked(python().run(code.get(), globals, globals)));
-  });
+  if (is_called_by_loader())
+    throw std::runtime_error("the call came from a library's constructor or destructor");
+  // This thread holds the task too, so that an interpreter that ends leaves its answer open, not broken.
+  const auto task = std::make_shared<std::packaged_task<std::string()>>(
+      [modules, expression = std::move(expression)] { return evaluate_here(modules, expression); });
   std::future<std::string> answer = task->get_future();
-  start(task);
+  const bool has_started = start_in_background([task] {
+    is_evaluator = true;
+    wait_for_loader_lock();  // A constructor that is under way may need the interpreter's lock to end.
+    if (!is_running()) return;
+    const int before = python().ensure_lock();
+    const LoaderWatch watch = report::end_on_deadlock("a hook in Python");
+    without_collector([&] { (*task)(); });
+    python().release_lock(before);
+  });
+  if (!has_started) throw std::runtime_error("no thread could be started");
   if (answer.wait_for(patience) != std::future_status::ready) {
     throw std::runtime_error(fmt::format(
         "the interpreter was still busy, or a library still loading, after {} s", patience.count()));

@@ -53,7 +53,7 @@ void* select_by_type(void* list, std::span<void* const> types);
 /// The collector is off during an evaluation, which would never end in a child.
 void after_fork();
 
-/// Whether the calling thread is one that this file has started.
+/// Whether the calling thread is one that `evaluate` has started.
 bool is_evaluating();
 
 }  // namespace unstick::driver::python_calls
