@@ -28,6 +28,7 @@ thread_local bool is_evaluator = false;
 // These are under the interpreter's lock.
 int evaluations = 0;
 bool was_collecting = false;
+bool is_exit_followed = false;
 void* kept_code = nullptr;
 
 /// A function of the interpreter's; null if there is none.
@@ -80,6 +81,11 @@ struct Interpreter {
   Function<Object, Object, ssize_t> list_item{"PyList_GetItem"};
   Function<int, Object, Object> append{"PyList_Append"};
   Function<Object, Object> type_of{"PyObject_Type"};
+  Function<Object, const char*> import_module{"PyImport_ImportModule"};
+  Function<Object, Object, const char*> attribute{"PyObject_GetAttrString"};
+  Function<Object, Object, Object> call{"PyObject_CallObject"};
+  Function<Object, Object> to_tuple{"PyList_AsTuple"};
+  Function<Object, void*, const char*, void (*)(Object)> new_capsule{"PyCapsule_New"};
   Function<int> disable_collector{"PyGC_Disable"};
   Function<int> enable_collector{"PyGC_Enable"};
   Function<void> clear_error{"PyErr_Clear"};
@@ -137,8 +143,27 @@ void without_collector(FunctionRef<void()> body) {
   if (--evaluations == 0 && was_collecting) python().enable_collector();
 }
 
+void give_collector_back() {
+  if (evaluations != 0 && was_collecting) python().enable_collector();
+}
+
+/// An exit during an evaluation would skip its first collection, the last in which a finalizer can import.
+/// The exit frees its handlers just before that, and with them this capsule. No bytecode runs here, so the
+/// exit can't come first.
+void give_collector_back_at_exit() {
+  const Reference capsule =
+      checked(python().new_capsule(&evaluations, nullptr, [](void*) { give_collector_back(); }));
+  const Reference idle_handler = checked(python().attribute(capsule.get(), "__sizeof__"));
+  const Reference arguments = checked(python().new_list(0));
+  if (python().append(arguments.get(), idle_handler.get()) != 0) checked(nullptr);
+  const Reference add =
+      checked(python().attribute(checked(python().import_module("atexit")).get(), "register"));
+  checked(python().call(add.get(), checked(python().to_tuple(arguments.get())).get()));
+}
+
 std::string evaluate_here(std::span<const Module> modules, const std::string& expression) {
   constexpr int as_expression = 258;
+  if (!std::exchange(is_exit_followed, true)) give_collector_back_at_exit();
   void* globals = load(modules);
   const Reference code = checked(python().compile(expression.c_str(), "<unstick>", as_expression));
   return text_of(checked(python().run(code.get(), globals, globals)));
@@ -237,7 +262,8 @@ void* select_by_type(void* list, std::span<void* const> types) {
 }
 
 void after_fork() {
-  if (std::exchange(evaluations, 0) != 0 && was_collecting && has_lock()) python().enable_collector();
+  if (evaluations != 0 && has_lock()) give_collector_back();
+  evaluations = 0;
 }
 
 bool is_evaluating() { return is_evaluator; }

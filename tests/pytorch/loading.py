@@ -81,6 +81,40 @@ def beside_a_fork():
     context.spin(0)
 
 
+def exit_during(is_the_moment, work):
+    """Another thread's hook stalls for good, and garbage is left whose finalizer imports."""
+
+    class Log:
+        def __del__(self):
+            import json
+
+            print(json.dumps("saved"))
+
+    def stall(event, arguments):
+        if threading.get_ident() not in programs and is_the_moment(event, arguments):
+            has_stalled.set()
+            threading.Event().wait()
+
+    has_stalled, programs = threading.Event(), [threading.get_ident()]
+    gc.collect()
+    log = Log()
+    log.itself = log
+    sys.addaudithook(stall)
+    threading.Thread(target=lambda: (programs.append(threading.get_ident()), work()), daemon=True).start()
+    has_stalled.wait()
+
+
+def exit_as_the_hooks_begin_to_load():
+    context = start_with_no_launch()
+    exit_during(lambda event, _: event == "compile", lambda: context.spin(0))
+
+
+def exit_during_a_search():
+    gpu = start()
+    new_total(gpu)
+    exit_during(lambda event, _: event == "gc.get_objects", lambda: (gpu.fault(), gpu.synchronize()))
+
+
 def failing_without_a_word():
     def fail_once(event, arguments):
         if event == "compile" and arguments[1] == "<_unstick_ranks>" and failures:

@@ -203,6 +203,11 @@ class LoadingOnSimulator(OwnProcesses):
     def test_a_child_that_is_forked_meanwhile_collects_its_garbage(self):
         self.assert_prints("beside_a_fork", "True")
 
+    def test_an_exit_during_another_threads_hook_still_runs_finalizers_in_time(self):
+        for case in ("exit_as_the_hooks_begin_to_load", "exit_during_a_search"):
+            with self.subTest(case):
+                self.assert_prints(case, '"saved"')
+
     def test_the_hooks_outlast_a_change_to_the_table_of_modules(self):
         self.assert_refuses_the_step("among_patched_modules")
 
