@@ -148,11 +148,13 @@ void give_collector_back() {
 }
 
 /// An exit during an evaluation would skip its first collection, the last in which a finalizer can import.
-/// The exit frees its handlers just before that, and with them this capsule. No bytecode runs here, so the
-/// exit can't come first.
+/// The exit frees its handlers just before that, and with them this capsule. So may the program, sooner.
+/// Once `atexit` is imported, as by PyTorch, no bytecode runs here, so the exit can't come first.
 void give_collector_back_at_exit() {
-  const Reference capsule =
-      checked(python().new_capsule(&evaluations, nullptr, [](void*) { give_collector_back(); }));
+  const Reference capsule = checked(python().new_capsule(&evaluations, nullptr, [](void*) {
+    is_exit_followed = false;
+    give_collector_back();
+  }));
   const Reference idle_handler = checked(python().attribute(capsule.get(), "__sizeof__"));
   const Reference arguments = checked(python().new_list(0));
   if (python().append(arguments.get(), idle_handler.get()) != 0) checked(nullptr);

@@ -207,8 +207,9 @@ void watch_try_blocks(bool is_called_by_hooks) {
 }
 
 void catch_up_on_watch() {
-  if (!immortal<HookState>().is_watch_put_off) return;
-  if (may_watch() && !python::has_lock() && driver::python_frames::position() != 0)
+  if (!immortal<HookState>().is_watch_put_off || python::has_lock()) return;
+  if (may_watch() && driver::python_frames::position() != 0 && !diagnose::is_called_by_allocator() &&
+      !driver::is_called_by_loader())
     watch_stack(/*is_put_off=*/false);
 }
 

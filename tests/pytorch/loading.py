@@ -1,5 +1,6 @@
 """Makes the first launch where the hooks are slow, or might miss something."""
 
+import atexit
 import gc
 import os
 import sys
@@ -113,6 +114,12 @@ def exit_during_a_search():
     gpu = start()
     new_total(gpu)
     exit_during(lambda event, _: event == "gc.get_objects", lambda: (gpu.fault(), gpu.synchronize()))
+
+
+def exit_after_its_handlers_were_cleared():
+    start()
+    atexit._clear()
+    exit_during_a_search()
 
 
 def failing_without_a_word():

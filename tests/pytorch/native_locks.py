@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 import threading
 import time
@@ -95,6 +96,23 @@ def beside_the_program():
     gpu.synchronize()
     time.sleep(1)
     print(gc.isenabled())
+
+
+def polled_by_the_allocator():
+    """A hook would wait for any Python thread that wants the allocator's lock."""
+    gpu = start()
+    given, cache = gpu.upload(torch.zeros(1)), gpu.upload(torch.zeros(1))
+    event, hooks = ctypes.c_void_p(), []
+    driver.check(driver.cuda.cuEventCreate(ctypes.byref(event), 0))
+    driver.check(driver.cuda.cuEventRecord(event, None))
+    gpu.synchronize()
+    keep_taking_the_lock()
+    sys.addaudithook(lambda name, _: hooks.append(name) if name == "sys._current_frames" else None)
+    copy(gpu, given, cache)
+    driver.check(ctypes.CDLL(os.environ["OPERATIONS"]).CachingAllocator_poll_events(event))
+    print(len(hooks))
+    gpu.synchronize()
+    print(len(hooks))
 
 
 def error(start_a_thread):

@@ -26,6 +26,10 @@ extern "C" CUresult start_allocator(size_t lag) {
   return cuMemAlloc_v2(&segment, 1024);
 }
 
+/// The allocator does this under its own lock, and is known by its class's name.
+extern "C" CUresult poll_events(CUevent event) asm("CachingAllocator_poll_events");
+extern "C" CUresult poll_events(CUevent event) { return cuEventQuery(event); }
+
 extern "C" void report_block(uint64_t start, int64_t size) { report(start, size, 0, 0, 1); }
 
 namespace {

@@ -204,7 +204,11 @@ class LoadingOnSimulator(OwnProcesses):
         self.assert_prints("beside_a_fork", "True")
 
     def test_an_exit_during_another_threads_hook_still_runs_finalizers_in_time(self):
-        for case in ("exit_as_the_hooks_begin_to_load", "exit_during_a_search"):
+        for case in (
+            "exit_as_the_hooks_begin_to_load",
+            "exit_during_a_search",
+            "exit_after_its_handlers_were_cleared",
+        ):
             with self.subTest(case):
                 self.assert_prints(case, '"saved"')
 
@@ -236,10 +240,17 @@ class NativeLocksOnSimulator(OwnProcesses):
     def test_one_of_several_may_too_but_then_a_fault_declines(self):
         self.assert_declines("first_launch_among_threads", "not recovered: .*keeps Python's lock")
 
-    def test_a_block_is_watched_without_a_deadlock(self):
+    def skip_without_watches(self):
         if self.python("-c", "import sys; print(hasattr(sys, 'monitoring'))").stdout != "True\n":
             self.skipTest("needs Python 3.12")
+
+    def test_a_block_is_watched_without_a_deadlock(self):
+        self.skip_without_watches()
         self.assert_prints("change_of_the_failed_request", "failed", "0.0")
+
+    def test_the_watch_is_not_begun_under_the_allocators_lock(self):
+        self.skip_without_watches()
+        self.assert_prints("polled_by_the_allocator", "0", "1")
 
     def test_the_watch_leaves_the_collector_as_the_program_sets_it(self):
         self.assert_prints("beside_the_program", "True", "False")
